@@ -1,0 +1,3 @@
+from snimpi.cli.main import main
+
+main()

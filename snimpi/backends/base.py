@@ -1,0 +1,209 @@
+"""The operations that models and policies compute with, on whichever device.
+
+Arrays are C-contiguous and, unless said otherwise, float32 rows × width. Outside a backend they
+are only sliced along the first axis, reshaped or viewed as another type. Any may be empty.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from scipy.sparse import csr_array
+
+Array: TypeAlias = Any  # a NumPy array on the CPU, a CuPy array on a GPU
+HostArray: TypeAlias = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Sparse:
+    """A CSR matrix on the device."""
+
+    shape: tuple[int, int]
+    starts: Array  # int64, one more than the rows
+    columns: Array  # int32
+    values: Array
+
+
+@dataclass(frozen=True)
+class Dropout:
+    """One draw of a mask: entry (row, column) depends on `key`, `node_ids[row]` and the column."""
+
+    rate: float
+    key: int
+    node_ids: Array  # int64
+
+
+@dataclass(frozen=True)
+class Norm:
+    """A LayerNorm's parameters, their gradients, and what its backward pass needs."""
+
+    gain: Array
+    shift: Array
+    gain_gradient: Array
+    shift_gradient: Array
+    standardised: Array
+    inverse_deviation: Array  # one per row
+
+
+@dataclass(frozen=True)
+class AdamStep:
+    rate: float
+    weight_decay: float
+    number: int  # from 1
+
+
+class Copy(Protocol):
+    """A copy between host and device that may still be under way."""
+
+    def wait(self) -> None:
+        """Block the calling thread, which may be any, until the host's array is free to use."""
+
+
+class Backend(ABC):
+    name: str
+
+    # Memory
+
+    @abstractmethod
+    def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> Array: ...
+
+    @abstractmethod
+    def upload(self, array: HostArray) -> Array:
+        """The array on the device. The result may share the argument's memory."""
+
+    @abstractmethod
+    def download(self, array: Array) -> HostArray:
+        """A copy on the host, once all earlier work is done."""
+
+    @abstractmethod
+    def sparse(self, matrix: csr_array) -> Sparse: ...
+
+    @abstractmethod
+    def copy(self, source: Array, out: Array) -> None: ...
+
+    @abstractmethod
+    def clear(self, out: Array) -> None: ...
+
+    @abstractmethod
+    def pin(self, memory: HostArray) -> Callable[[], None]:
+        """Ready page-aligned memory for `copy_to_host` and `copy_from_host`; return the undoing."""
+
+    @abstractmethod
+    def copy_to_host(self, source: Array, out: HostArray) -> Copy:
+        """Start a copy after all earlier work. Later work may overwrite `source` at once."""
+
+    @abstractmethod
+    def copy_from_host(self, source: HostArray, out: Array) -> Copy:
+        """Start a copy that all later work sees finished."""
+
+    # Products
+
+    @abstractmethod
+    def spmm(
+        self,
+        matrix: Sparse,
+        rows: Array,
+        out: Array,
+        *,
+        add: bool = False,
+        present: Array | None = None,
+    ) -> None:
+        """Overwrite `out` with `matrix @ rows`, or add; rows with uint8 `present` 0 are not read."""
+
+    @abstractmethod
+    def matmul(
+        self, rows: Array, weight: Array, out: Array, *, add: bool = False, transpose: bool = False
+    ) -> None:
+        """Overwrite `out` with `rows @ weight` (or `weight.T`), or add."""
+
+    @abstractmethod
+    def outer_sum(self, left: Array, right: Array, out: Array) -> None:
+        """Overwrite `out` with `left.T @ right`, which is how a weight's gradient arises."""
+
+    # Rows
+
+    @abstractmethod
+    def gather(self, rows: Array, index: Array, out: Array) -> None:
+        """Overwrite `out` with `rows[index]`; the index is int32."""
+
+    @abstractmethod
+    def scatter(self, rows: Array, index: Array, out: Array) -> None:
+        """Overwrite `out[index]` with `rows`; the int32 index has no repeats."""
+
+    @abstractmethod
+    def combine(self, a: float, x: Array, b: float, y: Array, out: Array) -> None:
+        """Overwrite `out`, which may be `x` or `y`, with `a * x + b * y`."""
+
+    @abstractmethod
+    def add_row(self, row: Array, out: Array) -> None:
+        """Add one row to every row of `out`."""
+
+    @abstractmethod
+    def column_sums(self, rows: Array, out: Array) -> None:
+        """Overwrite the one row `out` with the sum of all rows."""
+
+    @abstractmethod
+    def activate(
+        self, rows: Array, bias: Array, norm: Norm | None, dropout: Dropout | None
+    ) -> None:
+        """In place: add the bias, then LayerNorm, ReLU and dropout."""
+
+    @abstractmethod
+    def activate_backward(
+        self, gradient: Array, rows: Array, rate: float, norm: Norm | None, bias_gradient: Array
+    ) -> None:
+        """In place, take `gradient` back through the `activate` that gave `rows`.
+
+        Overwrites the gradients of the bias and the norm.
+        """
+
+    @abstractmethod
+    def dropout(self, rows: Array, dropout: Dropout, out: Array) -> None: ...
+
+    @abstractmethod
+    def sparse_dropout(
+        self, matrix: Sparse, dropout: Dropout, out: Sparse, *, transposed: bool = False
+    ) -> None:
+        """Overwrite `out`'s values as `dropout` would; if `transposed`, columns are the nodes."""
+
+    # Learning
+
+    @abstractmethod
+    def softmax_loss(self, logits: Array, labels: Array, scale: float, loss: Array) -> None:
+        """Overwrite `loss[0]` with `scale` × the summed cross-entropy, `logits` with its gradient.
+
+        Labels are int32; a row labelled -1 is not read and gets a zero gradient.
+        """
+
+    @abstractmethod
+    def sigmoid_loss(
+        self, logits: Array, labels: Array, counted: Array, scale: float, loss: Array
+    ) -> None:
+        """As `softmax_loss`, with binary cross-entropy: uint8 labels, on the rows `counted`."""
+
+    @abstractmethod
+    def adam(
+        self, weights: Array, gradient: Array, mean: Array, square: Array, step: AdamStep
+    ) -> None:
+        """Update the weights and both moments in place, as PyTorch does. All are flat."""
+
+    # The device
+
+    @abstractmethod
+    def running(self) -> AbstractContextManager[None]:
+        """The span in which the backend is used: it sets up threads or streams, and undoes that."""
+
+    @abstractmethod
+    def stamp(self) -> Any:
+        """Mark this point in the device's work, without waiting for it."""
+
+    @abstractmethod
+    def seconds_between(self, earlier: Any, later: Any) -> float: ...
+
+    @abstractmethod
+    def peak_device_bytes(self) -> int:
+        """The most GPU memory held so far; 0 on the CPU."""

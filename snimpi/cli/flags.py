@@ -1,0 +1,71 @@
+"""Flags made from groups of settings, and read from a --config file."""
+
+import argparse
+import dataclasses
+import tomllib
+from pathlib import Path
+from typing import Any, NoReturn
+
+from snimpi.errors import InputError
+from snimpi.options import Options, flag, kinds_of
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports bad usage like any other bad input, so that only one rank prints it."""
+
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation that works today would break when a later flag shares it.
+        super().__init__(allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}.\nSee `{self.prog} --help`.")
+
+
+def add_flags(parser: argparse.ArgumentParser, group: type[Options], title: str) -> None:
+    """Add a flag for each setting that `group` itself declares."""
+    section = parser.add_argument_group(title)
+    for field in dataclasses.fields(group):
+        if field.name not in group.__annotations__:
+            continue
+        rule, kinds = field.metadata["rule"], kinds_of(field)
+        shown = field.default is not None and bool not in kinds
+        text = f"{rule.help} (default: {field.default})" if shown else rule.help
+        numbers = [name for kind, name in [(int, "N"), (float, "X")] if kind in kinds]
+        metavar = rule.metavar or "|".join([*numbers, *rule.words]) or None
+        form: dict[str, Any] = (
+            {"action": argparse.BooleanOptionalAction} if bool in kinds else {"metavar": metavar}
+        )
+        section.add_argument(flag(field.name), help=text.replace("%", "%%"), **form)
+
+
+def given(arguments: argparse.Namespace, group: type[Options]) -> dict[str, Any]:
+    """The settings of `group` for which a flag was given."""
+    values = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(group)}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def config_flags(path: Path, parser: argparse.ArgumentParser) -> list[str]:
+    """The flags that a TOML file stands for."""
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read as UTF-8 TOML: {error}.") from error
+    known = parser._option_string_actions
+    flags: list[str] = []
+    names = [flag(key.lower()) for key in table]
+    for name, (key, value) in zip(names, table.items(), strict=True):
+        if name not in known or name in ("--config", "--help") or isinstance(value, dict):
+            raise InputError(
+                f"{path}: `{key}` is not a flag of `{parser.prog}`.\n"
+                "Write one `flag = value` per line, without [sections]."
+            )
+        if names.count(name) > 1:
+            raise InputError(f"{path} sets {name} twice. Remove one spelling of it.")
+        if isinstance(value, bool) and known[name].nargs == 0:
+            negative = "--no-" + name[2:]
+            flags += [name] if value else [negative] if negative in known else []
+        elif isinstance(value, list):
+            flags += [name, *map(str, value)]
+        else:
+            flags.append(f"{name}={value}")
+    return flags

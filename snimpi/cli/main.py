@@ -1,0 +1,57 @@
+"""The `snimpi` command: picks the subcommand and turns failures into exit statuses."""
+
+import importlib
+import logging
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from typing import NoReturn
+
+from snimpi.cli.flags import Parser, config_flags
+from snimpi.errors import InputError, RunError
+
+# Each is a module of this package with `add_arguments(parser)` and `run(arguments)`.
+COMMANDS = {
+    "partition": "split a graph into parts, one file each",
+    "train": "train a model, on as many ranks as mpirun starts",
+    "predict": "write a trained model's labels and probabilities for every node",
+    "info": "describe a partitioned graph",
+    "generate": "write a synthetic graph",
+    "fetch": "download a public graph",
+    "replay": "try forecasters and settings on a recorded trace",
+    "report": "compare runs on one HTML page",
+    "doctor": "check this machine's MPI, CPU, GPU and DPU",
+}
+
+
+def main() -> NoReturn:
+    log = logging.getLogger("snimpi")
+    log.addHandler(logging.StreamHandler(sys.stdout))
+    log.setLevel(logging.INFO)
+    try:
+        _run(sys.argv[1:])
+    except (InputError, RunError) as error:
+        print("error: " + str(error).replace("\n", "\n       "), file=sys.stderr, flush=True)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    sys.exit(0)
+
+
+def _run(words: list[str]) -> None:
+    top = Parser(prog="snimpi", description="Full-graph GNN training over MPI and NCCL.")
+    top.add_argument("--version", action="version", version=f"snimpi {version('snimpi')}")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    name = top.parse_args(words[:1]).command
+
+    # Only the chosen command is imported: most need neither MPI nor a plotting library.
+    command = importlib.import_module(f"snimpi.cli.{name}")
+    parser = Parser(prog=f"snimpi {name}", description=COMMANDS[name])
+    command.add_arguments(parser)
+    finder = Parser(prog=parser.prog, add_help=False)
+    for each in (parser, finder):
+        each.add_argument("--config", type=Path, metavar="FILE.toml", help="read flags from a file")
+    config = finder.parse_known_args(words[1:])[0].config
+    # The file comes first, so that a typed flag wins; --config ends a list that it may close with.
+    filed = [*config_flags(config, parser), f"--config={config}"] if config else []
+    command.run(parser.parse_args([*filed, *words[1:]]))

@@ -1,0 +1,1 @@
+"""Readers, the generator, partitioners and the partition store."""

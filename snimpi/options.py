@@ -1,0 +1,95 @@
+"""Settings, declared once as dataclass fields and checked alike from Python, flags and files."""
+
+import dataclasses
+import math
+import numbers
+import os
+import typing
+from collections.abc import Collection
+from typing import Any
+
+from snimpi.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """What a setting means and which values it takes: a number in range, or one of `words`."""
+
+    help: str
+    words: Collection[str] = ()
+    least: float | None = None
+    above: float | None = None
+    most: float | None = None
+    below: float | None = None
+    metavar: str | None = None
+
+    def admits(self, number: float) -> bool:
+        return (
+            (self.least is None or number >= self.least)
+            and (self.above is None or number > self.above)
+            and (self.most is None or number <= self.most)
+            and (self.below is None or number < self.below)
+        )
+
+    def describe(self, kinds: Collection[type]) -> str:
+        bounds = {"at least": self.least, "above": self.above}
+        bounds |= {"at most": self.most, "below": self.below}
+        limits = " and ".join(f"{name} {end}" for name, end in bounds.items() if end is not None)
+        nouns = {int: "a whole number", float: "a number", bool: "true or false"}
+        forms = [", ".join(filter(None, [nouns[kind], limits])) for kind in kinds if kind in nouns]
+        return " or ".join([*forms, *self.words]) or "text"
+
+
+def option(default: Any, help: str, **rule: Any) -> Any:
+    """Declare a setting; `rule` holds fields of `Rule`. Each setting is also a flag."""
+    return dataclasses.field(default=default, metadata={"rule": Rule(help, **rule)})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def kinds_of(field: dataclasses.Field[Any]) -> tuple[Any, ...]:
+    """The types in a field's annotation, such as (float, str) for `float | str`."""
+    return typing.get_args(field.type) or (field.type,)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    """A group of settings that refuses a bad value by its flag's name."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            object.__setattr__(self, field.name, _checked(field, getattr(self, field.name)))
+
+
+def _checked(field: dataclasses.Field[Any], given: Any) -> Any:
+    rule, kinds = field.metadata["rule"], kinds_of(field)
+    value = os.fspath(given) if isinstance(given, os.PathLike) else given
+    if isinstance(value, str) and str in kinds and (not rule.words or value in rule.words):
+        return value
+    if isinstance(value, str):
+        value = _number(value)
+    if isinstance(value, bool):
+        if bool in kinds:
+            return value
+    elif isinstance(value, numbers.Integral) and int in kinds:
+        if rule.admits(int(value)):
+            return int(value)
+    elif isinstance(value, numbers.Real):
+        if float in kinds and rule.admits(float(value)) and math.isfinite(value):
+            return float(value)
+    elif type(value) in kinds and not isinstance(value, str):
+        return value
+    elif isinstance(value, type) and type in kinds:
+        return value
+    raise InputError(f"{flag(field.name)} takes {rule.describe(kinds)}, not {given!r}.")
+
+
+def _number(text: str) -> int | float | str:
+    for parse in (int, float):
+        try:
+            return parse(text)
+        except ValueError:
+            continue
+    return text
