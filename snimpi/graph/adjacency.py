@@ -1,0 +1,114 @@
+"""Turns a source's edges into sorted rows of in-edges on disk, without loops or duplicates."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from snimpi.errors import InputError
+from snimpi.graph.arrays import block_bounds
+from snimpi.graph.limits import index_type
+from snimpi.graph.source import Edges, Source
+from snimpi.graph.spool import Spool, groups
+
+
+class EdgeList:
+    """A source's edges, checked and without loops, which can be read again and again."""
+
+    def __init__(self, source: Source, scratch: Path) -> None:
+        self.nodes, self.spool = source.nodes, Spool(scratch)
+        self.sent, self.received = np.zeros((2, source.nodes), np.int64)
+        self.listed = self.loops = 0
+        self.weighted = False
+        for run in source.edges:
+            senders, receivers, weights = _checked(run, source, self.listed)
+            keep = senders != receivers
+            self.listed += len(keep)
+            self.loops += len(keep) - int(keep.sum())
+            self.weighted = weights is not None
+            kept = Edges(senders[keep], receivers[keep], None if weights is None else weights[keep])
+            np.add.at(self.sent, kept.senders, 1)
+            np.add.at(self.received, kept.receivers, 1)
+            self.spool.put(kept)
+
+
+def _checked(edges: Edges, source: Source, before: int) -> Edges:
+    senders, receivers, weights = edges
+    if len(senders) and not {senders.dtype.kind, receivers.dtype.kind} <= set("iu"):
+        raise InputError(f"{source.name}: edges hold {senders.dtype}. Save node ids as integers.")
+    wrong = (np.minimum(senders, receivers) < 0) | (np.maximum(senders, receivers) >= source.nodes)
+    if wrong.any():
+        at = int(wrong.argmax())
+        raise InputError(
+            f"{source.name}: edge {before + at} goes from node {senders[at]} to {receivers[at]}, "
+            f"but the nodes are 0 to {source.nodes - 1}.\n"
+            "Number nodes from 0, in the order of the feature rows."
+        )
+    if weights is not None:
+        if weights.dtype.kind not in "biuf":
+            raise InputError(f"{source.name}: edge weights are {weights.dtype}. Save real numbers.")
+        with np.errstate(over="ignore"):
+            weights = weights.astype(np.float32)
+        if (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
+            at = int(wrong.argmax())
+            raise InputError(
+                f"{source.name}: edge {before + at} has the weight {weights[at]}.\n"
+                "Make weights finite and not negative, or ignore them with --no-weighted."
+            )
+    index = index_type(source.nodes)
+    return Edges(senders.astype(index), receivers.astype(index), weights)
+
+
+class Adjacency:
+    """Row i holds the senders to node i: float32 weights, or booleans for a graph without any."""
+
+    def __init__(self, edges: EdgeList, scratch: Path, *, mirror: bool) -> None:
+        self.nodes, self.weighted, self.spool = edges.nodes, edges.weighted, Spool(scratch)
+        self.degrees = np.zeros(self.nodes, np.int64)
+        self.duplicates = 0  # repeats in the same direction; an edge's reverse is not one
+        self.column_bits = self.nodes.bit_length()
+        bounds = block_bounds(edges.received + edges.sent if mirror else edges.received)
+        piles = self._pile_up(edges, bounds, Spool(scratch), mirror)
+        for pile, (first, last) in enumerate(pairwise(bounds)):
+            block = self._merge(list(piles.drain(pile)), last - first)
+            self.degrees[first:last] = np.diff(block.indptr)
+            self.spool.put(block)
+
+    def blocks(self) -> Iterator[csr_array]:
+        return self.spool.read()
+
+    def _pile_up(self, edges: EdgeList, bounds: list[int], piles: Spool, mirror: bool) -> Spool:
+        """Give each block its entries as keys: row in the block, column, and a bit if mirrored."""
+        count = len(bounds) - 1
+        pile_of = np.repeat(np.arange(count, dtype=np.min_scalar_type(count)), np.diff(bounds))
+        for senders, receivers, weights in edges.spool.read():
+            directions = [(receivers, senders), (senders, receivers)][: 1 + mirror]
+            for mirrored, (rows, columns) in enumerate(directions):
+                for pile, chosen in groups(pile_of[rows]):
+                    keys = (rows[chosen].astype(np.int64) - bounds[pile]) << self.column_bits
+                    keys = (keys | columns[chosen]) << 1 | mirrored
+                    piles.put((keys, None if weights is None else weights[chosen]), pile)
+        return piles
+
+    def _merge(self, records: list[tuple[NDArray[Any], Any]], rows: int) -> csr_array:
+        if not records:
+            return csr_array((rows, self.nodes), dtype=np.float32 if self.weighted else bool)
+        keys = np.concatenate([keys for keys, _ in records])
+        if self.weighted:
+            order = np.argsort(keys)
+            keys, weights = keys[order], np.concatenate([each for _, each in records])[order]
+        else:
+            keys.sort()
+        self.duplicates += int(np.count_nonzero(keys[1:][keys[1:] == keys[:-1]] & 1 == 0))
+        keys >>= 1
+        firsts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
+        keys = keys[firsts]
+        values = np.maximum.reduceat(weights, firsts) if self.weighted else np.ones(len(keys), bool)
+        index = index_type(max(self.nodes, len(keys)))
+        indptr = np.searchsorted(keys, np.arange(rows + 1) << self.column_bits).astype(index)
+        columns = (keys & ((1 << self.column_bits) - 1)).astype(index)
+        return csr_array((values, columns, indptr), (rows, self.nodes))

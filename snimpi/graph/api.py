@@ -1,0 +1,118 @@
+"""Partitioning on request, and once on the way to training."""
+
+import hashlib
+import logging
+import numbers
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from snimpi.errors import InputError
+from snimpi.graph.describe import summary
+from snimpi.graph.limits import MOST_PARTS
+from snimpi.graph.manifest import FORMAT_VERSION, is_partition, parts_of_rank, read_manifest
+from snimpi.graph.readers import read_source, source_files
+from snimpi.graph.readers.memory import named_arrays
+from snimpi.graph.settings import PartitionOptions
+from snimpi.graph.synthetic import built_in_graph
+from snimpi.graph.writing import staged
+from snimpi.options import flag
+
+log = logging.getLogger("snimpi")
+HOME = Path("partitions")
+
+
+def partition(
+    source: Any, parts: int, out: str | os.PathLike[str] | None = None, **options: Any
+) -> Path:
+    """Split a graph into `parts` files under `out` (by default partitions/NAME-PARTS).
+
+    `source` is a path, a mapping of NumPy or SciPy arrays under PyG's names, or a PyG `Data`.
+    The options are the flags of `snimpi partition`. An earlier partition at `out` is replaced
+    once the new one is whole.
+    """
+    settings, source = PartitionOptions.from_keywords(**options), _path_or_arrays(source)
+    if isinstance(source, Path) and is_partition(source):
+        raise InputError(f"{source} is a partition already. Give the graph that it was made from.")
+    folder = Path(out) if out is not None else HOME / f"{_short_name(source)}-{parts}"
+    _build(source, parts, folder, settings, replace=True)
+    return folder
+
+
+def ensure_partition(source: Any, ranks: int, **options: Any) -> Path:
+    """A partition of `source` for `ranks` ranks, made unless an up-to-date one exists.
+
+    None stands for the built-in graph.
+    """
+    name = "demo" if source is None else None
+    settings = PartitionOptions.from_keywords(**options)
+    source = _path_or_arrays(built_in_graph() if source is None else source)
+    if isinstance(source, Path) and is_partition(source):
+        if given := [key for key, value in options.items() if value is not None]:
+            raise InputError(
+                f"{source} is partitioned already, so {flag(given[0])} would do nothing.\n"
+                "Drop it, or give it to `snimpi partition`."
+            )
+        parts_of_rank(source, read_manifest(source).parts, 0, ranks)
+        return source
+    stamp = _stamp(source, settings)
+    folder = HOME / f"{name or _short_name(source)}-{ranks}-{stamp}"
+    if is_partition(folder):
+        log.info("Reusing the partition in %s.", folder)
+    else:
+        _build(source, ranks, folder, settings, replace=False)
+    return folder
+
+
+def _build(source: Any, parts: int, out: Path, options: PartitionOptions, *, replace: bool) -> None:
+    from snimpi.graph.build import Build
+
+    if not isinstance(parts, numbers.Integral) or not 1 <= int(parts) <= MOST_PARTS:
+        raise InputError(f"--parts takes a whole number from 1 to {MOST_PARTS}, not {parts!r}.")
+    try:
+        with staged(out, replace=replace) as (folder, scratch):
+            graph = read_source(source, options, scratch)
+            contents = Build(graph, int(parts), options, scratch).write(folder)
+    except MemoryError as error:
+        raise InputError(
+            f"Memory ran out while partitioning {_short_name(source)}.\n"
+            "Use --method streaming, or a machine with more memory."
+        ) from error
+    log.info("%s\nWrote %s.", summary(contents), out)
+
+
+def _path_or_arrays(source: Any) -> Path | dict[str, Any]:
+    return Path(source) if isinstance(source, str | os.PathLike) else named_arrays(source)
+
+
+def _short_name(source: Path | dict[str, Any]) -> str:
+    if not isinstance(source, Path):
+        return "graph"
+    path = source.resolve()
+    name = path.name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem
+    # cora/graph.npz and pubmed/graph.npz must not replace each other's partitions.
+    return f"{path.parent.name}-{name}" if name in ("graph", "edges", "data") else name
+
+
+def _stamp(source: Path | dict[str, Any], options: PartitionOptions) -> str:
+    """Changes whenever the source, a file beside it or an option does."""
+    digest = hashlib.sha256(repr((FORMAT_VERSION, options.given())).encode())
+    extras = options.split, options.assignment, options.features, options.nodes
+    files = [Path(name) for name in extras if name]
+    if isinstance(source, Path):
+        files += source_files(source, options)
+    else:
+        for name, array in sorted(source.items()):
+            digest.update(repr((name, array.shape, array.dtype)).encode())
+            entries = array.tocoo() if issparse(array) else None
+            for piece in [array] if entries is None else [entries.data, *entries.coords]:
+                plain = piece.astype(str) if piece.dtype.hasobject else piece
+                digest.update(np.ascontiguousarray(plain).data)
+    for file in filter(Path.exists, files):
+        status = file.stat()  # unlike the time of modification, ctime survives no `cp -p`
+        state = file.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        digest.update(repr(state).encode())
+    return digest.hexdigest()[:12]

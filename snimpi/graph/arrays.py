@@ -1,0 +1,193 @@
+"""Reads arrays a block at a time, whether from memory, HDF5, .npy files or inside .npz files."""
+
+import dataclasses
+import math
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+from scipy.sparse import csr_array, issparse
+
+from snimpi.errors import InputError
+from snimpi.graph import limits
+from snimpi.graph.source import reading
+
+Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredArray:
+    """An array in a stream that may be compressed, and so is read from front to back."""
+
+    name: str
+    open: Opener
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    start: int = 0
+    by_column: bool = False
+
+    def transposed(self) -> "StoredArray":
+        return dataclasses.replace(self, shape=self.shape[::-1], by_column=not self.by_column)
+
+    def load(self) -> NDArray[Any]:
+        count = math.prod(self.shape)
+        limits.check_memory(count * self.dtype.itemsize, self.name, "Check its shape.")
+        with reading(self.name), self.open() as stream:
+            stream.seek(self.start)
+            return self._take(stream, count).reshape(self.shape, order="CF"[self.by_column])  # type: ignore[call-overload,no-any-return]
+
+    def pieces(self, bounds: Sequence[int]) -> Iterator[NDArray[Any]]:
+        with reading(self.name), ExitStack() as stack:
+            if self.by_column and len(self.shape) == 2:
+                yield from self._pieces_by_column(bounds, stack)
+                return
+            stream = stack.enter_context(self.open())
+            stream.seek(self.start)
+            for first, last in pairwise(bounds):
+                shape = (last - first, *self.shape[1:])
+                yield self._take(stream, math.prod(shape)).reshape(shape)
+
+    def _pieces_by_column(self, bounds: Sequence[int], stack: ExitStack) -> Iterator[NDArray[Any]]:
+        rows, width = self.shape
+        streams = [stack.enter_context(self.open()) for _ in range(min(width, 2))]
+        if width > 2:  # the columns share one stream, which must then seek backwards cheaply
+            if isinstance(streams[0], zipfile.ZipExtFile):
+                streams[0] = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+                shutil.copyfileobj(streams[1], streams[0])
+            streams = streams[:1] * width
+        for first, last in pairwise(bounds):
+            columns = []
+            for column, stream in enumerate(streams):
+                stream.seek(self.start + (column * rows + first) * self.dtype.itemsize)
+                columns.append(self._take(stream, last - first))
+            yield np.stack(columns).T
+
+    def _take(self, stream: IO[bytes], count: int) -> NDArray[Any]:
+        if self.dtype.hasobject:
+            raise InputError(
+                f"{self.name} holds pickled objects, and loading those could run code.\n"
+                "Save it as an array of numbers or of fixed-width text (`astype(str)`)."
+            )
+        return np.frombuffer(stream.read(count * self.dtype.itemsize), self.dtype, count)
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredCsr:
+    """A CSR matrix whose entries are read a block at a time."""
+
+    name: str
+    shape: tuple[int, int]
+    indptr: NDArray[Any]
+    indices: Any
+    data: Any
+
+    def blocks(self) -> Iterator[csr_array]:
+        indptr = self.indptr.astype(np.int64)
+        if (
+            indptr.shape != (self.shape[0] + 1,)
+            or indptr[0] != 0
+            or (np.diff(indptr) < 0).any()
+            or not self.indices.shape == self.data.shape == (indptr[-1],)
+        ):
+            raise InputError(f"{self.name} is not a valid CSR matrix. Save it again.")
+        rows = block_bounds(np.diff(indptr))
+        entries = indptr[rows].tolist()
+        runs = pairwise(rows), pieces(self.indices, entries), pieces(self.data, entries)
+        for (first, last), indices, data in zip(*runs, strict=True):
+            check_indices(indices, self.shape[1], f"{self.name}: a column index")
+            with reading(self.name):
+                starts = indptr[first : last + 1] - indptr[first]
+                yield csr_array((data, indices, starts), (last - first, self.shape[1]), copy=True)
+
+
+def open_npy(path: Path) -> StoredArray:
+    with reading(path):
+        return _described(str(path), partial(path.open, "rb"), path.stat().st_size)
+
+
+def open_npz(path: Path) -> dict[str, StoredArray]:
+    with reading(path), zipfile.ZipFile(path) as archive:
+        sizes = {member.filename: member.file_size for member in archive.infolist()}
+    return {
+        name[:-4]: _described(f"{path}: `{name[:-4]}`", partial(_member, path, name), size)
+        for name, size in sizes.items()
+        if name.endswith(".npy")
+    }
+
+
+@contextmanager
+def _member(path: Path, name: str) -> Iterator[IO[bytes]]:
+    with zipfile.ZipFile(path) as archive, archive.open(name) as stream:
+        yield stream
+
+
+def _described(name: str, opener: Opener, size: int) -> StoredArray:
+    with reading(name), opener() as stream:
+        old = npy.read_magic(stream) == (1, 0)
+        read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+        try:
+            shape, by_column, dtype = read_header(stream)
+        except (TokenError, SyntaxError, TypeError) as error:
+            raise ValueError("its header is garbled") from error
+        start = stream.tell()
+    claimed = 0 if dtype.hasobject else math.prod(shape) * dtype.itemsize
+    if min(shape, default=0) < 0 or start + claimed > size:
+        raise InputError(
+            f"{name} claims the shape {shape}, but has only {size:,} bytes.\n"
+            "It is cut short or its header is wrong: copy or save it again."
+        )
+    return StoredArray(name, opener, shape, dtype, start, by_column)
+
+
+def load(array: Any) -> NDArray[Any]:
+    if isinstance(array, StoredArray):
+        return array.load()
+    needed = math.prod(array.shape) * array.dtype.itemsize
+    limits.check_memory(needed, f"An array of shape {array.shape}", "Check the source.")
+    return np.asarray(array.toarray() if issparse(array) else array)
+
+
+def pieces(array: Any, bounds: Sequence[int]) -> Iterator[Any]:
+    """The rows between each two bounds, which start at 0."""
+    if isinstance(array, StoredArray):
+        return array.pieces(bounds)
+    return (array[first:last] for first, last in pairwise(bounds))
+
+
+def even_bounds(rows: int, width: int = 1) -> list[int]:
+    return [*range(0, rows, max(limits.BLOCK_ENTRIES // max(width, 1), 1)), rows]
+
+
+def block_bounds(entries: NDArray[Any]) -> list[int]:
+    """Cut rows, given the entries of each, into blocks that are cheap to hold."""
+    ends = np.cumsum(entries + 1, dtype=np.int64)
+    marks = np.arange(limits.BLOCK_ENTRIES, ends[-1] if len(ends) else 0, limits.BLOCK_ENTRIES)
+    return sorted({0, *np.searchsorted(ends, marks, "right").tolist(), len(ends)})
+
+
+def row_blocks(matrix: Any) -> Iterator[Any]:
+    """Consecutive rows, dense or CSR, of an array or of anything with `blocks()`."""
+    if issparse(matrix):
+        matrix = csr_array(matrix)
+        matrix = StoredCsr("A matrix", matrix.shape, matrix.indptr, matrix.indices, matrix.data)
+    if hasattr(matrix, "blocks"):
+        return iter(matrix.blocks())
+    return pieces(matrix, even_bounds(matrix.shape[0], math.prod(matrix.shape[1:])))
+
+
+def check_indices(indices: NDArray[Any], count: int, what: str) -> None:
+    if indices.size and indices.dtype.kind not in "iu":
+        raise InputError(f"{what} is {indices.dtype}. Save it as an integer.")
+    if indices.size and (indices.min() < 0 or indices.max() >= count):
+        wrong = indices[(indices < 0) | (indices >= count)][0]
+        raise InputError(f"{what} is {wrong}, outside 0 to {count - 1}. Correct or remove it.")

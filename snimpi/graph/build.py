@@ -1,0 +1,194 @@
+"""The pipeline from a source to a partition folder. Only per-node arrays are whole in memory."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array, issparse
+
+from snimpi.graph.adjacency import Adjacency, EdgeList
+from snimpi.graph.features import Features
+from snimpi.graph.layout import Layout, lay_out
+from snimpi.graph.limits import index_type
+from snimpi.graph.manifest import Contents, write_manifest
+from snimpi.graph.partitioners import METHODS, Job, work
+from snimpi.graph.settings import PartitionOptions
+from snimpi.graph.source import Source
+from snimpi.graph.spool import Reordered, Spool
+from snimpi.graph.targets import targets_of
+from snimpi.graph.writing import PartWriter, writing_part
+
+
+class Build:
+    def __init__(self, source: Source, parts: int, options: PartitionOptions, scratch: Path):
+        """Read and check all of the source, so that bad input fails before the long steps."""
+        self.source, self.parts, self.options, self.scratch = source, parts, options, scratch
+        self.directed = options.directed and not source.symmetric
+        self.method = "assignment" if options.assignment else options.method or "metis"
+        self.targets = targets_of(source, options)
+        self.digests: list[str] = []
+        self._read_edges()
+        self._read_features()
+        for values in (self.targets.labels, *self.targets.masks.values()):
+            self.digests.append(_digest([] if values is None else [values]))
+        self.digests.append(json.dumps(self.targets.label_names))
+
+    def _read_edges(self) -> None:
+        edges = EdgeList(self.source, self.scratch)
+        self.graph = Adjacency(edges, self.scratch, mirror=not self.directed)
+        self.symmetric = (
+            Adjacency(edges, self.scratch, mirror=True) if self.directed else self.graph
+        )
+        self.loops = edges.loops
+        edges.spool.discard()
+        self.digests.append(_digest(self.graph.blocks()))
+
+    def _read_features(self) -> None:
+        self.features, self.feature_rows = None, Spool(self.scratch)
+        self.row_entries = np.zeros(0, np.int64)
+        if self.source.features is not None and 0 not in self.source.features.shape[1:]:
+            self.features, counts = Features(self.source), []
+            for block in self.features.blocks():
+                self.feature_rows.put(block)
+                dense = np.full(block.shape[0], block.shape[1])
+                counts.append(np.diff(block.indptr) if issparse(block) else dense)
+            self.row_entries = np.concatenate(counts)
+            self.digests.append(_digest(self.feature_rows.read()))
+
+    def _owners(self) -> NDArray[Any]:
+        if self.options.assignment:
+            from snimpi.graph.readers.metis import read_assignment
+
+            return read_assignment(Path(self.options.assignment), self.source.nodes, self.parts)
+        if self.parts == 1:
+            return np.zeros(self.source.nodes, np.int64)
+        costs = work(1, self.graph.degrees)
+        job = Job(self.symmetric, costs, self.parts, self.options.seed, self.scratch)
+        return METHODS[self.method](job)
+
+    def write(self, folder: Path) -> Contents:
+        layout = lay_out(self.symmetric, self._owners(), self.parts, self.scratch)
+        fingerprint = hashlib.sha256(" ".join(self.digests).encode()).hexdigest()[:32]
+        names = [] if self.source.node_names is None else self.source.node_names.tolist()
+        placed = [_digest([layout.node_ids]), layout.offsets, fingerprint, names]
+        identity = hashlib.sha256(json.dumps(placed).encode()).hexdigest()[:32]
+        edges = self._reordered(self.graph.spool.drain(), layout, self.graph.degrees)
+        if self.features:
+            features = self._reordered(self.feature_rows.drain(), layout, self.row_entries)
+        tally = _Tally(layout)
+        for part, (first, last) in enumerate(pairwise(layout.offsets)):
+            with writing_part(folder, part, identity) as writer:
+                self._write_nodes(writer, layout.node_ids[first:last])
+                expected = int(self.graph.degrees[layout.node_ids[first:last]].sum())
+                for block in tally.counted(_renumbered(edges.take(first, last), layout), part):
+                    writer.append_csr("edges", block, index_type(self.source.nodes), expected)
+                if self.features:
+                    blocks = features.take(first, last)
+                    tally.feature_entries[part] = self._write_features(writer, blocks)
+        contents = self._contents(fingerprint, identity, tally)
+        write_manifest(folder, contents)
+        return contents
+
+    def _reordered(self, blocks: Iterable[Any], layout: Layout, entries: NDArray[Any]) -> Reordered:
+        return Reordered(blocks, layout.positions, layout.bounds(entries), self.scratch)
+
+    def _write_nodes(self, writer: PartWriter, node_ids: NDArray[np.int64]) -> None:
+        writer.append("node_ids", node_ids)
+        for name, mask in self.targets.masks.items():
+            writer.append(name, mask[node_ids].view(np.uint8))
+        if self.targets.labels is not None:
+            writer.append("labels", self.targets.labels[node_ids])
+        if self.source.node_names is not None:
+            writer.append_names(self.source.node_names[node_ids])
+
+    def _write_features(self, writer: PartWriter, blocks: Iterable[Any]) -> int:
+        assert self.features
+        entries = 0
+        for block in blocks:
+            entries += int(np.count_nonzero(block.data if issparse(block) else block))
+            if self.features.sparse:
+                expected = self.features.entries // self.parts // 8
+                writer.append_csr("features", csr_array(block), np.int32, expected)
+            else:
+                expected = self.source.nodes // self.parts // 8
+                writer.append("features", block.toarray() if issparse(block) else block, expected)
+        return entries
+
+    def _contents(self, fingerprint: str, identity: str, tally: "_Tally") -> Contents:
+        targets, features = self.targets, self.features
+        return Contents(
+            parts=self.parts,
+            nodes=self.source.nodes,
+            edges=int(self.graph.degrees.sum()),
+            directed=self.directed,
+            weighted=self.graph.weighted,
+            features=features.width if features else 0,
+            feature_entries=features.entries if features else 0,
+            classes=len(targets.label_names),
+            multilabel=targets.labels is not None and targets.labels.ndim == 2,
+            label_names=targets.label_names,
+            train_nodes=int(targets.masks["train"].sum()),
+            valid_nodes=int(targets.masks["valid"].sum()),
+            test_nodes=int(targets.masks["test"].sum()),
+            fingerprint=fingerprint,
+            identity=identity,
+            source=self.source.name,
+            method=self.method,
+            sparse_features=bool(features and features.sparse),
+            duplicates=self.graph.duplicates,
+            loops=self.loops,
+            isolated=int(np.count_nonzero(self.symmetric.degrees == 0)),
+            unlabelled=targets.unlabelled,
+            part_rows=np.diff(tally.offsets).tolist(),
+            part_edges=tally.edges.tolist(),
+            part_feature_entries=tally.feature_entries.tolist(),
+            part_cut_edges=tally.cut_edges.tolist(),
+            part_halo_rows=tally.halo_rows.tolist(),
+            part_sent_rows=tally.sent_rows.tolist(),
+        )
+
+
+class _Tally:
+    """Each part's figures, gathered as its edges are written."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.offsets = layout.offsets
+        counts = np.zeros((5, len(self.offsets) - 1), np.int64)
+        self.edges, self.cut_edges, self.halo_rows, self.sent_rows, self.feature_entries = counts
+
+    def counted(self, blocks: Iterable[csr_array], part: int) -> Iterator[csr_array]:
+        first, last = self.offsets[part : part + 2]
+        needed = np.zeros(self.offsets[-1], bool)
+        for block in blocks:
+            remote = block.indices[(block.indices < first) | (block.indices >= last)]
+            needed[remote] = True
+            self.edges[part] += block.nnz
+            self.cut_edges[part] += len(remote)
+            yield block
+        halo = np.flatnonzero(needed)
+        self.halo_rows[part] = len(halo)
+        self.sent_rows += np.diff(np.searchsorted(halo, self.offsets))
+
+
+def _renumbered(blocks: Iterable[csr_array], layout: Layout) -> Iterator[csr_array]:
+    for block in blocks:
+        moved = csr_array((block.data, layout.positions[block.indices], block.indptr), block.shape)
+        moved.sort_indices()
+        yield moved
+
+
+def _digest(blocks: Iterable[Any]) -> str:
+    """A hash of a matrix that does not depend on where its blocks end."""
+    hashes = [hashlib.sha256() for _ in range(3)]
+    for block in blocks:
+        pieces = [block]
+        if issparse(block):
+            pieces = [block.data, np.diff(block.indptr).astype(int), block.indices.astype(int)]
+        for each, piece in zip(hashes, pieces, strict=False):
+            each.update(np.ascontiguousarray(piece).data)
+    return "".join(each.hexdigest() for each in hashes)

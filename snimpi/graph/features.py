@@ -1,0 +1,71 @@
+"""Checks a source's features as they stream past."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from snimpi.errors import InputError
+from snimpi.graph.arrays import row_blocks
+from snimpi.graph.source import Source, reading
+from snimpi.graph.spool import numbered
+
+SPARSE_BELOW = 0.25  # share of non-zeros under which CSR is stored
+MOST_FEATURES = 1 << 28
+
+
+class Features:
+    def __init__(self, source: Source) -> None:
+        self.source, shape = source, tuple(source.features.shape)
+        if len(shape) not in (1, 2) or shape[0] != source.nodes:
+            raise InputError(
+                f"{source.name}: the features have shape {shape}, but there are "
+                f"{source.nodes:,} nodes.\nGive each node one row."
+            )
+        self.width: int = shape[1] if len(shape) == 2 else 1
+        if self.width > MOST_FEATURES:
+            raise InputError(
+                f"{source.name} claims {self.width:,} features; the limit is {MOST_FEATURES:,}."
+            )
+        self.entries = 0  # non-zeros so far
+
+    @property
+    def sparse(self) -> bool:
+        return self.entries < SPARSE_BELOW * self.source.nodes * self.width
+
+    def blocks(self) -> Iterator[Any]:
+        """Finite float32 rows, dense or canonical CSR."""
+        with reading(self.source.name):
+            for rows, given in numbered(row_blocks(self.source.features)):
+                block = self._as_float32(given)
+                values = block.data if issparse(block) else block
+                if not np.isfinite(values).all():
+                    self._refuse(block, rows.start)
+                self.entries += int(np.count_nonzero(values))
+                yield block
+
+    def _as_float32(self, block: Any) -> Any:
+        if block.dtype.kind not in "biuf":
+            raise InputError(f"{self.source.name}: the features are {block.dtype}. Save numbers.")
+        with np.errstate(over="ignore"):
+            if not issparse(block):
+                return np.ascontiguousarray(block, np.float32).reshape(-1, self.width)
+            block = block.astype(np.float32)
+        block.sum_duplicates()
+        block.eliminate_zeros()
+        return block
+
+    def _refuse(self, block: Any, first: int) -> None:
+        if issparse(block):
+            entries = block.tocoo()
+            at = np.isfinite(entries.data).argmin()
+            row, column = entries.row[at], entries.col[at]
+        else:
+            row, column = np.unravel_index(np.isfinite(block).argmin(), block.shape)
+        names = self.source.node_names
+        raise InputError(
+            f"{self.source.name}: feature {column} of node "
+            f"{first + row if names is None else names[first + row]} is {block[row, column]}.\n"
+            "Replace NaN and infinite features with numbers that fit float32."
+        )

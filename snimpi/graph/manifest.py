@@ -1,0 +1,88 @@
+"""manifest.json: what a partition folder holds, and how it came about."""
+
+import dataclasses
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from snimpi.errors import InputError
+from snimpi.graph.part import Manifest
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+CURE = "Copy the whole folder again, or run `snimpi partition` again."
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Contents(Manifest):
+    """The manifest in full."""
+
+    identity: str  # of the graph and its layout; each part's file repeats it
+    source: str
+    method: str
+    sparse_features: bool
+    duplicates: int
+    loops: int
+    isolated: int
+    unlabelled: int
+    part_rows: list[int]
+    part_edges: list[int]
+    part_feature_entries: list[int]
+    part_cut_edges: list[int]  # in-edges from other parts
+    part_halo_rows: list[int]
+    part_sent_rows: list[int]  # boundary rows, once for each peer that needs them
+
+
+def part_file(folder: Path, part: int) -> Path:
+    return folder / f"part-{part:05d}.h5"
+
+
+def is_partition(path: Path) -> bool:
+    """Whether a folder is meant as a partition, whole or not."""
+    if next(path.glob("part-[0-9][0-9][0-9][0-9][0-9].h5"), None):
+        return True
+    return (path / MANIFEST).is_file() and b'"part_rows"' in (path / MANIFEST).read_bytes()
+
+
+def write_manifest(folder: Path, contents: Contents) -> None:
+    fields = dataclasses.asdict(contents)
+    stored = {"format_version": FORMAT_VERSION, "checksum": _checksum(fields), **fields}
+    lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in stored.items())
+    (folder / MANIFEST).write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def read_manifest(folder: str | os.PathLike[str]) -> Contents:
+    path = Path(folder, MANIFEST)
+    try:
+        fields = dict(json.loads(path.read_bytes()))
+    except OSError as error:
+        raise InputError(
+            f"{folder} is not a whole partition: {MANIFEST}: {error.strerror}.\n{CURE}"
+        ) from error
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {error}.\n{CURE}") from error
+    if (version := fields.pop("format_version", None)) != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, but this snimpi reads {FORMAT_VERSION}.\n"
+            "Upgrade snimpi, or run `snimpi partition` again."
+        )
+    names = {field.name for field in dataclasses.fields(Contents)}
+    if fields.pop("checksum", None) != _checksum(fields) or names - fields.keys():
+        raise InputError(f"{path} was changed after it was written.\n{CURE}")
+    return Contents(**{name: fields[name] for name in names})
+
+
+def _checksum(fields: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def parts_of_rank(folder: object, parts: int, rank: int, ranks: int) -> range:
+    """The consecutive parts that one rank joins."""
+    if parts % ranks:
+        raise InputError(
+            f"{folder} has {parts} part{'s' * (parts != 1)}, but this job has {ranks} ranks.\n"
+            f"Start it with `mpirun -n {parts}`, or run `snimpi partition ... --parts {ranks}`."
+        )
+    return range(rank * parts // ranks, (rank + 1) * parts // ranks)

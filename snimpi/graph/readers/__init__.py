@@ -1,0 +1,117 @@
+"""The layouts that a source may have. A reader's module is imported only when it is chosen."""
+
+import importlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from snimpi.errors import InputError
+from snimpi.graph.arrays import open_npy
+from snimpi.graph.readers.named import from_named_arrays
+from snimpi.graph.settings import PartitionOptions
+from snimpi.graph.source import Source
+from snimpi.options import flag
+
+
+@dataclass(frozen=True)
+class Format:
+    """`reader` names a `module.function(path, options, scratch) -> Source` of this package."""
+
+    reader: str
+    suffixes: tuple[str, ...] = ()  # of a layout that is one file
+    files: tuple[str, ...] = ()  # of a layout that is a folder; the first pattern marks it
+    options: tuple[str, ...] = ()  # that it takes, of those that not every layout does
+
+
+_NAMED = ("weighted", "split_index")
+_TABLE = (
+    *("nodes", "id_column", "label_column", "feature_columns", "split_column", "drop_unknown"),
+    *("source_column", "target_column", "weight_column", "weighted", "header", "decimal"),
+)
+FORMATS = {
+    "npz": Format("named.read_npz", (".npz",), options=_NAMED),
+    "hdf5": Format("named.read_hdf5", (".h5", ".hdf5", ".hdf"), options=_NAMED),
+    "planetoid": Format("planetoid.read", files=("ind.*.graph", "ind.*")),
+    "ogb": Format("ogb.read", files=("raw/*.*z", "split/*/*"), options=("split_index",)),
+    "reddit": Format("benchmarks.read_reddit", files=("reddit_data.npz", "reddit*graph.npz")),
+    "graphsaint": Format(
+        "benchmarks.read_graphsaint", files=("adj_full.npz", "feats.npy", "*.json")
+    ),
+    "igb": Format(
+        "benchmarks.read_igb",
+        files=("paper__cites__paper/edge_index.npy", "paper/*.npy"),
+        options=("classes",),
+    ),
+    "mtx": Format("matrix_market.read", (".mtx", ".mm"), options=("weighted",)),
+    "metis": Format("metis.read", (".graph", ".metis"), options=("weighted",)),
+    "snap": Format("tables.read", (".txt", ".edges", ".edgelist", ".el"), options=_TABLE),
+    "table": Format(
+        "tables.read", (".csv", ".tsv", ".tab", ".cites", ".parquet", ".pq"), options=_TABLE
+    ),
+}
+
+
+def read_source(source: Path | dict[str, Any], options: PartitionOptions, scratch: Path) -> Source:
+    if isinstance(source, Path):
+        name, path = _locate(source, options)
+        _refuse_idle_options(options, FORMATS[name].options, f"{source}, whose format is {name}")
+        module, function = FORMATS[name].reader.split(".")
+        reader = getattr(importlib.import_module(f"{__name__}.{module}"), function)
+        graph: Source = reader(path, options, scratch)
+    else:
+        _refuse_idle_options(options, _NAMED, "arrays in memory")
+        graph = from_named_arrays(source, "The graph in memory", options)
+    if options.features:
+        graph.features = open_npy(Path(options.features))
+    return graph
+
+
+def source_files(source: Path, options: PartitionOptions) -> list[Path]:
+    """Every file that reading `source` may open."""
+    name, path = _locate(source, options)
+    return sorted(file for pattern in FORMATS[name].files for file in path.glob(pattern)) or [path]
+
+
+def _locate(path: Path, options: PartitionOptions) -> tuple[str, Path]:
+    """The format's name, and the file or folder that its reader takes."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path.")
+    formats = {options.format: FORMATS[options.format]} if options.format else FORMATS
+    if path.is_dir():
+        return _locate_in_folder(path, formats)
+    if not path.is_file():
+        raise InputError(f"{path} is not a regular file. Save its content to one first.")
+    for name, each in formats.items():
+        if any(map(path.match, each.files[:2])) and any(path.parent.glob(each.files[0])):
+            raise InputError(f"{path} is one file of a {name} graph. Give its folder instead.")
+        if each.files and options.format:
+            raise InputError(f"{path} is a file, but a {name} graph is a folder. Give that.")
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    for name, each in formats.items():
+        if options.format or suffix in each.suffixes:
+            return name, path
+    if options.nodes:
+        return "table", path
+    raise InputError(
+        f"{path}: its name does not tell its layout.\n"
+        f"Unpack it if it is an archive, or give --format, one of {', '.join(FORMATS)}."
+    )
+
+
+def _locate_in_folder(path: Path, formats: dict[str, Format]) -> tuple[str, Path]:
+    for folder in (path, path / "processed"):  # IGB nests its files
+        for name, each in formats.items():
+            if each.files and any(folder.glob(each.files[0])):
+                return name, folder
+    held = sorted(each.name for each in path.glob("*"))
+    raise InputError(
+        f"{path} is neither a partition nor a graph in a known layout; it holds "
+        f"{', '.join(held[:6]) or 'nothing'}{', ...' * (len(held) > 6)}.\n"
+        "Give the graph's own file or folder."
+    )
+
+
+def _refuse_idle_options(options: PartitionOptions, taken: tuple[str, ...], source: str) -> None:
+    particular = {name for each in FORMATS.values() for name in each.options}
+    for name in sorted(options.given().keys() & particular - set(taken)):
+        raise InputError(f"{flag(name)} does not apply to {source}. Drop it.")

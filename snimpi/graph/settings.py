@@ -1,0 +1,68 @@
+"""The settings of `snimpi partition`."""
+
+import dataclasses
+from typing import Any
+
+from snimpi.errors import InputError
+from snimpi.options import Options, flag, option
+
+METHOD_NAMES = ("metis", "random", "range", "streaming")
+FORMAT_NAMES = (
+    *("npz", "hdf5", "planetoid", "ogb", "reddit", "graphsaint", "igb"),
+    *("mtx", "metis", "snap", "table"),
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PartitionOptions(Options):
+    """How a source is read and cut."""
+
+    method: str | None = option(None, "how to cut the graph (default: metis)", words=METHOD_NAMES)
+    assignment: str | None = option(None, "take each node's part from a .part file", metavar="FILE")
+    seed: int = option(0, "seed of the method", least=0, below=2**31)
+    directed: bool = option(False, "keep the direction of edges")
+    format: str | None = option(None, "layout of SOURCE (default: by its path)", words=FORMAT_NAMES)
+    split: str | None = option(None, "node ids under train, valid and test", metavar="FILE")
+    split_index: int | None = option(None, "which of several stored splits (default: 0)", least=0)
+    split_seed: int = option(0, "seed of the 60/20/20 split of a graph that has none", least=0)
+    features: str | None = option(None, "features, one row per node", metavar="FILE.npy")
+    weighted: bool | None = option(
+        None, "read edge weights (default: only those named edge_weight or weight)"
+    )
+    classes: int | None = option(None, "which of IGB's labels: 19 (default) or 2983", least=1)
+    nodes: str | None = option(None, "table with one row per node", metavar="TABLE")
+    id_column: str | None = option(None, "its column of ids", metavar="C")
+    label_column: str | None = option(None, "its column of labels", metavar="C")
+    feature_columns: str | None = option(
+        None, "its features: names, patterns or FIRST:LAST, joined by commas", metavar="C,C"
+    )
+    split_column: str | None = option(None, "its column of train, valid or test", metavar="C")
+    source_column: str | None = option(None, "the edge table's column of senders", metavar="C")
+    target_column: str | None = option(None, "the edge table's column of receivers", metavar="C")
+    weight_column: str | None = option(None, "the edge table's column of weights", metavar="C")
+    header: bool | None = option(None, "the tables name their columns (default: by their content)")
+    decimal: str | None = option(
+        None, "the tables' decimal mark (default: by their content)", words=("point", "comma")
+    )
+    drop_unknown: bool = option(False, "drop edges to nodes that the node table lacks")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for first, second in [("method", "assignment"), ("split", "split_column")]:
+            if getattr(self, first) and getattr(self, second):
+                raise InputError(f"{flag(first)} and {flag(second)} exclude each other. Drop one.")
+
+    @classmethod
+    def from_keywords(cls, **options: Any) -> "PartitionOptions":
+        """None stands for a setting's default, and columns may come as a list."""
+        known = {field.name for field in dataclasses.fields(cls)}
+        if unknown := options.keys() - known:
+            raise InputError(f"`{min(unknown)}` is not one of {', '.join(sorted(known))}.")
+        if isinstance(columns := options.get("feature_columns"), list | tuple):
+            options["feature_columns"] = ",".join(map(str, columns))
+        return cls(**{name: value for name, value in options.items() if value is not None})
+
+    def given(self) -> dict[str, Any]:
+        """The settings that differ from their defaults."""
+        values = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
+        return {field.name: value for field, value in values if value != field.default}

@@ -1,0 +1,55 @@
+"""A graph as a reader finds it: what is per node in memory, edges and features still on disk."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+from zipfile import BadZipFile
+from zlib import error as zlib_error
+
+from numpy.typing import NDArray
+
+from snimpi.errors import InputError
+from snimpi.graph.limits import check_node_count
+
+SPLITS = ("train", "valid", "test")
+
+
+class Edges(NamedTuple):
+    """A run of edges, as node indices from 0."""
+
+    senders: NDArray[Any]
+    receivers: NDArray[Any]
+    weights: NDArray[Any] | None = None
+
+
+@dataclass(kw_only=True)
+class Source:
+    """Nothing here is trusted yet: each stage checks what it takes."""
+
+    name: str  # for messages
+    nodes: int
+    edges: Iterable[Edges]  # read once
+    symmetric: bool = False  # the layout means each edge in both directions
+    features: Any = None  # any matrix that `arrays.row_blocks` takes
+    labels: NDArray[Any] | None = None  # numbers or text; NaN, -1 or "" for none
+    split: dict[str, NDArray[Any]] = field(default_factory=dict)  # masks or indices, by SPLITS
+    node_names: NDArray[Any] | None = None  # the user's ids, unless they are the indices
+
+    def __post_init__(self) -> None:
+        check_node_count(self.name, self.nodes)
+
+
+@contextmanager
+def reading(name: object) -> Iterator[None]:
+    """Report a library's failure to read a file as bad input."""
+    try:
+        yield
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        cause = error.strerror or "No such file"
+        raise InputError(f"{name} cannot be opened: {cause}. Check the path.") from error
+    except (OSError, EOFError, ValueError, RuntimeError, BadZipFile, zlib_error) as error:
+        raise InputError(
+            f"{name} cannot be read: {str(error)[:300].rstrip('.')}.\n"
+            "It is damaged, cut short or in another layout: copy it again, or give --format."
+        ) from error

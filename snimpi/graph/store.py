@@ -1,0 +1,154 @@
+"""Reads one rank's parts, and trusts nothing in them: the kernels check no index."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from snimpi.errors import InputError
+from snimpi.graph.arrays import block_bounds
+from snimpi.graph.limits import MOST_PART_ROWS, check_memory, index_type
+from snimpi.graph.manifest import CURE, part_file, parts_of_rank, read_manifest
+from snimpi.graph.part import Part
+from snimpi.graph.source import SPLITS
+
+
+def read_part(folder: str | os.PathLike[str], rank: int, ranks: int) -> Part:
+    """The rows that `rank` owns among `ranks`, which must divide the number of parts."""
+    share = _Share(Path(folder), rank, ranks)
+    contents = share.contents
+    share.check_size()
+    edges = share.csr("edges", contents.part_edges, contents.nodes, contents.weighted)
+    features: Any = None
+    if contents.sparse_features:
+        features = share.csr("features", contents.part_feature_entries, contents.features, True)
+    elif contents.features:
+        features = share.rows("features", np.float32, contents.features)
+    labels = None
+    if contents.multilabel:
+        labels = share.rows("labels", np.uint8, contents.classes, within=(0, 2))
+    elif contents.classes:
+        labels = share.rows("labels", np.int32, within=(-1, contents.classes))
+    masks = {name: share.rows(name, np.uint8, within=(0, 2)).view(bool) for name in SPLITS}
+    if labels is not None and labels.ndim == 1:
+        masks = {name: mask & (labels >= 0) for name, mask in masks.items()}
+    return Part(
+        offsets=np.cumsum([0, *contents.part_rows])[:: len(share.parts)].copy(),
+        node_ids=share.rows("node_ids", np.int64, within=(0, contents.nodes)),
+        edges=edges,
+        features=features,
+        labels=labels,
+        **masks,
+    )
+
+
+def read_node_names(folder: str | os.PathLike[str], rank: int, ranks: int) -> NDArray[Any]:
+    """The user's own ids of those rows: int64, or `str` objects."""
+    share, names = _Share(Path(folder), rank, ranks), []
+    for part in share.parts:
+        with share.opened(part) as file:
+            stored = file["node_names" if "node_names" in file else "node_ids"]
+            if isinstance(stored, h5py.Group):
+                text, ends = stored["utf8"][:].tobytes(), [0, *stored["ends"][:].tolist()]
+                names.append(np.array([text[a:b].decode() for a, b in pairwise(ends)], object))
+            else:
+                names.append(stored[:])
+            _require(len(names[-1]) == share.contents.part_rows[part], "it lacks node names")
+    return np.concatenate(names)
+
+
+class _Share:
+    """The consecutive parts of one rank, read straight into the arrays that join them."""
+
+    def __init__(self, folder: Path, rank: int, ranks: int) -> None:
+        self.folder, self.contents = folder, read_manifest(folder)
+        self.parts = parts_of_rank(folder, self.contents.parts, rank, ranks)
+        self.row_bounds = self.bounds(self.contents.part_rows)
+
+    def bounds(self, counts: list[int]) -> list[int]:
+        return [0, *np.cumsum(counts[self.parts.start : self.parts.stop]).tolist()]
+
+    def check_size(self) -> None:
+        cure = f"Use more ranks; {self.folder} has {self.contents.parts} parts."
+        if (rows := self.row_bounds[-1]) > MOST_PART_ROWS:
+            raise InputError(f"A rank would own {rows:,} rows, over {MOST_PART_ROWS:,}.\n{cure}")
+        files = (part_file(self.folder, part) for part in self.parts)
+        size = sum(file.stat().st_size for file in files if file.exists())
+        check_memory(size, f"One rank's share of {self.folder}", cure)
+
+    @contextmanager
+    def opened(self, part: int) -> Iterator[h5py.File]:
+        path = part_file(self.folder, part)
+        if not path.exists():
+            raise InputError(f"{path} is missing.\n{CURE}")
+        try:
+            with h5py.File(path, "r", locking=False, rdcc_nbytes=0) as file:
+                if file.attrs["identity"] != self.contents.identity.encode():
+                    raise InputError(f"{path} belongs to another partitioning.\n{CURE}")
+                _require(file.attrs["part"] == part, f"it holds part {file.attrs['part']}")
+                yield file
+        except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
+            raise InputError(f"{path} is damaged or cut short: {error}.\n{CURE}") from error
+
+    def rows(self, name: str, dtype: type, *width: int, within: Any = None) -> NDArray[Any]:
+        joined: NDArray[Any] = np.empty((self.row_bounds[-1], *width), dtype)
+        for part, (first, last) in zip(self.parts, pairwise(self.row_bounds), strict=True):
+            with self.opened(part) as file:
+                _fill(joined[first:last], file, name, within)
+        return joined
+
+    def csr(self, name: str, counts: list[int], width: int, valued: bool) -> csr_array:
+        entries, height = self.bounds(counts), self.row_bounds[-1]
+        index = index_type(max(width, entries[-1]))
+        indptr, indices = np.zeros(height + 1, index), np.empty(entries[-1], index)
+        data = np.ones(entries[-1], np.float32)
+        spans = zip(self.parts, pairwise(self.row_bounds), pairwise(entries), strict=True)
+        for part, (top, bottom), (first, last) in spans:
+            with self.opened(part) as file:
+                if top == bottom:
+                    continue
+                starts = np.empty(bottom - top + 1, np.int64)
+                _fill(starts, file, f"{name}/indptr")
+                whole = starts[0] == 0 and starts[-1] == last - first
+                _require(whole and (np.diff(starts) >= 0).all(), f"{name}/indptr is out of order")
+                indptr[top : bottom + 1] = starts + first
+                _fill(indices[first:last], file, f"{name}/indices", (0, width))
+                _require(_rows_rise(starts, indices[first:last]), f"{name}/indices is unsorted")
+                if valued:
+                    _fill(data[first:last], file, f"{name}/data")
+        return csr_array((data, indices, indptr), (height, width))
+
+
+def _fill(out: NDArray[Any], file: h5py.File, name: str, within: Any = None) -> None:
+    """Overwrite `out`, whose values must be finite, and in the half-open range `within`."""
+    if out.size:
+        dataset = file[name]
+        _require(dataset.shape == out.shape, f"{name} has shape {dataset.shape}, not {out.shape}")
+        dataset.read_direct(out)
+        least, most = out.min(), out.max()
+        low, high = within or (-np.inf, np.inf)
+        valid = np.isfinite(least) and low <= least.item() and most.item() < high
+        _require(valid, f"{name} holds values from {least} to {most}")
+
+
+def _rows_rise(indptr: NDArray[np.int64], indices: NDArray[Any]) -> bool:
+    for top, bottom in pairwise(block_bounds(np.diff(indptr))):
+        first, last = indptr[top], indptr[bottom]
+        rises = np.ones(last - first + 1, bool)
+        rises[1:-1] = indices[first:last][1:] > indices[first:last][:-1]
+        rises[indptr[top:bottom] - first] = True
+        if not rises.all():
+            return False
+    return True
+
+
+def _require(holds: Any, otherwise: str) -> None:
+    if not holds:
+        raise ValueError(otherwise)

@@ -1,0 +1,125 @@
+"""Writes a part's HDF5 file, and puts a finished folder in place."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from snimpi.errors import InputError
+from snimpi.graph.manifest import FORMAT_VERSION, MANIFEST, is_partition, part_file
+
+CHUNK_BYTES = 1 << 20
+
+
+class PartWriter:
+    """Datasets grow as blocks arrive. Each chunk carries a checksum."""
+
+    def __init__(self, file: h5py.File) -> None:
+        self.file = file
+
+    def append(self, name: str, rows: NDArray[Any], expected: int = 0) -> None:
+        """`expected` is about how many rows will come in all."""
+        if name not in self.file:
+            row_bytes = rows.dtype.itemsize * int(np.prod(rows.shape[1:]))
+            height = max(min(CHUNK_BYTES // row_bytes, max(expected, len(rows))), 1)
+            self.file.create_dataset(
+                name,
+                (0, *rows.shape[1:]),
+                rows.dtype,
+                maxshape=(None, *rows.shape[1:]),
+                chunks=(height, *rows.shape[1:]),
+                fletcher32=True,
+            )
+        dataset = self.file[name]
+        dataset.resize(len(dataset) + len(rows), axis=0)
+        dataset[len(dataset) - len(rows) :] = rows
+
+    def append_csr(self, name: str, block: Any, index: type, expected: int) -> None:
+        """Boolean entries are stored without values."""
+        if f"{name}/indptr" not in self.file:
+            self.append(f"{name}/indptr", np.zeros(1, np.int64), min(expected, 1 << 12))
+        before = self.file[f"{name}/indptr"][-1]
+        self.append(f"{name}/indptr", block.indptr[1:].astype(np.int64) + before)
+        self.append(f"{name}/indices", block.indices.astype(index, copy=False), expected)
+        if block.dtype != bool:
+            self.append(f"{name}/data", block.data, expected)
+
+    def append_names(self, names: NDArray[Any]) -> None:
+        if names.dtype.kind in "iu":
+            self.append("node_names", names.astype(np.int64))
+            return
+        encoded = [str(name).encode() for name in names]
+        self.append("node_names/ends", np.cumsum([len(name) for name in encoded], dtype=np.int64))
+        self.append("node_names/utf8", np.frombuffer(b"".join(encoded), np.uint8))
+
+
+@contextmanager
+def writing_part(folder: Path, part: int, identity: str) -> Iterator[PartWriter]:
+    # Through a Python file, a full disk is an ordinary OSError, and HDF5 takes no file lock.
+    with part_file(folder, part).open("w+b", buffering=0) as stream:
+        with h5py.File(stream, "w", libver=("v110", "v110"), rdcc_nbytes=0) as file:
+            file.attrs.update(
+                format_version=FORMAT_VERSION, part=part, identity=np.bytes_(identity)
+            )
+            yield PartWriter(file)
+        os.fsync(stream.fileno())
+
+
+@contextmanager
+def staged(out: Path, *, replace: bool) -> Iterator[tuple[Path, Path]]:
+    """Give a folder that becomes `out` once it is whole, and a scratch folder on the same disk.
+
+    Without `replace`, an `out` that another job has made meanwhile stays.
+    """
+    target = out.resolve()
+    try:
+        _check_replaceable(out)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        stage = Path(tempfile.mkdtemp(prefix=f".{target.name[:40]}.partial-", dir=target.parent))
+        try:
+            (stage / "new").mkdir()
+            yield stage / "new", stage
+            _move_in(stage, target, replace)
+        finally:
+            shutil.rmtree(stage, ignore_errors=True)
+    except OSError as error:
+        raise InputError(
+            f"{out} cannot be written: {error.strerror or error}.\n"
+            "Make room there or choose another --out. An earlier partition is unchanged."
+        ) from error
+
+
+def _check_replaceable(out: Path) -> None:
+    if out.is_file():
+        raise InputError(f"{out} is a file. Give --out a folder.")
+    if out.exists() and out.samefile("."):
+        raise InputError(f"{out} is the current folder. Give --out a folder of its own.")
+    ours = re.compile(rf"part-\d+\.h5|{re.escape(MANIFEST)}")
+    for path in out.glob("*"):
+        if not (ours.fullmatch(path.name) and is_partition(out)):
+            raise InputError(
+                f"{out} holds {path.name}, which is no part of a partition and would be lost.\n"
+                "Move it, or choose another --out."
+            )
+
+
+def _move_in(stage: Path, target: Path, replace: bool) -> None:
+    if replace and target.exists():
+        _check_replaceable(target)
+        target.rename(stage / "old")
+    try:
+        (stage / "new").rename(target)
+    except BaseException:
+        if (stage / "old").exists() and not target.exists():
+            (stage / "old").rename(target)
+        elif not replace and is_partition(target):
+            return
+        raise
