@@ -1,0 +1,126 @@
+#include "history.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "forecasters.h"
+
+static const char MAGIC[8] = "SNIHIST";
+enum { MAX_WIDTH = 1 << 20, TILE_VALUES = 2048 };
+
+size_t history_bytes(uint32_t forecaster, uint32_t rows, uint32_t width)
+{
+    const struct forecaster *kind = forecaster_numbered(forecaster);
+    if (!kind || rows > INT32_MAX || width > MAX_WIDTH)
+        return 0;
+    return sizeof(struct history) + (size_t)kind->blocks * rows * width * sizeof(float);
+}
+
+void history_init(struct history *history, uint32_t forecaster, uint32_t rows, uint32_t width)
+{
+    *history = (struct history){
+        .version = HISTORY_VERSION, .forecaster = forecaster, .rows = rows, .width = width};
+    memcpy(history->magic, MAGIC, sizeof MAGIC);
+}
+
+uint32_t history_blocks(const struct history *history)
+{
+    return forecaster_numbered(history->forecaster)->blocks;
+}
+
+static bool header_is_sound(const struct history *history)
+{
+    for (uint32_t age = 1; age < ring_length(history); age++)
+        if (history->epochs[age] >= history->epochs[age - 1])
+            return false;
+    for (int i = 0; i < CANDIDATES; i++)
+        for (int j = 0; j < CANDIDATES; j++)
+            if (!isfinite(history->errors[i][j]))
+                return false;
+    double weight = history->slope_weight;
+    return history->pushes <= (uint64_t)history->epochs[0] + 1 &&
+           (weight == 0 || (weight >= 1 && weight <= 2));
+}
+
+const char *history_refusal(const struct history *own, const struct history *loaded)
+{
+    if (memcmp(loaded->magic, MAGIC, sizeof MAGIC) != 0)
+        return "it is not a forecaster's state";
+    if (loaded->version != HISTORY_VERSION)
+        return "it has another format version";
+    if (loaded->forecaster != own->forecaster)
+        return "it belongs to another forecaster";
+    if (loaded->rows != own->rows || loaded->width != own->width)
+        return "its rows have another shape";
+    return header_is_sound(loaded) ? NULL : "its header is damaged";
+}
+
+static float *block_aged(const struct history *history, uint32_t age)
+{
+    bool ring = forecaster_numbered(history->forecaster)->ring;
+    return ring ? ring_block(history, age) : history_block(history, age);
+}
+
+void history_push(struct history *history, const float *rows, uint32_t epoch, int threads)
+{
+    if (history->pushes && epoch <= history->epochs[0])
+        history_init(history, history->forecaster, history->rows, history->width);
+    uint32_t gap = epoch - history->epochs[0];
+    forecaster_numbered(history->forecaster)->record(history, rows, gap, threads);
+    memmove(history->epochs + 1, history->epochs, (RING - 1) * sizeof *history->epochs);
+    history->epochs[0] = epoch;
+    history->pushes++;
+}
+
+bool history_update(struct history *history, const int32_t *index, const float *changes,
+                    size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if ((uint32_t)index[i] >= history->rows)
+            return false;
+    float *newest = block_aged(history, 0);
+    size_t width = history->width;
+    for (size_t i = 0; i < count; i++)
+        for (size_t column = 0; column < width; column++)
+            newest[(size_t)index[i] * width + column] += changes[i * width + column];
+    return true;
+}
+
+/* A tile of `out` stays in cache while the terms are added, so each block is read just once. */
+static void weighted_sum(const float *const blocks[], const float weights[], int terms,
+                         size_t count, float *out, int threads)
+{
+#pragma omp parallel for num_threads(threads) if (count > PARALLEL_VALUES)
+    for (size_t start = 0; start < count; start += TILE_VALUES) {
+        size_t stop = count - start < TILE_VALUES ? count : start + TILE_VALUES;
+        for (int term = 0; term < terms; term++) {
+            const float *restrict block = blocks[term], weight = weights[term];
+            for (size_t i = start; i < stop; i++)
+                out[i] = term ? out[i] + weight * block[i] : weight * block[i];
+        }
+    }
+}
+
+void history_forecast(const struct history *history, uint32_t epoch, float *out, int threads)
+{
+    double weights[RING] = {0};
+    uint32_t ahead = epoch > history->epochs[0] ? epoch - history->epochs[0] : 0;
+    if (history->pushes)
+        forecaster_numbered(history->forecaster)->weigh(history, ahead, weights);
+    else
+        weights[0] = 1;
+
+    const float *blocks[RING];
+    float rounded[RING];
+    int terms = 0;
+    for (uint32_t age = 0; age < RING; age++)
+        if (age == 0 || weights[age] != 0) {
+            blocks[terms] = block_aged(history, age);
+            rounded[terms++] = (float)weights[age];
+        }
+    size_t count = history_block_values(history);
+    if (terms == 1 && rounded[0] == 1)
+        copy_values(out, blocks[0], count, threads);
+    else
+        weighted_sum(blocks, rounded, terms, count, out, threads);
+}

@@ -1,0 +1,60 @@
+/* One stream's recorded rows and the forecasts made from them (docs/forecasters.md).
+ *
+ * A history is one flat piece of memory, a header and then blocks of rows x width floats, so that
+ * its bytes are also its exported state. Results are the same, bit for bit, at any thread count
+ * and on any CPU, provided that the compiler fuses no multiply-add (-ffp-contract=off). */
+#ifndef SNIMPI_HISTORY_H
+#define SNIMPI_HISTORY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "states and messages are little-endian");
+
+enum { HISTORY_VERSION = 1, HISTORY_HEADER_BYTES = 320, RING = 4, CANDIDATES = 5 };
+
+struct history {
+    char magic[8];
+    uint32_t version, forecaster, rows, width;
+    uint64_t pushes;
+    uint32_t epochs[RING];                 /* of the latest pushes, newest first */
+    double slope_weight;                   /* trend-reuse: the sum of its slopes' weights */
+    double errors[CANDIDATES][CANDIDATES]; /* auto: fading products of its candidates' errors */
+    uint8_t reserved[64];
+    float values[];
+};
+_Static_assert(sizeof(struct history) == HISTORY_HEADER_BYTES, "the header is a stored format");
+
+/* The size of a history, or 0 if the forecaster is unknown or the shape beyond the limits. */
+size_t history_bytes(uint32_t forecaster, uint32_t rows, uint32_t width);
+
+/* Set up `history_bytes` of zeroed memory. */
+void history_init(struct history *history, uint32_t forecaster, uint32_t rows, uint32_t width);
+
+/* Why the header `loaded` cannot replace `own`, or NULL if it can. */
+const char *history_refusal(const struct history *own, const struct history *loaded);
+
+/* Record all rows. An epoch that is not later than the newest starts the history afresh. */
+void history_push(struct history *history, const float *rows, uint32_t epoch, int threads);
+
+/* Add `changes` to the newest value of rows `index`; false, changing nothing, if one is absent. */
+bool history_update(struct history *history, const int32_t *index, const float *changes,
+                    size_t count);
+
+/* Overwrite `out` with the forecast of `epoch`. */
+void history_forecast(const struct history *history, uint32_t epoch, float *out, int threads);
+
+static inline size_t history_block_values(const struct history *history)
+{
+    return (size_t)history->rows * history->width;
+}
+
+uint32_t history_blocks(const struct history *history);
+
+static inline float *history_block(const struct history *history, uint32_t block)
+{
+    return (float *)history->values + block * history_block_values(history);
+}
+
+#endif

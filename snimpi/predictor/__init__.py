@@ -1,0 +1,52 @@
+"""The client of the forecasters, wherever they run."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from snimpi.backends.base import Backend
+from snimpi.errors import InputError
+from snimpi.options import Options, option
+from snimpi.predictor.base import Predictor
+from snimpi.predictor.pipeline import Pipeline
+from snimpi.predictor.site import HostSite
+
+if TYPE_CHECKING:
+    from snimpi.transport.team import Team
+
+
+def _on_host(options: "PredictorOptions", backend: Backend, team: "Team") -> Predictor:
+    share = len(os.sched_getaffinity(0)) // team.node_size
+    return Pipeline("host", HostSite(threads=max(1, share // 4)), backend)
+
+
+# Each is called on all ranks together.
+PLACEMENTS: dict[str, Callable[["PredictorOptions", Backend, "Team"], Predictor]] = {
+    "host": _on_host,
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PredictorOptions(Options):
+    predictor: str = option(
+        "auto", "where the forecasters run; auto is beside the model", words=("auto", *PLACEMENTS)
+    )
+    dpu_address: str | None = option(
+        None,
+        "PCI addresses of a node's DPUs, shared out in order among its ranks (default: the first)",
+        metavar="PCI[,PCI...]",
+    )
+    predictor_timeout: float = option(
+        30.0, "seconds that the daemon may take to answer before it is given up", above=0, most=1e6
+    )
+
+
+def open_predictor(options: PredictorOptions, backend: Backend, team: "Team") -> Predictor:
+    """Start or reach this rank's predictor. All ranks call this together."""
+    placement = options.predictor
+    if placement == "auto":
+        placement = "device" if backend.name == "cuda" and "device" in PLACEMENTS else "host"
+    if options.dpu_address is not None and placement != "doca":
+        raise InputError("--dpu-address needs --predictor doca. Add the one or drop the other.")
+    return PLACEMENTS[placement](options, backend, team)
