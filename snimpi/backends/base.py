@@ -63,6 +63,12 @@ class Copy(Protocol):
         """Block the calling thread, which may be any, until the host's array is free to use."""
 
 
+def require_shapes(*pairs: tuple[Any, Any]) -> None:
+    """Kernels check no bounds, so their callers check that each pair of shapes agrees."""
+    if any(given != needed for given, needed in pairs):
+        raise ValueError(f"shapes that should agree pairwise do not: {pairs}")
+
+
 class Backend(ABC):
     name: str
 
@@ -112,7 +118,7 @@ class Backend(ABC):
         add: bool = False,
         present: Array | None = None,
     ) -> None:
-        """Overwrite `out` with `matrix @ rows`, or add; rows with uint8 `present` 0 are not read."""
+        """Overwrite `out` with `matrix @ rows`, or add. Skip rows whose uint8 `present` is 0."""
 
     @abstractmethod
     def matmul(

@@ -1,0 +1,79 @@
+"""Memory, threads and time on the CPU."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy.sparse import csr_array
+from threadpoolctl import threadpool_limits
+
+from snimpi.backends.base import Array, Backend, Copy, HostArray, Sparse
+
+CACHE_LINE = 64
+
+
+class _Finished:
+    def wait(self) -> None:
+        """A copy on the CPU ends before its call returns."""
+
+
+class Device(Backend):
+    def __init__(self, threads: int = 1) -> None:
+        self.threads = threads
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
+        # Rows that start on a cache line span one line fewer. NumPy asks for huge pages itself.
+        size = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
+        memory = np.zeros(size + CACHE_LINE, np.uint8)
+        start = -memory.ctypes.data % CACHE_LINE
+        return memory[start : start + size].view(dtype).reshape(shape)
+
+    def upload(self, array: HostArray) -> Array:
+        return np.ascontiguousarray(array)
+
+    def download(self, array: Array) -> HostArray:
+        return np.array(array)
+
+    def sparse(self, matrix: csr_array) -> Sparse:
+        return Sparse(
+            matrix.shape,
+            np.ascontiguousarray(matrix.indptr, np.int64),
+            np.ascontiguousarray(matrix.indices, np.int32),
+            np.ascontiguousarray(matrix.data, np.float32),
+        )
+
+    def copy(self, source: Array, out: Array) -> None:
+        np.copyto(out, source, casting="no")
+
+    def clear(self, out: Array) -> None:
+        out.fill(0)
+
+    def pin(self, memory: HostArray) -> Callable[[], None]:
+        return lambda: None
+
+    def copy_to_host(self, source: Array, out: HostArray) -> Copy:
+        self.copy(source, out)
+        return _Finished()
+
+    def copy_from_host(self, source: HostArray, out: Array) -> Copy:
+        self.copy(source, out)
+        return _Finished()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        # Our threads call BLAS, each on its own rows; a pool of its own would only compete.
+        with threadpool_limits(1, "blas"):
+            yield
+
+    def stamp(self) -> Any:
+        return time.perf_counter()
+
+    def seconds_between(self, earlier: Any, later: Any) -> float:
+        return float(later - earlier)
+
+    def peak_device_bytes(self) -> int:
+        return 0

@@ -1,0 +1,59 @@
+"""Operations on each row by itself."""
+
+from snimpi._core import kernels
+from snimpi.backends.base import Array, Dropout, Norm, Sparse, require_shapes
+from snimpi.backends.cpu.device import Device
+
+
+class Rows(Device):
+    def gather(self, rows: Array, index: Array, out: Array) -> None:
+        require_shapes((out.shape, (len(index), rows.shape[1])))
+        kernels.gather(rows, index, out, self.threads)
+
+    def scatter(self, rows: Array, index: Array, out: Array) -> None:
+        require_shapes((rows.shape, (len(index), out.shape[1])))
+        kernels.scatter(rows, index, out, self.threads)
+
+    def combine(self, a: float, x: Array, b: float, y: Array, out: Array) -> None:
+        require_shapes((x.shape, out.shape), (y.shape, out.shape))
+        kernels.combine(a, x, b, y, out, self.threads)
+
+    def add_row(self, row: Array, out: Array) -> None:
+        require_shapes((row.shape, out.shape[1:]))
+        kernels.add_row(row, out, self.threads)
+
+    def column_sums(self, rows: Array, out: Array) -> None:
+        out[:] = kernels.column_sums(rows, self.threads)
+
+    def activate(
+        self, rows: Array, bias: Array, norm: Norm | None, dropout: Dropout | None
+    ) -> None:
+        require_shapes((bias.shape, rows.shape[1:]))
+        kernels.activate(rows, bias, norm, dropout, self.threads)
+
+    def activate_backward(
+        self, gradient: Array, rows: Array, rate: float, norm: Norm | None, bias_gradient: Array
+    ) -> None:
+        require_shapes((gradient.shape, rows.shape))
+        sums = kernels.activate_backward(gradient, rows, 1 / (1 - rate), norm, self.threads)
+        bias_gradient[:] = sums[0]
+        if norm:
+            norm.gain_gradient[:], norm.shift_gradient[:] = sums[1:]
+
+    def dropout(self, rows: Array, dropout: Dropout, out: Array) -> None:
+        require_shapes((rows.shape, out.shape))
+        kernels.dropout(rows, dropout, out, self.threads)
+
+    def sparse_dropout(
+        self, matrix: Sparse, dropout: Dropout, out: Sparse, *, transposed: bool = False
+    ) -> None:
+        require_shapes((matrix.values.shape, out.values.shape))
+        kernels.sparse_dropout(
+            matrix.starts,
+            matrix.columns,
+            matrix.values,
+            dropout,
+            out.values,
+            transposed,
+            self.threads,
+        )

@@ -1,0 +1,53 @@
+"""Splits the device's time by activity."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any
+
+from snimpi.backends.base import Backend
+
+ACTIVITIES = (
+    "dense",  # and all else that no other activity claims
+    "local_spmm",
+    "halo_spmm",
+    "policy",  # packing, coding, applying forecasts
+    "halo_wait",
+    "predictor_wait",
+    "allreduce",
+    "trace",
+)
+
+
+class Stopwatch:
+    """Time belongs to the innermost activity. Nothing is recorded outside `measuring`."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._marks: list[tuple[str, Any]] = []
+
+    @contextmanager
+    def measuring(self) -> Iterator[dict[str, float]]:
+        """Yield the seconds by activity, which are filled in when the block ends."""
+        seconds = dict.fromkeys(ACTIVITIES, 0.0)
+        self._mark("dense")
+        try:
+            yield seconds
+            self._mark("dense")
+            for (activity, start), (_, end) in pairwise(self._marks):
+                seconds[activity] += self._backend.seconds_between(start, end)
+        finally:
+            self._marks.clear()
+
+    @contextmanager
+    def __call__(self, activity: str) -> Iterator[None]:
+        if not self._marks:
+            yield
+            return
+        outer = self._marks[-1][0]
+        self._mark(activity)
+        yield
+        self._mark(outer)
+
+    def _mark(self, activity: str) -> None:
+        self._marks.append((activity, self._backend.stamp()))
