@@ -31,7 +31,7 @@ class Shape:
 
 SHAPES = {
     # Its clusters are too faint for a partitioner, so most of a node's evidence is in the halo.
-    "demo": Shape(4000, 40, 64, 8, cluster=500, near=0.15, purity=0.95, signal=0.2),
+    "demo": Shape(4000, 80, 64, 8, cluster=500, near=0.18, purity=1.0, signal=0.4),
     "products-like": Shape(250_000, 50, 100, 47, cluster=1000, near=0.8, purity=0.8, signal=0.1),
     "reddit-like": Shape(58_000, 300, 602, 41, cluster=1000, near=0.8, purity=0.8, signal=0.1),
 }
