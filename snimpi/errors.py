@@ -4,6 +4,21 @@
 class InputError(Exception):
     """Bad input or usage. The message names the file, the place and the cure."""
 
+    status = 2
+
 
 class RunError(Exception):
     """A run that cannot go on, for a reason that the message gives in full."""
+
+    status = 1
+
+
+class StoppedError(RunError):
+    """A signal ended the run, which has saved a checkpoint to resume from."""
+
+    status = 75  # EX_TEMPFAIL: try again later
+
+
+def message(error: InputError | RunError) -> str:
+    label = "stopped: " if isinstance(error, StoppedError) else "error: "
+    return label + str(error).replace("\n", "\n" + " " * len(label))

@@ -1,0 +1,1 @@
+"""Routes, streams, and the policies that decide what travels on them."""

@@ -1,0 +1,92 @@
+"""Works out, with the other ranks, the routes that aggregate over a partitioned graph."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.sparse import csr_array, eye_array
+
+from snimpi.backends.base import HostArray
+from snimpi.halo.route import Route, gathering, keep_entries
+from snimpi.halo.segments import Segments
+from snimpi.transport.team import Team
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """A sparse matrix over the whole graph, as routes that pull rows for it and its transpose."""
+
+    forward: Route
+    backward: Route  # the same object if the matrix is symmetric
+    team: Team
+
+    @classmethod
+    def of_edges(
+        cls, edges: csr_array, offsets: HostArray, directed: bool, team: Team
+    ) -> "Operator":
+        """`edges` holds this rank's rows, with columns numbered as `offsets` divides them."""
+        forward = _pull(edges, offsets, team)
+        backward = _pull(_reverse(edges, offsets, team), offsets, team) if directed else forward
+        return cls(forward, backward, team)
+
+    def row_sums(self) -> HostArray:
+        """The own rows' in-degrees, if this is the adjacency matrix."""
+        return np.asarray(self.forward.local.sum(1) + self.forward.remote.sum(1), np.float32)
+
+    def with_loops(self) -> "Operator":
+        loops = eye_array(self.forward.local.shape[0], dtype=np.float32, format="csr")
+        forward = replace(self.forward, local=self.forward.local + loops)
+        if self._symmetric:
+            return Operator(forward, forward, self.team)
+        return Operator(forward, replace(self.backward, local=self.backward.local + loops), self.team)
+
+    def scaled(self, row_scale: HostArray, column_scale: HostArray) -> "Operator":
+        forward = self.forward.scaled(row_scale, column_scale, self.team)
+        if self._symmetric and row_scale is column_scale:
+            return Operator(forward, forward, self.team)
+        return Operator(forward, self.backward.scaled(column_scale, row_scale, self.team), self.team)
+
+    def only_rows(self, wanted: HostArray) -> "Operator":
+        """Compute only these result rows; the others, and their gradients, count as zero."""
+        backward = self.backward.only_columns(wanted, self.team)
+        return Operator(self.forward.only_rows(wanted), backward, self.team)
+
+    def subgraph(self, nodes: HostArray) -> "Operator":
+        """Keep only the edges with both ends among the own rows that each rank marks."""
+
+        def induce(route: Route) -> Route:
+            return route.only_rows(nodes).only_columns(nodes, self.team).compact(self.team)
+
+        forward = induce(self.forward)
+        return Operator(forward, forward if self._symmetric else induce(self.backward), self.team)
+
+    @property
+    def _symmetric(self) -> bool:
+        return self.backward is self.forward
+
+
+def _pull(edges: csr_array, offsets: HostArray, team: Team) -> Route:
+    first, last = offsets[team.rank : team.rank + 2].tolist()
+    cut = keep_entries(edges, (edges.indices < first) | (edges.indices >= last))
+    positions, columns = np.unique(cut.indices, return_inverse=True)
+    remote = csr_array(
+        (cut.data, columns.astype(cut.indices.dtype), cut.indptr), shape=(last - first, len(positions))
+    )
+    incoming = Segments.of(np.diff(np.searchsorted(positions, offsets)))
+    wanted = (positions - np.repeat(offsets[:-1], incoming.counts)).astype(np.int32)
+    asked = team.alltoall(incoming.split(wanted))
+    pack = gathering(np.concatenate(asked), last - first)
+    local = edges if edges.shape[1] == last - first else edges[:, first:last]
+    return Route(pack, Segments.of(map(len, asked)), incoming, local, remote)
+
+
+def _reverse(edges: csr_array, offsets: HostArray, team: Team) -> csr_array:
+    """This rank's rows of the transposed matrix."""
+    first, last = offsets[team.rank : team.rank + 2].tolist()
+    entries = edges.tocoo()
+    order = np.argsort(entries.col, kind="stable")
+    owners = Segments.of(np.diff(np.searchsorted(entries.col[order], offsets)))
+    sources, targets, weights = (
+        np.concatenate(team.alltoall(owners.split(values[order])))
+        for values in (entries.col.astype(np.int64), entries.row.astype(np.int64) + first, entries.data)
+    )
+    return csr_array((weights, (sources - first, targets)), shape=(last - first, edges.shape[1]))

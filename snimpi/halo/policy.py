@@ -1,0 +1,51 @@
+"""The base of all policies, and what they hand back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from snimpi.backends.base import Array, HostArray
+from snimpi.halo.channel import Channel
+
+State = dict[str, HostArray]
+
+
+@dataclass(frozen=True)
+class Halo:
+    """The rows that stand for the halo in one epoch, valid until the next stream starts."""
+
+    rows: Array | None  # None if no row is present
+    present: Array | None = None  # a uint8 per row, if some are absent
+    changed: bool = True  # False promises the very rows of the last epoch
+    exact: bool = False  # whether they are this epoch's true rows
+
+
+class Policy(ABC):
+    """Decides, for one stream, what is sent and what stands in for the rest."""
+
+    defaults: ClassVar[Mapping[str, Any]] = {}  # the settings that it takes, such as `ratio`
+    exact_backward: ClassVar[bool] = False  # whether gradients go exactly unless the user chooses
+    uses_predictor: ClassVar[bool] = False
+
+    def __init__(self, channel: Channel, settings: Mapping[str, Any]) -> None:
+        self.channel, self.backend = channel, channel.backend
+        self.settings = settings
+
+    @abstractmethod
+    def start(self, rows: Array, epoch: int) -> None:
+        """Begin an epoch's exchange. The own `rows` stay as they are until `finish`."""
+
+    @abstractmethod
+    def finish(self) -> Halo:
+        """End it, once the local edges have been aggregated."""
+
+    def drain(self) -> None:  # noqa: B027
+        """Wait for whatever is still in flight between two epochs."""
+
+    def export_state(self) -> State:
+        """What a drained policy needs to go on exactly as it would have."""
+        return {}
+
+    def load_state(self, state: State) -> None:  # noqa: B027
+        """Take over an exported state, before the first `start`."""

@@ -1,0 +1,94 @@
+"""A route: one rank's share of a sparse product whose operand is spread over the ranks."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from snimpi.backends.base import HostArray
+from snimpi.halo.segments import Segments
+from snimpi.transport.team import Team
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    """`out = local @ rows + remote @ halo`, where the halo is what the peers' `pack @ rows` send."""
+
+    pack: csr_array  # boundary rows × own rows: what to gather or sum for the peers
+    outgoing: Segments
+    incoming: Segments
+    local: csr_array
+    remote: csr_array  # result rows × halo rows
+
+    def transpose(self) -> "Route":
+        """The route of the transposed product: what came in goes back, and is added at its owner."""
+        return Route(
+            self.remote.T.tocsr(), self.incoming, self.outgoing, self.local.T.tocsr(), self.pack.T.tocsr()
+        )
+
+    @cached_property
+    def gathers(self) -> bool:
+        """Whether each boundary row is simply the own row `pack.indices` names."""
+        return bool((np.diff(self.pack.indptr) == 1).all() and (self.pack.data == 1).all())
+
+    def spread(self, values: HostArray, team: Team) -> HostArray:
+        """Given a value per own row, the value of each halo row. The route must gather."""
+        return np.concatenate(team.alltoall(self.outgoing.split(values[self.pack.indices])))
+
+    def tell_owners(self, values: HostArray, team: Team) -> HostArray:
+        """Given a value per halo row, the value that its receiver gave each boundary row."""
+        return np.concatenate(team.alltoall(self.incoming.split(values)))
+
+    def scaled(self, row_scale: HostArray, column_scale: HostArray, team: Team) -> "Route":
+        return replace(
+            self,
+            local=_scaled(self.local, row_scale, column_scale),
+            remote=_scaled(self.remote, row_scale, self.spread(column_scale, team)),
+        )
+
+    def only_rows(self, wanted: HostArray) -> "Route":
+        """Leave the other result rows zero. The same rows travel."""
+        local, remote = (
+            keep_entries(matrix, np.repeat(wanted, np.diff(matrix.indptr)))
+            for matrix in (self.local, self.remote)
+        )
+        return replace(self, local=local, remote=remote)
+
+    def only_columns(self, used: HostArray, team: Team) -> "Route":
+        """Treat the other operand rows as zero. The same rows travel."""
+        return replace(
+            self,
+            local=keep_entries(self.local, used[self.local.indices]),
+            remote=keep_entries(self.remote, self.spread(used, team)[self.remote.indices]),
+        )
+
+    def compact(self, team: Team) -> "Route":
+        """Stop sending the halo rows that no edge uses."""
+        used = np.zeros(self.incoming.rows, bool)
+        used[self.remote.indices] = True
+        sent = self.tell_owners(used, team)
+        return Route(
+            self.pack[sent], self.outgoing.subset(sent), self.incoming.subset(used), self.local, self.remote[:, used]
+        )
+
+
+def keep_entries(matrix: csr_array, kept: HostArray) -> csr_array:
+    """The matrix with only those stored entries that the mask marks."""
+    kept_before = np.zeros(len(kept) + 1, matrix.indptr.dtype)
+    kept_before[1:] = kept
+    starts = np.cumsum(kept_before, out=kept_before)[matrix.indptr]
+    return csr_array((matrix.data[kept], matrix.indices[kept], starts), shape=matrix.shape)
+
+
+def gathering(index: HostArray, own_rows: int) -> csr_array:
+    """The matrix that picks the rows `index`."""
+    entries = (np.ones(len(index), np.float32), index, np.arange(len(index) + 1))
+    return csr_array(entries, shape=(len(index), own_rows))
+
+
+def _scaled(matrix: csr_array, row_scale: HostArray, column_scale: HostArray) -> csr_array:
+    values = column_scale[matrix.indices]
+    values *= np.repeat(row_scale, np.diff(matrix.indptr))
+    values *= matrix.data
+    return csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)

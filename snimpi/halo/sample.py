@@ -1,0 +1,30 @@
+"""Importance sampling: the share of a halo that is worth forecasting."""
+
+import numpy as np
+
+from snimpi.backends.base import Array, HostArray
+from snimpi.halo.channel import Channel
+
+
+def most_important(edges: HostArray, ratio: float) -> HostArray:
+    """A mask of the share `ratio` of rows that have the most edges."""
+    chosen = np.zeros(len(edges), bool)
+    chosen[np.argsort(-edges, kind="stable")[: round(ratio * len(edges))]] = True
+    return chosen
+
+
+class Sample:
+    """Those rows of a channel's halo, and their history on the predictor."""
+
+    def __init__(self, channel: Channel, ratio: float, forecaster: str) -> None:
+        chosen = most_important(channel.halo_edges, ratio)
+        self.ratio = ratio
+        self.segments = channel.incoming.subset(chosen)
+        self.index = channel.backend.upload(np.flatnonzero(chosen).astype(np.int32))
+        self.history = channel.predictor.open(self.segments.rows, channel.width, forecaster)
+        self._channel = channel
+
+    def of(self, halo: Array) -> Array:
+        rows = self._channel.scratch("sample", self.segments.rows)
+        self._channel.backend.gather(halo, self.index, rows)
+        return rows

@@ -1,0 +1,83 @@
+"""Joining a job, and ending all of it when any rank fails."""
+
+import os
+import socket
+import sys
+import time
+import traceback
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+from mpi4py import MPI
+
+from snimpi.errors import InputError, RunError, message
+from snimpi.transport.deadline import ROLL_CALL_SECONDS, StalledError
+from snimpi.transport.team import DEFAULT_TIMEOUT, Team
+
+GRACE_SECONDS = 5.0  # for the other ranks to meet the same error
+SPIN_SECONDS = 1e-3
+LAUNCHER_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+
+
+
+@contextmanager
+def joined(comm: MPI.Intracomm | None = None, timeout: float = DEFAULT_TIMEOUT) -> Iterator[Team]:
+    """Work as a team. An error is either raised on every rank, or shown and the job aborted."""
+    if comm is None:
+        comm = MPI.COMM_WORLD
+        _refuse_split_world(comm)
+    team = Team(comm, timeout)
+    try:
+        yield team
+    except StalledError as error:
+        time.sleep(0 if error.first_to_speak else 2 * ROLL_CALL_SECONDS)
+        _abort(message(error), error.status)
+    except (InputError, RunError) as error:
+        if not _all_failed(team):
+            _abort(f"{message(error)}\n(on rank {team.rank})", error.status)
+        raise
+    except BaseException:
+        if team.size > 1:
+            _abort(f"rank {team.rank} failed:\n{traceback.format_exc()}", 1)
+        raise
+    finally:
+        team.close()
+
+
+def share_cores(team: Team) -> int:
+    """This rank's share of the cores that it may run on, at most OMP_NUM_THREADS."""
+    host, cores = socket.gethostname(), os.sched_getaffinity(0)
+    everyone = team.allgather((host, cores))
+    users = Counter(core for name, theirs in everyone if name == host for core in theirs)
+    share = int(sum(1 / users[core] for core in cores) + 1e-9)
+    team.progress.spin_seconds = SPIN_SECONDS if share else 0.0
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(share, int(asked)) if asked.isdecimal() else share)
+
+
+def _refuse_split_world(world: MPI.Intracomm) -> None:
+    variable = next((name for name in LAUNCHER_SIZES if name in os.environ), None)
+    if variable and world.size == 1 and os.environ[variable] != "1":
+        raise InputError(
+            f"{os.environ[variable]} tasks were started ({variable}), but each sees only itself: "
+            "the launcher does not match the MPI library.\n"
+            "Give srun --mpi=pmi2 (MPICH) or --mpi=pmix (Open MPI), or use that MPI's own mpirun."
+        )
+
+
+def _all_failed(team: Team) -> bool:
+    meeting, end = team.emergency_comm.Ibarrier(), time.monotonic() + GRACE_SECONDS
+    while not meeting.Test():
+        if time.monotonic() > end:
+            return False
+        time.sleep(0.002)
+    return True
+
+
+def _abort(text: str, status: int) -> NoReturn:
+    sys.stdout.flush()
+    print(text, file=sys.stderr, flush=True)
+    time.sleep(0.2)  # the launcher drops output that it has not yet passed on
+    MPI.COMM_WORLD.Abort(status)

@@ -1,0 +1,19 @@
+"""Counts the bytes that one rank hands to a transport."""
+
+import numpy as np
+
+KINDS = ("halo", "weights", "evaluation", "setup", "control", "trace")
+
+
+class Ledger:
+    def __init__(self, ranks: int) -> None:
+        self.by_kind = dict.fromkeys(KINDS, 0)
+        self.halo_by_peer = np.zeros(ranks, np.int64)
+
+    def count(self, kind: str, size: int, peer: int | None = None) -> None:
+        """Count a message to `peer`, or this rank's contribution to a collective."""
+        if len(self.halo_by_peer) == 1:
+            return  # a lone rank's collectives go nowhere
+        self.by_kind[kind] += size
+        if kind == "halo" and peer is not None:
+            self.halo_by_peer[peer] += size

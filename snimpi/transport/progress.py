@@ -1,0 +1,84 @@
+"""Moves nonblocking MPI transfers along, and waits for them without taking a needed core."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mpi4py import MPI
+
+BACKGROUND_PERIOD = 1e-3  # seconds between polls while the rank computes
+NAP = 5e-5  # seconds between polls of a rank that only waits
+LONG_NAP = 2e-3
+BUSY_POLL = 2e-5  # a poll that takes longer than this has moved data, and more is likely to follow
+CHECK_PERIOD = 0.25
+
+
+@dataclass(eq=False)
+class Requests:
+    """MPI requests that end together, each with the peer that it needs (None: all of them)."""
+
+    requests: list[MPI.Request]
+    peers: list[int | None]
+
+    def unfinished_peers(self) -> list[int]:
+        pairs = zip(self.requests, self.peers, strict=True)
+        return sorted({peer for request, peer in pairs if peer is not None and not request.Test()})
+
+
+class Progress:
+    """MPI moves a large message only inside its own calls, so a thread keeps making them."""
+
+    def __init__(self) -> None:
+        self.spin_seconds = 0.0  # how long to poll flat out; only for a rank with its own core
+        self._moving: list[Requests] = []
+        self._changed = threading.Condition()
+        self._closed = False
+        self._thread = threading.Thread(target=self._move, name="snimpi-progress", daemon=True)
+        if MPI.Query_thread() == MPI.THREAD_MULTIPLE:
+            self._thread.start()
+
+    def move_in_background(self, pending: Requests) -> None:
+        if pending.requests:
+            with self._changed:
+                self._moving.append(pending)
+                self._changed.notify()
+
+    def wait(self, pending: Requests, check: Callable[[float], None]) -> None:
+        """Return when `pending` has ended. `check` is told now and then how long that has taken."""
+        with self._changed:
+            if pending in self._moving:
+                self._moving.remove(pending)
+        began = checked = active = time.monotonic()
+        while True:
+            before = time.monotonic()
+            if MPI.Request.Testall(pending.requests):
+                return
+            now = time.monotonic()
+            if now - before > BUSY_POLL:
+                active = now
+            if now - checked > CHECK_PERIOD:
+                check(now - began)
+                checked = now
+            if now - active <= self.spin_seconds:
+                os.sched_yield()
+            else:
+                time.sleep(min(max(NAP, (now - active) / 16), LONG_NAP))
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _move(self) -> None:
+        while not self._closed:
+            with self._changed:
+                self._changed.wait_for(lambda: self._moving or self._closed)
+            time.sleep(BACKGROUND_PERIOD)
+            with self._changed:
+                self._moving = [
+                    each for each in self._moving if not MPI.Request.Testall(each.requests)
+                ]
