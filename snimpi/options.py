@@ -79,9 +79,9 @@ def _checked(field: dataclasses.Field[Any], given: Any) -> Any:
     elif isinstance(value, numbers.Real):
         if float in kinds and rule.admits(float(value)) and math.isfinite(value):
             return float(value)
-    elif type(value) in kinds and not isinstance(value, str):
-        return value
-    elif isinstance(value, type) and type in kinds:
+    elif (type(value) in kinds and not isinstance(value, str)) or (
+        isinstance(value, type) and type in kinds
+    ):
         return value
     raise InputError(f"{flag(field.name)} takes {rule.describe(kinds)}, not {given!r}.")
 

@@ -45,15 +45,17 @@ def spmm(
     const int64_t[::1] starts, const int32_t[::1] columns, const float[::1] values,
     const float[:, ::1] rows, const uint8_t[::1] present, float[:, ::1] out, bint add, int threads,
 ):
-    cdef Py_ssize_t first, count = out.shape[0]
+    cdef Py_ssize_t block, first, count = out.shape[0]
+    cdef Py_ssize_t blocks = (count + SPARSE_BLOCK - 1) // SPARSE_BLOCK
     cdef Product job = Product(
-        &starts[0], &columns[0], &values[0], columns.shape[0], &rows[0, 0],
-        NULL if present is None else &present[0], &out[0, 0], out.shape[1], add,
+        &starts[0], &columns[0], &values[0], columns.shape[0], &rows[0, 0], NULL, &out[0, 0],
+        out.shape[1], add,
     )
+    if present is not None:
+        job.present = &present[0]
     threads = threads_for((job.entries + count) * out.shape[1], threads)
-    for first in prange(
-        0, count, <Py_ssize_t> SPARSE_BLOCK, nogil=True, schedule="dynamic", num_threads=threads
-    ):
+    for block in prange(blocks, nogil=True, schedule="dynamic", num_threads=threads):
+        first = block * SPARSE_BLOCK
         spmm_rows(level, &job, first, min(first + SPARSE_BLOCK, count))
 
 
@@ -78,11 +80,11 @@ def matmul(
     const float[:, ::1] rows, const float[:, ::1] weight, float[:, ::1] out, bint add,
     bint transpose, int threads,
 ):
-    cdef Py_ssize_t first, count = out.shape[0]
+    cdef Py_ssize_t block, first, count = out.shape[0]
+    cdef Py_ssize_t blocks = (count + DENSE_BLOCK - 1) // DENSE_BLOCK
     threads = threads_for(count * (rows.shape[1] + out.shape[1]), threads)
-    for first in prange(
-        0, count, <Py_ssize_t> DENSE_BLOCK, nogil=True, schedule="dynamic", num_threads=threads
-    ):
+    for block in prange(blocks, nogil=True, schedule="dynamic", num_threads=threads):
+        first = block * DENSE_BLOCK
         gemm(
             False, transpose, min(<Py_ssize_t> DENSE_BLOCK, count - first), out.shape[1],
             rows.shape[1], &rows[first, 0], &weight[0, 0], add, &out[first, 0],

@@ -93,7 +93,11 @@ class Channel:
         return out
 
     def exchange(
-        self, sent: Array, received: Array, outgoing: Segments | None = None, incoming: Segments | None = None
+        self,
+        sent: Array,
+        received: Array,
+        outgoing: Segments | None = None,
+        incoming: Segments | None = None,
     ) -> Transfer:
         """Start one message to and from each peer. The segments default to the channel's own."""
         sends = (self.outgoing if outgoing is None else outgoing).messages(sent)

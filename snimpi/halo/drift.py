@@ -60,7 +60,9 @@ class _Summarised(NoDrift):
     def _summary_rows(self, segment_rows: int) -> int: ...
 
     def _send(self) -> None:
-        self._transfer = self.channel.exchange(self._sent, self._received, self._outgoing, self._incoming)
+        self._transfer = self.channel.exchange(
+            self._sent, self._received, self._outgoing, self._incoming
+        )
 
     def _mean(self, rows: Array, out: Array) -> None:
         self.backend.column_sums(rows, out[0])

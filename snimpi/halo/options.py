@@ -27,7 +27,9 @@ class Choice:
 class HaloOptions(Options):
     halo: str | type = option("sni", "what is sent of the halo", words=POLICIES)
     halo_backward: str | type | None = option(
-        None, "the same for gradients (default: exact under stale and sni, else as --halo)", words=POLICIES
+        None,
+        "the same for gradients (default: exact under stale and sni, else as --halo)",
+        words=POLICIES,
     )
     interval: int | None = option(None, "epochs from one exchange to the next", least=1)
     warmup: int | None = option(None, "first epochs, which all exchange", least=0)
@@ -68,7 +70,10 @@ class HaloOptions(Options):
                     f"Leave it out, or choose one of: {', '.join(takers)}."
                 )
         for choice in (forward, backward):
-            if choice.settings.get("ratio") == "auto" and choice.settings["warmup"] <= 2 * PROBE_EPOCHS:
+            if (
+                choice.settings.get("ratio") == "auto"
+                and choice.settings["warmup"] <= 2 * PROBE_EPOCHS
+            ):
                 raise InputError(
                     f"--ratio auto measures during the warm-up: give --warmup {2 * PROBE_EPOCHS + 1} or more."
                 )
@@ -79,6 +84,7 @@ def _choose(policy: str | type, given: Mapping[str, Any]) -> Choice:
     if not issubclass(kind, Policy):
         raise InputError(f"{kind.__name__} is no policy: derive it from snimpi.Policy.")
     settings = {
-        name: default if given.get(name) is None else given[name] for name, default in kind.defaults.items()
+        name: default if given.get(name) is None else given[name]
+        for name, default in kind.defaults.items()
     }
     return Choice(policy if isinstance(policy, str) else kind.__name__, kind, settings)

@@ -37,13 +37,17 @@ class Operator:
         forward = replace(self.forward, local=self.forward.local + loops)
         if self._symmetric:
             return Operator(forward, forward, self.team)
-        return Operator(forward, replace(self.backward, local=self.backward.local + loops), self.team)
+        return Operator(
+            forward, replace(self.backward, local=self.backward.local + loops), self.team
+        )
 
     def scaled(self, row_scale: HostArray, column_scale: HostArray) -> "Operator":
         forward = self.forward.scaled(row_scale, column_scale, self.team)
         if self._symmetric and row_scale is column_scale:
             return Operator(forward, forward, self.team)
-        return Operator(forward, self.backward.scaled(column_scale, row_scale, self.team), self.team)
+        return Operator(
+            forward, self.backward.scaled(column_scale, row_scale, self.team), self.team
+        )
 
     def only_rows(self, wanted: HostArray) -> "Operator":
         """Compute only these result rows; the others, and their gradients, count as zero."""
@@ -69,7 +73,8 @@ def _pull(edges: csr_array, offsets: HostArray, team: Team) -> Route:
     cut = keep_entries(edges, (edges.indices < first) | (edges.indices >= last))
     positions, columns = np.unique(cut.indices, return_inverse=True)
     remote = csr_array(
-        (cut.data, columns.astype(cut.indices.dtype), cut.indptr), shape=(last - first, len(positions))
+        (cut.data, columns.astype(cut.indices.dtype), cut.indptr),
+        shape=(last - first, len(positions)),
     )
     incoming = Segments.of(np.diff(np.searchsorted(positions, offsets)))
     wanted = (positions - np.repeat(offsets[:-1], incoming.counts)).astype(np.int32)
@@ -87,6 +92,10 @@ def _reverse(edges: csr_array, offsets: HostArray, team: Team) -> csr_array:
     owners = Segments.of(np.diff(np.searchsorted(entries.col[order], offsets)))
     sources, targets, weights = (
         np.concatenate(team.alltoall(owners.split(values[order])))
-        for values in (entries.col.astype(np.int64), entries.row.astype(np.int64) + first, entries.data)
+        for values in (
+            entries.col.astype(np.int64),
+            entries.row.astype(np.int64) + first,
+            entries.data,
+        )
     )
     return csr_array((weights, (sources - first, targets)), shape=(last - first, edges.shape[1]))

@@ -24,7 +24,11 @@ class Route:
     def transpose(self) -> "Route":
         """The route of the transposed product: what came in goes back, and is added at its owner."""
         return Route(
-            self.remote.T.tocsr(), self.incoming, self.outgoing, self.local.T.tocsr(), self.pack.T.tocsr()
+            self.remote.T.tocsr(),
+            self.incoming,
+            self.outgoing,
+            self.local.T.tocsr(),
+            self.pack.T.tocsr(),
         )
 
     @cached_property
@@ -69,7 +73,11 @@ class Route:
         used[self.remote.indices] = True
         sent = self.tell_owners(used, team)
         return Route(
-            self.pack[sent], self.outgoing.subset(sent), self.incoming.subset(used), self.local, self.remote[:, used]
+            self.pack[sent],
+            self.outgoing.subset(sent),
+            self.incoming.subset(used),
+            self.local,
+            self.remote[:, used],
         )
 
 

@@ -20,7 +20,9 @@ class Gcn(Stack):
         return first_linear_layer(blueprint, "layers.0.weight", _normalised(blueprint.graph))
 
     def later_layer(self, blueprint: Blueprint, index: int) -> Layer:
-        return linear_layer(blueprint, f"layers.{index}.weight", _normalised(blueprint.graph), index)
+        return linear_layer(
+            blueprint, f"layers.{index}.weight", _normalised(blueprint.graph), index
+        )
 
 
 def _normalised(graph: LocalGraph) -> Operator:

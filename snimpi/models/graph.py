@@ -23,7 +23,12 @@ class LocalGraph:
     """Networks keep what they need of it, so that the rest is freed once they are built."""
 
     def __init__(
-        self, manifest: Manifest, part: Part, streams: Streams, features: Features, normalize: str,
+        self,
+        manifest: Manifest,
+        part: Part,
+        streams: Streams,
+        features: Features,
+        normalize: str,
         subgraph: HostArray | None = None,
     ) -> None:
         self.manifest, self.part, self.subgraph = manifest, part, subgraph
@@ -40,7 +45,9 @@ class LocalGraph:
 
     def induced(self, nodes: HostArray) -> "LocalGraph":
         """The same rows, with only the edges between the nodes that each rank marks."""
-        return LocalGraph(self.manifest, self.part, self._streams, self._features, self._normalize, nodes)
+        return LocalGraph(
+            self.manifest, self.part, self._streams, self._features, self._normalize, nodes
+        )
 
     def shared(self, key: Any, make: Callable[[], T]) -> T:
         if key not in self._shared:
@@ -81,7 +88,9 @@ class LocalGraph:
             columns = slice(start, start + COLUMNS_AT_ONCE)
             rows = backend.upload(np.ascontiguousarray(dense(self._features[:, columns])))
             out = scratch.array("aggregated", rows.shape)
-            self._streams.exact(operator.forward, rows.shape[1], kind="setup").aggregate(rows, out, 0)
+            self._streams.exact(operator.forward, rows.shape[1], kind="setup").aggregate(
+                rows, out, 0
+            )
             result[:, columns] = backend.download(out)
         scratch.release()
         return DenseRows(backend, backend.upload(result))

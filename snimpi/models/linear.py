@@ -11,7 +11,10 @@ class Dense:
     """`H W` alone; also the first layer, once `M X` has been computed for good."""
 
     def __init__(self, blueprint: Blueprint, name: str) -> None:
-        self._backend, self._scratch = blueprint.streams.site.backend, blueprint.streams.site.scratch
+        self._backend, self._scratch = (
+            blueprint.streams.site.backend,
+            blueprint.streams.site.scratch,
+        )
         self._weight = blueprint.parameters[name]
         self._weight_gradient = blueprint.parameters.gradient(name)
 
@@ -64,7 +67,9 @@ class AggregateFirst(_Exchanging):
             self._backward.aggregate(narrow, out, epoch)
 
     def _aggregated(self) -> DenseRows:
-        return DenseRows(self._backend, self._scratch.array(f"aggregated {self._index}", self._shape))
+        return DenseRows(
+            self._backend, self._scratch.array(f"aggregated {self._index}", self._shape)
+        )
 
 
 def linear_layer(blueprint: Blueprint, name: str, operator: Operator, index: int) -> Layer:
@@ -74,7 +79,9 @@ def linear_layer(blueprint: Blueprint, name: str, operator: Operator, index: int
     return order(blueprint, name, operator, index)
 
 
-def first_linear_layer(blueprint: Blueprint, name: str, operator: Operator) -> tuple[Operand, Layer]:
+def first_linear_layer(
+    blueprint: Blueprint, name: str, operator: Operator
+) -> tuple[Operand, Layer]:
     design, graph = blueprint.design, blueprint.graph
     wide = design.widths[0] >= design.widths[1]
     if not design.input_dropout and (not wide or graph.aggregating_once_pays()):

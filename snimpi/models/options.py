@@ -16,7 +16,8 @@ class ModelOptions(Options):
     dropout: float = option(0.5, "dropout between layers", least=0, below=1)
     input_dropout: float = option(0.0, "dropout of the features", least=0, below=1)
     normalize: str = option(
-        "none", "scaling of the features: rows to unit sum, or columns to mean 0 and variance 1",
+        "none",
+        "scaling of the features: rows to unit sum, or columns to mean 0 and variance 1",
         words=("none", "row", "standard"),
     )
 

@@ -21,7 +21,6 @@ SPIN_SECONDS = 1e-3
 LAUNCHER_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 
 
-
 @contextmanager
 def joined(comm: MPI.Intracomm | None = None, timeout: float = DEFAULT_TIMEOUT) -> Iterator[Team]:
     """Work as a team. An error is either raised on every rank, or shown and the job aborted."""

@@ -76,7 +76,9 @@ class Sni(Policy):
         with self.channel.stopwatch("predictor_wait"):
             forecast = self.sample.history.collect()
         if forecast is not None:
-            self.backend.scatter(self._drift.refine(forecast, self._held, self.sample), self.sample.index, rows)
+            self.backend.scatter(
+                self._drift.refine(forecast, self._held, self.sample), self.sample.index, rows
+            )
         return Halo(rows)
 
     def _request(self, epoch: int) -> None:
