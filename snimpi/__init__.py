@@ -1,1 +1,27 @@
 """Full-graph GNN training over MPI and NCCL that forecasts the halo instead of fetching it."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from snimpi.errors import InputError, RunError, StoppedError
+
+if TYPE_CHECKING:
+    from snimpi.graph import partition
+    from snimpi.halo.policy import Halo, Policy
+    from snimpi.training.job import train
+
+__all__ = ["Halo", "InputError", "Policy", "RunError", "StoppedError", "partition", "train"]
+
+# Loaded on first use, since most of them start MPI, which a login node may not allow.
+_HOMES = {
+    "partition": "snimpi.graph",
+    "train": "snimpi.training.job",
+    "Halo": "snimpi.halo.policy",
+    "Policy": "snimpi.halo.policy",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'snimpi' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from snimpi.cli.flags import Parser, config_flags
-from snimpi.errors import InputError, RunError
+from snimpi.cli.output import is_first_rank
+from snimpi.errors import InputError, RunError, message
 
 # Each is a module of this package with `add_arguments(parser)` and `run(arguments)`.
 COMMANDS = {
@@ -31,8 +32,9 @@ def main() -> NoReturn:
     try:
         _run(sys.argv[1:])
     except (InputError, RunError) as error:
-        print("error: " + str(error).replace("\n", "\n       "), file=sys.stderr, flush=True)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        if is_first_rank():  # what reaches here was raised on every rank
+            print(message(error), file=sys.stderr, flush=True)
+        sys.exit(error.status)
     sys.exit(0)
 
 

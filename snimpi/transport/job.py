@@ -37,6 +37,11 @@ def joined(comm: MPI.Intracomm | None = None, timeout: float = DEFAULT_TIMEOUT) 
         if not _all_failed(team):
             _abort(f"{message(error)}\n(on rank {team.rank})", error.status)
         raise
+    except MemoryError as error:
+        failure = RunError(f"rank {team.rank} ran out of memory: {error}\nUse more nodes.")
+        if team.size > 1:
+            _abort(message(failure), failure.status)
+        raise failure from error
     except BaseException:
         if team.size > 1:
             _abort(f"rank {team.rank} failed:\n{traceback.format_exc()}", 1)

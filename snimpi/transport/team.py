@@ -3,7 +3,7 @@
 import math
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,6 +30,7 @@ class Team:
         self.timeout = timeout
         self.ledger = Ledger(self.size)
         self.progress = Progress()
+        self.cleanup = ExitStack()  # unwound by `close`, which an aborted job never waits for
         # Our own communicators, so that no message of the caller's is mistaken for ours.
         self.comm, self.emergency_comm = comm.Dup(), comm.Dup()
         node = comm.Split_type(MPI.COMM_TYPE_SHARED)
@@ -39,6 +40,7 @@ class Team:
         self.node_of: list[int] = np.unique(self.allgather(leader), return_inverse=True)[1].tolist()
 
     def close(self) -> None:
+        self.cleanup.close()
         self.progress.close()
         self.comm.Free()
         self.emergency_comm.Free()

@@ -1,0 +1,70 @@
+"""A run's bytes and seconds, gathered over its ranks and carried across resumptions."""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from snimpi.backends.stopwatch import ACTIVITIES
+from snimpi.halo.streams import Streams
+
+MOST_RANK_PAIRS = 256**2  # beyond this the table of bytes by pair is left out
+
+
+class Accounts:
+    """The results are rank 0's, but all ranks must make each call."""
+
+    def __init__(self, streams: Streams, began: float) -> None:
+        self._streams, self._site, self._began = streams, streams.site, began
+        self._reported = self._counts()
+        self._earlier: dict[str, Any] = {}  # totals of the jobs that this one resumes
+
+    def carry_over(self, totals: dict[str, Any]) -> None:
+        self._earlier = totals
+
+    def of_epoch(self, seconds: dict[str, float], evaluation_seconds: float) -> dict[str, Any]:
+        """Times are means over the ranks; bytes are sums, since the last call."""
+        counts = self._counts()
+        spent = [count - self._reported[name] for name, count in counts.items()]
+        self._reported = counts
+        own = np.array([*seconds.values(), *spent], np.float64)
+        times, sizes = np.split(self._site.team.gather_record(own), [len(ACTIVITIES)], axis=1)
+        return {
+            "seconds": float(times.sum(1).mean()),
+            "time": dict(zip(ACTIVITIES, times.mean(0).tolist(), strict=True)),
+            "evaluation_seconds": evaluation_seconds,
+            "bytes": dict(zip(counts, map(int, sizes.sum(0)), strict=True)),
+        }
+
+    def totals(self) -> dict[str, Any]:
+        team, predictor, earlier = self._site.team, self._site.predictor, self._earlier
+        counts = self._counts()
+        own = np.array([*counts.values(), predictor.fallbacks if predictor else 0], np.int64)
+        *sizes, fallbacks = team.gather_record(own).sum(0).tolist()
+        totals = {
+            "seconds": time.perf_counter() - self._began + earlier.get("seconds", 0),
+            "fallbacks": fallbacks + earlier.get("fallbacks", 0),
+            "bytes": {
+                name: size + earlier.get("bytes", {}).get(name, 0)
+                for name, size in zip(counts, sizes, strict=True)
+            },
+            "halo_bytes_by_pair": None,
+        }
+        if team.size**2 <= MOST_RANK_PAIRS:
+            pairs, before = (
+                team.gather_record(team.ledger.halo_by_peer),
+                earlier.get("halo_bytes_by_pair"),
+            )
+            pairs += before if before and len(before) == team.size else 0
+            totals["halo_bytes_by_pair"] = pairs.tolist()
+        return totals
+
+    def _counts(self) -> dict[str, int]:
+        team, predictor = self._site.team, self._site.predictor
+        near = np.equal(team.node_of, team.node_of[team.rank])
+        return team.ledger.by_kind | {
+            "halo_within_nodes": int(team.ledger.halo_by_peer[near].sum()),
+            "halo_between_nodes": int(team.ledger.halo_by_peer[~near].sum()),
+            "halo_if_exact": self._streams.bytes_if_exact,
+            "predictor_link": predictor.link_bytes if predictor else 0,
+        }

@@ -1,0 +1,40 @@
+"""Shows how a run is going: a bar on a terminal, plain lines in a log."""
+
+import logging
+import sys
+import time
+from typing import Any
+
+from tqdm import tqdm
+
+QUIET_SECONDS = 30  # the longest that a log stays silent while epochs end
+LINE_EPOCHS = 10  # and the fewest epochs between two lines otherwise
+
+log = logging.getLogger("snimpi")
+
+
+class Display:
+    def __init__(self, first_epoch: int, epochs: int, *, shown: bool) -> None:
+        hidden = not (shown and log.isEnabledFor(logging.INFO) and sys.stdout.isatty())
+        self._bar = tqdm(
+            total=epochs, initial=first_epoch, unit="epoch", file=sys.stdout, disable=hidden
+        )
+        self._epochs, self._score, self._shown = epochs, "", time.monotonic()
+
+    def show(self, record: dict[str, Any]) -> None:
+        if record.get("valid_score") is not None:
+            self._score = f"  valid {record['valid_score']:.2%}"
+        loss = float("nan") if record["loss"] is None else record["loss"]
+        text, done = f"loss {loss:.4f}{self._score}", record["epoch"] + 1
+        if not self._bar.disable:
+            self._bar.set_postfix_str(text, refresh=False)
+            self._bar.update()
+        elif done % LINE_EPOCHS == 0 or done == self._epochs or self._silent():
+            log.info("epoch %d/%d  %s  %.3g s", done, self._epochs, text, record["seconds"])
+            self._shown = time.monotonic()
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def _silent(self) -> bool:
+        return time.monotonic() - self._shown > QUIET_SECONDS

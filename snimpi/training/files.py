@@ -1,0 +1,96 @@
+"""Files of a run: written whole or not at all, and versioned."""
+
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from snimpi.backends.base import HostArray
+from snimpi.errors import InputError, RunError
+
+FORMAT_VERSION = 1
+
+
+class NewerFormatError(InputError):
+    """The file is sound, but from a later snimpi."""
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(
+            f"{path} cannot be written: {error.strerror or error}.\n"
+            "What was saved before is whole. Make room, then go on with --resume."
+        ) from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    partial = path.with_name(f"{path.name}.partial")
+    with writing(path):
+        try:
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    with replacing(path) as file:
+        np.savez(file, **arrays, format_version=FORMAT_VERSION)
+
+
+def read_arrays(path: Path) -> dict[str, HostArray]:
+    """The archive's checksums catch corruption. A file with no version counts as the first."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            arrays = {name: np.asarray(archive[name]) for name in archive.files}
+        version = int(arrays.pop("format_version", 1))
+    except (
+        OSError,
+        ValueError,
+        TypeError,
+        EOFError,
+        MemoryError,
+        RuntimeError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        raise InputError(f"{path} cannot be read as an .npz of plain arrays: {error}.") from error
+    _check_version(path, version)
+    return arrays
+
+
+def write_json(path: Path, table: Mapping[str, Any]) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION, **table}, indent=2, allow_nan=False)
+    with replacing(path) as file:
+        file.write(text.encode() + b"\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        table = dict(json.loads(path.read_bytes()))
+        version = int(table["format_version"])
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        raise InputError(f"{path} cannot be read as a file of a snimpi run: {error}.") from error
+    _check_version(path, version)
+    return table
+
+
+def _check_version(path: Path, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise NewerFormatError(
+            f"{path} has format version {version}, and this snimpi reads up to {FORMAT_VERSION}.\n"
+            "Upgrade snimpi."
+        )

@@ -1,0 +1,77 @@
+"""`snimpi.train`: sets a run up on every rank, and takes it down again."""
+
+import logging
+import time
+from contextlib import closing
+from typing import Any
+
+from mpi4py import MPI
+
+from snimpi.halo.channel import Site
+from snimpi.halo.streams import Streams
+from snimpi.predictor import open_predictor
+from snimpi.training.accounts import Accounts
+from snimpi.training.checkpoints import Checkpoints
+from snimpi.training.folder import RunFolder
+from snimpi.training.learner import Learner
+from snimpi.training.loop import Run
+from snimpi.training.options import SourceOptions, TrainOptions
+from snimpi.training.signals import stop_requests
+from snimpi.training.source import load_part, require_labels
+from snimpi.transport.devices import open_devices
+from snimpi.transport.job import joined
+from snimpi.transport.team import Team
+
+log = logging.getLogger("snimpi")
+
+
+def train(
+    graph: Any = None, *, comm: MPI.Intracomm | None = None, **options: Any
+) -> dict[str, Any]:
+    """Train on every rank of `comm` (by default all), and return the run's summary on each.
+
+    `graph` is a partition folder, any source that `partition` takes, or None for the built-in
+    graph. The options are the flags of `snimpi train`, such as `halo="exact"` or `eval_every=1`.
+    Bad input raises `InputError` on every rank. A failure that only some ranks meet aborts the job.
+    """
+    settings = TrainOptions.from_keywords(options)
+    with stop_requests() as signals, joined(comm, settings.timeout) as team:
+        return _set_up(graph, settings, team, signals).execute()
+
+
+def _set_up(graph: Any, options: TrainOptions, team: Team, signals: list[int]) -> Run:
+    began, cleanup = time.perf_counter(), team.cleanup
+    backend, transport = cleanup.enter_context(open_devices(options, team))
+    source, manifest, part = load_part(graph, options.of(SourceOptions), team)
+    require_labels(source, manifest)
+    with team.together():
+        folder = cleanup.enter_context(closing(RunFolder(options))) if team.rank == 0 else None
+    path = team.allgather(folder.path if folder else None)[0]
+    assert path
+
+    site = Site(team, backend, transport, seed=options.seed)
+    if any(choice.policy.uses_predictor for choice in options.choices()):
+        site.predictor = cleanup.enter_context(closing(open_predictor(options, backend, team)))
+    streams = Streams(site, options)
+    learner = Learner(options, manifest, part, streams)
+    description = {
+        "config": options.record() | {"graph": str(source), "out": str(path)},
+        "metric": learner.task.metric,
+        "graph": {name: getattr(manifest, name) for name in _GRAPH_FACTS},
+    }
+    if folder:
+        log.info(
+            "Training %s under --halo %s on %d rank(s), with %s and %s, into %s.",
+            options.model,
+            streams.forward.name,
+            team.size,
+            backend.name,
+            transport.name,
+            path,
+        )
+    checkpoints = Checkpoints(path, options, manifest.fingerprint, part.node_ids, team)
+    accounts = Accounts(streams, began)
+    return Run(options, description, path, folder, learner, streams, checkpoints, accounts, signals)
+
+
+_GRAPH_FACTS = ("nodes", "edges", "features", "classes", "multilabel", "label_names", "fingerprint")

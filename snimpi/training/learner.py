@@ -1,0 +1,104 @@
+"""A model being trained on one rank: its epoch, its evaluation and its best weights."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from snimpi.backends.base import AdamStep, HostArray
+from snimpi.graph.part import Manifest, Part
+from snimpi.halo.streams import Streams
+from snimpi.models import MODELS
+from snimpi.models.graph import LocalGraph
+from snimpi.models.network import Blueprint, Network
+from snimpi.models.parameters import Parameters
+from snimpi.training.options import TrainOptions
+from snimpi.training.task import Task
+from snimpi.training.weights import read_weights
+
+
+@dataclass
+class Best:
+    weights: dict[str, HostArray]
+    epoch: int | None = None  # None until the first validation
+    score: float | None = None
+
+
+class Learner:
+    def __init__(
+        self, options: TrainOptions, manifest: Manifest, part: Part, streams: Streams
+    ) -> None:
+        self._options, self._site, self._backend = options, streams.site, streams.site.backend
+        model, design = MODELS[options.model], options.design(manifest.features, manifest.classes)
+        initial = model.initial_weights(design, options.seed)
+        with self._site.team.together():
+            weights = read_weights(options.init, initial) if options.init else initial
+        self.parameters = Parameters(self._backend, weights)
+        self.best = Best(weights)
+        self.task = Task(manifest, part, self._site, options.metric)
+        self._moments = [self._backend.zeros(len(self.parameters.values)) for _ in range(2)]
+        self._votes = self._backend.upload(np.array([0, 1], np.float32))
+
+        def network(graph: LocalGraph, wanted: HostArray, training: bool = False) -> Network:
+            return model(Blueprint(design, graph, self.parameters, streams, training, wanted))
+
+        graph = LocalGraph.of(manifest, part, streams, options.normalize)
+        seen = graph.induced(part.train) if options.inductive else graph
+        self._training = network(seen, part.train, training=True)
+        self._validating = network(graph, part.valid)
+        self._testing = network(graph, part.test)
+        self._fitting = network(seen, part.train)
+
+    def step(self, epoch: int, wants_to_stop: bool) -> tuple[float, bool]:
+        """Train for one epoch. Return its loss, and whether any rank wants to stop."""
+        parameters, options = self.parameters, self._options
+        logits = self._training.forward(epoch)
+        self.task.loss(logits, parameters.passengers[:1])
+        self._training.backward(logits, epoch)
+        self._backend.copy(self._votes[int(wants_to_stop) :][:1], parameters.passengers[1:])
+        with self._site.stopwatch("allreduce"):
+            self._site.transport.allreduce(parameters.message)
+            loss, votes = self._backend.download(parameters.passengers).tolist()
+        if math.isfinite(loss):
+            step = AdamStep(options.lr, options.weight_decay, epoch + 1)
+            self._backend.adam(parameters.values, parameters.gradients, *self._moments, step)
+        return loss, votes > 0
+
+    def validate(self, epoch: int) -> float | None:
+        """Score the present weights and keep them if they are best; with no score, the latest are."""
+        score = self.task.score(self._validating.forward(), "valid")
+        if self.best.score is None or (score is not None and score > self.best.score):
+            weights = self.parameters.export()
+            if all(np.isfinite(value).all() for value in weights.values()):
+                self.best = Best(weights, epoch, score)
+        return score
+
+    def train_loss(self) -> float:
+        """Of the present weights, by exact inference."""
+        loss = self.parameters.passengers[:1]
+        self.task.loss(self._fitting.forward(), loss)
+        return sum(self._site.team.allgather(float(self._backend.download(loss)[0]), "evaluation"))
+
+    def test_best(self) -> float | None:
+        """This ends the training: the best weights replace the present ones."""
+        self.parameters.load(self.best.weights)
+        return self.task.score(self._testing.forward(), "test")
+
+    def export_state(self) -> dict[str, HostArray]:
+        """Weights, moments and best weights, which are the same on every rank."""
+        groups = [self.parameters.export(flat) for flat in (None, *self._moments)]
+        named = zip(_GROUPS, [*groups, self.best.weights], strict=True)
+        return {f"{group}/{name}": value for group, each in named for name, value in each.items()}
+
+    def load_state(
+        self, state: dict[str, HostArray], best_epoch: int | None, best_score: float | None
+    ) -> None:
+        *groups, best = (
+            {name: state[f"{group}/{name}"] for name in self.parameters.shapes} for group in _GROUPS
+        )
+        for named, flat in zip(groups, (None, *self._moments), strict=True):
+            self.parameters.load(named, flat)
+        self.best = Best(best, best_epoch, best_score)
+
+
+_GROUPS = ("weights", "mean", "square", "best")

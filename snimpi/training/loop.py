@@ -1,0 +1,158 @@
+"""The epochs of a run, from the first or a checkpoint's to the summary."""
+
+import math
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from snimpi.errors import RunError, StoppedError
+from snimpi.halo.streams import Streams
+from snimpi.training.accounts import Accounts
+from snimpi.training.checkpoints import Checkpoint, Checkpoints
+from snimpi.training.display import Display
+from snimpi.training.files import write_arrays, write_json
+from snimpi.training.folder import MODEL, SETTINGS, SUMMARY, RunFolder
+from snimpi.training.learner import Learner
+from snimpi.training.options import TrainOptions
+from snimpi.training.summary import epoch_seconds, machines
+
+WAITS = ("halo_wait", "predictor_wait", "allreduce")
+
+
+@dataclass
+class Run:
+    options: TrainOptions
+    description: dict[str, Any]  # the settings and the graph, for run.json and summary.json
+    path: Path
+    folder: RunFolder | None  # on rank 0 only
+    learner: Learner
+    streams: Streams
+    checkpoints: Checkpoints
+    accounts: Accounts
+    signals: list[int]
+
+    def __post_init__(self) -> None:
+        self._team = self.streams.site.team
+        self._done = 0  # epochs
+        self._seconds: list[float] = []
+
+    def execute(self) -> dict[str, Any]:
+        if self.options.resume and (checkpoint := self.checkpoints.newest()):
+            self._restore(checkpoint)
+        with self._team.together():
+            self._begin()
+        status = self._train()
+        self.streams.drain()
+        if status == "stopped":
+            raise StoppedError(
+                f"a signal ended the run after {self._done} epochs, and it is saved in {self.path}.\n"
+                f"Go on with the same command and --out {self.path} --resume."
+            )
+        summary = self._conclude(status)
+        if status == "diverged":
+            raise RunError(
+                f"The loss is not finite in epoch {self._done - 1}. "
+                f"The best weights so far are in {self.path / MODEL}.\n"
+                "Try a lower --lr, --norm layer, or --normalize standard."
+            )
+        return summary
+
+    def _begin(self) -> None:
+        if self.folder:
+            self._seconds = [record["seconds"] for record in self.folder.begin(self._done)]
+            write_json(self.path / SETTINGS, self.description)
+
+    def _train(self) -> str:
+        display = Display(self._done, self.options.epochs, shown=self.folder is not None)
+        with closing(display):
+            while not self._finished():
+                record, stop = self._epoch(self._done)
+                self._done += 1
+                diverged = record["loss"] is None
+                save = not diverged and (stop or self._checkpoint_due())
+                if self.folder:
+                    self.folder.append(record, durably=save)
+                    self._seconds.append(record["seconds"])
+                    display.show(record)
+                if save:
+                    self._save()
+                if diverged or (stop and not self._finished()):
+                    return "diverged" if diverged else "stopped"
+        return "finished"
+
+    def _epoch(self, epoch: int) -> tuple[dict[str, Any], bool]:
+        with self.streams.site.stopwatch.measuring() as seconds:
+            loss, stop = self.learner.step(epoch, wants_to_stop=bool(self.signals))
+        self.streams.end_epoch(sum(spent for name, spent in seconds.items() if name not in WAITS))
+        record: dict[str, Any] = {"epoch": epoch, "loss": _finite(loss)}
+        began = time.perf_counter()
+        due = (epoch + 1) % self.options.eval_every == 0 or epoch + 1 == self.options.epochs
+        if due and math.isfinite(loss):
+            record["valid_score"] = self.learner.validate(epoch)
+        return record | self.accounts.of_epoch(seconds, time.perf_counter() - began), stop
+
+    def _finished(self) -> bool:
+        options, best = self.options, self.learner.best
+        if options.patience and best.epoch is not None and self._done % options.eval_every == 0:
+            return self._done >= min(options.epochs, best.epoch + 1 + options.patience)
+        return self._done >= options.epochs
+
+    def _checkpoint_due(self) -> bool:
+        every = self.options.checkpoint_every
+        if self._finished():  # so that the run can be extended, and a requeued job finds it done
+            return bool(every) or self.options.resume
+        return every is not None and self._done % every == 0
+
+    def _save(self) -> None:
+        best, policies = self.learner.best, self.streams.export_state()
+        progress = {"best_epoch": best.epoch, "best_score": best.score, **self.accounts.totals()}
+        self.checkpoints.save(
+            Checkpoint(self._done, progress, self.learner.export_state(), policies)
+        )
+        self._write_model()
+
+    def _restore(self, checkpoint: Checkpoint) -> None:
+        self._done, progress = checkpoint.epochs, checkpoint.progress
+        self.learner.load_state(checkpoint.shared, progress["best_epoch"], progress["best_score"])
+        self.accounts.carry_over(progress)
+        if checkpoint.own is not None:
+            self.streams.load_state(checkpoint.own)
+
+    def _write_model(self) -> None:
+        self._team.on_root(
+            lambda: write_arrays(self.path / MODEL, self.learner.best.weights), kind="control"
+        )
+
+    def _conclude(self, status: str) -> dict[str, Any]:
+        self._write_model()
+        best, predictor = self.learner.best, self.streams.site.predictor
+        summary = self.description | {
+            "status": status,
+            "epochs": self._done,
+            "final_train_loss": _finite(self.learner.train_loss()),
+            "best_epoch": best.epoch,
+            "valid_score": best.score,
+            "test_score": self.learner.test_best(),
+            "epoch_seconds": epoch_seconds(self._seconds, self.streams),
+            **machines(self.streams),
+        }
+        totals = self.accounts.totals()
+        summary |= {
+            "total_seconds": totals["seconds"],
+            "bytes": totals["bytes"],
+            "halo_bytes_by_pair": totals["halo_bytes_by_pair"],
+            "predictor": {
+                "placement": predictor.placement if predictor else None,
+                "fallbacks": totals["fallbacks"],
+                "chosen_ratio": self.streams.chosen_ratio,
+            },
+        }
+        self._team.on_root(lambda: write_json(self.path / SUMMARY, summary), kind="control")
+        return self._team.on_root(lambda: summary, kind="control")
+
+
+def _finite(value: float) -> float | None:
+    """JSON has no NaN."""
+    return value if math.isfinite(value) else None

@@ -1,0 +1,94 @@
+"""Every setting of a training run."""
+
+import dataclasses
+import difflib
+from dataclasses import dataclass
+from typing import Any
+
+from snimpi.errors import InputError
+from snimpi.halo.options import HaloOptions
+from snimpi.models.options import ModelOptions
+from snimpi.options import Options, flag, option
+from snimpi.predictor import PredictorOptions
+from snimpi.training.scores import METRICS
+from snimpi.transport.devices import DeviceOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceOptions(Options):
+    split: str | None = option(None, "node ids under train, valid and test", metavar="FILE")
+    method: str | None = option(None, "how to partition, as in `snimpi partition`", metavar="NAME")
+    directed: bool | None = option(None, "keep the edges' directions")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearningOptions(Options):
+    epochs: int = option(200, "epochs to train", least=1)
+    lr: float = option(0.01, "Adam's learning rate", least=0)
+    weight_decay: float = option(0.0, "added to the gradient, times the weight", least=0)
+    seed: int = option(0, "seed of the weights and of every draw", least=0)
+    init: str | None = option(None, "start from these weights", metavar="MODEL.npz")
+    eval_every: int = option(10, "epochs from one validation to the next", least=1)
+    metric: str | None = option(
+        None, "the score (default: accuracy; micro_f1 for multi-label graphs)", words=METRICS
+    )
+    patience: int | None = option(None, "stop this many epochs after the best score", least=1)
+    inductive: bool = option(False, "train on the training nodes' subgraph")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(Options):
+    out: str | None = option(None, "the run's folder (default: a new one in runs/)", metavar="RUN")
+    overwrite: bool = option(False, "replace the run that is in that folder")
+    checkpoint_every: int | None = option(None, "epochs between checkpoints", least=1)
+    resume: bool = option(False, "go on from the folder's newest checkpoint, if it has one")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.resume and self.out is None:
+            raise InputError("--resume needs --out RUN, the folder to resume in.")
+        if self.resume and self.overwrite:
+            raise InputError("--resume and --overwrite contradict each other. Give one of them.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(
+    SourceOptions,
+    ModelOptions,
+    LearningOptions,
+    HaloOptions,
+    PredictorOptions,
+    DeviceOptions,
+    RunOptions,
+):
+    @classmethod
+    def from_keywords(cls, keywords: dict[str, Any]) -> "TrainOptions":
+        names = [field.name for field in dataclasses.fields(cls)]
+        for unknown in sorted(keywords.keys() - set(names)):
+            near = difflib.get_close_matches(unknown, names, 1)
+            hint = f"Did you mean `{near[0]}`?" if near else "See `snimpi train --help`."
+            raise InputError(f"`{unknown}` ({flag(unknown)}) is not a setting of train.\n{hint}")
+        return cls(**keywords)
+
+    def of(self, group: type[Options]) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(group)}
+
+    def record(self) -> dict[str, Any]:
+        """The settings as JSON holds them, with each policy's own defaults filled in."""
+        forward, backward = self.choices()
+        record = self.of(TrainOptions) | {"halo": forward.name, "halo_backward": backward.name}
+        for name, value in backward.settings.items():
+            record[f"backward_{name}" if f"backward_{name}" in record else name] = value
+        return record | dict(forward.settings)
+
+
+# The headings of `snimpi train --help`.
+GROUPS: dict[str, type[Options]] = {
+    "a GRAPH that is not yet partitioned": SourceOptions,
+    "model": ModelOptions,
+    "learning": LearningOptions,
+    "halo (each policy has its own defaults)": HaloOptions,
+    "predictor": PredictorOptions,
+    "machine": DeviceOptions,
+    "run folder": RunOptions,
+}

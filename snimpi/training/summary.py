@@ -1,0 +1,47 @@
+"""What summary.json says of a run's speed and of the machines that it ran on."""
+
+import math
+import platform
+import resource
+import socket
+import statistics
+from importlib.metadata import version
+from typing import Any
+
+from mpi4py import MPI
+
+from snimpi._core.kernels import simd_level
+from snimpi.halo.streams import Streams
+
+SETTLING_EPOCHS = 2  # in which memory is first touched
+
+
+def epoch_seconds(seconds: list[float], streams: Streams) -> float | None:
+    """The mean over whole intervals after the warm-up, so that exchanges weigh as they do later."""
+    settings = [streams.forward.settings, streams.backward.settings]
+    warmup = max(SETTLING_EPOCHS, *(each.get("warmup", 0) for each in settings))
+    intervals = [each.get("interval") for each in settings]
+    period = math.lcm(*(each for each in intervals if isinstance(each, int)))
+    steady = seconds[warmup:]
+    chosen = steady[: len(steady) // period * period] or seconds[SETTLING_EPOCHS:] or seconds
+    return statistics.fmean(chosen) if chosen else None
+
+
+def machines(streams: Streams) -> dict[str, Any]:
+    site = streams.site
+    peak_rss = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    own = socket.gethostname(), peak_rss, site.backend.peak_device_bytes()
+    hosts, rss, gpu = zip(*site.team.allgather(own, "control"), strict=True)
+    versions = {name: version(name) for name in ("snimpi", "numpy", "scipy", "mpi4py")}
+    library, release = MPI.get_vendor()
+    return {
+        "ranks": site.team.size,
+        "hosts": list(dict.fromkeys(hosts)),
+        "device": site.backend.name,
+        "transport": site.transport.name,
+        "simd": simd_level(),
+        "peak_rss_bytes": max(rss),
+        "peak_gpu_bytes": max(gpu),
+        "versions": versions
+        | {"python": platform.python_version(), "mpi": f"{library} {'.'.join(map(str, release))}"},
+    }
