@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from snimpi.halo.policy import Halo, Policy
     from snimpi.training.job import train
 
+__version__ = "0.1.0"
 __all__ = ["Halo", "InputError", "Policy", "RunError", "StoppedError", "partition", "train"]
 
 # Loaded on first use, since most of them start MPI, which a login node may not allow.

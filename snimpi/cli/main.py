@@ -3,10 +3,10 @@
 import importlib
 import logging
 import sys
-from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
+from snimpi import __version__
 from snimpi.cli.flags import Parser, config_flags
 from snimpi.cli.output import is_first_rank
 from snimpi.errors import InputError, RunError, message
@@ -40,7 +40,7 @@ def main() -> NoReturn:
 
 def _run(words: list[str]) -> None:
     top = Parser(prog="snimpi", description="Full-graph GNN training over MPI and NCCL.")
-    top.add_argument("--version", action="version", version=f"snimpi {version('snimpi')}")
+    top.add_argument("--version", action="version", version=f"snimpi {__version__}")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)

@@ -33,7 +33,7 @@ def _outcome(summary: dict[str, Any]) -> str:
     sent = summary["bytes"]
     valid, test = (_percent(summary[f"{nodes}_score"]) for nodes in ("valid", "test"))
     lines = [
-        f"{summary['metric']}: test {test}, valid {valid}, with the weights of epoch {summary['best_epoch']}",
+        f"{summary['metric']}: test {test}, valid {valid} (epoch {summary['best_epoch']})",
         f"time: {summary['epoch_seconds']:.3g} s an epoch, {summary['total_seconds']:.1f} s in all",
     ]
     if sent["halo_if_exact"]:

@@ -83,7 +83,7 @@ class Channel:
         return self._site.scratch.array(name, (rows, self.width), dtype)
 
     def boundary(self, rows: Array, out: Array | None = None) -> Array:
-        """What the peers need of the own rows, in the order of `outgoing`; by default in scratch."""
+        """What peers need of the own rows, in the order of `outgoing`; by default in scratch."""
         if out is None:
             out = self.scratch("boundary", self.outgoing.rows)
         if self._route.gathers:

@@ -44,7 +44,7 @@ class NoDrift:
 
 
 class _Summarised(NoDrift):
-    """A summary is a few rows per peer, set against what the owner remembers of the last exchange."""
+    """A summary is a few rows per peer, set against what the owner kept of the last exchange."""
 
     def __init__(self, channel: Channel, remembered_rows: int) -> None:
         super().__init__(channel)

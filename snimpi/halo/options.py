@@ -75,7 +75,8 @@ class HaloOptions(Options):
                 and choice.settings["warmup"] <= 2 * PROBE_EPOCHS
             ):
                 raise InputError(
-                    f"--ratio auto measures during the warm-up: give --warmup {2 * PROBE_EPOCHS + 1} or more."
+                    "--ratio auto measures during the warm-up.\n"
+                    f"Give --warmup {2 * PROBE_EPOCHS + 1} or more."
                 )
 
 

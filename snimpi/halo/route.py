@@ -13,7 +13,7 @@ from snimpi.transport.team import Team
 
 @dataclass(frozen=True, eq=False)
 class Route:
-    """`out = local @ rows + remote @ halo`, where the halo is what the peers' `pack @ rows` send."""
+    """`out = local @ rows + remote @ halo`, where the halo comes from peers' `pack @ rows`."""
 
     pack: csr_array  # boundary rows × own rows: what to gather or sum for the peers
     outgoing: Segments
@@ -22,7 +22,7 @@ class Route:
     remote: csr_array  # result rows × halo rows
 
     def transpose(self) -> "Route":
-        """The route of the transposed product: what came in goes back, and is added at its owner."""
+        """The transposed product's route: what came in goes back, and is added at its owner."""
         return Route(
             self.remote.T.tocsr(),
             self.incoming,

@@ -40,6 +40,7 @@ class LocalGraph:
 
     @classmethod
     def of(cls, manifest: Manifest, part: Part, streams: Streams, normalize: str) -> "LocalGraph":
+        assert part.features is not None
         features = normalised(part.features, normalize, manifest, streams.site.team)
         return cls(manifest, part, streams, features, normalize)
 

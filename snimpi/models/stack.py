@@ -34,7 +34,7 @@ class Stack(Network):
 
     @classmethod
     def initial_weights(cls, design: Design, seed: int) -> dict[str, HostArray]:
-        weights = {}
+        weights: dict[str, HostArray] = {}
         for index, width in enumerate(design.widths[1:]):
             weights |= cls.layer_weights(design, index, seed)
             weights[f"layers.{index}.bias"] = np.zeros(width, np.float32)

@@ -36,7 +36,8 @@ class Learner:
         self.parameters = Parameters(self._backend, weights)
         self.best = Best(weights)
         self.task = Task(manifest, part, self._site, options.metric)
-        self._moments = [self._backend.zeros(len(self.parameters.values)) for _ in range(2)]
+        size = len(self.parameters.values)
+        self._moments = self._backend.zeros(size), self._backend.zeros(size)
         self._votes = self._backend.upload(np.array([0, 1], np.float32))
 
         def network(graph: LocalGraph, wanted: HostArray, training: bool = False) -> Network:
@@ -65,7 +66,7 @@ class Learner:
         return loss, votes > 0
 
     def validate(self, epoch: int) -> float | None:
-        """Score the present weights and keep them if they are best; with no score, the latest are."""
+        """Score the weights, and keep them if they are best. With no score, the latest are."""
         score = self.task.score(self._validating.forward(), "valid")
         if self.best.score is None or (score is not None and score > self.best.score):
             weights = self.parameters.export()

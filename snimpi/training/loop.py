@@ -47,7 +47,7 @@ class Run:
         self.streams.drain()
         if status == "stopped":
             raise StoppedError(
-                f"a signal ended the run after {self._done} epochs, and it is saved in {self.path}.\n"
+                f"a signal ended the run after {self._done} epochs, and it is saved.\n"
                 f"Go on with the same command and --out {self.path} --resume."
             )
         summary = self._conclude(status)

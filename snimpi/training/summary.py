@@ -2,14 +2,17 @@
 
 import math
 import platform
-import resource
 import socket
 import statistics
-from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
+import mpi4py
+import numpy as np
+import scipy
 from mpi4py import MPI
 
+import snimpi
 from snimpi._core.kernels import simd_level
 from snimpi.halo.streams import Streams
 
@@ -29,10 +32,11 @@ def epoch_seconds(seconds: list[float], streams: Streams) -> float | None:
 
 def machines(streams: Streams) -> dict[str, Any]:
     site = streams.site
-    peak_rss = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    # Not getrusage, whose peak includes that of the process that started this one.
+    peak_rss = 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
     own = socket.gethostname(), peak_rss, site.backend.peak_device_bytes()
     hosts, rss, gpu = zip(*site.team.allgather(own, "control"), strict=True)
-    versions = {name: version(name) for name in ("snimpi", "numpy", "scipy", "mpi4py")}
+    versions = {module.__name__: module.__version__ for module in (snimpi, np, scipy, mpi4py)}
     library, release = MPI.get_vendor()
     return {
         "ranks": site.team.size,

@@ -25,7 +25,7 @@ class Task:
         }
 
     def loss(self, logits: Array, out: Array) -> None:
-        """Overwrite `out[0]` with this rank's share of the mean loss, `logits` with its gradient."""
+        """Overwrite `out[0]` with this rank's share of the loss, `logits` with its gradient."""
         if self._multilabel:
             self._backend.sigmoid_loss(logits, self._train_labels, self._counted, self._scale, out)
         else:

@@ -1,4 +1,4 @@
-"""SNI-GNN (Yu et al. 2026): between exchanges, the predictor forecasts the rows that matter most."""
+"""SNI-GNN (Yu et al. 2026): between exchanges, a predictor forecasts the rows that matter most."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
