@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import SupportsInt
 
 import numpy as np
 
@@ -16,7 +17,7 @@ class Segments:
     counts: tuple[int, ...]  # for every rank; 0 where it is no peer
 
     @classmethod
-    def of(cls, counts: Iterable[int]) -> "Segments":
+    def of(cls, counts: Iterable[SupportsInt]) -> "Segments":
         return cls(tuple(map(int, counts)))
 
     @cached_property

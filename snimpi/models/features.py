@@ -1,5 +1,7 @@
 """A rank's input features: their scaling, and the form in which they are cheapest to use."""
 
+from typing import TypeAlias
+
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
@@ -7,7 +9,7 @@ from snimpi.backends.base import HostArray
 from snimpi.graph.part import Manifest
 from snimpi.transport.team import Team
 
-Features = HostArray | csr_array
+Features: TypeAlias = HostArray | csr_array
 
 SPARSE_COST = 8  # of a multiply-add in an SpMM, against one in a dense product
 BLOCK_ROWS = 4096  # keeps temporaries small
