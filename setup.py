@@ -1,15 +1,37 @@
-"""Builds every Cython module in snimpi/_core; each names its C sources in its first lines."""
+"""Builds the daemon and every Cython module in snimpi/_core, which names its C sources on top."""
 
 import os
+import shlex
+import shutil
+import subprocess
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 # No -march: the kernels pick their instruction set when they load.
 COMPILE_FLAGS = ["-O3", "-g0", "-fopenmp", "-fno-math-errno"]
 STRICT_FLAGS = ["-Wall", "-Wextra", "-Werror"] if os.environ.get("SNIMPI_WERROR") else []
 DIRECTIVES = {"language_level": 3, "boundscheck": False, "wraparound": False, "cdivision": True}
+
+# Modules that are built only where pkg-config finds these packages.
+PACKAGES = {"doca": ["doca-common", "doca-comch"]}
+DAEMON = Path("snimpi/_core/snimpi-dpu")
+
+
+def is_buildable(source: Path) -> bool:
+    if source.stem not in PACKAGES:
+        return True
+    query = ["pkg-config", "--exists", *PACKAGES[source.stem]]
+    return shutil.which(query[0]) is not None and subprocess.run(query).returncode == 0
+
+
+def package_flags(source: Path, kind: str) -> list[str]:
+    if source.stem not in PACKAGES:
+        return []
+    query = ["pkg-config", kind, *PACKAGES[source.stem]]
+    return shlex.split(subprocess.check_output(query, text=True))
 
 
 def extension(source: Path) -> Extension:
@@ -17,10 +39,32 @@ def extension(source: Path) -> Extension:
         f"snimpi._core.{source.stem}",
         [str(source)],
         include_dirs=["snimpi/_core", "dpu"],
-        extra_compile_args=COMPILE_FLAGS + STRICT_FLAGS,
-        extra_link_args=["-fopenmp"],
+        extra_compile_args=COMPILE_FLAGS + STRICT_FLAGS + package_flags(source, "--cflags"),
+        extra_link_args=["-fopenmp", *package_flags(source, "--libs")],
     )
 
 
-extensions = [extension(source) for source in sorted(Path("snimpi/_core").glob("*.pyx"))]
-setup(ext_modules=cythonize(extensions, build_dir="build/cython", compiler_directives=DIRECTIVES))
+class BuildWithDaemon(build_ext):
+    """Puts the host's snimpi-dpu, which needs no DOCA, beside the extension modules."""
+
+    def run(self) -> None:
+        super().run()
+        sources = sorted(map(str, Path("dpu").glob("*.c")))
+        flags = ["-std=c11", "-ffp-contract=off", *COMPILE_FLAGS, *STRICT_FLAGS]
+        built = Path(self.build_lib, DAEMON)
+        newest = max(path.stat().st_mtime for path in Path("dpu").glob("*.[ch]"))
+        if self.force or not built.exists() or built.stat().st_mtime < newest:
+            objects = self.compiler.compile(sources, self.build_temp, extra_postargs=flags)
+            self.compiler.link_executable(objects, str(built), extra_postargs=["-fopenmp"])
+        if self.inplace:
+            DAEMON.unlink(missing_ok=True)  # a running program cannot be overwritten
+            shutil.copy(built, DAEMON)
+
+
+if __name__ == "__main__":
+    sources = filter(is_buildable, sorted(Path("snimpi/_core").glob("*.pyx")))
+    extensions = [extension(source) for source in sources]
+    setup(
+        ext_modules=cythonize(extensions, build_dir="build/cython", compiler_directives=DIRECTIVES),
+        cmdclass={"build_ext": BuildWithDaemon},
+    )

@@ -3,27 +3,36 @@
 import dataclasses
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from snimpi.backends.base import Backend
 from snimpi.errors import InputError
 from snimpi.options import Options, option
 from snimpi.predictor.base import Predictor
+from snimpi.predictor.daemon import open_daemon
+from snimpi.predictor.doca import open_doca
 from snimpi.predictor.pipeline import Pipeline
 from snimpi.predictor.site import HostSite
-
-if TYPE_CHECKING:
-    from snimpi.transport.team import Team
+from snimpi.transport.team import Team
 
 
-def _on_host(options: "PredictorOptions", backend: Backend, team: "Team") -> Predictor:
+def _on_host(options: "PredictorOptions", backend: Backend, team: Team) -> Predictor:
     share = len(os.sched_getaffinity(0)) // team.node_size
     return Pipeline("host", HostSite(threads=max(1, share // 4)), backend)
 
 
+def _in_daemon(options: "PredictorOptions", backend: Backend, team: Team) -> Predictor:
+    return open_daemon(options.predictor_timeout, backend, team)
+
+
+def _on_dpu(options: "PredictorOptions", backend: Backend, team: Team) -> Predictor:
+    return open_doca(options.dpu_address, options.predictor_timeout, backend, team)
+
+
 # Each is called on all ranks together.
-PLACEMENTS: dict[str, Callable[["PredictorOptions", Backend, "Team"], Predictor]] = {
+PLACEMENTS: dict[str, Callable[["PredictorOptions", Backend, Team], Predictor]] = {
     "host": _on_host,
+    "daemon": _in_daemon,
+    "doca": _on_dpu,
 }
 
 
@@ -42,7 +51,7 @@ class PredictorOptions(Options):
     )
 
 
-def open_predictor(options: PredictorOptions, backend: Backend, team: "Team") -> Predictor:
+def open_predictor(options: PredictorOptions, backend: Backend, team: Team) -> Predictor:
     """Start or reach this rank's predictor. All ranks call this together."""
     placement = options.predictor
     if placement == "auto":

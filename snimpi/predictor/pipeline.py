@@ -20,7 +20,8 @@ Result = TypeVar("Result")
 
 
 class Pipeline(Predictor):
-    def __init__(self, placement: str, site: Site, backend: Backend) -> None:
+    def __init__(self, placement: str, site: Site, backend: Backend, cure: str = "") -> None:
+        """`cure` ends the error that is raised if the site cannot be reached."""
         self.placement, self.site, self.backend = placement, site, backend
         self.loss: str | None = None  # why the site was given up
         self.histories: list[PipelinedHistory] = []
@@ -30,7 +31,7 @@ class Pipeline(Predictor):
             self._worker.submit(site.connect).result()
         except LostError as error:
             self.close()
-            raise InputError(f"--predictor {placement} cannot start: {error}.") from error
+            raise InputError(f"--predictor {placement} cannot start: {error}.\n{cure}") from error
 
     def open(self, rows: int, width: int, forecaster: str) -> History:
         state_bytes(rows, width, forecaster)  # refuses a shape past the limits

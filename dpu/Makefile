@@ -1,0 +1,38 @@
+# Builds snimpi-dpu. On a BlueField: make DOCA=yes && sudo make install
+
+BUILD ?= ../build/dpu
+PREFIX ?= /usr/local
+CFLAGS ?= -O3 -g
+PKG_CONFIG ?= pkg-config
+
+# yes, no, or by default whichever pkg-config says.
+DOCA_MODULES := doca-common doca-comch doca-dma
+DOCA ?= $(shell $(PKG_CONFIG) --exists $(DOCA_MODULES) 2>/dev/null && echo yes)
+
+# Without contraction, Arm and x86 forecast the same bits.
+NEEDED := -std=c11 -Wall -Wextra -fopenmp -ffp-contract=off $(if $(SNIMPI_WERROR),-Werror)
+SOURCES := $(wildcard *.c)
+
+ifeq ($(DOCA),yes)
+ifneq ($(shell $(PKG_CONFIG) --exists $(DOCA_MODULES) && echo found),found)
+$(error DOCA was not found: add /opt/mellanox/doca/lib/*/pkgconfig to PKG_CONFIG_PATH)
+endif
+SOURCES += $(filter-out doca/client.c,$(wildcard doca/*.c))
+NEEDED += -DWITH_DOCA $(shell $(PKG_CONFIG) --cflags $(DOCA_MODULES))
+LIBRARIES := $(shell $(PKG_CONFIG) --libs $(DOCA_MODULES))
+endif
+
+# One quick command, run every time, so that no object is left from other flags.
+.PHONY: all install clean
+all:
+	mkdir -p '$(BUILD)'
+	$(CC) $(NEEDED) $(CPPFLAGS) $(CFLAGS) $(SOURCES) $(LDFLAGS) $(LIBRARIES) -o '$(BUILD)/snimpi-dpu'
+
+install:
+	install -D '$(BUILD)/snimpi-dpu' '$(DESTDIR)$(PREFIX)/bin/snimpi-dpu'
+	install -d '$(DESTDIR)$(PREFIX)/lib/systemd/system'
+	sed 's|/usr/local|$(PREFIX)|' snimpi-dpu.service \
+		>'$(DESTDIR)$(PREFIX)/lib/systemd/system/snimpi-dpu.service'
+
+clean:
+	rm -f '$(BUILD)/snimpi-dpu'

@@ -1,0 +1,22 @@
+/* The daemon's two ways of serving. Each returns false, having logged why, if it cannot go on. */
+#ifndef SNIMPI_SERVERS_H
+#define SNIMPI_SERVERS_H
+
+#include <stdatomic.h>
+
+#include "session.h"
+
+extern atomic_bool stop_requested;
+
+/* Serve this user's processes on a listening Unix socket, until `clients` have come and gone. */
+bool serve_socket(struct service *service, int listener, unsigned long clients);
+
+struct doca_settings {
+    const char *device, *representor; /* PCI addresses */
+    double lease;                     /* seconds of silence after which a client is gone */
+    double deadline;                  /* seconds that a copy, or a stop, may take */
+};
+
+bool serve_doca(struct service *service, const struct doca_settings *settings);
+
+#endif
