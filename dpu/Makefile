@@ -23,10 +23,16 @@ LIBRARIES := $(shell $(PKG_CONFIG) --libs $(DOCA_MODULES))
 endif
 
 # One quick command, run every time, so that no object is left from other flags.
-.PHONY: all install clean
+.PHONY: all fuzz install clean
 all:
 	mkdir -p '$(BUILD)'
 	$(CC) $(NEEDED) $(CPPFLAGS) $(CFLAGS) $(SOURCES) $(LDFLAGS) $(LIBRARIES) -o '$(BUILD)/snimpi-dpu'
+
+fuzz:
+	mkdir -p '$(BUILD)'
+	clang -std=c11 -g -O1 -I. -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
+		$(filter-out main.c socket_server.c,$(wildcard *.c)) ../tests/predictor/fuzz.c \
+		-o '$(BUILD)/fuzz'
 
 install:
 	install -D '$(BUILD)/snimpi-dpu' '$(DESTDIR)$(PREFIX)/bin/snimpi-dpu'
@@ -35,4 +41,4 @@ install:
 		>'$(DESTDIR)$(PREFIX)/lib/systemd/system/snimpi-dpu.service'
 
 clean:
-	rm -f '$(BUILD)/snimpi-dpu'
+	rm -f '$(BUILD)/snimpi-dpu' '$(BUILD)/fuzz'

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from snimpi.backends.base import Backend
 from snimpi.errors import InputError
@@ -12,24 +13,26 @@ from snimpi.predictor.daemon import open_daemon
 from snimpi.predictor.doca import open_doca
 from snimpi.predictor.pipeline import Pipeline
 from snimpi.predictor.site import HostSite
-from snimpi.transport.team import Team
+
+if TYPE_CHECKING:  # importing it starts MPI
+    from snimpi.transport.team import Team
 
 
-def _on_host(options: "PredictorOptions", backend: Backend, team: Team) -> Predictor:
+def _on_host(options: "PredictorOptions", backend: Backend, team: "Team") -> Predictor:
     share = len(os.sched_getaffinity(0)) // team.node_size
     return Pipeline("host", HostSite(threads=max(1, share // 4)), backend)
 
 
-def _in_daemon(options: "PredictorOptions", backend: Backend, team: Team) -> Predictor:
+def _in_daemon(options: "PredictorOptions", backend: Backend, team: "Team") -> Predictor:
     return open_daemon(options.predictor_timeout, backend, team)
 
 
-def _on_dpu(options: "PredictorOptions", backend: Backend, team: Team) -> Predictor:
+def _on_dpu(options: "PredictorOptions", backend: Backend, team: "Team") -> Predictor:
     return open_doca(options.dpu_address, options.predictor_timeout, backend, team)
 
 
 # Each is called on all ranks together.
-PLACEMENTS: dict[str, Callable[["PredictorOptions", Backend, Team], Predictor]] = {
+PLACEMENTS: dict[str, Callable[["PredictorOptions", Backend, "Team"], Predictor]] = {
     "host": _on_host,
     "daemon": _in_daemon,
     "doca": _on_dpu,
@@ -51,7 +54,7 @@ class PredictorOptions(Options):
     )
 
 
-def open_predictor(options: PredictorOptions, backend: Backend, team: Team) -> Predictor:
+def open_predictor(options: PredictorOptions, backend: Backend, team: "Team") -> Predictor:
     """Start or reach this rank's predictor. All ranks call this together."""
     placement = options.predictor
     if placement == "auto":

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from snimpi import _core
 from snimpi.backends.base import Backend
@@ -18,14 +18,17 @@ from snimpi.errors import InputError
 from snimpi.predictor.pipeline import Pipeline
 from snimpi.predictor.remote import RemoteSite
 from snimpi.predictor.window import Window
-from snimpi.transport.team import Team
+
+if TYPE_CHECKING:  # importing it starts MPI
+    from snimpi.transport.team import Team
 
 COMMAND = [str(Path(_core.__file__).with_name("snimpi-dpu"))]
 LONGEST_ANSWER = 4096
 MOST_THREADS = 16
+EXITED = "the daemon has exited"
 
 
-def open_daemon(timeout: float, backend: Backend, team: Team) -> Pipeline:
+def open_daemon(timeout: float, backend: Backend, team: "Team") -> Pipeline:
     def on_this_node(own: object) -> list[Any]:
         every = zip(team.node_of, team.allgather(own), strict=True)
         return [value for node, value in every if node == team.node_of[team.rank]]
@@ -121,8 +124,10 @@ class SocketLink:
         self._socket.settimeout(timeout)
         try:
             self._socket.connect(path)
-        except OSError:
+        except OSError as error:
             self._socket.close()
+            if isinstance(error, ConnectionError):
+                raise OSError(EXITED) from None
             raise
 
     def call(self, message: bytes, window: Window | None = None) -> bytes:
@@ -139,7 +144,7 @@ class SocketLink:
         except ConnectionError:
             answer = b""
         if not answer:
-            raise OSError("the daemon has exited")
+            raise OSError(EXITED)
         return answer
 
     def withdraw(self, window: Window) -> None:

@@ -4,19 +4,22 @@ import contextlib
 import importlib
 import re
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from snimpi.backends.base import Backend
 from snimpi.errors import InputError
 from snimpi.predictor.pipeline import Pipeline
 from snimpi.predictor.remote import RemoteSite
 from snimpi.predictor.window import Window
-from snimpi.transport.team import Team
+
+if TYPE_CHECKING:  # importing it starts MPI
+    from snimpi.transport.team import Team
 
 PCI_ADDRESS = re.compile(r"([0-9a-f]{4}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 CURE = "Start snimpi-dpu on the BlueField, and check with `snimpi doctor --predictor doca`."
 
 
-def open_doca(addresses: str | None, timeout: float, backend: Backend, team: Team) -> Pipeline:
+def open_doca(addresses: str | None, timeout: float, backend: Backend, team: "Team") -> Pipeline:
     with contextlib.ExitStack() as undo:
         with team.together():
             address = address_of_rank(addresses, team.node_rank, team.node_size)
