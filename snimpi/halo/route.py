@@ -31,6 +31,13 @@ class Route:
             self.pack.T.tocsr(),
         )
 
+    def returning(self) -> "Route":
+        """The route that takes one row per halo row back to its owner, and sums them there."""
+        halo_rows, own_rows = self.incoming.rows, self.pack.shape[1]
+        nothing = csr_array((own_rows, halo_rows), dtype=np.float32)
+        everything = gathering(np.arange(halo_rows, dtype=np.int32), halo_rows)
+        return Route(everything, self.incoming, self.outgoing, nothing, self.pack.T.tocsr())
+
     @cached_property
     def gathers(self) -> bool:
         """Whether each boundary row is simply the own row `pack.indices` names."""

@@ -32,6 +32,14 @@ class Streams:
             self.open(operator.backward, width, layer, backward=True),
         )
 
+    def nonlinear_pair(self, route: Route, width: int, layer: int) -> tuple[Stream, Stream]:
+        """For a layer that needs the halo's rows themselves, by `start` and `finish`.
+
+        The backward stream aggregates the halo rows' gradients into their owners' rows.
+        """
+        forward = self.open(route, width, layer)
+        return forward, self.open(route.returning(), width, layer, backward=True)
+
     def open(
         self, route: Route, width: int, layer: int, *, backward: bool = False, label: str = ""
     ) -> Stream:
