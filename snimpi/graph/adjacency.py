@@ -96,7 +96,8 @@ class Adjacency:
 
     def _merge(self, records: list[tuple[NDArray[Any], Any]], rows: int) -> csr_array:
         if not records:
-            return csr_array((rows, self.nodes), dtype=np.float32 if self.weighted else bool)
+            kind: Any = np.float32 if self.weighted else bool
+            return csr_array((rows, self.nodes), dtype=kind)
         keys = np.concatenate([keys for keys, _ in records])
         if self.weighted:
             order = np.argsort(keys)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 
 from snimpi.errors import InputError
 from snimpi.graph.describe import summary
@@ -107,7 +106,7 @@ def _stamp(source: Path | dict[str, Any], options: PartitionOptions) -> str:
     else:
         for name, array in sorted(source.items()):
             digest.update(repr((name, array.shape, array.dtype)).encode())
-            entries = array.tocoo() if issparse(array) else None
+            entries = array.tocoo() if hasattr(array, "tocoo") else None
             for piece in [array] if entries is None else [entries.data, *entries.coords]:
                 plain = piece.astype(str) if piece.dtype.hasobject else piece
                 digest.update(np.ascontiguousarray(plain).data)

@@ -16,7 +16,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csr_array
 
 from snimpi.errors import InputError
 from snimpi.graph import limits
@@ -44,7 +44,9 @@ class StoredArray:
         limits.check_memory(count * self.dtype.itemsize, self.name, "Check its shape.")
         with reading(self.name), self.open() as stream:
             stream.seek(self.start)
-            return self._take(stream, count).reshape(self.shape, order="CF"[self.by_column])  # type: ignore[call-overload,no-any-return]
+            return self._take(stream, count).reshape(
+                self.shape, order="F" if self.by_column else "C"
+            )
 
     def pieces(self, bounds: Sequence[int]) -> Iterator[NDArray[Any]]:
         with reading(self.name), ExitStack() as stack:
@@ -112,7 +114,7 @@ class StoredCsr:
 
 def open_npy(path: Path) -> StoredArray:
     with reading(path):
-        return _described(str(path), partial(path.open, "rb"), path.stat().st_size)
+        return _described(str(path), lambda: path.open("rb"), path.stat().st_size)
 
 
 def open_npz(path: Path) -> dict[str, StoredArray]:
@@ -154,7 +156,7 @@ def load(array: Any) -> NDArray[Any]:
         return array.load()
     needed = math.prod(array.shape) * array.dtype.itemsize
     limits.check_memory(needed, f"An array of shape {array.shape}", "Check the source.")
-    return np.asarray(array.toarray() if issparse(array) else array)
+    return np.asarray(array.toarray() if hasattr(array, "toarray") else array)
 
 
 def pieces(array: Any, bounds: Sequence[int]) -> Iterator[Any]:
@@ -177,12 +179,13 @@ def block_bounds(entries: NDArray[Any]) -> list[int]:
 
 def row_blocks(matrix: Any) -> Iterator[Any]:
     """Consecutive rows, dense or CSR, of an array or of anything with `blocks()`."""
-    if issparse(matrix):
-        matrix = csr_array(matrix)
+    if hasattr(matrix, "tocsr"):
+        matrix = matrix.tocsr()
         matrix = StoredCsr("A matrix", matrix.shape, matrix.indptr, matrix.indices, matrix.data)
     if hasattr(matrix, "blocks"):
-        return iter(matrix.blocks())
-    return pieces(matrix, even_bounds(matrix.shape[0], math.prod(matrix.shape[1:])))
+        yield from matrix.blocks()
+    else:
+        yield from pieces(matrix, even_bounds(matrix.shape[0], math.prod(matrix.shape[1:])))
 
 
 def check_indices(indices: NDArray[Any], count: int, what: str) -> None:

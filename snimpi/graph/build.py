@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csr_array
 
 from snimpi.graph.adjacency import Adjacency, EdgeList
 from snimpi.graph.features import Features
@@ -17,6 +17,7 @@ from snimpi.graph.layout import Layout, lay_out
 from snimpi.graph.limits import index_type
 from snimpi.graph.manifest import Contents, write_manifest
 from snimpi.graph.partitioners import METHODS, Job, work
+from snimpi.graph.readers.metis import read_assignment
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.source import Source
 from snimpi.graph.spool import Reordered, Spool
@@ -56,14 +57,12 @@ class Build:
             for block in self.features.blocks():
                 self.feature_rows.put(block)
                 dense = np.full(block.shape[0], block.shape[1])
-                counts.append(np.diff(block.indptr) if issparse(block) else dense)
+                counts.append(np.diff(block.indptr) if isinstance(block, csr_array) else dense)
             self.row_entries = np.concatenate(counts)
             self.digests.append(_digest(self.feature_rows.read()))
 
     def _owners(self) -> NDArray[Any]:
         if self.options.assignment:
-            from snimpi.graph.readers.metis import read_assignment
-
             return read_assignment(Path(self.options.assignment), self.source.nodes, self.parts)
         if self.parts == 1:
             return np.zeros(self.source.nodes, np.int64)
@@ -110,13 +109,15 @@ class Build:
         assert self.features
         entries = 0
         for block in blocks:
-            entries += int(np.count_nonzero(block.data if issparse(block) else block))
+            entries += int(np.count_nonzero(block.data if isinstance(block, csr_array) else block))
             if self.features.sparse:
                 expected = self.features.entries // self.parts // 8
                 writer.append_csr("features", csr_array(block), np.int32, expected)
             else:
                 expected = self.source.nodes // self.parts // 8
-                writer.append("features", block.toarray() if issparse(block) else block, expected)
+                writer.append(
+                    "features", block.toarray() if isinstance(block, csr_array) else block, expected
+                )
         return entries
 
     def _contents(self, fingerprint: str, identity: str, tally: "_Tally") -> Contents:
@@ -187,7 +188,7 @@ def _digest(blocks: Iterable[Any]) -> str:
     hashes = [hashlib.sha256() for _ in range(3)]
     for block in blocks:
         pieces = [block]
-        if issparse(block):
+        if isinstance(block, csr_array):
             pieces = [block.data, np.diff(block.indptr).astype(int), block.indices.astype(int)]
         for each, piece in zip(hashes, pieces, strict=False):
             each.update(np.ascontiguousarray(piece).data)

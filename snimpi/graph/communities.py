@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from snimpi._core.labelling import Labelling
+from snimpi.graph import limits
 from snimpi.graph.arrays import block_bounds
-from snimpi.graph.limits import index_type
 from snimpi.graph.spool import Spool, groups, numbered
 
 MOST_SWEEPS = 12
@@ -44,47 +45,53 @@ class Level:
         """The graph between the labels, without the edges inside each."""
         count = int(labels.max()) + 1
         bounds = block_bounds(np.minimum(np.bincount(labels, self.degrees), count).astype(np.int64))
-        narrow, piles, spool = labels.astype(index_type(count)), Spool(scratch), Spool(scratch)
+        narrow, piles, spool = (
+            labels.astype(limits.index_type(count)),
+            Spool(scratch),
+            Spool(scratch),
+        )
         for rows, block in numbered(self.blocks()):
             ends = np.repeat(narrow[rows], np.diff(block.indptr)), narrow[block.indices]
             between = ends[0] != ends[1]
             weights = block.data[between] if self.weighted else np.ones(between.sum(), np.float32)
             heads, tails = ends[0][between], ends[1][between]
             for pile, chosen in groups(np.searchsorted(bounds, heads, "right") - 1):
-                piles.put((weights[chosen], (heads[chosen] - bounds[pile], tails[chosen])), pile)
+                piles.put((weights[chosen], heads[chosen] - bounds[pile], tails[chosen]), pile)
         degrees = []
         for pile, height in enumerate(np.diff(bounds)):
-            merged = csr_array((height, count), dtype=np.float32)
-            for entries in piles.drain(pile):
-                merged += csr_array(entries, merged.shape)
+            merged = _summed(piles.drain(pile), (int(height), count))
             degrees.append(np.diff(merged.indptr))
             spool.put(merged)
-        return Level(spool.read, np.bincount(labels, self.sizes), np.concatenate(degrees), True)
+        sizes = np.bincount(labels, self.sizes).astype(np.float64)
+        return Level(spool.read, sizes, np.concatenate(degrees), weighted=True)
 
 
-def hierarchy(
-    level: Level, scratch: Path, capacity: float = np.inf
-) -> tuple[list[Level], list[NDArray[np.int64]]]:
-    """Ever coarser graphs, `level` first, and the next one's node for each node of each."""
-    levels, parents = [level], []
-    # With sizes proportional to degrees, this makes a label's score its gain in modularity.
-    crowding = level.degrees.sum() / max(level.sizes.sum(), 1) ** 2
-    while connected := np.count_nonzero(level.degrees):
-        labels = np.arange(len(level.sizes))
-        level.settle(Labelling(labels, level.sizes, len(labels)), crowding, capacity)
-        labels = (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
-        if len(labels) - labels.max() - 1 <= (1 - STALLED) * connected:
-            break
-        level = level.contracted(labels, scratch)
-        levels.append(level)
-        parents.append(labels)
-    return levels, parents
+def _summed(runs: Iterable[tuple[Any, ...]], shape: tuple[int, int]) -> csr_array:
+    """Add up runs of (values, rows, columns), holding about a block of them at a time."""
+    total: Any = csr_array(shape, dtype=np.float32)
+    backlog = []
+    for run in chain(runs, [None]):
+        backlog += [run] if run else []
+        if backlog and (not run or sum(len(each[0]) for each in backlog) > limits.BLOCK_ENTRIES):
+            values, rows, columns = map(np.concatenate, zip(*backlog, strict=True))
+            total, backlog = total + csr_array((values, (rows, columns)), shape), []
+    return csr_array(total)
 
 
 def community_order(level: Level, scratch: Path) -> NDArray[np.intp]:
     """The nodes, so ordered that every community of every level is one run."""
-    levels, parents = hierarchy(level, scratch)
-    order = np.arange(len(levels[-1].sizes))
+    parents = []  # for each level, the next one's node for each of its own
+    # With sizes proportional to degrees, this makes a label's score its gain in modularity.
+    crowding = level.degrees.sum() / max(level.sizes.sum(), 1) ** 2
+    while connected := np.count_nonzero(level.degrees):
+        labels = np.arange(len(level.sizes))
+        level.settle(Labelling(labels, level.sizes, len(labels)), crowding)
+        labels = (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
+        if len(labels) - labels.max() - 1 <= (1 - STALLED) * connected:
+            break
+        level = level.contracted(labels, scratch)
+        parents.append(labels)
+    order = np.arange(len(level.sizes))
     for labels in reversed(parents):
         order = np.argsort(np.argsort(order)[labels], kind="stable")
     return order

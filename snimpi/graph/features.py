@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import csr_array
 
 from snimpi.errors import InputError
 from snimpi.graph.arrays import row_blocks
@@ -39,7 +39,7 @@ class Features:
         with reading(self.source.name):
             for rows, given in numbered(row_blocks(self.source.features)):
                 block = self._as_float32(given)
-                values = block.data if issparse(block) else block
+                values = block.data if isinstance(block, csr_array) else block
                 if not np.isfinite(values).all():
                     self._refuse(block, rows.start)
                 self.entries += int(np.count_nonzero(values))
@@ -49,7 +49,7 @@ class Features:
         if block.dtype.kind not in "biuf":
             raise InputError(f"{self.source.name}: the features are {block.dtype}. Save numbers.")
         with np.errstate(over="ignore"):
-            if not issparse(block):
+            if not isinstance(block, csr_array):
                 return np.ascontiguousarray(block, np.float32).reshape(-1, self.width)
             block = block.astype(np.float32)
         block.sum_duplicates()
@@ -57,7 +57,7 @@ class Features:
         return block
 
     def _refuse(self, block: Any, first: int) -> None:
-        if issparse(block):
+        if isinstance(block, csr_array):
             entries = block.tocoo()
             at = np.isfinite(entries.data).argmin()
             row, column = entries.row[at], entries.col[at]

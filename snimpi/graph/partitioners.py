@@ -1,17 +1,20 @@
 """The methods that give each node an owner. All but `random` balance work, not node counts."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from snimpi._core.labelling import Labelling
 from snimpi.graph.adjacency import Adjacency
+from snimpi.graph.communities import Level, community_order
 from snimpi.graph.limits import check_memory
 
 ROW_COST = 50  # a row's dense products take about as long as aggregating this many edges
+IMBALANCE = 1.03  # the most work that a part may take on, over the mean; METIS's too
 METIS_BYTES_PER_ENTRY = 100  # at its peak, for each edge and each node
 
 
@@ -30,7 +33,7 @@ class Job:
 
 def by_range(job: Job) -> NDArray[Any]:
     middles = np.cumsum(job.costs) - job.costs / 2
-    return (middles * (job.parts / job.costs.sum())).astype(np.int64)  # type: ignore[no-any-return]
+    return np.asarray(middles * (job.parts / job.costs.sum()), np.int64)
 
 
 def at_random(job: Job) -> NDArray[Any]:
@@ -62,8 +65,20 @@ def by_metis(job: Job) -> NDArray[Any]:
     return np.asarray(result.vertex_part)
 
 
+def by_streaming(job: Job) -> NDArray[Any]:
+    """Cut the order of communities into ranges, then let nodes join their neighbours' parts."""
+    level = Level(job.graph.blocks, job.costs.astype(float), job.graph.degrees)
+    order = community_order(level, job.scratch)
+    owners = np.empty(len(order), np.int64)
+    owners[order] = by_range(replace(job, costs=job.costs[order]))
+    capacity = IMBALANCE * job.costs.sum() / job.parts
+    level.settle(Labelling(owners, level.sizes, job.parts), 0, capacity)
+    return owners
+
+
 METHODS: dict[str, Callable[[Job], NDArray[Any]]] = {
     "metis": by_metis,
     "random": at_random,
     "range": by_range,
+    "streaming": by_streaming,
 }

@@ -11,6 +11,12 @@ FORMAT_NAMES = (
     *("npz", "hdf5", "planetoid", "ogb", "reddit", "graphsaint", "igb"),
     *("mtx", "metis", "snap", "table"),
 )
+EXCLUSIVE = [
+    ("method", "assignment"),
+    ("split", "split_column"),
+    ("split", "split_index"),
+    ("features", "feature_columns"),
+]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,7 +46,11 @@ class PartitionOptions(Options):
     source_column: str | None = option(None, "the edge table's column of senders", metavar="C")
     target_column: str | None = option(None, "the edge table's column of receivers", metavar="C")
     weight_column: str | None = option(None, "the edge table's column of weights", metavar="C")
-    header: bool | None = option(None, "the tables name their columns (default: by their content)")
+    header: str | None = option(
+        None,
+        "which tables name their columns (default: by their content)",
+        words=("both", "edges", "nodes", "none"),
+    )
     decimal: str | None = option(
         None, "the tables' decimal mark (default: by their content)", words=("point", "comma")
     )
@@ -48,7 +58,7 @@ class PartitionOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for first, second in [("method", "assignment"), ("split", "split_column")]:
+        for first, second in EXCLUSIVE:
             if getattr(self, first) and getattr(self, second):
                 raise InputError(f"{flag(first)} and {flag(second)} exclude each other. Drop one.")
 
@@ -61,6 +71,9 @@ class PartitionOptions(Options):
         if isinstance(columns := options.get("feature_columns"), list | tuple):
             options["feature_columns"] = ",".join(map(str, columns))
         return cls(**{name: value for name, value in options.items() if value is not None})
+
+    def has_header(self, table: str) -> bool | None:
+        return None if self.header is None else self.header in ("both", table)
 
     def given(self) -> dict[str, Any]:
         """The settings that differ from their defaults."""

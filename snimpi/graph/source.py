@@ -1,12 +1,14 @@
 """A graph as a reader finds it: what is per node in memory, edges and features still on disk."""
 
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from typing import Any, NamedTuple
 from zipfile import BadZipFile
 from zlib import error as zlib_error
 
+import numpy as np
 from numpy.typing import NDArray
 
 from snimpi.errors import InputError
@@ -35,9 +37,12 @@ class Source:
     labels: NDArray[Any] | None = None  # numbers or text; NaN, -1 or "" for none
     split: dict[str, NDArray[Any]] = field(default_factory=dict)  # masks or indices, by SPLITS
     node_names: NDArray[Any] | None = None  # the user's ids, unless they are the indices
+    first_id: InitVar[int] = 0  # of a layout that numbers its nodes in a row
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, first_id: int) -> None:
         check_node_count(self.name, self.nodes)
+        if first_id:
+            self.node_names = np.arange(first_id, first_id + self.nodes)
 
 
 @contextmanager
@@ -49,6 +54,8 @@ def reading(name: object) -> Iterator[None]:
         cause = error.strerror or "No such file"
         raise InputError(f"{name} cannot be opened: {cause}. Check the path.") from error
     except (OSError, EOFError, ValueError, RuntimeError, BadZipFile, zlib_error) as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise  # from a scratch file, and no fault of the input
         raise InputError(
             f"{name} cannot be read: {str(error)[:300].rstrip('.')}.\n"
             "It is damaged, cut short or in another layout: copy it again, or give --format."

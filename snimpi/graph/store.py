@@ -64,6 +64,14 @@ def read_node_names(folder: str | os.PathLike[str], rank: int, ranks: int) -> ND
     return np.concatenate(names)
 
 
+def check_files(folder: str | os.PathLike[str]) -> None:
+    """Open every part's file, which finds those that are missing, cut short or mismatched."""
+    share = _Share(Path(folder), 0, 1)
+    for part in share.parts:
+        with share.opened(part):
+            pass
+
+
 class _Share:
     """The consecutive parts of one rank, read straight into the arrays that join them."""
 

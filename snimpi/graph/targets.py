@@ -166,7 +166,9 @@ def _indices_of(ids: NDArray[Any], names: NDArray[Any], what: str) -> NDArray[np
     if not {ids.dtype.kind, names.dtype.kind} <= set("iu"):
         ids, names = ids.astype(str).astype(object), names.astype(str, copy=False).astype(object)
     order = np.argsort(names)
-    indices = order[np.searchsorted(names, ids, sorter=order).clip(max=len(names) - 1)]
+    indices: NDArray[np.intp] = order[
+        np.searchsorted(names, ids, sorter=order).clip(max=len(names) - 1)
+    ]
     if (wrong := names[indices] != ids).any():
         raise InputError(f"{what} names {ids[wrong][0]}, which is no node's id. Correct it.")
     return indices

@@ -1,11 +1,13 @@
 """The layouts that a source may have. A reader's module is imported only when it is chosen."""
 
 import importlib
-from dataclasses import dataclass
+import tempfile
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from snimpi.errors import InputError
+from snimpi.graph.archives import is_archive, unpack
 from snimpi.graph.arrays import open_npy
 from snimpi.graph.readers.named import from_named_arrays
 from snimpi.graph.settings import PartitionOptions
@@ -52,6 +54,9 @@ FORMATS = {
 
 
 def read_source(source: Path | dict[str, Any], options: PartitionOptions, scratch: Path) -> Source:
+    if isinstance(source, Path) and is_archive(source) and source.exists():
+        inner = unpack(source, Path(tempfile.mkdtemp(dir=scratch), source.name), source)
+        return replace(read_source(inner, options, scratch), name=str(source))
     if isinstance(source, Path):
         name, path = _locate(source, options)
         _refuse_idle_options(options, FORMATS[name].options, f"{source}, whose format is {name}")
@@ -61,13 +66,15 @@ def read_source(source: Path | dict[str, Any], options: PartitionOptions, scratc
     else:
         _refuse_idle_options(options, _NAMED, "arrays in memory")
         graph = from_named_arrays(source, "The graph in memory", options)
-    if options.features:
+    if options.features and not options.nodes:  # a node table puts them in its own order
         graph.features = open_npy(Path(options.features))
     return graph
 
 
 def source_files(source: Path, options: PartitionOptions) -> list[Path]:
     """Every file that reading `source` may open."""
+    if is_archive(source):
+        return [source]
     name, path = _locate(source, options)
     return sorted(file for pattern in FORMATS[name].files for file in path.glob(pattern)) or [path]
 
@@ -93,8 +100,7 @@ def _locate(path: Path, options: PartitionOptions) -> tuple[str, Path]:
     if options.nodes:
         return "table", path
     raise InputError(
-        f"{path}: its name does not tell its layout.\n"
-        f"Unpack it if it is an archive, or give --format, one of {', '.join(FORMATS)}."
+        f"{path}: its name does not tell its layout.\nGive --format, one of {', '.join(FORMATS)}."
     )
 
 

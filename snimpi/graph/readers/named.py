@@ -8,7 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse
 
 from snimpi.errors import InputError
 from snimpi.graph.arrays import (
@@ -168,18 +168,18 @@ def _coo_entries(arrays: Arrays, name: str) -> Iterator[tuple[Any, ...]]:
 
 def _row_entries(matrix: Any, by_column: bool) -> Iterator[tuple[Any, ...]]:
     for rows, block in numbered(row_blocks(matrix)):
-        if issparse(block):
+        if isinstance(block, csr_array):
             entries = block.tocoo()
             row, column, values = entries.row, entries.col, entries.data
         else:
             row, column = np.nonzero(block)
             values = block[row, column]
-        row = row.astype(np.int64) + rows.start
-        yield (column, row, values) if by_column else (row, column, values)
+        line = row.astype(np.int64) + rows.start
+        yield (column, line, values) if by_column else (line, column, values)
 
 
 def _split(arrays: Arrays, name: str, index: int | None) -> dict[str, NDArray[Any]]:
-    split = {}
+    split: dict[str, NDArray[Any]] = {}
     for role, keys in MASKS.items():
         if key := next((key for key in keys if key in arrays), None):
             masks = load(arrays[key])

@@ -3,6 +3,9 @@
 import collections
 import io
 import pickle
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +14,13 @@ from numpy.typing import NDArray
 
 from snimpi.errors import InputError
 from snimpi.graph.source import reading
+
+
+def _numeric(code: str) -> np.dtype[Any]:
+    """Only numbers: NumPy's own unpickling can be made to take raw bytes for object pointers."""
+    if (dtype := np.dtype(code)).kind not in "biuf":
+        raise ValueError(f"it holds an array of {dtype}")
+    return dtype
 
 
 class Pickled:
@@ -26,18 +36,22 @@ class Pickled:
         self.state = state
 
     def array(self) -> NDArray[Any]:
-        """Only numbers: NumPy's own unpickling would take raw bytes for object pointers."""
         if self.state is None:
             data, dtype, shape, order = self.arguments
         else:
             _, shape, dtype, by_column, data = self.state
             order = "F" if by_column else "C"
-        kind = np.dtype(dtype.state[1] + dtype.arguments[0])
-        if kind.kind not in "biuf":
-            raise ValueError(f"it holds an array of {kind}")
+        kind = _numeric(dtype.state[1] + dtype.arguments[0])
         raw = data.encode("latin-1") if isinstance(data, str) else data
         array: NDArray[Any] = np.frombuffer(raw, kind).reshape(shape, order=order)
         return array
+
+
+class PickledTensor(Pickled):
+    def array(self) -> NDArray[Any]:
+        storage, start, (length,), (step,), *_ = self.arguments
+        values: NDArray[Any] = storage[start::step][:length]
+        return values
 
 
 _STAND_INS: dict[tuple[str, str], Any] = {
@@ -46,6 +60,10 @@ _STAND_INS: dict[tuple[str, str], Any] = {
     **{(module, "list"): list for module in ("builtins", "__builtin__")},
     ("collections", "defaultdict"): lambda *_: {},
     ("collections", "OrderedDict"): collections.OrderedDict,
+    ("torch", "_rebuild_tensor_v2"): PickledTensor,
+    ("torch", "LongStorage"): "<i8",
+    ("torch", "IntStorage"): "<i4",
+    ("torch", "BoolStorage"): "?",
     ("_codecs", "encode"): lambda text, _: text,  # how protocol 2 spells bytes
 }
 
@@ -60,8 +78,29 @@ class _Unpickler(pickle._Unpickler):  # unlike the C one, it allocates no memo o
 def load_pickle(path: Path) -> Any:
     with reading(path):
         data = path.read_bytes()
-    try:
+    with _unpickling(path):
         return _Unpickler(io.BytesIO(data), encoding="latin-1").load()
+
+
+def load_torch_arrays(path: Path) -> dict[str, NDArray[Any]]:
+    """A dict of arrays or flat tensors that `torch.save` wrote."""
+    with reading(path), zipfile.ZipFile(path) as archive:
+        files = {name.partition("/")[2]: archive.read(name) for name in archive.namelist()}
+
+    class Unpickler(_Unpickler):
+        def persistent_load(self, key: Any) -> NDArray[Any]:
+            _, dtype, number, *_ = key
+            return np.frombuffer(files[f"data/{number}"], _numeric(dtype))
+
+    with _unpickling(path):
+        stored = Unpickler(io.BytesIO(files["data.pkl"])).load()
+        return {name: value.array() for name, value in stored.items()}
+
+
+@contextmanager
+def _unpickling(path: Path) -> Iterator[None]:
+    try:
+        yield
     except PermissionError as error:
         raise InputError(
             f"{path} is a pickle that would run {error}, so it was not loaded.\n"

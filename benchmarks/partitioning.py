@@ -1,0 +1,101 @@
+"""Cut, balance, row locality, CPU time and peak memory of `snimpi partition`.
+
+python -m benchmarks.partitioning [--scales 1 10] [--parts 8] [GRAPH ...]
+
+Each run is a process of its own. Generated graphs go to TMPDIR: 3 GB, and 8 GB more, at scale 10.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from snimpi.graph import read_manifest, read_part
+from snimpi.graph.describe import balance
+
+RESULTS = Path("build/benchmarks/partitioning.json")
+NEAR = 1000  # positions: as many as a generated cluster has nodes
+LARGEST_SCALE_FOR_METIS = 2
+COLUMNS = {
+    "graph": "",
+    "method": "",
+    "edges": ",",
+    "cut": ".1%",
+    "balance": ".3f",
+    "near": ".1%",
+    "cpu_seconds": ".1f",
+    "peak_mib": ",.0f",
+}
+
+
+def snimpi(*arguments: object) -> Any:
+    """Run a command and return what it used."""
+    command = [sys.executable, "-m", "snimpi", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{' '.join(command)} failed.")
+    return usage
+
+
+def near_share(folder: Path, parts: int) -> float:
+    """The share of edges whose ends lie within NEAR positions of each other."""
+    near = edges = 0
+    for rank in range(parts):
+        part = read_part(folder, rank, parts)
+        entries = part.edges.tocoo()
+        near += np.count_nonzero(abs(entries.row + part.offsets[rank] - entries.col) <= NEAR)
+        edges += entries.nnz
+    return near / max(edges, 1)
+
+
+def figures(name: str, folder: Path, usage: Any) -> dict[str, Any]:
+    contents = read_manifest(folder)
+    return {
+        "graph": name,
+        "method": contents.method,
+        "edges": contents.edges,
+        "cut": sum(contents.part_cut_edges) / max(contents.edges, 1),
+        "balance": balance(contents),
+        "near": near_share(folder, contents.parts),
+        "cpu_seconds": usage.ru_utime + usage.ru_stime,
+        "peak_mib": usage.ru_maxrss / 1024,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("graphs", nargs="*", type=Path, metavar="GRAPH")
+    parser.add_argument("--scales", nargs="*", type=float, default=[1], help="of products-like")
+    parser.add_argument("--parts", type=int, default=8)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        jobs = [(str(path), path, ["metis", "streaming"]) for path in arguments.graphs]
+        for scale in arguments.scales:
+            path = Path(scratch, f"{scale}.npz")
+            snimpi("generate", "--shape", "products-like", "--scale", scale, "--out", path)
+            methods = ["metis"] * (scale <= LARGEST_SCALE_FOR_METIS) + ["streaming"]
+            jobs.append((f"products-like × {scale:g}", path, methods))
+        # A child's peak starts at its parent's, so no partition is read until all are made.
+        runs: list[tuple[str, Path, Any]] = []
+        for name, path, methods in jobs:
+            for method in methods:
+                out = Path(scratch, str(len(runs)))
+                flags = "--parts", arguments.parts, "--method", method, "--out", out
+                runs.append((name, out, snimpi("partition", path, *flags)))
+        rows = [figures(*run) for run in runs]
+    print("| " + " | ".join(COLUMNS) + " |\n" + "|---" * len(COLUMNS) + "|")
+    for row in rows:
+        print("| " + " | ".join(format(row[key], form) for key, form in COLUMNS.items()) + " |")
+    RESULTS.parent.mkdir(parents=True, exist_ok=True)
+    RESULTS.write_text(json.dumps(rows, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""Unpacks .zip and .tar archives: plain files only, and none outside the folder."""
+
+import shutil
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+from typing import IO
+
+from snimpi.errors import InputError
+from snimpi.graph.limits import in_units
+
+SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
+MOST_MEMBERS = 10_000
+
+
+def is_archive(path: Path) -> bool:
+    return path.name.lower().endswith(SUFFIXES) and not path.is_dir()
+
+
+def unpack(archive: Path, folder: Path, name: object) -> Path:
+    """Return what the archive holds, below any folders that merely wrap it."""
+    folder.mkdir()
+    members = _zip_members if archive.suffix.lower() == ".zip" else _tar_members
+    try:
+        for count, (inner, size, stream) in enumerate(members(archive)):
+            path = PureWindowsPath(inner)  # knows both kinds of slash, and drives
+            if path.anchor or ".." in path.parts or stream is None:
+                fault = "a link or device" if stream is None else "outside its folder"
+                raise InputError(f"{name} holds {inner!r}, which is {fault}. Do not trust it.")
+            if count >= MOST_MEMBERS:
+                raise InputError(f"{name} holds over {MOST_MEMBERS:,} files. Unpack it yourself.")
+            if size > shutil.disk_usage(folder).free:
+                raise InputError(f"{name}: {inner} needs {in_units(size)} of disk. Make room.")
+            if path.parts and path.parts[0] != "__MACOSX":
+                target = folder.joinpath(*path.parts)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with target.open("wb") as file:
+                    shutil.copyfileobj(stream, file)
+    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError) as error:
+        raise InputError(f"{name} is damaged or cut short: {error}. Get it again.") from error
+    while len(held := list(folder.glob("[!.]*"))) == 1:
+        folder = held[0]
+    return folder
+
+
+def _zip_members(path: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            if not member.is_dir():
+                with archive.open(member) as stream:
+                    link = stat.S_ISLNK(member.external_attr >> 16)
+                    yield member.filename, member.file_size, None if link else stream
+
+
+def _tar_members(path: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
+    with tarfile.open(path) as archive:
+        for member in archive:
+            if not member.isdir():
+                stream = archive.extractfile(member) if member.isfile() else None
+                yield member.name, member.size, stream

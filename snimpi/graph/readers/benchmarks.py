@@ -1,0 +1,93 @@
+"""The folders of DGL's Reddit, of GraphSAINT's sets and of the Illinois Graph Benchmark."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib.format import MAGIC_PREFIX
+from numpy.typing import NDArray
+
+from snimpi.errors import InputError
+from snimpi.graph.arrays import StoredArray, open_npy, open_npz
+from snimpi.graph.limits import check_node_count
+from snimpi.graph.readers.named import matrix_edges, member, pair_edges
+from snimpi.graph.settings import PartitionOptions
+from snimpi.graph.source import SPLITS, Source, reading
+from snimpi.graph.targets import read_id_lists
+
+IGB_LABELS = {19: "node_label_19.npy", 2983: "node_label_2K.npy"}
+IGB_FEATURES = 1024
+IGB_FULL_NODES = 269_346_174
+IGB_FULL_LABELLED = {19: 227_130_858, 2983: 157_675_969}  # the first so many nodes
+
+
+def read_reddit(folder: Path, options: PartitionOptions, scratch: Path) -> Source:
+    graph = min(folder.glob("reddit*graph.npz"), default=folder / "reddit_graph.npz")
+    nodes, edges = matrix_edges(open_npz(graph), str(graph), weighted=False)
+    arrays = open_npz(data := folder / "reddit_data.npz")
+    roles = member(arrays, "node_types", data).load()
+    return Source(
+        name=str(folder),
+        nodes=nodes,
+        edges=edges,
+        features=member(arrays, "feature", data),
+        labels=member(arrays, "label", data).load(),
+        split={name: roles == code for code, name in enumerate(SPLITS, 1)},
+    )
+
+
+def read_graphsaint(folder: Path, options: PartitionOptions, scratch: Path) -> Source:
+    graph = folder / "adj_full.npz"
+    nodes, edges = matrix_edges(open_npz(graph), str(graph), weighted=False)
+    check_node_count(graph, nodes)
+    return Source(
+        name=str(folder),
+        nodes=nodes,
+        edges=edges,
+        features=open_npy(folder / "feats.npy"),
+        labels=_class_map(folder / "class_map.json", nodes),
+        split=read_id_lists(folder / "role.json"),
+    )
+
+
+def _class_map(path: Path, nodes: int) -> NDArray[Any]:
+    with reading(path):
+        table = json.loads(path.read_bytes())
+        if not isinstance(table, dict) or not all(0 <= int(key) < nodes for key in table):
+            raise ValueError(f"its keys are not node ids from 0 to {nodes - 1}")
+        try:
+            values = np.array(list(table.values()), np.float32)
+        except TypeError as error:
+            raise ValueError("its values are neither numbers nor lists of them") from error
+        labels = np.full((nodes, *values.shape[1:]), -1, np.float32)
+        labels[[int(key) for key in table]] = values
+    return labels
+
+
+def read_igb(folder: Path, options: PartitionOptions, scratch: Path) -> Source:
+    if (classes := options.classes or 19) not in IGB_LABELS:
+        raise InputError(f"--classes takes 19 or 2983, not {classes}.")
+    features = _npy_or_dump(folder / "paper/node_feat.npy", IGB_FEATURES)
+    labels = _npy_or_dump(folder / "paper" / IGB_LABELS[classes]).load()
+    if len(labels) == IGB_FULL_NODES:
+        labels = np.where(np.arange(len(labels)) < IGB_FULL_LABELLED[classes], labels, -1)
+    pairs = open_npy(folder / "paper__cites__paper/edge_index.npy")
+    return Source(
+        name=str(folder),
+        nodes=len(labels),
+        edges=pair_edges(pairs, pairs.name, by_row=True),
+        features=features,
+        labels=labels,
+    )
+
+
+def _npy_or_dump(path: Path, *width: int) -> StoredArray:
+    """IGB's large and full sets hold bare float32 values, despite the suffix."""
+    with reading(path), path.open("rb") as file:
+        if file.read(len(MAGIC_PREFIX)) == MAGIC_PREFIX:
+            return open_npy(path)
+        rows, rest = divmod(path.stat().st_size, 4 * int(np.prod(width)))
+        if rest:
+            raise ValueError("it ends within a row")
+    return StoredArray(str(path), lambda: path.open("rb"), (rows, *width), np.dtype("<f4"))

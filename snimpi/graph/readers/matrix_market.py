@@ -1,0 +1,97 @@
+"""Matrix Market: entry (i, j) is an edge from node i to node j. Nodes are named from 1."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from snimpi.errors import InputError
+from snimpi.graph.limits import check_node_count
+from snimpi.graph.readers.named import nonzero_edges
+from snimpi.graph.readers.text import (
+    Lines,
+    check_count,
+    header_and_body,
+    line_blocks,
+    number_rows,
+    unexpected,
+    whole_numbers,
+)
+from snimpi.graph.settings import PartitionOptions
+from snimpi.graph.source import Edges, Source
+
+VALUES = {"pattern": 0, "integer": 1, "real": 1, "double": 1, "complex": 2}  # after the indices
+SYMMETRIES = ("general", "symmetric", "skew-symmetric", "hermitian")
+
+
+def read(path: Path, options: PartitionOptions, scratch: Path) -> Source:
+    number, header, body = header_and_body(path)
+    dense, values, symmetry = _banner(path)
+    sizes = whole_numbers(header)
+    if len(sizes) != 3 - dense:
+        raise unexpected(path, number, header, "the numbers of rows, columns and entries")
+    if (nodes := sizes[0]) != sizes[1]:
+        raise InputError(f"{path} is {nodes:,} × {sizes[1]:,}. Give a square adjacency matrix.")
+    if options.weighted and values != 1:
+        raise InputError(f"{path} has no real values to use as weights. Drop --weighted.")
+    check_node_count(path, nodes)
+    if dense:
+        entries = _dense_entries(path, body, nodes, values, symmetry)
+    else:
+        entries = _listed_entries(path, body, nodes, values, sizes[2])
+    return Source(
+        name=str(path),
+        nodes=nodes,
+        edges=(_edges(*run, weighted=bool(options.weighted)) for run in entries),
+        symmetric=symmetry != "general",
+        first_id=1,
+    )
+
+
+def _banner(path: Path) -> tuple[bool, int, str]:
+    line = next(line_blocks(path)).text.lstrip().partition("\n")[0]
+    match line.lower().lstrip("%").split():
+        case ["matrixmarket", "matrix", "coordinate" | "array" as layout, field, symmetry]:
+            if field in VALUES and symmetry in SYMMETRIES:
+                return layout == "array", VALUES[field], symmetry
+    raise unexpected(path, 1, line, "`%%MatrixMarket matrix coordinate FIELD SYMMETRY`")
+
+
+def _edges(rows: Any, columns: Any, values: Any, *, weighted: bool) -> Edges:
+    if not values.shape[1]:
+        return Edges(rows, columns)
+    sizes = values[:, 0] if weighted else np.abs(values).max(axis=1)
+    return nonzero_edges(rows, columns, sizes, weighted=weighted)
+
+
+def _listed_entries(
+    path: Path, body: Iterator[Lines], nodes: int, values: int, promised: int
+) -> Iterator[tuple[Any, ...]]:
+    record = [("ends", np.int64, (2,)), *[("values", np.float64, (values,))][:values]]
+    found = 0
+    for lines in body:
+        entries = number_rows(path, lines, record, "a row, a column" + ", a value" * values)
+        ends = entries["ends"]
+        if (wrong := ((ends < 1) | (ends > nodes)).any(axis=1)).any():
+            filled = [each for each in lines.numbered() if each[1].partition("%")[0].strip()]
+            raise unexpected(path, *filled[wrong.argmax()], f"indices from 1 to {nodes}")
+        found += len(ends)
+        yield ends[:, 0] - 1, ends[:, 1] - 1, entries["values"] if values else ends[:, :0]
+    check_count(path, found, promised, "entries")
+
+
+def _dense_entries(
+    path: Path, body: Iterator[Lines], nodes: int, values: int, symmetry: str
+) -> Iterator[tuple[Any, ...]]:
+    """Column after column; of a symmetric matrix, only the lower triangle."""
+    tops = np.arange(nodes) * (symmetry != "general") + (symmetry == "skew-symmetric")
+    starts, found = np.append(0, np.cumsum(nodes - tops)), 0
+    for lines in body:
+        entries = number_rows(path, lines, (np.float64, (max(values, 1),)), "a value")
+        places = np.arange(found, found + len(entries))
+        found += len(entries)
+        if found <= starts[-1]:
+            columns = np.searchsorted(starts, places, "right") - 1
+            yield places - starts[columns] + tops[columns], columns, entries
+    check_count(path, found, int(starts[-1]), "values")

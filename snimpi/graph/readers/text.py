@@ -1,0 +1,116 @@
+"""Text files, plain or gzip, a block of whole lines at a time."""
+
+import gzip
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snimpi.errors import InputError
+from snimpi.graph import limits
+from snimpi.graph.source import reading
+
+LONGEST_LINE = 1 << 26
+
+
+class Lines(NamedTuple):
+    first: int  # its number, from 1
+    text: str  # with "\n" between the lines
+
+    def numbered(self) -> Iterator[tuple[int, str]]:
+        return enumerate(self.text.split("\n"), self.first)
+
+
+def line_blocks(path: Path, least: int = 0) -> Iterator[Lines]:
+    """Each block has at least `least` characters, and ends outside double quotes if it can."""
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    first, size = 1, max(limits.BLOCK_ENTRIES, least)
+    with reading(path), opener(path, "rt", encoding="utf-8-sig") as file:
+        try:
+            while text := file.read(size) + file.readline(LONGEST_LINE):
+                if text.count('"') % 2:
+                    text += _through_next_quote(file)
+                if "\0" in text:
+                    raise UnicodeError
+                if len(text) - text.rfind("\n") > LONGEST_LINE:
+                    raise InputError(f"{path} has a line of over {LONGEST_LINE:,} characters.")
+                yield Lines(first, text.removesuffix("\n"))
+                first += text.count("\n")
+        except UnicodeError as error:
+            raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def _through_next_quote(file: Any) -> str:
+    lines = [""]
+    while len(lines) < 1000 and lines[-1].count('"') % 2 == 0:
+        lines.append(file.readline(LONGEST_LINE))
+    return "".join(lines)
+
+
+def number_rows(path: Path, lines: Lines, dtype: Any, expected: str, **layout: Any) -> NDArray[Any]:
+    """One record of `dtype` for each line, blank lines and `%` comments aside."""
+
+    def parse(rows: list[str]) -> NDArray[Any]:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", DeprecationWarning)  # old NumPy would truncate 1.5
+            warnings.simplefilter("ignore", UserWarning)  # that there are no rows
+            return np.loadtxt(rows, [("row", dtype)], comments="%", ndmin=1, **layout)["row"]
+
+    rows = lines.text.split("\n")
+    try:
+        return parse(rows)
+    except (ValueError, DeprecationWarning):
+        low, high = 0, len(rows)
+    while high - low > 1:
+        middle = (low + high) // 2
+        try:
+            parse(rows[low:middle])
+            low = middle
+        except (ValueError, DeprecationWarning):
+            high = middle
+    raise unexpected(path, lines.first + low, rows[low], expected)
+
+
+def unexpected(path: Path, number: int, line: str, expected: str) -> InputError:
+    return InputError(
+        f"{path}, line {number}: expected {expected}, but found {line.strip()[:60]!r}.\n"
+        "Correct the line or, if the file is cut short, copy it again."
+    )
+
+
+def header_and_body(path: Path) -> tuple[int, str, Iterator[Lines]]:
+    """The first line that is neither blank nor a `%` comment, after its number; then the rest."""
+    blocks = line_blocks(path)
+
+    def body(number: int, rest: list[str]) -> Iterator[Lines]:
+        if rest:
+            yield Lines(number + 1, "\n".join(rest))
+        yield from blocks
+
+    for block in blocks:
+        for number, line in block.numbered():
+            if line.strip() and not line.lstrip().startswith("%"):
+                return (
+                    number,
+                    line,
+                    body(number, block.text.split("\n")[number - block.first + 1 :]),
+                )
+    raise InputError(f"{path} holds no graph. Check that it is the right file, and whole.")
+
+
+def whole_numbers(line: str) -> list[int]:
+    """Nothing, unless the line is all digits and blanks."""
+    words = line.split()
+    valid = all(word.isascii() and word.isdigit() and len(word) < 19 for word in words)
+    return [int(word) for word in words] if valid else []
+
+
+def check_count(path: object, found: int, promised: int, things: str) -> None:
+    if found != promised:
+        raise InputError(
+            f"{path} holds {found:,} {things}, where {promised:,} are declared.\n"
+            "It is cut short or its counts are wrong: copy it again, or correct them."
+        )
