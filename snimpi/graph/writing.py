@@ -1,5 +1,6 @@
 """Writes a part's HDF5 file, and puts a finished folder in place."""
 
+import io
 import os
 import re
 import shutil
@@ -19,11 +20,37 @@ from snimpi.graph.manifest import FORMAT_VERSION, MANIFEST, is_partition, part_f
 CHUNK_BYTES = 1 << 20
 
 
+class _Disk(io.FileIO):
+    """Hides a failed write from HDF5, which could then not close its file, until `check`."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = OSError(*error.args)
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = OSError(*error.args)
+            return 0
+
+    def check(self) -> None:
+        if self.failure:
+            raise self.failure
+
+
 class PartWriter:
     """Datasets grow as blocks arrive. Each chunk carries a checksum."""
 
-    def __init__(self, file: h5py.File) -> None:
-        self.file = file
+    def __init__(self, file: h5py.File, disk: _Disk) -> None:
+        self.file, self.disk = file, disk
 
     def append(self, name: str, rows: NDArray[Any], expected: int = 0) -> None:
         """`expected` is about how many rows will come in all."""
@@ -41,6 +68,7 @@ class PartWriter:
         dataset = self.file[name]
         dataset.resize(len(dataset) + len(rows), axis=0)
         dataset[len(dataset) - len(rows) :] = rows
+        self.disk.check()
 
     def append_csr(self, name: str, block: Any, index: type, expected: int) -> None:
         """Boolean entries are stored without values."""
@@ -63,14 +91,14 @@ class PartWriter:
 
 @contextmanager
 def writing_part(folder: Path, part: int, identity: str) -> Iterator[PartWriter]:
-    # Through a Python file, a full disk is an ordinary OSError, and HDF5 takes no file lock.
-    with part_file(folder, part).open("w+b", buffering=0) as stream:
-        with h5py.File(stream, "w", libver=("v110", "v110"), rdcc_nbytes=0) as file:
+    with _Disk(part_file(folder, part), "w+") as disk:
+        with h5py.File(disk, "w", libver=("v110", "v110"), rdcc_nbytes=0) as file:
             file.attrs.update(
                 format_version=FORMAT_VERSION, part=part, identity=np.bytes_(identity)
             )
-            yield PartWriter(file)
-        os.fsync(stream.fileno())
+            yield PartWriter(file, disk)
+        disk.check()
+        os.fsync(disk.fileno())
 
 
 @contextmanager

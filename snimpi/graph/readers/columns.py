@@ -66,8 +66,15 @@ class Table:
             return
         first = self.sample[0]
         named = {plain(name) for name in wanted if name and not is_number(name)} - {""}
+
+        def is_header(row: list[str]) -> bool:
+            return _names_on_sight(row) or bool(named & set(map(plain, row)))
+
+        if not is_header(first) and is_header(commented := self.text.commented_names()):
+            self.names = commented
+            return
         if told is None:
-            told = _names_on_sight(first) or bool(named & set(map(plain, first))) or guess()
+            told = is_header(first) or guess()
         if told is None:
             raise InputError(
                 f"{self.path}, line {self.text.first_line}: {', '.join(first[:4])} could be column "
@@ -75,10 +82,11 @@ class Table:
             )
         if told:
             self.names, self.sample = first, self.sample[1:]
+            self.text.first_line += 1
 
     def batches(self) -> Iterator[Batch]:
         if self.text:
-            return self.text.batches(self.text.first_line + bool(self.names))
+            return self.text.batches()
         return self._parquet_batches()
 
     def _parquet_batches(self) -> Iterator[Batch]:

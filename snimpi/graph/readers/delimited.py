@@ -53,6 +53,13 @@ class Delimited:
         self.sample = [row for row in rows[titles:] if len(row) == self.width]
         self.first_line = lines[titles][0]
 
+    def commented_names(self) -> list[str]:
+        """The last comment above the rows, if it has a cell for each column, as NumPy writes it."""
+        lines = islice(next(line_blocks(self.path, 1 << 16)).numbered(), self.first_line - 1)
+        comments = [line for _, line in lines if line.startswith(("#", "%"))]
+        cells = _cells(comments[-1].lstrip("#% "), self.separator) if comments else []
+        return cells if len(cells) == self.width else []
+
     def _sample_lines(self) -> list[tuple[int, str]]:
         lines = (each for block in line_blocks(self.path, 1 << 16) for each in block.numbered())
         sample = list(
@@ -77,8 +84,9 @@ class Delimited:
                 return at
         return min(MOST_TITLES, len(rows) - 1)
 
-    def batches(self, first_line: int) -> Iterator[Batch]:
-        """All rows from that line on, as text."""
+    def batches(self) -> Iterator[Batch]:
+        """All rows from `first_line` on, as text."""
+        first_line = self.first_line
         for block in line_blocks(self.path):
             lines = pc.split_pattern(pa.array([block.text]), "\n").flatten()
             places = np.arange(block.first, block.first + len(lines))
@@ -102,8 +110,10 @@ class Delimited:
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(data),
-                pyarrow.csv.ReadOptions(False, len(data) + 1, column_names=names),
-                pyarrow.csv.ParseOptions(self.separator, newlines_in_values=True),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=len(data), column_names=names
+                ),
+                pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             )
         except pa.ArrowInvalid as error:
@@ -155,5 +165,5 @@ def _fit(rows: list[list[str]]) -> tuple[bool, bool]:
     """Whether a separator cuts most rows alike, and without leaving numbers side by side."""
     width = _usual_width(rows)
     alike = [row for row in rows if len(row) == width > 1]
-    joined = any(re.fullmatch(r"[0-9]+\s+[0-9]+", row[0]) for row in alike)
+    joined = any(re.fullmatch(r"[0-9]+\s+[0-9]+", row[0]) for row in rows)
     return 2 * len(alike) >= len(rows), bool(alike) and not joined

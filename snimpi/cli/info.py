@@ -1,0 +1,76 @@
+"""`snimpi info`."""
+
+import argparse
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+from snimpi.cli.flags import add_flags, given
+from snimpi.errors import InputError
+from snimpi.graph import read_manifest, read_part
+from snimpi.graph.describe import summary
+from snimpi.graph.limits import in_units
+from snimpi.graph.manifest import Contents, is_partition
+from snimpi.graph.partitioners import work
+from snimpi.graph.store import check_files
+from snimpi.options import Options, option
+from snimpi.planning.memory import training_bytes
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class InfoOptions(Options):
+    layers: int = option(3, "of the GCN whose memory is estimated", least=1)
+    hidden: int = option(128, "its width", least=1)
+    check: bool = option(False, "read every part and verify its checksums")
+    json: bool = option(False, "print JSON")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("graph", type=Path, metavar="GRAPH", help="a partition folder")
+    add_flags(parser, InfoOptions, "what to show")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    options, folder = InfoOptions(**given(arguments, InfoOptions)), arguments.graph
+    if not is_partition(folder):
+        raise InputError(
+            f"{folder} is not a partition folder.\n"
+            "Make one with `snimpi partition SOURCE --parts K`, which also describes the graph."
+        )
+    contents = read_manifest(folder)
+    check_files(folder)
+    for part in range(contents.parts if options.check else 0):
+        read_part(folder, part, contents.parts)
+    parts = [_figures(contents, part, options) for part in range(contents.parts)]
+    if options.json:
+        fields = dataclasses.asdict(contents).items()
+        whole = {name: value for name, value in fields if not name.startswith("part_")}
+        print(json.dumps(whole | {"per_part": parts}, indent=2))
+    else:
+        print(f"{summary(contents)}\n\n{_table(parts)}\n")
+        print(f"Bytes: estimated memory of a rank, for a {options.layers} × {options.hidden} GCN.")
+
+
+def _figures(contents: Contents, part: int, options: InfoOptions) -> dict[str, int]:
+    model: dict[str, Any] = {"layers": options.layers, "hidden": options.hidden}
+    return {
+        "part": part,
+        "rows": contents.part_rows[part],
+        "edges": contents.part_edges[part],
+        "work": work(contents.part_rows[part], contents.part_edges[part]),
+        "halo_rows": contents.part_halo_rows[part],
+        "sent_rows": contents.part_sent_rows[part],
+        "exact_bytes": training_bytes(contents, part, sni=False, **model),
+        "sni_bytes": training_bytes(contents, part, sni=True, **model),
+    }
+
+
+def _table(parts: list[dict[str, Any]]) -> str:
+    columns = []
+    for name in parts[0]:
+        show = in_units if name.endswith("bytes") else "{:,}".format
+        cells = [name.replace("_", " "), *(show(part[name]) for part in parts)]
+        width = max(map(len, cells))
+        columns.append([cell.rjust(width) for cell in cells])
+    return "\n".join("  ".join(row) for row in zip(*columns, strict=True))
