@@ -8,15 +8,29 @@ from snimpi.errors import InputError, RunError, StoppedError
 if TYPE_CHECKING:
     from snimpi.graph import partition
     from snimpi.halo.policy import Halo, Policy
+    from snimpi.training.dropin import HaloExchange
     from snimpi.training.job import train
+    from snimpi.training.predict import predict
 
 __version__ = "0.1.0"
-__all__ = ["Halo", "InputError", "Policy", "RunError", "StoppedError", "partition", "train"]
+__all__ = [
+    "Halo",
+    "HaloExchange",
+    "InputError",
+    "Policy",
+    "RunError",
+    "StoppedError",
+    "partition",
+    "predict",
+    "train",
+]
 
 # Loaded on first use, since most of them start MPI, which a login node may not allow.
 _HOMES = {
     "partition": "snimpi.graph",
     "train": "snimpi.training.job",
+    "predict": "snimpi.training.predict",
+    "HaloExchange": "snimpi.training.dropin",
     "Halo": "snimpi.halo.policy",
     "Policy": "snimpi.halo.policy",
 }

@@ -1,14 +1,17 @@
 """Settings, declared once as dataclass fields and checked alike from Python, flags and files."""
 
 import dataclasses
+import difflib
 import math
 import numbers
 import os
 import typing
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from snimpi.errors import InputError
+
+Group = typing.TypeVar("Group", bound="Options")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +64,16 @@ class Options:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             object.__setattr__(self, field.name, _checked(field, getattr(self, field.name)))
+
+
+def options_from(group: type[Group], keywords: Mapping[str, Any]) -> Group:
+    """The settings that a caller's keywords name. None stands for a setting's default."""
+    names = [field.name for field in dataclasses.fields(group)]
+    if unknown := keywords.keys() - set(names):
+        near = difflib.get_close_matches(min(unknown), names, 1)
+        hint = f"Did you mean `{near[0]}`?" if near else f"Use: {', '.join(sorted(names))}."
+        raise InputError(f"`{min(unknown)}` is not a setting here.\n{hint}")
+    return group(**{name: value for name, value in keywords.items() if value is not None})
 
 
 def _checked(field: dataclasses.Field[Any], given: Any) -> Any:

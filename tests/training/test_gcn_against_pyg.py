@@ -5,6 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import torch
+from sklearn.metrics import f1_score
 from torch_geometric.nn import GCNConv
 from torch_geometric.utils import coalesce, remove_self_loops, to_undirected
 
@@ -24,6 +25,16 @@ def with_empty_rows(graph):
     return graph
 
 
+def multi_label(graph):
+    return graph | {"y": (graph["x"][:, :5] > 0.3).astype(np.uint8)}
+
+
+def weighted(graph):
+    edges = np.unique(graph["edge_index"][:, np.not_equal(*graph["edge_index"])], axis=1)
+    weights = np.random.default_rng(0).uniform(0.1, 3, edges.shape[1]).astype(np.float32)
+    return graph | {"edge_index": edges, "edge_weight": weights}
+
+
 ALL = (1, 2, 3, 8)
 TWO_ISLANDS = [(i, i + 1) for i in range(19) if i != 9]
 # name: graph, options, rank counts
@@ -40,6 +51,10 @@ CASES = {
     "wide sparse features": (random_graph(features=400, density=0.02), {"directed": True}, (1, 3)),
     "wide dense features": (random_graph(features=150), {"normalize": "standard"}, (3,)),
     "empty rows and lone nodes": (with_empty_rows(random_graph()), {"normalize": "row"}, (3,)),
+    "multi-label": (multi_label(random_graph()), {}, (1, 3)),
+    "edge weights": (weighted(random_graph()), {"directed": True}, (1, 3)),
+    "inductive": (random_graph(), {"inductive": True}, (1, 3)),
+    "inductive and directed": (random_graph(), {"inductive": True, "directed": True}, (3,)),
     "repeats and loops": (small([(0, 1), (0, 1), (1, 2), (2, 2)], 5), {}, (2, 8)),
     "parts with no edge between, one without training nodes": (
         small(
@@ -56,7 +71,8 @@ CASES = {
 
 
 def widths(graph, options):
-    return [graph["x"].shape[1], *[16] * (options.get("layers", 3) - 1), graph["y"].max() + 1]
+    classes = graph["y"].shape[1] if graph["y"].ndim == 2 else graph["y"].max() + 1
+    return [graph["x"].shape[1], *[16] * (options.get("layers", 3) - 1), classes]
 
 
 def initial_weights(graph, options):
@@ -84,25 +100,40 @@ def train_with_pyg(graph, options):
     norm = torch.nn.LayerNorm if options.get("norm") else torch.nn.Identity
     norms = [norm(width).double() for width in sizes[1:-1]]
 
-    def logits():
+    train = torch.tensor(graph["train_mask"])
+    seen = edges[:, train[edges].all(0)] if options.get("inductive") else edges
+    weight = torch.tensor(graph["edge_weight"]).double() if "edge_weight" in graph else None
+
+    def logits(edges):
         h = x
         for conv, each in zip(convs, norms, strict=False):
-            h = each(conv(h, edges)).relu()
-        return convs[-1](h, edges)
+            h = each(conv(h, edges, weight)).relu()
+        return convs[-1](h, edges, weight)
 
     parameters = torch.nn.ModuleList(convs + norms).parameters()
     adam = torch.optim.Adam(parameters, 0.01, weight_decay=options.get("weight_decay", 0))
-    losses, scores, train = [], [], graph["train_mask"]
+    losses, scores = [], []
     for _ in range(EPOCHS + 1):
         adam.zero_grad()
-        out = logits()
-        loss = torch.nn.functional.cross_entropy(out[train], y[train])
+        loss = loss_of(logits(seen)[train], y[train])
         loss.backward()
         adam.step()
         losses.append(loss.item())
-        right = (out.argmax(1) == y).numpy()
-        scores.append([right[graph[name]].mean() for name in ("val_mask", "test_mask")])
-    return np.array(losses), np.array(scores[1:])
+        out = logits(edges).detach()
+        scores.append([score_of(out[graph[k]], y[graph[k]]) for k in ("val_mask", "test_mask")])
+    return np.array(losses), np.array(scores[:-1])
+
+
+def loss_of(logits, y):
+    if y.ndim == 2:
+        return torch.nn.functional.binary_cross_entropy_with_logits(logits, y.double())
+    return torch.nn.functional.cross_entropy(logits, y)
+
+
+def score_of(logits, y):
+    if y.ndim == 2:
+        return f1_score(y, logits > 0, average="micro")
+    return (logits.argmax(1) == y).double().mean().item()
 
 
 @pytest.fixture(scope="module")

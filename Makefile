@@ -1,0 +1,39 @@
+# Every target sets up what it needs in .venv; the machine needs Python 3.11+, make and a C compiler.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+RUN := PATH="$(BIN):$$PATH"
+COMPILED := setup.py pyproject.toml $(wildcard snimpi/_core/*.p[yx][xd] snimpi/_core/*/*.[ch] dpu/*.[ch])
+
+.PHONY: demo test lint bench gpu-check clean
+
+demo: $(VENV)/.built
+	$(RUN) mpirun -n 4 python examples/demo.py
+
+test: $(VENV)/.test
+	$(RUN) python -m pytest -n 2 $(PYTEST_FLAGS)
+
+lint: $(VENV)/.lint
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
+	$(RUN) cython-lint snimpi/_core/*.pyx snimpi/_core/*.pxd
+	$(RUN) lint-imports
+
+bench: $(VENV)/.test
+	$(RUN) python -m benchmarks $(BENCHMARKS)
+
+clean:
+	rm -rf $(VENV) build snimpi.egg-info snimpi/_core/*.so
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV)
+	$(RUN) python -m pip install --quiet "pip>=25.1"
+
+$(VENV)/.built: $(COMPILED) $(VENV)/pyvenv.cfg
+	$(RUN) python -m pip install --quiet --editable ".[mpich]"
+	touch $@
+
+$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.built
+	$(RUN) python -m pip install --quiet --group $*
+	touch $@
