@@ -1,6 +1,5 @@
 """Moves rows between the device and a site in the background, through double buffers."""
 
-import logging
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -23,7 +22,6 @@ class Pipeline(Predictor):
     def __init__(self, placement: str, site: Site, backend: Backend, cure: str = "") -> None:
         """`cure` ends the error that is raised if the site cannot be reached."""
         self.placement, self.site, self.backend = placement, site, backend
-        self.loss: str | None = None  # why the site was given up
         self.histories: list[PipelinedHistory] = []
         self._closed = False
         self._worker = Worker(when_idle=lambda: self._attempt(site.keep_alive))
@@ -62,18 +60,14 @@ class Pipeline(Predictor):
         return self._worker.submit(run)
 
     def _attempt(self, job: Callable[[], Result]) -> Result | None:
-        if self.loss is not None:
+        if self.fallbacks:
             return None
         try:
             return job()
         except LostError as error:
             # For good: a late reply can then only land in a slot that nobody will read again.
-            self.loss = str(error)
             self.fallbacks += 1
-            logging.getLogger("snimpi").warning(
-                "warning: lost the %s predictor: %s. Going on without it.", self.placement, error
-            )
-            self.site.close()
+            self.site.give_up(f"lost the {self.placement} predictor: {error}")
             return None
 
 

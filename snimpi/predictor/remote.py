@@ -11,6 +11,7 @@ import numpy as np
 
 from snimpi._core.forecaster import HEADER_BYTES, NAMES, state_bytes
 from snimpi.backends.base import HostArray
+from snimpi.predictor.notice import Notice
 from snimpi.predictor.site import Forecasting, LostError, Site
 from snimpi.predictor.window import Window, address
 
@@ -42,9 +43,9 @@ class Link(Protocol):
 
 
 class RemoteSite(Site):
-    def __init__(self, dial: Callable[[], Link], *, maps_windows: bool) -> None:
+    def __init__(self, dial: Callable[[], Link], notice: Notice, *, maps_windows: bool) -> None:
         self.maps_windows = maps_windows
-        self._dial = dial
+        self._dial, self._notice = dial, notice
         self._link: Link | None = None
         self._in_step = False  # every request so far has had its reply
         self._sequence = 0
@@ -70,7 +71,15 @@ class RemoteSite(Site):
     def keep_alive(self) -> None:
         self.call(Operation.HELLO)
 
+    def give_up(self, reason: str) -> None:
+        self._notice.give(f"warning: {reason}. Going on without it.")
+        self._hang_up()
+
     def close(self) -> None:
+        self._hang_up()
+        self._notice.close()
+
+    def _hang_up(self) -> None:
         if self._link is None:
             return
         if self._in_step:

@@ -41,8 +41,11 @@ class Site(ABC):
     def keep_alive(self) -> None:  # noqa: B027
         """Show that this rank is still there."""
 
+    def give_up(self, reason: str) -> None:  # noqa: B027
+        """Tell the user of a `LostError`. Only `close` is called afterwards."""
+
     def close(self) -> None:  # noqa: B027
-        """Free everything, even if lost or closed before. No window is touched afterwards."""
+        """Free everything, even if lost. No window is touched afterwards."""
 
 
 class HostSite(Site):

@@ -13,3 +13,5 @@ all:
 			'Cflags: -I$(CURDIR)/include' \
 			'Libs: -L$(PLACE) -Wl,-rpath,$(PLACE) -ldoca_stand_in' >$(PLACE)/$$name.pc; \
 	done
+	$(CC) -std=c11 -g -Wall -Wextra -Werror -Iinclude -pthread misuse.c \
+		-L$(PLACE) -Wl,-rpath,$(PLACE) -ldoca_stand_in -o $(PLACE)/misuse

@@ -156,7 +156,7 @@ def test_client_checks_the_answer(answer, reason):
             return answer
 
     with pytest.raises(LostError, match=reason):
-        RemoteSite(Canned, maps_windows=False).connect()
+        RemoteSite(Canned, None, maps_windows=False).connect()
 
 
 @pytest.mark.parametrize("flags", [[], ["--threads=0"], ["--device=03:00.0"], ["--lease=soon"]])
