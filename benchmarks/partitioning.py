@@ -6,7 +6,6 @@ Each run is a process of its own. Generated graphs go to TMPDIR: 3 GB, and 8 GB 
 """
 
 import argparse
-import json
 import os
 import subprocess
 import sys
@@ -16,22 +15,12 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.harness import report
 from snimpi.graph import read_manifest, read_part
 from snimpi.graph.describe import balance
 
-RESULTS = Path("build/benchmarks/partitioning.json")
 NEAR = 1000  # positions: as many as a generated cluster has nodes
 LARGEST_SCALE_FOR_METIS = 2
-COLUMNS = {
-    "graph": "",
-    "method": "",
-    "edges": ",",
-    "cut": ".1%",
-    "balance": ".3f",
-    "near": ".1%",
-    "cpu_seconds": ".1f",
-    "peak_mib": ",.0f",
-}
 
 
 def snimpi(*arguments: object) -> Any:
@@ -65,7 +54,7 @@ def figures(name: str, folder: Path, usage: Any) -> dict[str, Any]:
         "balance": balance(contents),
         "near": near_share(folder, contents.parts),
         "cpu_seconds": usage.ru_utime + usage.ru_stime,
-        "peak_mib": usage.ru_maxrss / 1024,
+        "peak_mib": usage.ru_maxrss // 1024,
     }
 
 
@@ -90,11 +79,7 @@ def main() -> None:
                 flags = "--parts", arguments.parts, "--method", method, "--out", out
                 runs.append((name, out, snimpi("partition", path, *flags)))
         rows = [figures(*run) for run in runs]
-    print("| " + " | ".join(COLUMNS) + " |\n" + "|---" * len(COLUMNS) + "|")
-    for row in rows:
-        print("| " + " | ".join(format(row[key], form) for key, form in COLUMNS.items()) + " |")
-    RESULTS.parent.mkdir(parents=True, exist_ok=True)
-    RESULTS.write_text(json.dumps(rows, indent=2) + "\n")
+    report("partitioning", rows)
 
 
 if __name__ == "__main__":

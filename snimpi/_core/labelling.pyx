@@ -4,6 +4,12 @@ from libc.stdint cimport int32_t, int64_t
 
 import numpy as np
 
+cdef extern from *:
+    void prefetch "__builtin_prefetch"(const void *address) nogil
+
+cdef enum:
+    AHEAD = 24  # edges between asking for a cache line and using it
+
 ctypedef fused index_t:
     int32_t
     int64_t
@@ -44,6 +50,7 @@ cdef class Labelling:
         `crowding` × its load × the node's size. No move takes a load past `capacity`.
         """
         cdef int64_t row, at, node, own, best, label, count, moves = 0
+        cdef int64_t last = indices.shape[0] - 2 * AHEAD
         cdef double size, score, top
         cdef bint weighted = weights is not None
         with nogil:
@@ -51,6 +58,11 @@ cdef class Labelling:
                 node = first + row
                 count = 0
                 for at in range(indptr[row], indptr[row + 1]):
+                    if at < last:  # on a large graph, each step below misses the cache
+                        prefetch(&self.label[indices[at + 2 * AHEAD]])
+                        label = self.label[indices[at + AHEAD]]
+                        prefetch(&self.pull[label])
+                        prefetch(&self.load[label])
                     if indices[at] != node:
                         label = self.label[indices[at]]
                         self.seen[count] = label

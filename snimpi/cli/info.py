@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> None:
         print(json.dumps(whole | {"per_part": parts}, indent=2))
     else:
         print(f"{summary(contents)}\n\n{_table(parts)}\n")
-        print(f"Bytes: estimated memory of a rank, for a {options.layers} × {options.hidden} GCN.")
+        print(f"Bytes: estimated memory of a rank, for a {options.layers} x {options.hidden} GCN.")
 
 
 def _figures(contents: Contents, part: int, options: InfoOptions) -> dict[str, int]:

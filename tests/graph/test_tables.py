@@ -127,6 +127,13 @@ def test_edge_list_alone(text):
     assert (found.x, found.y) == (None, None)
 
 
+def test_likely_slips_are_read_as_written_but_pointed_out(caplog):
+    found = from_text("a,b\n", "id,x,label\na,1,cat\nb,2,Cat.\nTotal,3,\n")
+    assert found.y == [None, "cat", "Cat."]
+    assert "'Cat.' and 'cat' are different classes" in caplog.text
+    assert "`Total`, is read as a node" in caplog.text
+
+
 def test_hashtags_are_ids_and_not_comments():
     found = from_text("#a,#b\n#b,#c\n")
     assert (found.names, found.manifest.edges) == (["#a", "#b", "#c"], 4)

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -167,6 +168,8 @@ class NodeTable:
                 f"{self.table.where(Batch([], places), order[at + 1])}: the id {names[at]} is "
                 f"there already, at {places[order[at]]}.\nRemove one, or give --id-column."
             )
+        if plain(last := str(ids[-1].as_py())) in ("total", "totals", "sum"):
+            log.warning("%s: its last row, `%s`, is read as a node.", self.table.path, last)
         return order
 
     def _stored_features(self, path: Path, order: NDArray[Any], scratch: Path) -> SortedRows:
@@ -193,6 +196,9 @@ def _classes(labels: NDArray[Any], path: Path) -> NDArray[Any]:
         return np.array([values.get(word, -1) for word in labels], np.int64)
     if doubtful := missing - {""}:
         log.warning("%s: the label %s is a class; only an empty cell is none.", path, min(doubtful))
-    if len({word.casefold() for word in words}) < len(words):
-        log.warning("%s: labels that differ only in letter case are different classes.", path)
+    spellings: dict[str, str] = {}
+    for word in sorted(words):
+        first = spellings.setdefault(plain(unicodedata.normalize("NFKC", word)), word)
+        if first != word:
+            log.warning("%s: the labels %a and %a are different classes.", path, first, word)
     return labels
