@@ -1,22 +1,45 @@
 """Chooses each rank's backend and the transport between them."""
 
+import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from snimpi.backends.base import Backend
 from snimpi.backends.cpu import CpuBackend
+from snimpi.errors import InputError
 from snimpi.options import Options, option
+from snimpi.transport import gpus
 from snimpi.transport.base import Transport
 from snimpi.transport.job import share_cores
 from snimpi.transport.mpi import MpiTransport
 from snimpi.transport.team import DEFAULT_TIMEOUT, Team
 
+if TYPE_CHECKING:
+    from snimpi.backends.cuda import CudaBackend
+
+log = logging.getLogger("snimpi")
+
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceOptions(Options):
-    device: str = option("auto", "where the model runs", words=("auto", "cpu"))
-    transport: str = option("auto", "how rows travel", words=("auto", "mpi"))
+    device: str = option(
+        "auto",
+        "where the model runs; auto is cuda if every rank has a GPU",
+        words=("auto", "cpu", "cuda"),
+    )
+    transport: str = option(
+        "auto",
+        "how rows travel; auto is nccl if each rank has a GPU of its own",
+        words=("auto", "mpi", "nccl"),
+    )
+    cuda_aware: str = option(
+        "auto",
+        "whether MPI may be handed a GPU's memory; auto asks it",
+        words=("auto", "yes", "no"),
+    )
+    tf32: bool = option(False, "let a GPU round the operands of dense products to TF32")
     threads: int | None = option(
         None, "threads per rank (default: its share of the cores)", least=1, most=4096
     )
@@ -26,6 +49,70 @@ class DeviceOptions(Options):
 @contextmanager
 def open_devices(options: DeviceOptions, team: Team) -> Iterator[tuple[Backend, Transport]]:
     cores = share_cores(team)
+    with ExitStack() as cleanup:
+        if found := _open_gpus(options, team, cleanup):
+            yield found[0], cleanup.enter_context(closing(_between_gpus(options, team, *found)))
+            return
     backend = CpuBackend(options.threads or cores)
     with backend.running():
         yield backend, MpiTransport(team)
+
+
+def _open_gpus(
+    options: DeviceOptions, team: Team, cleanup: ExitStack
+) -> tuple["CudaBackend", list[gpus.Gpu]] | None:
+    """This rank's backend and every rank's GPU; None if the job is to run on CPUs."""
+    needs = {"--device cuda": options.device == "cuda", "--tf32": options.tf32}
+    needs["--transport nccl"] = options.transport == "nccl"
+    demand = next((flag for flag, given in needs.items() if given), None)
+    if options.device == "cpu":
+        if demand:
+            raise InputError(f"{demand} is for GPUs. Drop it, or drop --device cpu.")
+        return None
+    if not demand and not any(team.allgather(gpus.has_driver())):
+        return None
+    own: gpus.Gpu | str
+    try:
+        backend, own = gpus.open_gpu(team, options.tf32, cleanup)
+    except gpus.UnusableError as error:
+        own = f"rank {team.rank} has no usable GPU: {error}"
+    everyone = team.allgather(own)
+    problem = next((each for each in everyone if isinstance(each, str)), None)
+    if not problem:
+        return backend, [each for each in everyone if isinstance(each, gpus.Gpu)]
+    if demand:
+        raise InputError(f"{demand} needs GPUs, but {problem}, or train with --device cpu.")
+    if team.rank == 0:
+        log.warning("warning: training on CPUs, since %s, or pass --device cpu.", problem)
+    return None
+
+
+def _between_gpus(
+    options: DeviceOptions, team: Team, backend: "CudaBackend", everyone: list[gpus.Gpu]
+) -> Transport:
+    count, obstacle = len({gpu.address for gpu in everyone}), None
+    if count < team.size:
+        obstacle = f"{team.size} ranks share {count} GPU(s)", "Start one rank per GPU"
+    elif not all(gpu.has_nccl for gpu in everyone):
+        obstacle = "CuPy cannot load NCCL", gpus.INSTALL
+    if obstacle and options.transport == "nccl":
+        raise InputError(
+            f"--transport nccl cannot work: {obstacle[0]}.\n{obstacle[1]}, or use --transport mpi."
+        )
+
+    transport: Transport
+    if options.transport == "nccl" or (options.transport == "auto" and not obstacle):
+        from snimpi.transport.nccl import NcclTransport
+
+        transport, way = NcclTransport(team, backend), "NCCL"
+    else:
+        from snimpi.transport.staged import StagedTransport
+
+        asked = options.cuda_aware
+        direct = gpus.mpi_is_cuda_aware() if asked == "auto" else asked == "yes"
+        transport = StagedTransport(team, backend, direct=direct)
+        way = "CUDA-aware MPI" if direct else "MPI through pinned memory"
+        way += f", since {obstacle[0]}" if obstacle and options.transport == "auto" else ""
+    if team.rank == 0:
+        log.info("Using %d × %s, with %s.", count, everyone[0].name, way)
+    return transport

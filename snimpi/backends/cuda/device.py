@@ -1,0 +1,155 @@
+"""Memory, copies and time on a GPU."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+from numpy.typing import DTypeLike
+
+from snimpi.backends.base import Array, Backend, Copy, HostArray, require_shapes
+from snimpi.backends.cuda.streams import Event, Stream, wait
+from snimpi.backends.scratch import Scratch
+from snimpi.errors import RunError
+
+MIB = 2**20
+
+
+class Device(Backend):
+    """All computing is queued on `stream`, so freed memory is reused only by later work."""
+
+    def __init__(self, number: int = 0) -> None:
+        self.number = number
+        self.scratch = Scratch(self)  # for one operation at a time
+        self.watch: Callable[[float], None] | None = None  # may end a wait that lasts, by raising
+        self._pool = cupy.cuda.MemoryPool()
+        self._peak = 0
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with cupy.cuda.Device(self.number):
+            self.stream = Stream()
+            self._down, self._up = _Landing(self), _Landing(self)
+            with self.stream.cupy:
+                try:
+                    yield
+                finally:
+                    self.scratch.release()
+                    self._pool.free_all_blocks()
+
+    def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
+        size = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
+        try:
+            memory = self._pool.malloc(size)
+        except cupy.cuda.memory.OutOfMemoryError as error:
+            free, total = runtime.memGetInfo()
+            raise RunError(
+                f"GPU {self.number} is out of memory: this rank holds "
+                f"{self._pool.used_bytes() / MIB:,.0f} MiB and needs {size / MIB:,.1f} MiB more, "
+                f"but {free / MIB:,.0f} of {total / MIB:,.0f} MiB are free.\n"
+                "Use more GPUs, a smaller --hidden, or --device cpu."
+            ) from error
+        self._peak = max(self._peak, self._pool.total_bytes())
+        return cupy.ndarray(shape, dtype, memory)
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
+        array = self.empty(shape, dtype)
+        self.clear(array)
+        return array
+
+    def upload(self, array: HostArray) -> Array:
+        source = np.ascontiguousarray(array)
+        out = self.empty(source.shape, source.dtype)
+        self._copy_now(source, out)
+        return out
+
+    def download(self, array: Array) -> HostArray:
+        out = np.empty(array.shape, array.dtype)
+        self._copy_now(array, out)
+        return out
+
+    def _copy_now(self, source: Any, out: Any) -> None:
+        self.wait(self.stream.mark())  # here, or the driver would wait, and with no deadline
+        self.stream.copy(source, out)
+        self.wait(self.stream.mark())
+
+    def copy(self, source: Array, out: Array) -> None:
+        require_shapes((source.shape, out.shape), (source.dtype, out.dtype))
+        if source.data.ptr != out.data.ptr:
+            self.stream.copy(source, out)
+
+    def clear(self, out: Array) -> None:
+        if out.nbytes:
+            runtime.memsetAsync(out.data.ptr, 0, out.nbytes, self.stream.cupy.ptr)
+
+    def pin(self, memory: HostArray) -> Callable[[], None]:
+        try:
+            runtime.hostRegister(memory.ctypes.data, memory.nbytes, 0)
+        except runtime.CUDARuntimeError as error:
+            raise RunError(
+                f"cannot pin {memory.nbytes / MIB:,.0f} MiB of host memory for the GPU: {error}\n"
+                "Ask the scheduler for more memory, or use more nodes."
+            ) from error
+        return lambda: runtime.hostUnregister(memory.ctypes.data)
+
+    def copy_to_host(self, source: Array, out: HostArray) -> Copy:
+        link = self._down
+        self.stream.follow(link.free)
+        landing = link.take(source.nbytes)
+        self.stream.copy(source, landing)
+        link.stream.follow(self.stream.mark())
+        link.stream.copy(landing, out)
+        link.free = link.stream.mark()
+        return _Copy(self, link.free)
+
+    def copy_from_host(self, source: HostArray, out: Array) -> Copy:
+        link = self._up
+        landing = link.take(source.nbytes)
+        link.stream.follow(link.free)
+        link.stream.copy(source, landing)
+        arrived = link.stream.mark()
+        self.stream.follow(arrived)
+        self.stream.copy(landing, out)
+        link.free = self.stream.mark()
+        return _Copy(self, arrived)
+
+    def wait(self, event: Event) -> None:
+        wait(event, self.watch)
+
+    def stamp(self) -> Any:
+        return self.stream.mark(timed=True)
+
+    def seconds_between(self, earlier: Any, later: Any) -> float:
+        self.wait(later)
+        return float(cupy.cuda.get_elapsed_time(earlier, later)) / 1000
+
+    def peak_device_bytes(self) -> int:
+        return self._peak
+
+
+class _Landing:
+    """GPU memory at one end of a copy stream, so that computing need not wait for the slow link."""
+
+    def __init__(self, device: Device) -> None:
+        self.stream, self.free = Stream(), device.stream.mark()
+        self._device, self._block = device, device.empty(0, np.uint8)
+
+    def take(self, size: int) -> Array:
+        if len(self._block) < size:
+            self._block = self._device.empty(size, np.uint8)
+            self.free = self._device.stream.mark()  # queued work may still use the memory
+        return self._block[:size]
+
+
+@dataclass(frozen=True)
+class _Copy:
+    device: Device
+    done: Event
+
+    def wait(self) -> None:
+        runtime.setDevice(self.device.number)  # a new thread would open GPU 0
+        self.device.wait(self.done)

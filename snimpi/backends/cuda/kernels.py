@@ -1,0 +1,84 @@
+"""Compiles a .cu file when it is first used, and launches its kernels with checked arguments."""
+
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+
+BLOCK = 128  # threads, as in common.cuh
+WARP = 32
+OPTIONS = ("--std=c++17",)
+HEADERS = Path(__file__).parent
+
+_TYPES: dict[str, Any] = {"void": None, "float": np.float32, "double": np.float64, "int": np.int32}
+_TYPES |= {f"{u}int{n}_t": getattr(np, f"{u}int{n}") for u in ("", "u") for n in (8, 16, 32, 64)}
+_TYPES |= {"bool": np.bool_}
+
+
+def quads(width: int) -> int:
+    """The threads that share a row in a kernel that uses `Quad`."""
+    return -(-width // 4)
+
+
+def source(path: Path, seen: set[str] | None = None) -> str:
+    """The file with its headers written in, since CuPy's cache would miss a change to one."""
+    included = set() if seen is None else seen
+
+    def header(match: re.Match[str]) -> str:
+        if match[1] in included:
+            return ""
+        included.add(match[1])
+        return source(HEADERS / match[1], included)
+
+    return re.sub(r'^#include "(.+)"$', header, path.read_text("utf-8"), flags=re.MULTILINE)
+
+
+class Kernel:
+    """CuPy passes whatever bytes it is given, so arguments are fitted to the declaration here."""
+
+    def __init__(self, function: Any, declaration: str) -> None:
+        self._function = function
+        self._parameters = [
+            (words[-1], _TYPES[words[0]], "*" in text)
+            for text in declaration.split(",")
+            if (words := [word for word in re.findall(r"\w+", text) if word != "const"])
+        ]
+
+    def __call__(self, threads: int, *arguments: Any) -> None:
+        """Queue at least `threads` threads on the current stream. None is a null pointer."""
+        pairs = zip(arguments, self._parameters, strict=True)
+        fitted = tuple(_fitted(argument, *parameter) for argument, parameter in pairs)
+        if threads:
+            self._function((-(-threads // BLOCK),), (BLOCK,), fitted)
+
+
+def _fitted(argument: Any, name: str, kind: Any, pointer: bool) -> Any:
+    if not pointer:
+        return kind(argument)
+    if argument is None:
+        return np.uint64(0)
+    if not isinstance(argument, cupy.ndarray) or (kind and argument.dtype != kind):
+        raise TypeError(f"`{name}` must be an array on the GPU, of the type that the kernel takes")
+    return argument
+
+
+class Kernels:
+    """`Kernels(__file__).name` is the `KERNEL name(...)` of the .cu file beside that module."""
+
+    def __init__(self, beside: str) -> None:
+        self._source = source(Path(beside).with_suffix(".cu"))
+        self._declarations = dict(re.findall(r"^KERNEL (\w+)\((.*?)\)", self._source, re.M | re.S))
+
+    @cached_property
+    def _module(self) -> Any:
+        return cupy.RawModule(code=self._source, options=OPTIONS)
+
+    def __getattr__(self, name: str) -> Kernel:
+        if name not in self._declarations:
+            raise AttributeError(name)
+        kernel = Kernel(self._module.get_function(name), self._declarations[name])
+        setattr(self, name, kernel)
+        return kernel

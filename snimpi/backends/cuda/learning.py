@@ -1,0 +1,35 @@
+"""Losses and the optimiser's step."""
+
+from snimpi.backends.base import AdamStep, Array, require_shapes
+from snimpi.backends.cuda.kernels import WARP, Kernels
+from snimpi.backends.cuda.sums import Sums
+
+kernels = Kernels(__file__)
+
+
+class Learning(Sums):
+    def softmax_loss(self, logits: Array, labels: Array, scale: float, loss: Array) -> None:
+        require_shapes((len(logits), len(labels)))
+        losses = self.scratch.array("losses", (len(logits), 1))
+        kernels.softmax_loss(len(logits) * WARP, logits, labels, *logits.shape, scale, losses)
+        self.column_sums(losses, loss[:1], scale)
+
+    def sigmoid_loss(
+        self, logits: Array, labels: Array, counted: Array, scale: float, loss: Array
+    ) -> None:
+        require_shapes((logits.shape, labels.shape), (len(logits), len(counted)))
+        losses = self.scratch.array("losses", (len(logits), 1))
+        kernels.sigmoid_loss(
+            len(logits) * WARP, logits, labels, counted, *logits.shape, scale, losses
+        )
+        self.column_sums(losses, loss[:1], scale)
+
+    def adam(
+        self, weights: Array, gradient: Array, mean: Array, square: Array, step: AdamStep
+    ) -> None:
+        require_shapes(*((each.shape, weights.shape) for each in (gradient, mean, square)))
+        rate, correction = step.rate / (1 - 0.9**step.number), (1 - 0.999**step.number) ** -0.5
+        kernels.adam(
+            len(weights),
+            *(weights, gradient, mean, square, len(weights), rate, correction, step.weight_decay),
+        )

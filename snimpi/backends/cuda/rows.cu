@@ -1,0 +1,155 @@
+/* Operations on each row by itself. */
+#include "quad.cuh"
+#include "random.cuh"
+
+constexpr float NORM_EPSILON = 1e-5f;
+
+/* Overwrites row `to[i]` of `out` with row `from[i]`; a null index stands for i itself. */
+KERNEL move_rows(const float *__restrict__ rows, const int32_t *__restrict__ from,
+                 float *__restrict__ out, const int32_t *__restrict__ to, int64_t count, int width)
+{
+    Quad quad(width, rows_aligned(width, rows, out));
+    if (quad.row < count)
+        quad.store(out, to ? to[quad.row] : quad.row,
+                   quad.load(rows, from ? from[quad.row] : quad.row));
+}
+
+/* Overwrites `out`, which may be `x` or `y`. */
+KERNEL combine(float a, const float *x, float b, const float *y, float *out, int64_t count,
+               int width)
+{
+    Quad quad(width, rows_aligned(width, x, y, out));
+    if (quad.row >= count)
+        return;
+    Four values = quad.load(x, quad.row), others = quad.load(y, quad.row);
+    for (int k = 0; k < 4; k++)
+        values.at[k] = a * values.at[k] + b * others.at[k];
+    quad.store(out, quad.row, values);
+}
+
+/* Adds to `out`. */
+KERNEL add_row(const float *row, float *out, int64_t count, int width)
+{
+    Quad quad(width, rows_aligned(width, row, out));
+    if (quad.row >= count)
+        return;
+    Four values = quad.load(out, quad.row), added = quad.load(row, 0);
+    for (int k = 0; k < 4; k++)
+        values.at[k] += added.at[k];
+    quad.store(out, quad.row, values);
+}
+
+/* A NaN stays one, to be seen in the loss. */
+INLINE float relu(float value) { return value < 0 ? 0.0f : value; }
+
+/* In place: bias, ReLU and dropout. */
+KERNEL activate(float *rows, const float *bias, int64_t count, int width, uint64_t key,
+                const int64_t *node_ids, int threshold, float scale)
+{
+    Quad quad(width, rows_aligned(width, rows, bias));
+    if (quad.row >= count)
+        return;
+    Four values = quad.load(rows, quad.row), offsets = quad.load(bias, 0);
+    Mask mask(key, node_ids, threshold, scale, quad.row);
+    for (int k = 0; k < 4; k++)
+        values.at[k] = relu(values.at[k] + offsets.at[k]) * mask.factor(quad.column(k));
+    quad.store(rows, quad.row, values);
+}
+
+/* The same with a LayerNorm, a warp to a row. Overwrites `standardised` and `inverse_deviation`. */
+KERNEL activate_normed(float *__restrict__ rows, const float *__restrict__ bias, int64_t count,
+                       int width, uint64_t key, const int64_t *node_ids, int threshold, float scale,
+                       const float *__restrict__ gain, const float *__restrict__ shift,
+                       float *__restrict__ standardised, float *__restrict__ inverse_deviation)
+{
+    int64_t i = warp_number();
+    if (i >= count)
+        return;
+    float *row = rows + i * width;
+    float sum = 0, squares = 0;
+    for (int j = lane_number(); j < width; j += WARP)
+        sum += row[j] + bias[j];
+    float mean = warp_sum(sum) / (float)width;
+    for (int j = lane_number(); j < width; j += WARP)
+        squares += (row[j] + bias[j] - mean) * (row[j] + bias[j] - mean);
+    float factor = 1.0f / sqrtf(warp_sum(squares) / (float)width + NORM_EPSILON);
+    if (lane_number() == 0)
+        inverse_deviation[i] = factor;
+
+    Mask mask(key, node_ids, threshold, scale, i);
+    for (int j = lane_number(); j < width; j += WARP) {
+        float value = (row[j] + bias[j] - mean) * factor;
+        standardised[i * width + j] = value;
+        row[j] = relu(value * gain[j] + shift[j]) * mask.factor(j);
+    }
+}
+
+/* Takes `gradient` back through dropout and ReLU in place. Overwrites the partial column sums
+ * (see sums.cu) of the result and, under a LayerNorm, of the result times `standardised`. */
+KERNEL relu_backward(float *__restrict__ gradient, const float *__restrict__ rows, int64_t size,
+                     float scale, float *__restrict__ sums, int64_t sums_size,
+                     const float *__restrict__ standardised, float *__restrict__ gain_sums)
+{
+    if (thread_number() >= sums_size)
+        return;
+    float sum = 0, gain_sum = 0;
+#pragma unroll 4
+    for (int64_t at = thread_number(); at < size; at += sums_size) {
+        /* An output is positive just where it passed both ReLU and dropout: no mask is stored. */
+        float passed = gradient[at] * (rows[at] > 0 ? scale : 0.0f);
+        gradient[at] = passed;
+        sum += passed;
+        gain_sum += standardised ? passed * standardised[at] : 0.0f;
+    }
+    sums[thread_number()] = sum;
+    if (standardised)
+        gain_sums[thread_number()] = gain_sum;
+}
+
+/* In place, a warp to a row. */
+KERNEL norm_backward(float *__restrict__ gradients, int64_t count, int width,
+                     const float *__restrict__ gain, const float *__restrict__ standardised,
+                     const float *__restrict__ inverse_deviation)
+{
+    int64_t i = warp_number();
+    if (i >= count)
+        return;
+    float *gradient = gradients + i * width;
+    const float *row = standardised + i * width;
+    float sum = 0, along = 0;
+    for (int j = lane_number(); j < width; j += WARP) {
+        sum += gradient[j] * gain[j];
+        along += gradient[j] * gain[j] * row[j];
+    }
+    float mean = warp_sum(sum) / (float)width, slope = warp_sum(along) / (float)width;
+    for (int j = lane_number(); j < width; j += WARP)
+        gradient[j] = inverse_deviation[i] * (gradient[j] * gain[j] - mean - slope * row[j]);
+}
+
+/* Overwrites `out`. */
+KERNEL dropout(const float *rows, float *out, int64_t count, int width, uint64_t key,
+               const int64_t *node_ids, int threshold, float scale)
+{
+    Quad quad(width, rows_aligned(width, rows, out));
+    if (quad.row >= count)
+        return;
+    Four values = quad.load(rows, quad.row);
+    Mask mask(key, node_ids, threshold, scale, quad.row);
+    for (int k = 0; k < 4; k++)
+        values.at[k] *= mask.factor(quad.column(k));
+    quad.store(out, quad.row, values);
+}
+
+/* Overwrites `out`, a warp to a row of the matrix. */
+KERNEL sparse_dropout(const int64_t *starts, const int32_t *columns, const float *values,
+                      float *out, int64_t count, bool transposed, uint64_t key,
+                      const int64_t *node_ids, int threshold, float scale)
+{
+    int64_t i = warp_number();
+    if (i >= count)
+        return;
+    for (int64_t e = starts[i] + lane_number(); e < starts[i + 1]; e += WARP) {
+        Mask mask(key, node_ids, threshold, scale, transposed ? columns[e] : i);
+        out[e] = values[e] * mask.factor(transposed ? (int)i : columns[e]);
+    }
+}

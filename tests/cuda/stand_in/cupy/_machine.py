@@ -1,0 +1,20 @@
+"""The pretended node, which tests may change, and counts of what it was asked to do."""
+
+import threading
+from collections import Counter
+
+gpus = [f"0000:{number:02x}:00.0" for number in range(8)]  # the PCI addresses of those in view
+capacity = 2**33  # bytes on each
+cuda_aware_mpi = False
+counts = Counter()  # of "allocations", "host waits" and "tf32 products"
+lock = threading.RLock()
+thread = threading.local()  # its current `device` and `stream`
+
+
+class MisuseError(AssertionError):
+    """What a real GPU would answer with a crash, a hang or a wrong result."""
+
+
+def require(condition, complaint):
+    if not condition:
+        raise MisuseError(complaint)

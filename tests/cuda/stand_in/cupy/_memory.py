@@ -1,0 +1,114 @@
+"""Memory that starts as NaN, ends at a guard page, and is spoilt as soon as it is freed."""
+
+import bisect
+import ctypes
+import mmap
+import weakref
+
+import numpy as np
+
+from cupy import _machine, _streams
+from cupy._machine import MisuseError, lock, require
+
+_libc = ctypes.CDLL(None)
+_starts, _blocks = [], {}
+pinned = {}  # Blocks by address
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+class Block:
+    def __init__(self, start, size, keep=None):
+        self.start, self.size, self.keep, self.uses = start, size, keep, {}
+
+    def holds(self, address, size):
+        return self.start <= address and address + size <= self.start + self.size
+
+
+def at(address, size, dtype=np.uint8):
+    return np.frombuffer((ctypes.c_char * size).from_address(address), dtype)
+
+
+def find(address, size):
+    """The live block of the GPU's memory that holds these bytes, if any."""
+    place = bisect.bisect_right(_starts, address) - 1
+    block = _blocks.get(_starts[place]) if place >= 0 else None
+    return block if block and block.holds(address, size) else None
+
+
+def span(address, size):
+    block = find(address, size)
+    require(block, "these bytes are not within one live array on the GPU")
+    return block, address, size
+
+
+def _guarded(size):
+    padded = -(-size // 16) * 16
+    pages = -(-padded // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, pages + mmap.PAGESIZE, mmap.MAP_PRIVATE), np.uint8)
+    memory[:pages] = 0xFF
+    _libc.mprotect(ctypes.c_void_p(memory.ctypes.data + pages), ctypes.c_size_t(mmap.PAGESIZE), 0)
+    return Block(memory.ctypes.data + pages - padded, size, memory)
+
+
+class MemoryPointer:
+    def __init__(self, ptr, owner=None):
+        self.ptr, self._owner = ptr, owner
+
+
+class MemoryPool:
+    def __init__(self, allocator=None):
+        self._used, self._freed = 0, []
+
+    def malloc(self, size):
+        if not size:
+            return MemoryPointer(0)
+        with lock:
+            self._settle()
+            if self._used + size > _machine.capacity:
+                raise OutOfMemoryError(size)
+            _machine.counts["allocations"] += 1
+            block, stream = _guarded(size), _streams.current_stream()
+            # The memory may have been freed just now, with work on it still queued on this stream.
+            stream._push(lambda: None, writes=[(block, block.start, size)])
+            self._used += size
+            bisect.insort(_starts, block.start)
+            _blocks[block.start] = block
+            pointer = MemoryPointer(block.start)
+            weakref.finalize(pointer, self._freed.append, (block, stream))
+            _pools.add(self)
+            return pointer
+
+    def _settle(self):
+        """The real pool hands freed memory to the next array that is made on the same stream."""
+        while self._freed:
+            block, stream = self._freed.pop()
+            self._used -= block.size
+            _starts.remove(block.start)
+            del _blocks[block.start]
+            try:
+                stream._push(_spoiling(block), writes=[(block, block.start, block.size)])
+            except MisuseError:
+                _streams.late_faults.append("a race: memory was freed while another stream uses it")
+
+    def used_bytes(self):
+        with lock:
+            self._settle()
+        return self._used
+
+    def total_bytes(self):
+        return self.used_bytes()
+
+    def free_all_blocks(self, stream=None):
+        with lock:
+            self._settle()
+
+
+_pools = weakref.WeakSet()
+_streams.before_work.append(lambda: [pool._settle() for pool in _pools])
+
+
+def _spoiling(block):
+    return lambda: at(block.start, block.size).fill(0xFF)
