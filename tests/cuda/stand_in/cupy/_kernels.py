@@ -17,7 +17,17 @@ from cupy._streams import current_stream
 
 SHIM = Path(__file__).parents[2] / "shim"
 CACHE = SHIM.parents[2] / "build" / "shim"
-COMPILER = "g++ -x c++ -std=c++17 -O1 -shared -fPIC -ffp-contract=off -fno-strict-aliasing".split()
+COMPILER = [
+    "g++",
+    "-x",
+    "c++",
+    "-std=c++17",
+    "-O1",
+    "-shared",
+    "-fPIC",
+    "-ffp-contract=off",
+    "-fno-strict-aliasing",
+]
 # A misaligned access is fatal on a GPU. -Bsymbolic: a kernel's name may be one of libc's too.
 KERNEL_FLAGS = ["-fsanitize=alignment", "-fno-sanitize-recover=all", "-Wl,-Bsymbolic"]
 

@@ -1,4 +1,4 @@
-# ruff: noqa: N802, N803, N816
+# ruff: noqa: N802, N816
 import ctypes
 import mmap
 
