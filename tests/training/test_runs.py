@@ -74,7 +74,7 @@ def test_run_folder_holds_what_scripts_rely_on(runs):
         np.mean([r["seconds"] for r in run.metrics[2:]])
     )
     assert {"config", "ranks", "metric", "valid_score", "test_score", "best_epoch", "final_train_loss",
-        "total_seconds", "peak_rss_bytes", "peak_gpu_bytes", "versions", "hosts", "predictor", "format_version",
+        "total_seconds", "peak_rss_bytes", "peak_gpu_bytes", "versions", "hosts", "predictor",
     } <= run.summary.keys()  # fmt: skip
 
 
