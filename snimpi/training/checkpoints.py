@@ -41,7 +41,7 @@ class Checkpoints:
         self, run: Path, options: TrainOptions, graph: str, node_ids: HostArray, team: Team
     ) -> None:
         self._folder, self._team = run / CHECKPOINTS, team
-        record = options.record()
+        record = json.loads(json.dumps(options.record()))  # as it will be read back
         model = [name for name in options.of(ModelOptions) if name not in MAY_CHANGE]
         rows = team.allgather(hashlib.sha256(node_ids.tobytes()).digest())
         halo = {name: record[name] for name in options.of(HaloOptions)}
@@ -58,7 +58,8 @@ class Checkpoints:
         try:
             team.on_root(lambda: self._prepare(partial), kind="control")
             with team.together("control"):
-                write_arrays(partial / f"rank-{team.rank}.npz", checkpoint.own or {})
+                own = (checkpoint.own or {}) | {"epochs": np.array(checkpoint.epochs)}
+                write_arrays(partial / f"rank-{team.rank}.npz", own)
                 if team.rank == 0:
                     write_arrays(
                         partial / "shared.npz",
@@ -75,13 +76,7 @@ class Checkpoints:
         for path in reversed(saved):
             try:
                 with self._team.together():
-                    shared = read_arrays(path / "shared.npz")
-                    notes = json.loads(shared.pop("notes").item())
-                    own = (
-                        read_arrays(path / f"rank-{self._team.rank}.npz")
-                        if self._fits(notes)
-                        else None
-                    )
+                    notes, shared, own = self._read(path)
             except NewerFormatError:
                 raise
             except InputError as error:
@@ -100,6 +95,26 @@ class Checkpoints:
             )
         return None
 
+    def drop_after(self, epochs: int) -> None:
+        """Remove those that a resumed run passed over: its metrics no longer reach them."""
+        with writing(self._folder):
+            for path in reversed(self._saved()):
+                if _epochs(path) > epochs:
+                    shutil.rmtree(path)
+
+    def _read(self, path: Path) -> tuple[dict[str, Any], Arrays, Arrays | None]:
+        shared = read_arrays(path / "shared.npz", foreign=False)
+        notes = json.loads(shared.pop("notes").item()) if "notes" in shared else {}
+        if notes.get("epochs") != _epochs(path):
+            raise InputError(f"{path / 'shared.npz'} does not belong to this checkpoint.")
+        if not self._fits(notes):
+            return notes, shared, None
+        file = path / f"rank-{self._team.rank}.npz"
+        own = read_arrays(file, foreign=False)
+        if own.pop("epochs", None) != notes["epochs"]:
+            raise InputError(f"{file} does not belong to this checkpoint.")
+        return notes, shared, own
+
     def _saved(self) -> list[Path]:
         found = [path for path in self._folder.glob("epoch-*") if path.name[6:].isdecimal()]
         return sorted(found, key=_epochs)
@@ -111,10 +126,6 @@ class Checkpoints:
 
     def _commit(self, partial: Path, epochs: int) -> None:
         with writing(self._folder):
-            # Any at or past this epoch could not be read when the run resumed.
-            for path in self._saved():
-                if _epochs(path) >= epochs:
-                    shutil.rmtree(path)
             _sync(partial)
             partial.rename(self._folder / f"epoch-{epochs:06}")
             _sync(self._folder)

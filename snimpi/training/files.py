@@ -3,7 +3,6 @@
 import json
 import os
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -51,25 +50,28 @@ def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
         np.savez(file, **arrays, format_version=FORMAT_VERSION)
 
 
-def read_arrays(path: Path) -> dict[str, HostArray]:
-    """The archive's checksums catch corruption. A file with no version counts as the first."""
+def read_arrays(path: Path, *, foreign: bool = True) -> dict[str, HostArray]:
+    """The archive's checksums catch corruption. Only a `foreign` file may lack a version."""
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            arrays = {name: np.asarray(archive[name]) for name in archive.files}
-        version = int(arrays.pop("format_version", 1))
-    except (
-        OSError,
-        ValueError,
-        TypeError,
-        EOFError,
-        MemoryError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+        with zipfile.ZipFile(path) as archive:
+            arrays = {
+                name.removesuffix(".npy"): _read_member(archive, name)
+                for name in archive.namelist()
+            }
+        # The version comes last, so an archive whose directory is cut short lacks it.
+        version = int(arrays.pop("format_version", 1) if foreign else arrays.pop("format_version"))
+    except Exception as error:  # damage surfaces as a dozen kinds, from zipfile's to tokenize's
         raise InputError(f"{path} cannot be read as an .npz of plain arrays: {error}.") from error
-    _check_version(path, version)
+    check_version(path, version)
     return arrays
+
+
+def _read_member(archive: zipfile.ZipFile, name: str) -> HostArray:
+    with archive.open(name) as member:
+        array: HostArray = np.lib.format.read_array(member)
+        if member.read(1):  # the checksum is only compared at the member's end
+            raise ValueError(f"{name} is longer than its header says")
+    return array
 
 
 def write_json(path: Path, table: Mapping[str, Any]) -> None:
@@ -84,11 +86,11 @@ def read_json(path: Path) -> dict[str, Any]:
         version = int(table["format_version"])
     except (OSError, ValueError, TypeError, KeyError) as error:
         raise InputError(f"{path} cannot be read as a file of a snimpi run: {error}.") from error
-    _check_version(path, version)
+    check_version(path, version)
     return table
 
 
-def _check_version(path: Path, version: int) -> None:
+def check_version(path: Path, version: int) -> None:
     if version > FORMAT_VERSION:
         raise NewerFormatError(
             f"{path} has format version {version}, and this snimpi reads up to {FORMAT_VERSION}.\n"

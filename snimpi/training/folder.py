@@ -8,16 +8,20 @@ import logging
 import os
 import shutil
 import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from snimpi.errors import InputError
 from snimpi.training.files import writing
-from snimpi.training.options import RunOptions
+
+if TYPE_CHECKING:  # importing it starts MPI, which those who only read a run do not need
+    from snimpi.training.options import RunOptions
 
 METRICS, MODEL, SUMMARY, SETTINGS = "metrics.jsonl", "model.npz", "summary.json", "run.json"
 CHECKPOINTS, TRACE = "checkpoints", "trace"
-RESULTS = (METRICS, MODEL, SUMMARY, SETTINGS, CHECKPOINTS, TRACE)
+# In the order of their removal, so that no checkpoint outlives its metrics.
+RESULTS = (SUMMARY, CHECKPOINTS, METRICS, MODEL, SETTINGS, TRACE)
 
 log = logging.getLogger("snimpi")
 
@@ -25,7 +29,7 @@ log = logging.getLogger("snimpi")
 class RunFolder:
     """Taking it changes nothing in it; `begin` does, once the job is known to be sound."""
 
-    def __init__(self, options: RunOptions) -> None:
+    def __init__(self, options: "RunOptions") -> None:
         self._options = options
         try:
             self.path = _new_folder() if options.out is None else Path(options.out)
@@ -51,13 +55,9 @@ class RunFolder:
             for name in RESULTS if first_epoch == 0 else [SUMMARY]:
                 _remove(self.path / name)
             (self.path / METRICS).touch()
-            records, end = [], 0
-            for line, record in read_metrics(self.path / METRICS):
-                if record["epoch"] < first_epoch:
-                    records.append(record)
-                    end += len(line)
-            os.truncate(self.path / METRICS, end)
-        return records
+            kept = [each for each in _lines(self.path / METRICS) if each[1]["epoch"] < first_epoch]
+            os.truncate(self.path / METRICS, kept[-1][0] if kept else 0)
+        return [record for _, record in kept]
 
     def append(self, record: dict[str, Any], *, durably: bool) -> None:
         with writing(self.path / METRICS), (self.path / METRICS).open("a") as file:
@@ -91,17 +91,23 @@ class RunFolder:
             )
 
 
-def read_metrics(path: Path) -> list[tuple[bytes, dict[str, Any]]]:
-    """Each whole line and its record. A killed job may have left a last line half written."""
-    whole = []
+def read_metrics(path: Path) -> list[dict[str, Any]]:
+    """The record of each whole line. A killed job may have left its last line half written."""
+    return [record for _, record in _lines(path)]
+
+
+def _lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each sound record, with the offset at which its line ends."""
+    end = 0
     for line in path.read_bytes().splitlines(keepends=True):
+        end += len(line)
         try:
             record = json.loads(line)
-        except ValueError:
-            break
-        if line.endswith(b"\n"):
-            whole.append((line, record))
-    return whole
+            sound = line.endswith(b"\n") and record["epoch"] >= 0 and record["seconds"] >= 0
+        except (ValueError, TypeError, KeyError):
+            continue
+        if sound:
+            yield end, record
 
 
 def _new_folder() -> Path:

@@ -71,7 +71,14 @@ def _set_up(graph: Any, options: TrainOptions, team: Team, signals: list[int]) -
         )
     checkpoints = Checkpoints(path, options, manifest.fingerprint, part.node_ids, team)
     accounts = Accounts(streams, began)
-    return Run(options, description, path, folder, learner, streams, checkpoints, accounts, signals)
+    trace = None
+    if options.trace:
+        from snimpi.training.trace.recorder import open_recorder
+
+        trace = open_recorder(options, streams, part.node_ids, description["config"])
+    return Run(
+        options, description, path, folder, learner, streams, checkpoints, accounts, signals, trace
+    )
 
 
 _GRAPH_FACTS = ("nodes", "edges", "features", "classes", "multilabel", "label_names", "fingerprint")

@@ -5,7 +5,7 @@ import time
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from snimpi.errors import RunError, StoppedError
 from snimpi.halo.streams import Streams
@@ -13,12 +13,15 @@ from snimpi.training.accounts import Accounts
 from snimpi.training.checkpoints import Checkpoint, Checkpoints
 from snimpi.training.display import Display
 from snimpi.training.files import write_arrays, write_json
-from snimpi.training.folder import MODEL, SETTINGS, SUMMARY, RunFolder
+from snimpi.training.folder import MODEL, SETTINGS, SUMMARY, TRACE, RunFolder
 from snimpi.training.learner import Learner
 from snimpi.training.options import TrainOptions
 from snimpi.training.summary import epoch_seconds, machines
 
-WAITS = ("halo_wait", "predictor_wait", "allreduce")
+if TYPE_CHECKING:  # it imports h5py
+    from snimpi.training.trace.recorder import Recorder
+
+NOT_COMPUTING = ("halo_wait", "predictor_wait", "allreduce", "trace")
 
 
 @dataclass
@@ -32,6 +35,7 @@ class Run:
     checkpoints: Checkpoints
     accounts: Accounts
     signals: list[int]
+    trace: "Recorder | None"
 
     def __post_init__(self) -> None:
         self._team = self.streams.site.team
@@ -43,6 +47,8 @@ class Run:
             self._restore(checkpoint)
         with self._team.together():
             self._begin()
+        if self.trace:
+            self.trace.begin(self.path / TRACE, self._done)
         status = self._train()
         self.streams.drain()
         if status == "stopped":
@@ -61,6 +67,7 @@ class Run:
 
     def _begin(self) -> None:
         if self.folder:
+            self.checkpoints.drop_after(self._done)
             self._seconds = [record["seconds"] for record in self.folder.begin(self._done)]
             write_json(self.path / SETTINGS, self.description)
 
@@ -85,7 +92,9 @@ class Run:
     def _epoch(self, epoch: int) -> tuple[dict[str, Any], bool]:
         with self.streams.site.stopwatch.measuring() as seconds:
             loss, stop = self.learner.step(epoch, wants_to_stop=bool(self.signals))
-        self.streams.end_epoch(sum(spent for name, spent in seconds.items() if name not in WAITS))
+            if self.trace:
+                self.trace.end_epoch(epoch)
+        self.streams.end_epoch(sum(seconds[name] for name in seconds if name not in NOT_COMPUTING))
         record: dict[str, Any] = {"epoch": epoch, "loss": _finite(loss)}
         began = time.perf_counter()
         due = (epoch + 1) % self.options.eval_every == 0 or epoch + 1 == self.options.epochs

@@ -11,6 +11,7 @@ from snimpi.models.options import ModelOptions
 from snimpi.options import Options, flag, option
 from snimpi.predictor import PredictorOptions
 from snimpi.training.scores import METRICS
+from snimpi.training.trace.options import TraceOptions
 from snimpi.transport.devices import DeviceOptions
 
 
@@ -60,6 +61,7 @@ class TrainOptions(
     PredictorOptions,
     DeviceOptions,
     RunOptions,
+    TraceOptions,
 ):
     @classmethod
     def from_keywords(cls, keywords: dict[str, Any]) -> "TrainOptions":
@@ -91,4 +93,5 @@ GROUPS: dict[str, type[Options]] = {
     "predictor": PredictorOptions,
     "machine": DeviceOptions,
     "run folder": RunOptions,
+    "trace (a LIST is like 0,5,10:20,100::2; a range excludes its end)": TraceOptions,
 }

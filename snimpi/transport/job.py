@@ -1,6 +1,7 @@
 """Joining a job, and ending all of it when any rank fails."""
 
 import os
+import signal
 import socket
 import sys
 import time
@@ -17,6 +18,8 @@ from snimpi.transport.deadline import ROLL_CALL_SECONDS, StalledError
 from snimpi.transport.team import DEFAULT_TIMEOUT, Team
 
 GRACE_SECONDS = 5.0  # for the other ranks to meet the same error
+HEARING_SECONDS = 0.5  # for a lower rank to say that it has failed too
+FAILURE_TAG = 2
 SPIN_SECONDS = 1e-3
 LAUNCHER_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 
@@ -35,16 +38,20 @@ def joined(comm: MPI.Intracomm | None = None, timeout: float = DEFAULT_TIMEOUT) 
         _abort(message(error), error.status)
     except (InputError, RunError) as error:
         if not _all_failed(team):
-            _abort(f"{message(error)}\n(on rank {team.rank})", error.status)
+            _fail(team, f"{message(error)}\n(on rank {team.rank})", error.status)
         raise
     except MemoryError as error:
         failure = RunError(f"rank {team.rank} ran out of memory: {error}\nUse more nodes.")
         if team.size > 1:
-            _abort(message(failure), failure.status)
+            _fail(team, message(failure), failure.status)
         raise failure from error
+    except KeyboardInterrupt:
+        if team.size > 1:
+            _fail(team, "interrupted", 128 + signal.SIGINT)
+        raise
     except BaseException:
         if team.size > 1:
-            _abort(f"rank {team.rank} failed:\n{traceback.format_exc()}", 1)
+            _fail(team, f"rank {team.rank} failed:\n{traceback.format_exc()}", 1)
         raise
     finally:
         team.close()
@@ -78,6 +85,18 @@ def _all_failed(team: Team) -> bool:
             return False
         time.sleep(0.002)
     return True
+
+
+def _fail(team: Team, text: str, status: int) -> NoReturn:
+    """Of the ranks that fail at about the same time, the lowest shows its error."""
+    comm, end = team.emergency_comm, time.monotonic() + HEARING_SECONDS
+    notices = [comm.Isend(b"", rank, FAILURE_TAG) for rank in range(team.rank + 1, team.size)]
+    while time.monotonic() < end:
+        MPI.Request.Testall(notices)
+        if comm.Iprobe(MPI.ANY_SOURCE, FAILURE_TAG):
+            time.sleep(GRACE_SECONDS)  # in which that rank ends the job
+        time.sleep(0.01)
+    _abort(text, status)
 
 
 def _abort(text: str, status: int) -> NoReturn:

@@ -13,6 +13,7 @@ NAP = 5e-5  # seconds between polls of a rank that only waits
 LONG_NAP = 2e-3
 BUSY_POLL = 2e-5  # a poll that takes longer than this has moved data, and more is likely to follow
 CHECK_PERIOD = 0.25
+LONGEST_GAP = 1.0  # between checks; beyond it this rank was suspended, which is no peer's fault
 
 
 @dataclass(eq=False)
@@ -21,6 +22,7 @@ class Requests:
 
     requests: list[MPI.Request]
     peers: list[int | None]
+    failure: MPI.Exception | None = None  # met in the background, to be raised by the waiter
 
     def unfinished_peers(self) -> list[int]:
         pairs = zip(self.requests, self.peers, strict=True)
@@ -50,7 +52,10 @@ class Progress:
         with self._changed:
             if pending in self._moving:
                 self._moving.remove(pending)
-        began = checked = active = time.monotonic()
+        if pending.failure is not None:
+            raise pending.failure
+        checked = active = time.monotonic()
+        waited = 0.0
         while True:
             before = time.monotonic()
             if MPI.Request.Testall(pending.requests):
@@ -59,7 +64,8 @@ class Progress:
             if now - before > BUSY_POLL:
                 active = now
             if now - checked > CHECK_PERIOD:
-                check(now - began)
+                waited += min(now - checked, LONGEST_GAP)
+                check(waited)
                 checked = now
             if now - active <= self.spin_seconds:
                 os.sched_yield()
@@ -79,6 +85,12 @@ class Progress:
                 self._changed.wait_for(lambda: self._moving or self._closed)
             time.sleep(BACKGROUND_PERIOD)
             with self._changed:
-                self._moving = [
-                    each for each in self._moving if not MPI.Request.Testall(each.requests)
-                ]
+                self._moving = [each for each in self._moving if not _has_ended(each)]
+
+
+def _has_ended(pending: Requests) -> bool:
+    try:
+        return MPI.Request.Testall(pending.requests)
+    except MPI.Exception as error:
+        pending.failure = error
+        return True

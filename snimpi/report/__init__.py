@@ -1,0 +1,1 @@
+"""What is made of finished work: replays of traces, plots and the HTML report."""

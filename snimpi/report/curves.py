@@ -1,0 +1,113 @@
+"""Plots over the epochs. Each gives None if no run has anything to show."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+
+from snimpi.backends.base import HostArray
+from snimpi.report import style
+from snimpi.report.runs import TRAJECTORIES, Run
+from snimpi.transport.ledger import KINDS
+
+
+def scores(runs: Sequence[Run]) -> Figure | None:
+    runs = [run for run in runs if any(r.get("valid_score") is not None for r in run.metrics)]
+    if not runs:
+        return None
+    plot = style.figure(3.4)
+    panels = plot.subplots(1, 3, sharey=True)
+    for run in runs:
+        epochs, score = _column(run, "epoch") + 1, _column(run, "valid_score")
+        sent = np.cumsum([sum(r["bytes"].get(kind, 0) for kind in KINDS) for r in run.metrics])
+        scored = np.isfinite(score)
+        for panel, x in zip(panels, [epochs, _column(run, "seconds").cumsum(), sent], strict=True):
+            panel.plot(x[scored], score[scored], marker=".", markersize=4, **style.line(run))
+    for panel, name in zip(panels, ["epochs", "seconds of training", "bytes sent"], strict=True):
+        panel.set_xlabel(name)
+        panel.set_xlim(left=0)
+    metrics = " / ".join(dict.fromkeys(str(run.facts["metric"]) for run in runs))
+    panels[0].set_ylabel(f"validation {metrics}")
+    panels[0].yaxis.set_major_formatter(PercentFormatter(1))
+    panels[2].xaxis.set(major_formatter=EngFormatter("B"), major_locator=MaxNLocator(5))
+    style.legend_of_runs(plot, runs)
+    return plot
+
+
+def losses(runs: Sequence[Run]) -> Figure | None:
+    if not (runs := [run for run in runs if run.metrics]):
+        return None
+    plot = style.figure(3.0)
+    loss, halo = plot.subplots(1, 2)
+    for run in runs:
+        epochs = _column(run, "epoch") + 1
+        loss.plot(epochs, _column(run, "loss"), **style.line(run))
+        halo.plot(epochs, np.cumsum([r["bytes"]["halo"] for r in run.metrics]), **style.line(run))
+    loss.set(xlabel="epochs", ylabel="training loss")
+    halo.set(xlabel="epochs", ylabel="halo bytes so far")
+    halo.set_ylim(0, max(1, halo.get_ylim()[1]))
+    halo.yaxis.set_major_formatter(EngFormatter("B"))
+    style.legend_of_runs(plot, runs)
+    return plot
+
+
+def forecast_errors(runs: Sequence[Run]) -> Figure | None:
+    series = [
+        (run, name, run.trace.epochs, errors, run.trace.exchanged[name])
+        for run in runs
+        if run.trace
+        for name, errors in run.trace.errors.items()
+        if (errors > 0).any()
+    ]
+    if not series:
+        return None
+    names = sorted({name for _, name, *_ in series})
+    plot = style.figure(2.5 * len(names))
+    grid = plot.subplots(len(names), 2, sharey="row", squeeze=False, width_ratios=[3, 1])
+    for run, name, epochs, errors, exchanged in series:
+        by_epoch, by_staleness = grid[names.index(name)]
+        by_epoch.plot(epochs, np.where(exchanged, np.nan, errors), marker=".", markersize=3,
+                      **style.line(run))  # fmt: skip
+        staleness = _staleness(epochs, exchanged)
+        steps = np.unique(staleness[(staleness > 0) & np.isfinite(errors)])
+        means = [np.nanmean(errors[staleness == step]) for step in steps]
+        by_staleness.plot(steps, means, marker="o", markersize=4, **style.line(run))
+    for name, (by_epoch, by_staleness) in zip(names, grid, strict=True):
+        by_epoch.set(title=name, xlabel="epoch", ylabel="relative error", ylim=(0, None))
+        by_staleness.set(title="mean by staleness", xlabel="epochs since the exchange")
+        by_staleness.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    style.legend_of_runs(plot, list({run.number: run for run, *_ in series}.values()))
+    return plot
+
+
+def trajectories(runs: Sequence[Run]) -> Figure | None:
+    traced = [(run, run.trace) for run in runs if run.trace and run.trace.trajectories]
+    if not traced:
+        return None
+    plot = style.figure(0.3 + 2.1 * len(traced))
+    grid = plot.subplots(len(traced), TRAJECTORIES, squeeze=False)
+    for (run, trace), panels in zip(traced, grid, strict=True):
+        for panel, row in zip(panels, trace.trajectories, strict=False):
+            skipped = np.where(row.exchanged, np.nan, row.used)
+            panel.plot(trace.epochs, row.true, color="#aaaaaa", linewidth=1)
+            panel.plot(trace.epochs[row.exchanged], row.true[row.exchanged], "k.", markersize=2.5)
+            panel.plot(trace.epochs, skipped, color=style.colour(run), marker=".", markersize=2.5)
+            panel.set_title(row.title)
+        for panel in panels[len(trace.trajectories) :]:
+            panel.set_visible(False)
+        panels[0].set_ylabel(style.label(run))
+    plot.supxlabel("epoch (grey: true; black: exchanged; coloured: used in its place)", size=9.5)
+    return plot
+
+
+def _column(run: Run, key: str) -> HostArray:
+    return np.array([record.get(key) for record in run.metrics], float)
+
+
+def _staleness(epochs: HostArray, exchanged: HostArray) -> HostArray:
+    """Epochs since the last exchange; 0 where a gap in the trace may hide a later one."""
+    places = np.arange(len(epochs))
+    last = np.maximum.accumulate(np.where(exchanged, places, -1))
+    known = (last >= 0) & (epochs - epochs[last] == places - last)
+    return np.where(known, places - last, 0)

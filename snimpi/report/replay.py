@@ -1,0 +1,154 @@
+"""Runs the forecasters over a trace, for a grid of settings, without training again."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from snimpi._core.forecaster import NAMES
+from snimpi.backends.base import HostArray
+from snimpi.errors import InputError
+from snimpi.report.forecasts import (
+    Schedule,
+    autoregressive_errors,
+    forecast_errors,
+    relative,
+    second_differences,
+    squared_norms,
+)
+from snimpi.report.trace import Trace
+
+MOST_VALUES = 2**28  # of one stream: 1 GiB
+LEAST_TOLERANCE = 0.1
+SLACK = 1.1  # times the error of rows that are one epoch old, which is mostly dropout's noise
+AUTOREGRESSIVE = "autoregressive"
+
+log = logging.getLogger("snimpi")
+Table = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Grid:
+    warmup: int = 20
+    intervals: Sequence[int] = (2, 3, 5, 10, 20)
+    ratios: Sequence[float] = (0.05, 0.1, 0.3, 1.0)
+    forecasters: Sequence[str] = NAMES
+
+
+def replay(path: Path, grid: Grid, tolerance: float | None = None) -> Table:
+    """The result's keys are listed in docs/traces.md."""
+    trace = Trace(path)
+    span = _longest_span(trace.epochs)
+    epochs = trace.epochs[span]
+    if len(epochs) < max(3, grid.warmup + 1):
+        raise InputError(
+            f"{trace.path} has {len(epochs)} consecutive epochs, and a replay needs more than "
+            f"{max(2, grid.warmup)}.\nTrace more epochs, with no step, or give a shorter --warmup."
+        )
+    if not all(exchanged.all() for exchanged in trace.exchanged.values()):
+        log.warning(
+            "warning: this is not a trace of an exact run, so --halo %s has shaped its true rows.",
+            trace.config["halo"],
+        )
+    streams = {name: _replay_stream(trace, name, span, grid) for name in trace.exchanged}
+    overall = _overall([each for name, each in streams.items() if name.endswith("forward")])
+    if tolerance is None:
+        tolerance = max(LEAST_TOLERANCE, SLACK * overall["one_epoch_error"])
+    return {
+        "trace": str(trace.path),
+        "open_loop": True,
+        "epochs": [int(epochs[0]), int(epochs[-1])],
+        "warmup": grid.warmup,
+        "streams": streams,
+        "overall": overall,
+        "tolerance": tolerance,
+        "suggested": _suggest(overall["grid"], tolerance),
+    }
+
+
+def _longest_span(epochs: HostArray) -> slice:
+    breaks = [0, *(np.flatnonzero(np.diff(epochs) != 1) + 1), len(epochs)]
+    longest = int(np.argmax(np.diff(breaks)))
+    return slice(breaks[longest], breaks[longest + 1])
+
+
+def _replay_stream(trace: Trace, name: str, span: slice, grid: Grid) -> Table:
+    rows = trace.read(name, "true", MOST_VALUES)
+    if rows.thinning > 1:
+        log.info("%s is large, so one row in %d is replayed.", name, rows.thinning)
+    true, begin = rows.values[span], max(1, grid.warmup)
+    sizes = squared_norms(true)
+    if not np.isfinite(sizes).all():
+        epoch = trace.epochs[span][np.isfinite(sizes).all(1).argmin()]
+        raise InputError(
+            f"{trace.path}: {name} is not finite in epoch {epoch}.\n"
+            "Replay a run that did not diverge."
+        )
+    bends = second_differences(true[max(0, begin - 2) :])
+    moves = sum(squared_norms(true[t] - true[t - 1]).sum() for t in range(begin, len(true)))
+    return {
+        "rows": true.shape[1],
+        "width": true.shape[2],
+        "row_norm": float(np.sqrt(sizes[begin:].mean())),
+        "epsilon": float(bends.max()),
+        "epsilon_median": float(np.median(bends)),
+        "one_epoch_error": relative(moves, sizes[begin:].sum()),
+        "grid": [
+            {"interval": interval, "forecaster": forecaster, "ratio": ratio}
+            | _measure(errors, sizes, schedule, bends.max(0))
+            for interval in sorted(set(grid.intervals))
+            for schedule in [Schedule(len(true), grid.warmup, interval)]
+            for forecaster, ratio, errors in _trials(true, rows.least_ratio, schedule, grid)
+        ],
+    }
+
+
+def _trials(
+    true: HostArray, least_ratio: HostArray, schedule: Schedule, grid: Grid
+) -> Iterator[tuple[str, float | None, HostArray]]:
+    """Each forecaster and ratio, with its squared errors. Rows outside the ratio are held."""
+    held = forecast_errors(true, schedule, "hold", np.arange(true.shape[1]))
+    yield "hold", None, held
+    for forecaster in dict.fromkeys(name for name in grid.forecasters if name != "hold"):
+        for ratio in sorted(set(grid.ratios)):
+            errors, sampled = held.copy(), np.flatnonzero(least_ratio <= ratio)
+            errors[:, sampled] = forecast_errors(true, schedule, forecaster, sampled)
+            yield forecaster, ratio, errors
+    yield AUTOREGRESSIVE, 1.0, autoregressive_errors(true, schedule)
+
+
+def _measure(errors: HostArray, sizes: HostArray, schedule: Schedule, epsilons: HostArray) -> Table:
+    staleness, sizes = schedule.staleness[schedule.skipped], sizes[schedule.skipped]
+    distances, factor = np.sqrt(errors), staleness[:, None] ** 2 / 2
+    return {
+        "error": relative(errors.sum(), sizes.sum()),
+        "error_by_staleness": [
+            relative(errors[staleness == each].sum(), sizes[staleness == each].sum())
+            for each in np.unique(staleness)
+        ],
+        "bound_holds": float(np.mean(distances <= factor * epsilons.max())),
+        "bound_holds_per_row": float(np.mean(distances <= factor * epsilons)),
+    }
+
+
+def _overall(streams: list[Table]) -> Table:
+    """Means over the streams, each of which weighs the same."""
+
+    def mean(tables: Sequence[Table], key: str) -> Any:
+        return np.mean([table[key] for table in tables], axis=0).tolist()
+
+    figures = ("error", "error_by_staleness", "bound_holds", "bound_holds_per_row")
+    alike = zip(*(stream["grid"] for stream in streams), strict=True)
+    return {
+        "one_epoch_error": mean(streams, "one_epoch_error"),
+        "grid": [each[0] | {key: mean(each, key) for key in figures} for each in alike],
+    }
+
+
+def _suggest(trials: list[Table], tolerance: float) -> Table | None:
+    """Within the tolerance: the longest interval, then the least to forecast, then the best."""
+    usable = [t for t in trials if t["forecaster"] != AUTOREGRESSIVE and t["error"] <= tolerance]
+    return min(usable, key=lambda t: (-t["interval"], t["ratio"] or 0, t["error"]), default=None)

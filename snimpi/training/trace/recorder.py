@@ -1,0 +1,149 @@
+"""Sets probes on a run's streams, and stores what they saw as each epoch ends."""
+
+import hashlib
+import itertools
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from snimpi.backends.base import HostArray
+from snimpi.errors import InputError
+from snimpi.halo.channel import Site
+from snimpi.halo.stream import Stream
+from snimpi.halo.streams import Streams
+from snimpi.training.files import writing
+from snimpi.training.trace import layout
+from snimpi.training.trace.options import DEFAULT_EPOCHS, Selection, TraceOptions
+from snimpi.training.trace.probe import Probe
+from snimpi.training.trace.rows import choose_rows, own_rows_as_halo
+
+log = logging.getLogger("snimpi")
+
+
+def open_recorder(
+    options: TraceOptions, streams: Streams, node_ids: HostArray, config: dict[str, Any]
+) -> "Recorder | None":
+    """All ranks call this, and the recorder's methods, together. None if no row can be traced."""
+    site, probes, own_rows = streams.site, {}, False
+    epochs = Selection(options.trace_epochs or DEFAULT_EPOCHS, "trace_epochs")
+    for stream in _chosen(streams.training, options):
+        lone = site.team.size == 1 and not stream.route.incoming.rows
+        route = own_rows_as_halo(stream.route) if lone else stream.route
+        traced = choose_rows(route, node_ids, options, site.team, lone=lone)
+        if any(site.team.allgather(len(traced.index), "trace")):
+            stream.observer = probes[stream.name] = Probe(
+                site, traced, stream.width, epochs, lone=lone
+            )
+            own_rows |= lone
+    if not probes and options.trace_nodes:
+        raise InputError(
+            "No node of --trace-nodes is in any rank's halo.\n"
+            "Name nodes with an edge into another part, or leave the choice to --trace-rows."
+        )
+    if site.team.rank == 0 and not probes:
+        log.warning("warning: no trace is written: this run's training exchanges no rows.")
+    if own_rows:
+        log.info("One rank has no halo, so the trace holds its own rows.")
+    notes = {"own_rows": own_rows, "config": config}
+    return Recorder(site, probes, epochs, notes) if probes else None
+
+
+def _chosen(streams: list[Stream], options: TraceOptions) -> list[Stream]:
+    offered = [each for each in streams if options.trace_backward or each.name.endswith("forward")]
+    layers = Selection(options.trace_layers or ":", "trace_layers")
+    chosen = [each for each in offered if each.policy.channel.layer in layers]
+    if offered and not chosen:
+        numbers = sorted({each.policy.channel.layer for each in offered})
+        raise InputError(
+            f"--trace-layers {options.trace_layers} names no layer that exchanges rows.\n"
+            f"Choose among {', '.join(map(str, numbers))}."
+        )
+    return chosen
+
+
+class Recorder:
+    def __init__(
+        self, site: Site, probes: dict[str, Probe], epochs: Selection, notes: dict[str, Any]
+    ) -> None:
+        self._site, self._team, self._probes = site, site.team, probes
+        self._epochs, self._notes = epochs, notes
+
+    def begin(self, folder: Path, first_epoch: int) -> None:
+        """Go on with the trace in `folder` if it has the same rows; otherwise start one."""
+        team = self._team
+        self._index, self._own = folder / layout.INDEX, folder / layout.rank_file(team.rank)
+        own = {name: layout.Traced(p.width, p.traced.facts) for name, p in self._probes.items()}
+        signature = _digest(repr(team.allgather(_digest_of_rows(own), "trace")).encode())
+        length = self._kept_length(signature, first_epoch)
+        self._length = length or 0
+        if length is not None:
+            team.on_root(lambda: layout.cut(self._index, length), kind="trace")
+            with team.together("trace"):
+                layout.cut(self._own, length)
+            return
+        team.on_root(lambda: _make_room(folder), kind="trace")
+        with team.together("trace"):
+            layout.create_rank_file(self._own, own, signature)
+        ranks = team.allgather(own, "trace")
+        team.on_root(
+            lambda: layout.create_index(self._index, ranks, signature, self._notes), kind="trace"
+        )
+
+    def end_epoch(self, epoch: int) -> None:
+        if epoch not in self._epochs:
+            return
+        with self._site.stopwatch("trace"):
+            own = [probe.exact for probe in self._probes.values()]
+            by_stream = zip(*self._team.allgather(own, "trace"), strict=True)
+            exact = dict(zip(self._probes, by_stream, strict=True))
+            for transfer in [p.fetch_truth(exact[name]) for name, p in self._probes.items()]:
+                transfer.wait()
+            self._store(epoch, {f"streams/{name}/exchanged": all(exact[name]) for name in exact})
+
+    def _store(self, epoch: int, exchanged: dict[str, bool]) -> None:
+        """The index lists an epoch only when every rank's file has it."""
+        blocks = {
+            f"streams/{name}/{block}": rows
+            for name, probe in self._probes.items()
+            for block, rows in probe.download().items()
+            if len(rows)
+        }
+        with self._team.together("trace"):
+            layout.append(self._own, self._length, epoch, blocks)
+        with self._team.together("trace"):
+            if self._team.rank == 0:
+                layout.append(self._index, self._length, epoch, exchanged)
+        self._length += 1
+
+    def _kept_length(self, signature: str, first_epoch: int) -> int | None:
+        """How many epochs before `first_epoch` all files hold; None if one cannot be continued."""
+        paths = [self._own, self._index] if self._team.rank == 0 else [self._own]
+        stored = [layout.stored_epochs(path, signature) for path in paths]
+        own = [-1 if each is None else int(np.sum(each < first_epoch)) for each in stored]
+        length = min(self._team.allgather(min(own), "trace"))
+        return None if length < 0 else length
+
+
+def _make_room(folder: Path) -> None:
+    with writing(folder):
+        folder.mkdir(exist_ok=True)
+        if not (folder / layout.INDEX).exists():
+            return
+        names = (folder / f"earlier-{number}" for number in itertools.count(1))
+        aside = next(path for path in names if not (path / layout.INDEX).exists())
+        aside.mkdir(exist_ok=True)
+        for path in [*folder.glob("rank-*.h5"), folder / layout.INDEX]:
+            path.rename(aside / path.name)
+    log.warning("warning: the trace so far has other rows or is damaged; it is now in %s.", aside)
+
+
+def _digest_of_rows(streams: dict[str, layout.Traced]) -> str:
+    facts = [fact.tobytes() for traced in streams.values() for fact in traced.facts.values()]
+    shapes = [(name, traced.rows, traced.width) for name, traced in streams.items()]
+    return _digest(b"".join([repr(shapes).encode(), *facts]))
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
