@@ -61,7 +61,7 @@ def autoregressive_errors(true: HostArray, schedule: Schedule) -> HostArray:
     def regressors(epoch: int) -> HostArray:
         newest = np.searchsorted(schedule.recorded, epoch) - 1
         past = schedule.recorded[np.maximum(0, newest - np.arange(ORDER))]
-        return true[past].reshape(ORDER, -1).astype(np.float64)
+        return np.asarray(true[past], np.float64).reshape(ORDER, -1)
 
     for staleness in range(1, schedule.interval):
         places = np.flatnonzero(schedule.staleness[schedule.skipped] == staleness)

@@ -54,7 +54,7 @@ def _set_up(graph: Any, options: TrainOptions, team: Team, signals: list[int]) -
         site.predictor = cleanup.enter_context(closing(open_predictor(options, backend, team)))
     streams = Streams(site, options)
     learner = Learner(options, manifest, part, streams)
-    description = {
+    description: dict[str, Any] = {
         "config": options.record() | {"graph": str(source), "out": str(path)},
         "metric": learner.task.metric,
         "graph": {name: getattr(manifest, name) for name in _GRAPH_FACTS},

@@ -1,12 +1,13 @@
 """Watches one stream. During the epoch it only copies rows aside, on the device."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from snimpi.backends.base import Array, HostArray
 from snimpi.halo.channel import Site
 from snimpi.halo.policy import Halo
+from snimpi.training.trace.options import Selection
 from snimpi.training.trace.rows import TracedRows
 from snimpi.transport.base import Transfer
 
@@ -15,7 +16,7 @@ class Probe:
     """A stream's observer. On a `lone` rank the own rows stand in for the halo."""
 
     def __init__(
-        self, site: Site, traced: TracedRows, width: int, epochs: Container[int], *, lone: bool
+        self, site: Site, traced: TracedRows, width: int, epochs: Selection, *, lone: bool
     ) -> None:
         self.traced, self.width = traced, width
         self.exact = False  # whether the rows last seen were the true ones

@@ -1,0 +1,32 @@
+#!/bin/bash
+# Trains on CPUs. One rank per socket or NUMA domain, with its cores as threads, works well.
+#   sbatch train-cpu.sbatch GRAPH RUN [flags of snimpi train]
+#SBATCH --job-name=snimpi-cpu
+#SBATCH --ntasks=4
+#SBATCH --cpus-per-task=8
+#SBATCH --time=04:00:00
+#SBATCH --output=%x-%j.out
+# Five minutes before the time limit the ranks save, and the job is queued again to resume.
+#SBATCH --signal=USR1@300
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+# Site settings. Add your --account and --partition above, and your `module load` lines here.
+PYTHON=${SNIMPI_PYTHON:-python}      # the interpreter that has snimpi
+SRUN_MPI=${SNIMPI_SRUN_MPI:-pmix}    # pmix for Open MPI, pmi2 for MPICH; see `srun --mpi=list`
+CHECKPOINT_EVERY=20                  # epochs
+
+set -euo pipefail
+usage="usage: sbatch train-cpu.sbatch GRAPH RUN [flags of snimpi train]"
+graph=${1:?$usage} run=${2:?$usage}
+shift 2
+
+# --wait ends a job that has lost a rank, yet lets all ranks of a stopped one exit with 75.
+status=0
+srun --mpi="$SRUN_MPI" --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --kill-on-bad-exit=0 --wait=30 \
+    "$PYTHON" -m snimpi train "$graph" --out "$run" --device cpu \
+    --resume --checkpoint-every "$CHECKPOINT_EVERY" "$@" || status=$?
+if ((status == 75)); then
+    scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"

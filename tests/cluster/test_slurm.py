@@ -1,0 +1,111 @@
+"""The job templates, submitted to a real Slurm from a folder with awkward names."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from snimpi.halo.policies import POLICIES
+from tests.cluster.slurm import one_node_slurm
+from tests.cluster.support import wait_until
+from tests.support.graphs import random_graph
+from tests.support.launch import ROOT
+from tests.support.needs import program
+from tests.support.runs import read_run
+
+TEMPLATES = ROOT / "jobs" / "slurm"
+FLAGS = ("--hidden", 8, "--threads", 1)
+WORK = "it's $my work"
+ENDED = {"COMPLETED", "FAILED", "CANCELLED"}
+
+
+@pytest.fixture(scope="module")
+def slurm(tmp_path_factory):
+    cwd = tmp_path_factory.mktemp("jobs") / "a folder"
+    shutil.copytree(TEMPLATES, cwd / "my jobs")
+    np.savez(cwd / "a graph.npz", **random_graph())
+    with one_node_slurm(tmp_path_factory.mktemp("slurm"), cwd) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def jobs(slurm):
+    """All jobs, ended. The CPU job would run for ever, but for the limit that its rerun reads."""
+    settings, metrics = slurm.cwd / "my flags.toml", slurm.cwd / WORK / "run" / "metrics.jsonl"
+    settings.write_text("epochs = 1000000")
+    chain = ["my jobs/submit.sh", "train-cpu", "a graph.npz", 2, WORK, *FLAGS, "--config", settings]
+    partition, cpu = slurm.run(*chain, "--", "--method", "random").stdout.split()
+
+    def submit(template, out, *options):
+        sbatch = ["sbatch", "--parsable", "--ntasks=2", f"--dependency=afterok:{partition}"]
+        words = [f"my jobs/{template}.sbatch", f"{WORK}/graph", out, *FLAGS, "--epochs", 24]
+        return slurm.run(*sbatch, *options, *words).stdout.strip()
+
+    wait_until(lambda: metrics.exists() or slurm.states()[cpu] in ENDED, pause=0.2)
+    slurm.run("scancel", "--signal=USR1", cpu)
+    submit("train-daemon", "daemon run")
+    submit("sweep", "a sweep", "--array=0,2")
+    wait_until(lambda: slurm.states()[cpu] in {"PENDING", *ENDED}, pause=0.3)
+    settings.write_text(f"epochs = {len(metrics.read_text().splitlines()) + 5}")
+
+    def all_ended():
+        slurm.run("scontrol", "update", f"jobid={cpu}", "StartTime=now", check=False)
+        return set(slurm.states().values()) <= ENDED
+
+    wait_until(all_ended, pause=1)
+    return cpu
+
+
+def summary(slurm, run):
+    return json.loads((slurm.cwd / run / "summary.json").read_text())
+
+
+def test_every_job_completes(slurm, jobs):
+    logs = "\n".join(path.read_text() for path in slurm.cwd.glob("*.out"))
+    assert list(slurm.states().values()) == ["COMPLETED"] * 5, logs
+    assert "by random" in logs
+
+
+def test_signalled_job_is_requeued_and_finishes(slurm, jobs):
+    assert "Restarts=1" in slurm.run("scontrol", "show", "job", jobs).stdout
+    log, ended = (slurm.cwd / f"snimpi-cpu-{jobs}.out").read_text(), summary(slurm, f"{WORK}/run")
+    assert f"a signal ended the run after {ended['epochs'] - 5} epochs" in log
+    assert f"Resuming at epoch {ended['epochs'] - 5}." in log
+    assert (ended["status"], ended["ranks"]) == ("finished", 2)
+    metrics = read_run(slurm.cwd / WORK / "run").metrics
+    assert [record["epoch"] for record in metrics] == list(range(ended["epochs"]))
+
+
+def test_daemon_job_forecasts_in_the_daemon(slurm, jobs):
+    predictor = summary(slurm, "daemon run")["predictor"]
+    assert (predictor["placement"], predictor["fallbacks"]) == ("daemon", 0)
+
+
+def test_sweep_gives_each_policy_its_folder(slurm, jobs):
+    runs = sorted((slurm.cwd / "a sweep").iterdir())
+    assert [summary(slurm, run)["config"]["halo"] for run in runs] == ["exact", "stale"]
+
+
+def test_tasks_that_each_see_a_world_of_one_are_refused(slurm, jobs):
+    train = [sys.executable, "-m", "snimpi", "train", f"{WORK}/graph", "--out", "split"]
+    done = slurm.run("srun", "--mpi=none", "--ntasks=2", *train, check=False)
+    assert done.returncode == 2
+    assert "--mpi=pmi2" in done.stderr
+    assert not (slurm.cwd / "split").exists()
+
+
+def test_sweep_covers_every_policy():
+    script = (TEMPLATES / "sweep.sbatch").read_text()
+    listed = re.search(r"POLICIES=\((.*?)\)", script)[1].split()
+    assert set(listed) >= set(POLICIES)
+    assert f"--array=0-{len(listed) - 1}\n" in script
+
+
+def test_templates_pass_shellcheck():
+    command = [program("shellcheck"), *TEMPLATES.iterdir()]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
