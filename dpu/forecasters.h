@@ -24,7 +24,7 @@ static inline uint32_t ring_length(const struct history *history)
     return history->pushes < RING ? (uint32_t)history->pushes : RING;
 }
 
-/* The block pushed `age` pushes before the newest. Push number n, from 1, lands in block n % RING. */
+/* The block pushed `age` pushes before the newest. Push n, from 1, lands in block n % RING. */
 static inline float *ring_block(const struct history *history, uint32_t age)
 {
     return history_block(history, (uint32_t)((history->pushes - age) % RING));

@@ -52,14 +52,14 @@ static void on_copied(struct doca_dma_task_memcpy *copy, union doca_data own, un
     copier.in_flight--;
 }
 
-static bool submit_chunk(struct range to, struct range from, size_t offset, size_t size)
+static bool submit_chunk(struct range to, struct range from, size_t size)
 {
     struct doca_buf *source = NULL, *target = NULL;
     struct doca_dma_task_memcpy *copy = NULL;
     struct doca_buf_inventory *pool = copier.inventory;
     /* A copy appends to the target's data, which `get_by_addr` leaves empty. */
-    if (OK(doca_buf_inventory_buf_get_by_data(pool, from.map, from.start + offset, size, &source)) &&
-        OK(doca_buf_inventory_buf_get_by_addr(pool, to.map, to.start + offset, size, &target)) &&
+    if (OK(doca_buf_inventory_buf_get_by_data(pool, from.map, from.start, size, &source)) &&
+        OK(doca_buf_inventory_buf_get_by_addr(pool, to.map, to.start, size, &target)) &&
         OK(doca_dma_task_memcpy_alloc_init(copier.dma, source, target,
                                            (union doca_data){.ptr = source}, &copy)) &&
         OK(doca_task_submit(doca_dma_task_memcpy_as_task(copy)))) {
@@ -88,11 +88,13 @@ static bool copy(struct range to, struct range from, size_t size)
 {
     double start = now(), last_progress = start;
     copier.failed = false;
-    for (size_t offset = 0; !copier.failed && (offset < size || copier.in_flight);) {
-        if (offset < size && copier.in_flight < copier.tasks) {
-            size_t chunk = size - offset < copier.longest_task ? size - offset : copier.longest_task;
-            copier.failed = !submit_chunk(to, from, offset, chunk);
-            offset += chunk;
+    while (!copier.failed && (size || copier.in_flight)) {
+        if (size && copier.in_flight < copier.tasks) {
+            size_t chunk = size < copier.longest_task ? size : copier.longest_task;
+            copier.failed = !submit_chunk(to, from, chunk);
+            to.start += chunk;
+            from.start += chunk;
+            size -= chunk;
         } else if (progress_or_nap(copier.engine, last_progress)) {
             last_progress = now();
         } else if (now() - start > copier.deadline) {

@@ -4,6 +4,7 @@ import importlib
 import os
 import platform
 import resource
+import warnings
 from collections import Counter
 
 from snimpi import __version__
@@ -48,11 +49,12 @@ def _gpus() -> str:
 
 def _nccl() -> str:
     try:
-        version = importlib.import_module("cupy.cuda.nccl").get_version()
+        with warnings.catch_warnings(action="ignore"):
+            version = importlib.import_module("cupy.cuda.nccl").get_version()
     except ModuleNotFoundError:
         return "none: CuPy is not installed"
-    except (ImportError, RuntimeError, AttributeError) as error:
-        return f"none: {_first_line(error)}"
+    except (ImportError, RuntimeError, AttributeError):  # without the library, the module is empty
+        return "none: libnccl does not load (extras cuda12 and cuda13 bring it)"
     return f"{version // 10000}.{version // 100 % 100}.{version % 100}"
 
 

@@ -59,6 +59,11 @@ class Pipeline(Predictor):
 
         return self._worker.submit(run)
 
+    def count(self, size: int) -> None:
+        """Called on submitting, so that an epoch's count does not depend on the worker's pace."""
+        if not self.fallbacks:
+            self.link_bytes += size
+
     def _attempt(self, job: Callable[[], Result]) -> Result | None:
         if self.fallbacks:
             return None
@@ -109,9 +114,9 @@ class PipelinedHistory(History):
 
         def forecast() -> bool:
             self._forecaster.forecast(epoch, out)
-            self._pipeline.link_bytes += out.nbytes
             return True
 
+        self._pipeline.count(out.nbytes)
         self._requested = self._pipeline.submit(forecast, after=list(self._uploads)[:-1])
 
     def collect(self) -> Array | None:
@@ -158,13 +163,9 @@ class PipelinedHistory(History):
         """Copy each array to its place in the free inbox, and then have the worker run `job`."""
         if any(source.shape != staged.shape for source, staged in arrays):
             raise ValueError("the rows do not have the history's shape")
-
-        def send() -> None:
-            job()
-            self._pipeline.link_bytes += sum(staged.nbytes for _, staged in arrays)
-
+        self._pipeline.count(sum(staged.nbytes for _, staged in arrays))
         copies = [self._backend.copy_to_host(source, staged) for source, staged in arrays]
-        self._sending.append(self._pipeline.submit(send, after=copies))
+        self._sending.append(self._pipeline.submit(job, after=copies))
         self._inboxes.rotate()
 
     def _take_outbox(self) -> Array:

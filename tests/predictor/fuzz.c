@@ -54,7 +54,7 @@ static bool deliver(void *attached, uint64_t offset, size_t size)
 {
     struct window *window = attached;
     memcpy(window->client + offset, window->staging, size);
-    memcpy(contents + offset, window->staging, size); /* so that an export can be edited and loaded */
+    memcpy(contents + offset, window->staging, size); /* so that an export can be loaded */
     return !copies_fail;
 }
 

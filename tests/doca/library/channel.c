@@ -116,8 +116,9 @@ static bool advance_send(struct doca_ctx *context)
     }
     if (!connection->credits && !connection->peer_gone)
         return false;
-    sent->delivered = !connection->peer_gone && !injected("send_task") &&
-                      send(connection->socket, sent->as_submitted, 1 + sent->length, MSG_NOSIGNAL) > 0;
+    sent->delivered =
+        !connection->peer_gone && !injected("send_task") &&
+        send(connection->socket, sent->as_submitted, 1 + sent->length, MSG_NOSIGNAL) > 0;
     if (sent->delivered) {
         connection->credits--;
         return true;

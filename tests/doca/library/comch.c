@@ -25,9 +25,9 @@ static void *create_endpoint(const char *kind, struct doca_dev *device, const ch
     return endpoint;
 }
 
-static doca_error_t allocate_send(struct endpoint *endpoint, struct doca_comch_connection *connection,
-                                  const void *message, uint32_t length,
-                                  struct doca_comch_task_send **sent)
+static doca_error_t allocate_send(struct endpoint *endpoint,
+                                  struct doca_comch_connection *connection, const void *message,
+                                  uint32_t length, struct doca_comch_task_send **sent)
 {
     USE(connection, doca_comch_connection);
     REQUIRE(length, "an empty message");

@@ -35,7 +35,8 @@ static bool is_well_formed(struct doca_task *task)
            target->map->access & writable && !overlap;
 }
 
-static bool access_memory(struct doca_mmap *map, char *address, void *bytes, size_t size, bool write)
+static bool access_memory(struct doca_mmap *map, char *address, void *bytes, size_t size,
+                          bool write)
 {
     if (map->imported)
         return copy_remote(map, address, bytes, size, write);

@@ -72,7 +72,8 @@ bool copy_remote(const struct doca_mmap *map, char *address, void *local, size_t
     if (file < 0)
         return false;
     char receipt;
-    bool done = move(file, &(struct transfer){address, size, write}, sizeof(struct transfer), true) &&
+    struct transfer transfer = {address, size, write};
+    bool done = move(file, &transfer, sizeof transfer, true) &&
                 move(file, local, size, write) && move(file, &receipt, 1, false);
     close(file);
     return done;
@@ -82,7 +83,8 @@ static struct export *begin_export(struct doca_mmap *map)
 {
     struct export *export = calloc(1, sizeof *export);
     struct descriptor *descriptor = &export->descriptor;
-    *descriptor = (struct descriptor){.start = map->start, .size = map->size, .access = map->access};
+    *descriptor =
+        (struct descriptor){.start = map->start, .size = map->size, .access = map->access};
     snprintf(descriptor->name, sizeof descriptor->name, "export-%d-%p", getpid(), (void *)map);
     descriptor->checksum = checksum(descriptor);
     export->copying = -1;

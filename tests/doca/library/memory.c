@@ -131,7 +131,8 @@ doca_error_t doca_buf_inventory_buf_get_by_args(struct doca_buf_inventory *inven
     return doca_buf_set_data(buffer, data, data_length);
 }
 
-#define USE_FREE(buffer) (USE(buffer, doca_buf), REQUIRE(!(buffer)->tasks, "a task uses the buffer"))
+#define USE_FREE(buffer)                                                                           \
+    (USE(buffer, doca_buf), REQUIRE(!(buffer)->tasks, "a task uses the buffer"))
 
 doca_error_t doca_buf_set_data(struct doca_buf *buffer, void *data, size_t length)
 {
