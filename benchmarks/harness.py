@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import snimpi
+from snimpi.graph import generate
 
 ROOT = Path(__file__).resolve().parents[1]
 OUT = ROOT / "build" / "benchmarks"
@@ -25,6 +26,16 @@ def public_graph(name, parts, method="metis"):
     source = folder / "graph.npz" if (folder / "graph.npz").exists() else folder
     split = {"split": folder / "split.npz"} if (folder / "split.npz").exists() else {}
     return partitioned(source, name, parts, method, **split)
+
+
+def generated(shape):
+    """The .npz of a generated graph. A file already in its place is used as it is."""
+    path = OUT / "graphs" / f"{shape}.npz"
+    return path if path.exists() else generate(path, shape=shape)
+
+
+def generated_graph(shape, parts):
+    return partitioned(generated(shape), shape, parts)
 
 
 def partitioned(source, name, parts, method="metis", **options):

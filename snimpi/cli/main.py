@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+import mpi4py
+
 from snimpi import __version__
 from snimpi.cli.flags import Parser, config_flags
 from snimpi.cli.output import is_first_rank
@@ -21,8 +23,10 @@ COMMANDS = {
     "fetch": "download a public graph",
     "replay": "try forecasters and settings on a recorded trace",
     "report": "compare runs on one HTML page",
+    "plan": "project epoch time and memory for each halo policy",
     "doctor": "check this machine's MPI, CPU, GPU and DPU",
 }
+USE_MPI = ("train", "predict", "doctor")
 
 
 def main() -> NoReturn:
@@ -47,6 +51,7 @@ def _run(words: list[str]) -> None:
     name = top.parse_args(words[:1]).command
 
     # Only the chosen command is imported: most need neither MPI nor a plotting library.
+    mpi4py.rc.initialize = name in USE_MPI  # a login node may not let it start
     command = importlib.import_module(f"snimpi.cli.{name}")
     parser = Parser(prog=f"snimpi {name}", description=COMMANDS[name])
     command.add_arguments(parser)

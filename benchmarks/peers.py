@@ -1,0 +1,106 @@
+"""An exact epoch beside DGL's and PyG's, and beside its own floor, on all cores of one machine.
+
+DGL is installed into its own conda environment, unless DGL_PYTHON names an interpreter with it.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.floor import blas_flops, floor_seconds, memory_bandwidth
+from benchmarks.harness import OUT, generated, partitioned, public_graph, report, train_all
+from snimpi.graph import read_part
+
+DGL_PACKAGES = ["python=3.11", "dgl=2.3.0=py311h1772aec_0", "pytorch=2.3.1=*cpu*", "torchdata<0.10"]
+HEADS = 4  # as in peer.py
+GCN_PEERS = [("dgl", "best"), ("dgl", "plain"), ("pyg", "best")]
+CASES = [  # graph, model, hidden width, peers
+    ("products-like", "gcn", 128, GCN_PEERS),
+    ("reddit-like", "gcn", 256, GCN_PEERS),
+    ("amazon-computers", "gcn", 256, GCN_PEERS),
+    ("products-like", "sage", 128, [("dgl", "best")]),
+    ("products-like", "gat", 128, [("dgl", "best"), ("dgl", "plain")]),
+]
+
+
+def dgl_python():
+    python = Path(os.environ.get("DGL_PYTHON", OUT / "dgl/bin/python"))
+    if not python.exists():
+        create = ["micromamba", "create", "-y", "-p", OUT / "dgl", "-c", "conda-forge"]
+        subprocess.run([*create, *DGL_PACKAGES], check=True)
+    return python
+
+
+def source_of(name):
+    """The graph as the peers read it: PyG's names, with both directions of each edge."""
+    if name.endswith("-like"):
+        return generated(name)
+    path, part = OUT / f"{name}.npz", read_part(public_graph(name, 1), 0, 1)
+    original, edges = np.argsort(part.node_ids), part.edges.tocoo()
+    np.savez(
+        path,
+        edge_index=part.node_ids[np.stack([edges.col, edges.row])],
+        x=part.features[original],
+        y=part.labels[original].astype(np.int64),
+        train_mask=part.train[original],
+        val_mask=part.valid[original],
+        test_mask=part.test[original],
+    )
+    return path
+
+
+def time_peer(peer, model, source, hidden, mode):
+    python = dgl_python() if peer == "dgl" else sys.executable
+    command = [python, "-W", "ignore", Path(__file__).with_name("peer.py")]
+    command += [peer, model, source, str(hidden), mode]
+    env = os.environ | {"DGLBACKEND": "pytorch"}
+    done = subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE, text=True)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def time_snimpi(name, source, model, hidden, ranks):
+    job = {"graph": partitioned(source, name, ranks), "model": model, "hidden": hidden}
+    job |= {"halo": "exact", "epochs": 8} | ({"heads": HEADS} if model == "gat" else {})
+    (run,) = train_all([job], ranks)
+    seconds = statistics.median(record["seconds"] for record in run["metrics"][2:])
+    return {"seconds": seconds, "peak": run["peak_rss_bytes"], "graph": run["graph"]}
+
+
+def race(name, model, hidden, peers):
+    """snimpi runs before and after the peers, and its two times are averaged."""
+    source = source_of(name)
+    ours = time_snimpi(name, source, model, hidden, 1)
+    others = {f"{p} {mode}": time_peer(p, model, source, hidden, mode) for p, mode in peers}
+    if model == "gcn":
+        others["snimpi, 2 ranks"] = time_snimpi(name, source, model, hidden, 2)
+        others["floor"] = {"seconds": floor_seconds(ours["graph"], hidden), "peak": None}
+    ours["seconds"] = (ours["seconds"] + time_snimpi(name, source, model, hidden, 1)["seconds"]) / 2
+    return [
+        {
+            "graph": name,
+            "model": f"{model} 3 × {hidden}",
+            "system": system,
+            "epoch (s)": result["seconds"],
+            "× snimpi's": result["seconds"] / ours["seconds"],
+            "peak GiB": result["peak"] / 2**30 if result["peak"] else "",
+        }
+        for system, result in ({"snimpi": ours} | others).items()
+    ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", default=["gcn", "sage", "gat"])
+    models = parser.parse_args().models
+    report("peers", [row for case in CASES if case[1] in models for row in race(*case)])
+    print(f"BLAS {blas_flops() / 1e9:.0f} GFLOP/s, memory {memory_bandwidth() / 1e9:.1f} GB/s")
+
+
+if __name__ == "__main__":
+    main()

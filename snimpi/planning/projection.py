@@ -1,0 +1,106 @@
+"""Projects an epoch's time and a rank's memory under each policy, and recommends one."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from snimpi.errors import InputError
+from snimpi.graph import read_manifest
+from snimpi.halo.policies import POLICIES
+from snimpi.planning.memory import EDGE_BYTES, PROCESS_BYTES
+from snimpi.planning.rates import GIGA, PlanOptions
+from snimpi.planning.traffic import traffic
+from snimpi.planning.workload import FLOAT, Gcn, Share, shares
+
+MOST_RANKS = 1024
+PAYLOAD_SHARE = 0.95  # of a link's nominal rate, after headers
+KEEP_THE_SCORE = ("exact", "corrected", "sni")  # in order of preference
+WORTHWHILE = 0.95  # a later one must cut the epoch to this
+
+
+@dataclass(frozen=True)
+class Projection:
+    seconds: float
+    waiting_seconds: float
+    halo_bytes: float  # that the rank sends in an epoch
+    memory_bytes: float
+
+
+def project(graph: Path, options: PlanOptions, ranks: int) -> dict[str, Projection]:
+    """For each policy, the slowest rank's epoch."""
+    contents = read_manifest(graph)
+    if not contents.features or not contents.classes:
+        raise InputError(f"{graph} has no features or no labels, so its model's size is unknown.")
+    if not 1 <= ranks <= MOST_RANKS:
+        raise InputError(f"--ranks takes whole numbers from 1 to {MOST_RANKS}, not {ranks}.")
+    if contents.parts == 1 < ranks:
+        raise InputError(
+            f"{graph} has one part, and so no halo to project from.\nPartition it into several."
+        )
+    model, own = Gcn(contents, options.layers, options.hidden), shares(contents, ranks)
+    return {
+        policy: max(
+            (_epoch(model, share, ranks, policy, options) for share in own),
+            key=lambda each: each.seconds,
+        )
+        for policy in POLICIES
+    }
+
+
+def recommend(projections: dict[str, Projection], options: PlanOptions) -> str | None:
+    """The fastest policy that fits in memory, of those that keep `exact`'s score."""
+    best, limit = None, (options.memory_gib or math.inf) * 2**30
+    for policy in KEEP_THE_SCORE:
+        own = projections[policy]
+        if own.memory_bytes <= limit and (
+            best is None or own.seconds < WORTHWHILE * projections[best].seconds
+        ):
+            best = policy
+    return best
+
+
+def _epoch(model: Gcn, share: Share, ranks: int, policy: str, options: PlanOptions) -> Projection:
+    link = PAYLOAD_SHARE * options.link_gbps * GIGA / 8
+    latency = options.latency_us / 1e6
+    computing = model.dense_flops(share) / options.dense_gflops / GIGA
+    waiting = 2 * (math.log2(ranks) * latency + (1 - 1 / ranks) * FLOAT * model.weights() / link)
+    sent = kept = on_link_later = on_predictor = 0.0
+    for exchange in model.exchanges():
+        each, row = traffic(policy, exchange), FLOAT * exchange.width
+        local, halo = _aggregation(share, row, exchange.edge_share, each.edges, options)
+        computing += local + halo + each.passes * row * share.sent_rows / options.memory_gbs / GIGA
+        size = each.size * row * max(share.sent_rows, share.halo_rows)
+        transfer = size / link + latency * min(ranks - 1, share.halo_rows)
+        on_link_later += transfer if each.late else 0
+        waiting += 0 if each.late else each.sends * max(0, transfer - local)
+        on_predictor += each.forecast * row * share.halo_rows / options.dpu_gbs / GIGA
+        sent += each.sends * each.size * row * share.sent_rows
+        kept += each.kept * row * share.halo_rows
+    seconds = max(computing + waiting, on_link_later, on_predictor)
+    return Projection(seconds, seconds - computing, sent, _memory(model, share) + kept)
+
+
+def _aggregation(
+    share: Share, row: int, edge_share: float, cut_share: float, options: PlanOptions
+) -> tuple[float, float]:
+    """Seconds of the local SpMM and of the halo's, for rows of `row` bytes."""
+    local = row * edge_share * (share.edges - share.cut_edges + share.rows) / GIGA
+    halo = (
+        row * cut_share * (edge_share * share.cut_edges + share.rows * bool(share.cut_edges)) / GIGA
+    )
+    if options.near_memory_gbs is None:
+        return local / options.spmm_gbs, halo / options.memory_gbs
+    # Own and halo rows go in and sums come out, each as one packed transfer.
+    crossing = row / GIGA / options.near_memory_link_gbs
+    return (
+        local / options.near_memory_gbs + crossing * share.rows,
+        halo / options.near_memory_gbs + crossing * (cut_share * share.halo_rows + share.rows),
+    )
+
+
+def _memory(model: Gcn, share: Share) -> float:
+    graph = model.contents
+    features = 4 * graph.feature_entries / graph.nodes if model.sparse_first else graph.features
+    own = share.rows * (features + (model.layers + 1) * model.hidden + graph.classes)
+    in_flight = (share.halo_rows + share.sent_rows) * model.hidden
+    return PROCESS_BYTES + FLOAT * (own + in_flight) + EDGE_BYTES * share.edges

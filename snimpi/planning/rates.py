@@ -1,0 +1,63 @@
+"""The machine that a plan assumes: rates that are given, or measured from a run."""
+
+import statistics
+from dataclasses import dataclass, replace
+from typing import Any
+
+from snimpi.errors import InputError
+from snimpi.graph import read_manifest
+from snimpi.options import Options, option
+from snimpi.planning.workload import FLOAT, Gcn, shares
+from snimpi.training.summary import SETTLING_EPOCHS
+
+GIGA = 1e9
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanOptions(Options):
+    layers: int = option(3, "of the GCN", least=1, most=1000)
+    hidden: int = option(128, "its width", least=1, most=65536)
+    link_gbps: float = option(10.0, "Gbit/s that each rank can send", above=0)
+    latency_us: float = option(20.0, "microseconds per message", least=0)
+    dense_gflops: float = option(60.0, "GFLOP/s of a rank's dense products", above=0)
+    spmm_gbs: float = option(30.0, "GB/s of rows that its local SpMM reads", above=0)
+    memory_gbs: float = option(10.0, "GB/s of its other passes over rows", above=0)
+    dpu_gbs: float = option(2.0, "GB/s of rows that its predictor delivers", above=0)
+    memory_gib: float | None = option(None, "GiB that a rank may use", above=0)
+    near_memory_gbs: float | None = option(
+        None, "what if near-memory processors ran the SpMM, at this many GB/s", above=0
+    )
+    near_memory_link_gbs: float = option(16.0, "GB/s of packed rows to and from them", above=0)
+
+
+def calibrated(
+    options: PlanOptions, summary: dict[str, Any], metrics: list[dict[str, Any]]
+) -> PlanOptions:
+    """The options with the compute rates that an exact run of a GCN reached."""
+    config = summary["config"]
+    contents, steady = read_manifest(config["graph"]), metrics[SETTLING_EPOCHS:]
+    model, own = (
+        Gcn(contents, config["layers"], config["hidden"]),
+        shares(contents, summary["ranks"]),
+    )
+    if (config["model"], config["halo"]) != ("gcn", "exact") or not steady or not model.exchanges():
+        raise InputError(
+            "--calibrate needs a run of --model gcn and --halo exact, "
+            f"with 2 or more layers and over {SETTLING_EPOCHS} epochs."
+        )
+
+    def rate(work: list[float], *activities: str) -> float:
+        seconds = [sum(record["time"][name] for name in activities) for record in steady]
+        return statistics.fmean(work) / statistics.median(seconds) / GIGA
+
+    per_edge = FLOAT * sum(each.width * each.edge_share for each in model.exchanges())
+    per_row = FLOAT * sum(each.width for each in model.exchanges())
+    passes = [per_edge * s.cut_edges + per_row * (s.sent_rows + s.rows) for s in own]
+    return replace(
+        options,
+        dense_gflops=rate([model.dense_flops(s) for s in own], "dense"),
+        spmm_gbs=rate([per_edge * (s.edges - s.cut_edges + s.rows) for s in own], "local_spmm"),
+        memory_gbs=rate(passes, "halo_spmm", "policy")
+        if any(s.cut_edges for s in own)
+        else options.memory_gbs,
+    )
