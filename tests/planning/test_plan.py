@@ -1,0 +1,77 @@
+"""Projections against what real partitions and runs show."""
+
+import json
+
+import numpy as np
+import pytest
+
+import snimpi
+from snimpi.graph import read_manifest
+from snimpi.planning.workload import shares
+from tests.support.graphs import random_graph
+from tests.support.launch import snimpi as command
+from tests.support.runs import train_all
+
+GRAPH = random_graph(4000, degree=4, classes=9)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plan")
+    for parts in (1, 2, 16):
+        snimpi.partition(GRAPH, parts, folder / str(parts), method="random")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def runs(folder):
+    from snimpi.halo.policies import POLICIES
+
+    job = {"graph": folder / "2", "ranks": 2, "epochs": 30}
+    return train_all({halo: job | {"halo": halo, "out": folder / halo} for halo in POLICIES})
+
+
+def plan(*arguments):
+    done = command("plan", *arguments, "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)["projections"]
+
+
+def test_extrapolated_halo_matches_a_real_random_partition(folder):
+    (share,), real = shares(read_manifest(folder / "2"), 16), read_manifest(folder / "16")
+    assert share.cut_edges == pytest.approx(np.mean(real.part_cut_edges), rel=0.1)
+    assert share.halo_rows == pytest.approx(np.mean(real.part_halo_rows), rel=0.2)
+
+
+def test_projected_bytes_are_those_that_each_policy_sends(folder, runs):
+    (projection,) = plan(folder / "2")
+    for halo, run in runs.items():
+        sent = np.mean([record["bytes"]["halo"] for record in run.metrics[20:]]) / 2
+        assert projection["policies"][halo]["halo_bytes"] == pytest.approx(sent, rel=0.15), halo
+
+
+def test_calibration_reproduces_the_runs_computing_time(folder, runs):
+    exact = plan(folder / "2", "--calibrate", folder / "exact")[0]["policies"]["exact"]
+    times = [record["time"] for record in runs["exact"].metrics[2:]]
+    groups = [["dense"], ["local_spmm"], ["halo_spmm", "policy"]]
+    measured = sum(np.median([sum(t[name] for name in group) for t in times]) for group in groups)
+    assert exact["seconds"] - exact["waiting_seconds"] == pytest.approx(measured, rel=0.1)
+
+
+def test_recommendation_follows_the_link_and_the_memory(folder):
+    def recommended(*arguments):
+        return plan(folder / "16", *arguments)[0]["recommended"]
+
+    assert recommended("--link-gbps", 1e4, "--latency-us", 0) == "exact"
+    assert recommended("--link-gbps", 0.1) == "corrected"
+    assert recommended("--memory-gib", 0.01) is None
+
+
+def test_text_is_labelled_a_projection_and_near_memory_changes_it(folder):
+    words = [folder / "16", "--ranks", 1, 1024]
+    plain, near = (command("plan", *words, *more).stdout for more in ([], ["--near-memory-gbs", 1]))
+    assert "Projections, not measurements" in plain
+    assert "1024 ranks, from extrapolated" in plain
+    assert plain.splitlines()[2:] != near.splitlines()[2:]
+    for bad in ([folder / "1", "--ranks", 2], [folder / "2", "--ranks", 1025]):
+        assert command("plan", *bad).returncode == 2
