@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -21,8 +22,11 @@ from snimpi.graph.readers.metis import read_assignment
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.source import Source
 from snimpi.graph.spool import Reordered, Spool
+from snimpi.graph.tally import Tally
 from snimpi.graph.targets import targets_of
 from snimpi.graph.writing import PartWriter, writing_part
+
+log = logging.getLogger("snimpi")
 
 
 class Build:
@@ -30,6 +34,8 @@ class Build:
         """Read and check all of the source, so that bad input fails before the long steps."""
         self.source, self.parts, self.options, self.scratch = source, parts, options, scratch
         self.directed = options.directed and not source.symmetric
+        if options.directed and source.symmetric:
+            log.warning("%s stores undirected edges, so --directed changes nothing.", source.name)
         self.method = "assignment" if options.assignment else options.method or "metis"
         self.targets = targets_of(source, options)
         self.digests: list[str] = []
@@ -79,7 +85,7 @@ class Build:
         edges = self._reordered(self.graph.spool.drain(), layout, self.graph.degrees)
         if self.features:
             features = self._reordered(self.feature_rows.drain(), layout, self.row_entries)
-        tally = _Tally(layout)
+        tally = Tally(layout.offsets)
         for part, (first, last) in enumerate(pairwise(layout.offsets)):
             with writing_part(folder, part, identity) as writer:
                 self._write_nodes(writer, layout.node_ids[first:last])
@@ -120,7 +126,7 @@ class Build:
                 )
         return entries
 
-    def _contents(self, fingerprint: str, identity: str, tally: "_Tally") -> Contents:
+    def _contents(self, fingerprint: str, identity: str, tally: Tally) -> Contents:
         targets, features = self.targets, self.features
         return Contents(
             parts=self.parts,
@@ -152,28 +158,6 @@ class Build:
             part_halo_rows=tally.halo_rows.tolist(),
             part_sent_rows=tally.sent_rows.tolist(),
         )
-
-
-class _Tally:
-    """Each part's figures, gathered as its edges are written."""
-
-    def __init__(self, layout: Layout) -> None:
-        self.offsets = layout.offsets
-        counts = np.zeros((5, len(self.offsets) - 1), np.int64)
-        self.edges, self.cut_edges, self.halo_rows, self.sent_rows, self.feature_entries = counts
-
-    def counted(self, blocks: Iterable[csr_array], part: int) -> Iterator[csr_array]:
-        first, last = self.offsets[part : part + 2]
-        needed = np.zeros(self.offsets[-1], bool)
-        for block in blocks:
-            remote = block.indices[(block.indices < first) | (block.indices >= last)]
-            needed[remote] = True
-            self.edges[part] += block.nnz
-            self.cut_edges[part] += len(remote)
-            yield block
-        halo = np.flatnonzero(needed)
-        self.halo_rows[part] = len(halo)
-        self.sent_rows += np.diff(np.searchsorted(halo, self.offsets))
 
 
 def _renumbered(blocks: Iterable[csr_array], layout: Layout) -> Iterator[csr_array]:

@@ -64,6 +64,8 @@ def _classes(source: Source) -> tuple[NDArray[Any] | None, list[Any], NDArray[np
         known = _known_numbers(labels, source.name)
         labels = np.where(known, labels, 0).astype(np.int64)
     names = np.array(sorted(set(labels[known].tolist())), labels.dtype)
+    if len(names) == 1:
+        log.warning("%s: every label is %s; -1 stands for none.", source.name, names[0])
     classes = np.full(source.nodes, -1, np.int32)
     classes[known] = np.searchsorted(names, labels[known])
     return classes if len(names) else None, names.tolist(), known

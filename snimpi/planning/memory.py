@@ -2,9 +2,9 @@
 
 from snimpi.graph.manifest import Contents
 
-PROCESS_BYTES = 120 << 20  # Python, NumPy, SciPy, HDF5 and MPI
+PROCESS_BYTES = 135 << 20  # Python, NumPy, SciPy, HDF5 and MPI
 EDGE_BYTES = 20
-SNI_COPIES = 3  # of the halo and boundary rows: the history that forecasts start from
+SNI_COPIES = 2  # of each stream's halo and boundary rows, from which forecasts start
 
 
 def training_bytes(
@@ -15,6 +15,8 @@ def training_bytes(
     if contents.sparse_features:
         features = contents.part_feature_entries[part] * 16
     activations = rows * ((layers + 1) * hidden + contents.classes) * 4
-    exchanged = (contents.part_halo_rows[part] + contents.part_sent_rows[part]) * hidden * 4
-    halo = exchanged * (SNI_COPIES if sni else 1)
+    # The first layer's halo is fetched once, and the last is exchanged on its narrower side.
+    streams = (layers - 2) * hidden + min(hidden, contents.classes) if layers > 1 else 0
+    exchanged = contents.part_halo_rows[part] + contents.part_sent_rows[part]
+    halo = exchanged * (hidden + sni * SNI_COPIES * streams) * 4
     return PROCESS_BYTES + features + activations + contents.part_edges[part] * EDGE_BYTES + halo

@@ -1,5 +1,6 @@
 import csv
 import gzip
+import os
 from pathlib import Path
 
 import numpy as np
@@ -132,6 +133,13 @@ def test_likely_slips_are_read_as_written_but_pointed_out(caplog):
     assert found.y == [None, "cat", "Cat."]
     assert "'Cat.' and 'cat' are different classes" in caplog.text
     assert "`Total`, is read as a node" in caplog.text
+
+
+def test_pipe_is_refused_since_a_table_is_opened_twice():
+    os.mkfifo("nodes.csv")
+    Path("edges.csv").write_text("1,2\n")
+    with pytest.raises(InputError, match="not a regular file"):
+        imported("edges.csv", nodes="nodes.csv")
 
 
 def test_hashtags_are_ids_and_not_comments():

@@ -115,18 +115,15 @@ class EdgeTable:
 
     def _end_columns(self) -> list[int]:
         table, options = self.table, self.options
-        named = (
-            table.one(options.source_column, "source"),
-            table.one(options.target_column, "target"),
-        )
+        source = table.one(options.source_column, "source")
+        target = table.one(options.target_column, "target")
+        named = source, target
         taken = (*named, self.weight, table.by_role("weight"), table.by_role("row number"))
         free = [c for c in range(table.width) if c not in taken and not table.is_empty(c)]
         needed = named.count(None)
-        if (
-            len(free) < needed
-            or (table.names and len(free) > needed > 0)
-            or len(set(named)) < 2 - (needed == 2)
-        ):
+        # Without a header the ends come first; with one, any column may hold them.
+        unclear = table.names and len(free) > needed > 0
+        if unclear or len(free) < needed or (source == target and not needed):
             raise InputError(
                 f"{table.path}: which two of {listing(table, list(range(table.width)))} hold an "
                 "edge's ends?\nGive --source-column and --target-column."

@@ -26,6 +26,8 @@ class Lines(NamedTuple):
 
 def line_blocks(path: Path, least: int = 0) -> Iterator[Lines]:
     """Each block has at least `least` characters, and ends outside double quotes if it can."""
+    if path.exists() and not path.is_file():  # a pipe would lose what the first look took
+        raise InputError(f"{path} is not a regular file. Save its content to one first.")
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     first, size = 1, max(limits.BLOCK_ENTRIES, least)
     with reading(path), opener(path, "rt", encoding="utf-8-sig") as file:
