@@ -1,8 +1,14 @@
 """Models with hand-written forward and backward passes."""
 
+from snimpi.models.decoupled import Decoupled
+from snimpi.models.gat import Gat
 from snimpi.models.gcn import Gcn
 from snimpi.models.network import Network
+from snimpi.models.sage import Sage
 
 MODELS: dict[str, type[Network]] = {
     "gcn": Gcn,
+    "sage": Sage,
+    "gat": Gat,
+    "decoupled": Decoupled,
 }

@@ -26,9 +26,9 @@ def normalised(features: Features, how: str, manifest: Manifest, team: Team) -> 
     if how == "none":
         return features
     if not isinstance(features, np.ndarray):
-        return csr_array(diags_array(_inverse(abs(features).sum(1))) @ features)
+        return csr_array(diags_array(inverse(abs(features).sum(1))) @ features)
     for block in _blocks(features):
-        block *= _inverse(abs(block).sum(1))[:, None]
+        block *= inverse(abs(block).sum(1))[:, None]
     return features
 
 
@@ -45,7 +45,7 @@ def _standardised(features: HostArray, nodes: int, team: Team) -> HostArray:
     mean = np.sum(team.allgather(features.sum(0, np.float64)), 0) / nodes
     squares = sum((np.square(block - mean).sum(0) for block in _blocks(features)), 0 * mean)
     deviation = np.sqrt(np.sum(team.allgather(squares), 0) / nodes)
-    scale = _inverse(np.where(deviation > 1e-7 * abs(mean), deviation, 0))  # rounding is no spread
+    scale = inverse(np.where(deviation > 1e-7 * abs(mean), deviation, 0))  # rounding is no spread
     for block in _blocks(features):
         block[:] = (block - mean) * scale
     return features
@@ -55,7 +55,7 @@ def _blocks(rows: HostArray) -> list[HostArray]:
     return [rows[start : start + BLOCK_ROWS] for start in range(0, len(rows), BLOCK_ROWS)]
 
 
-def _inverse(sizes: HostArray) -> HostArray:
+def inverse(sizes: HostArray) -> HostArray:
     """One over each size; 0 for 0, so that an empty row or a constant column stays zero."""
-    inverse: HostArray = np.divide(1, sizes, out=np.zeros(len(sizes), np.float32), where=sizes > 0)
-    return inverse
+    result: HostArray = np.divide(1, sizes, out=np.zeros(len(sizes), np.float32), where=sizes > 0)
+    return result

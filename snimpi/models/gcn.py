@@ -17,15 +17,17 @@ class Gcn(Stack):
         return {name: glorot(seed, name, design.widths[index], design.widths[index + 1])}
 
     def first_layer(self, blueprint: Blueprint) -> tuple[Operand, Layer]:
-        return first_linear_layer(blueprint, "layers.0.weight", _normalised(blueprint.graph))
+        return first_linear_layer(
+            blueprint, "layers.0.weight", normalised_adjacency(blueprint.graph)
+        )
 
     def later_layer(self, blueprint: Blueprint, index: int) -> Layer:
         return linear_layer(
-            blueprint, f"layers.{index}.weight", _normalised(blueprint.graph), index
+            blueprint, f"layers.{index}.weight", normalised_adjacency(blueprint.graph), index
         )
 
 
-def _normalised(graph: LocalGraph) -> Operator:
+def normalised_adjacency(graph: LocalGraph) -> Operator:
     def make() -> Operator:
         looped = graph.adjacency().with_loops()
         scale = looped.row_sums() ** -0.5

@@ -22,7 +22,6 @@ class Dense:
         inputs.times(self._weight, out)
 
     def backward(self, inputs: Operand, gradient: Array, out: Array | None, epoch: int) -> None:
-        """Unlike other layers', this `out` must not alias `gradient`."""
         inputs.weight_gradient(gradient, self._weight_gradient)
         if out is not None:
             self._backend.matmul(gradient, self._weight, out, transpose=True)

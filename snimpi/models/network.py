@@ -15,6 +15,8 @@ class Design:
     layer_norm: bool
     dropout: float
     input_dropout: float
+    residual: bool = False
+    heads: int = 1  # of each hidden layer, if the model attends
 
 
 @dataclass(frozen=True)

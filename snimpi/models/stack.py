@@ -17,7 +17,7 @@ class Layer(Protocol):
     def forward(self, inputs: Operand, out: Array, epoch: int) -> None: ...
 
     def backward(self, inputs: Operand, gradient: Array, out: Array | None, epoch: int) -> None:
-        """Overwrite the weights' gradients and `out`, the inputs'. That may alias `gradient`."""
+        """Overwrite the weights' gradients and `out`, the inputs'. `gradient` stays as it is."""
 
 
 class Stack(Network):
@@ -61,6 +61,8 @@ class Stack(Network):
         for index, layer in enumerate(self._layers):
             out, bias = self._output(index), self._parameters[f"layers.{index}.bias"]
             layer.forward(self._input(index), out, epoch)
+            if self._is_residual(index):
+                self._backend.combine(1, out, 1, self._output(index - 1), out)
             if index == self._last:
                 self._backend.add_row(bias, out)
             else:
@@ -76,8 +78,10 @@ class Stack(Network):
             else:
                 out, norm = self._output(index), self._norm(index)
                 self._backend.activate_backward(gradient, out, self._rate, norm, bias_gradient)
-            below = self._buffer("gradient", self._design.widths[index]) if index else None
+            below = self._input_gradient(index)
             layer.backward(self._input(index), gradient, below, epoch)
+            if self._is_residual(index):
+                self._backend.combine(1, below, 1, gradient, below)
             gradient = below
 
     def embeddings(self) -> Array:
@@ -91,6 +95,17 @@ class Stack(Network):
 
     def _input(self, index: int) -> Operand:
         return DenseRows(self._backend, self._output(index - 1)) if index else self._inputs
+
+    def _input_gradient(self, index: int) -> Array | None:
+        """Hidden layers have one width, so it takes the place of the output, which is spent."""
+        if index == 0:
+            return None
+        if index == self._last:
+            return self._buffer("gradient", self._design.widths[index])
+        return self._output(index)
+
+    def _is_residual(self, index: int) -> bool:
+        return self._design.residual and 0 < index < self._last
 
     def _dropout(self, rate: float, epoch: int, index: int) -> Dropout | None:
         """The mask on the inputs of layer `index`."""

@@ -1,0 +1,110 @@
+/* The weighted sums of one batch, in tiles that stay in registers over all its edges. */
+typedef float LEVEL(vector) __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+#define VECTOR(pointer) (*(LEVEL(vector) *)(pointer))
+#define TILE_VECTORS (LANES == 16 ? 8 : 4) /* backward, twice as many fill half the registers */
+
+/* Σ own × sums, without the lanes that the last vector shares with the one before it. */
+ALWAYS_INLINE float LEVEL(dot)(int vectors, size_t last, const float *own, const LEVEL(vector) *sums)
+{
+    LEVEL(vector) whole = {0}, tail = VECTOR(own + last) * sums[vectors - 1];
+#pragma GCC unroll 8
+    for (int v = 0; v < vectors - 1; v++)
+        whole += VECTOR(own + v * LANES) * sums[v];
+    float lanes[2][LANES], dot = 0;
+    VECTOR(lanes[0]) = whole, VECTOR(lanes[1]) = tail;
+    int shared = (vectors - 1) * LANES - (int)last;
+#pragma omp simd reduction(+ : dot)
+    for (int lane = 0; lane < LANES; lane++)
+        dot += lanes[0][lane] + (lane < shared ? 0.0f : lanes[1][lane]);
+    return dot;
+}
+
+/* `vectors` of each of `group` heads, from column `at`; the first three are constants once inlined.
+ * A head's last vector starts at `last`, and may overlap the one before it. */
+ALWAYS_INLINE void LEVEL(tile)(bool backward, int group, int vectors, size_t head, size_t at,
+                               size_t last, const struct batch *batch, struct sums job)
+{
+#define EACH_VECTOR \
+    _Pragma("GCC unroll 8") for (int k = 0; k < group * vectors; k++)
+#define HEAD (head + (size_t)(k / vectors))
+#define PLACE \
+    (at + (size_t)(k / vectors) * job.head_width + \
+     (k % vectors == vectors - 1 ? last : (size_t)(k % vectors) * LANES))
+    LEVEL(vector) sums[8] = {0}, sloped[8] = {0};
+    size_t width = job.heads * job.head_width;
+    if (job.kept) {
+        EACH_VECTOR sums[k] = job.kept[HEAD] * VECTOR(job.out + PLACE);
+    }
+    for (int e = 0; e < batch->count; e++) {
+        if (at == 0) { /* the first tile fetches whole rows */
+            int64_t soon = e + PREFETCH_ROWS < batch->readable ? e + PREFETCH_ROWS : batch->readable;
+            const float *coming = job.rows + (size_t)batch->columns[soon] * width;
+            for (size_t line = 0; line < width; line += LINE_FLOATS)
+                __builtin_prefetch(coming + line);
+            if (width % LINE_FLOATS)
+                __builtin_prefetch(coming + width - 1);
+        }
+        const float *row = job.rows + (size_t)batch->columns[e] * width;
+        EACH_VECTOR {
+            sums[k] += batch->shares[HEAD][e] * VECTOR(row + PLACE);
+            if (backward)
+                sloped[k] += batch->sloped[HEAD][e] * VECTOR(row + PLACE);
+        }
+    }
+    if (job.out) {
+        EACH_VECTOR VECTOR(job.out + PLACE) = sums[k];
+    }
+    if (!backward)
+        return;
+#pragma GCC unroll 8
+    for (int k = 0; k < group * vectors; k += vectors) {
+        const float *own = job.own + at + (size_t)(k / vectors) * job.head_width;
+        job.along_sloped[HEAD] += LEVEL(dot)(vectors, last, own, sloped + k);
+        if (!job.out)
+            job.along[HEAD] += LEVEL(dot)(vectors, last, own, sums + k);
+    }
+#undef EACH_VECTOR
+#undef HEAD
+#undef PLACE
+}
+
+/* A tile holds several narrow heads, or a piece of a wide one. */
+ALWAYS_INLINE void LEVEL(sum_tiles)(bool backward, const struct batch *batch, struct sums job)
+{
+    size_t per_head = (job.head_width + LANES - 1) / LANES, group = TILE_VECTORS;
+    for (size_t head = 0; head < job.heads; head += group) {
+        while (group > 1 && (group * per_head > TILE_VECTORS || head + group > job.heads))
+            group /= 2;
+        for (size_t done = 0, left = per_head; left;) {
+            /* Never leave one vector over: it could overlap a tile that is already stored. */
+            size_t vectors = left <= TILE_VECTORS ? left : TILE_VECTORS - (left == TILE_VECTORS + 1);
+            size_t last = vectors == left ? job.head_width - done - LANES : (vectors - 1) * LANES;
+            size_t at = head * job.head_width + done;
+            switch (group * 8 + vectors) {
+#define TILE(g, n) \
+    case g * 8 + n: \
+        if (g * n <= TILE_VECTORS) \
+            LEVEL(tile)(backward, g, n, head, at, last, batch, job); \
+        break;
+                TILE(1, 1) TILE(1, 2) TILE(1, 3) TILE(1, 4) TILE(1, 5) TILE(1, 6) TILE(1, 7)
+                TILE(1, 8) TILE(2, 1) TILE(2, 2) TILE(2, 3) TILE(2, 4) TILE(4, 1) TILE(4, 2)
+                TILE(8, 1)
+#undef TILE
+            }
+            done += vectors * LANES, left -= vectors;
+        }
+    }
+}
+
+static void LEVEL(sum_forward)(const struct batch *batch, struct sums job)
+{
+    LEVEL(sum_tiles)(false, batch, job);
+}
+
+static void LEVEL(sum_backward)(const struct batch *batch, struct sums job)
+{
+    LEVEL(sum_tiles)(true, batch, job);
+}
+
+#undef TILE_VECTORS
+#undef VECTOR

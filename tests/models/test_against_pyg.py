@@ -1,0 +1,117 @@
+"""Exact training gives PyG's losses and scores. The PyG side is the code in the manual."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+import torch
+from torch_geometric.utils import coalesce, remove_self_loops, subgraph, to_undirected
+
+from snimpi.models import MODELS as NETWORKS
+from snimpi.models.options import ModelOptions
+from tests.models.cases import CASES, MODELS, job
+from tests.support.launch import ROOT
+from tests.support.runs import train_all
+
+EPOCHS = 20
+PAIRS = [(model, case) for model in MODELS for case in CASES] + [("gcn", "deep")]
+
+
+@pytest.fixture(scope="module")
+def manual():
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/models.md").read_text(), re.DOTALL)
+    exec(code, names := {})
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield names
+    torch.set_num_threads(threads)
+
+
+def initial_weights(settings):
+    graph, rng = settings["graph"], np.random.default_rng(1)
+    shaping = {key: settings[key] for key in settings.keys() & ModelOptions.__annotations__}
+    design = ModelOptions(**shaping).design(graph["x"].shape[1], int(graph["y"].max()) + 1)
+    drawn = NETWORKS[settings["model"]].initial_weights(design, 1)
+    return {k: v + rng.uniform(-0.1, 0.1, v.shape).astype(np.float32) for k, v in drawn.items()}
+
+
+def edges_of(settings):
+    graph = settings["graph"]
+    edges = torch.tensor(graph["edge_index"])
+    if "edge_weight" in graph:
+        repeats = torch.tensor(graph["edge_weight"]).long()
+        return remove_self_loops(edges.repeat_interleave(repeats, 1))[0]
+    edges = remove_self_loops(edges)[0]
+    return coalesce(edges) if settings.get("directed") else to_undirected(edges)
+
+
+class PlainPropagation(torch.nn.Module):
+    def __init__(self, hops):
+        super().__init__()
+        self.hops = hops
+
+    def forward(self, x, edges):
+        looped = torch.eye(len(x), dtype=x.dtype)
+        looped.index_put_((edges[1], edges[0]), torch.ones(1, dtype=x.dtype), accumulate=True)
+        scale = looped.sum(1) ** -0.5
+        for _ in range(self.hops):
+            x = scale[:, None] * (looped @ (scale[:, None] * x))
+        return x
+
+
+def accuracy(logits, graph, mask):
+    return (logits.argmax(1).numpy() == graph["y"])[graph[mask]].mean()
+
+
+def train_in_float64(model, settings):
+    """Return each epoch's loss, and the validation score after its step."""
+    graph, edges = settings["graph"], edges_of(settings)
+    x, y, train = (torch.tensor(graph[key]) for key in ("x", "y", "train_mask"))
+    seen = subgraph(train, edges)[0] if settings.get("inductive") else edges
+    model.propagate = PlainPropagation(settings["layers"])
+    parameters = model.double().parameters()
+    adam = torch.optim.Adam(parameters, 0.01, weight_decay=settings.get("weight_decay", 0))
+    losses = []
+    for _ in range(EPOCHS):
+        adam.zero_grad()
+        loss = torch.nn.functional.cross_entropy(model(x.double(), seen)[train], y[train])
+        loss.backward()
+        adam.step()
+        losses.append(loss.item())
+    return losses, accuracy(model(x.double(), edges), graph, "val_mask")
+
+
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory):
+    jobs, folder = {}, tmp_path_factory.mktemp("weights")
+    for model, case in PAIRS:
+        init = folder / f"{model} {case}.npz"
+        np.savez(init, **initial_weights(job(model, case)))
+        for ranks in CASES[case][2]:
+            changes = {"init": init, "epochs": EPOCHS, "eval_every": EPOCHS, "ranks": ranks}
+            jobs[model, case, ranks] = job(model, case, **changes)
+    return train_all(jobs)
+
+
+@pytest.mark.parametrize(("model", "case"), PAIRS)
+def test_losses_and_scores_match_pyg(manual, outcomes, model, case):
+    settings = job(model, case)
+    losses, score = train_in_float64(manual["Model"](settings, initial_weights(settings)), settings)
+    for ranks in CASES[case][2]:
+        outcome = outcomes[model, case, ranks]
+        np.testing.assert_allclose(outcome.losses, losses, rtol=1e-4, atol=1e-7)
+        assert outcome.summary["valid_score"] == pytest.approx(score)
+
+
+@pytest.mark.parametrize("model", NETWORKS)
+def test_the_manual_loads_trained_weights_into_pyg(manual, outcomes, model, tmp_path):
+    outcome, settings = outcomes[model, "deep", 3], job(model, "deep")
+    (tmp_path / "summary.json").write_text(json.dumps(outcome.summary))
+    np.savez(tmp_path / "model.npz", **outcome.weights)
+    graph = settings["graph"]
+    logits = manual["load"](tmp_path)(torch.tensor(graph["x"]), edges_of(settings))
+    train = graph["train_mask"]
+    loss = torch.nn.functional.cross_entropy(logits[train], torch.tensor(graph["y"][train]))
+    assert outcome.summary["final_train_loss"] == pytest.approx(loss.item(), rel=1e-4)
+    assert outcome.summary["test_score"] == pytest.approx(accuracy(logits, graph, "test_mask"))
