@@ -2,18 +2,14 @@
 
 from snimpi.backends.base import Array
 from snimpi.backends.columns import Columns, require_fit
-from snimpi.backends.cpu.device import Device
 
 
 class ColumnCopies(Columns):
-    def __init__(self, device: Device) -> None:
-        self._device = device
-
     def split(self, rows: Array, first: int, slices: Array) -> None:
-        self._device.copy(_as_slices(rows, first, slices), slices)
+        slices[:] = _as_slices(rows, first, slices)
 
     def join(self, slices: Array, first: int, rows: Array) -> None:
-        self._device.copy(slices, _as_slices(rows, first, slices))
+        _as_slices(rows, first, slices)[:] = slices
 
 
 def _as_slices(rows: Array, first: int, slices: Array) -> Array:

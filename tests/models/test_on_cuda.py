@@ -1,0 +1,43 @@
+"""The GPU's kernels, and each model on them, through the stand-in unless a real GPU is asked for."""
+
+import numpy as np
+import pytest
+
+from tests.cuda.gpu import cuda_backend, install
+from tests.models.attention_check import check_all
+from tests.models.cases import MODELS, job
+from tests.support.graphs import random_graph
+from tests.support.runs import train_all
+
+GRAPH = random_graph(40, classes=4)
+SETTINGS = {
+    "exact": {"graph": GRAPH, "dropout": 0.3, "input_dropout": 0.1, "residual": True},
+    "sni": {"graph": GRAPH, "halo": "sni", "warmup": 2, "interval": 2},
+    "empty parts": {"graph": random_graph(2, classes=2), "epochs": 2},
+}
+RUNS = [(model, name, "nccl") for model in MODELS for name in SETTINGS]
+RUNS += [("decoupled", "exact", "mpi")]
+
+
+def test_attention_matches_its_definition():
+    with cuda_backend() as cuda:
+        check_all(cuda, hub=1100)
+
+
+@pytest.fixture(scope="module")
+def outcomes():
+    jobs = {}
+    for model, name, transport in RUNS:
+        common = job(model, "directed", epochs=5, ranks=3) | SETTINGS[name]
+        jobs[model, name, "cpu"] = common | {"device": "cpu"}
+        jobs[model, name, transport] = common | {"device": "cuda", "transport": transport}
+    return train_all(jobs, prepare=install)
+
+
+@pytest.mark.parametrize(("model", "name", "transport"), RUNS)
+def test_training_matches_the_cpu(outcomes, model, name, transport):
+    gpu, cpu = outcomes[model, name, transport], outcomes[model, name, "cpu"]
+    np.testing.assert_allclose(gpu.losses, cpu.losses, rtol=1e-4)
+    assert (gpu.summary["device"], gpu.summary["transport"]) == ("cuda", transport)
+    assert gpu.summary["final_train_loss"] == pytest.approx(cpu.summary["final_train_loss"], 1e-4)
+    assert gpu.summary["bytes"]["halo"] == cpu.summary["bytes"]["halo"]
