@@ -103,6 +103,8 @@ def _suggestion(result: Table) -> str:
             f"  --halo sni --warmup {result['warmup']} --interval {best['interval']} "
             f"--forecaster {best['forecaster']}{ratio}"
         )
+    if result["dropout"]:
+        text += "\nThe errors include dropout's noise; a trace with --dropout 0 shows the trend."
     return (
         f"{text}\nThis is open-loop: the errors did not feed back into training, and no drift "
         "summary was applied.\nConfirm it with a run."
@@ -114,7 +116,10 @@ def _label(trial: Table) -> str:
 
 
 def _table(title: str, header: list[Any], rows: list[list[Any]]) -> str:
-    lines = [[f"{c:#.3g}" if isinstance(c, float) else str(c) for c in r] for r in [header, *rows]]
+    lines = [
+        [f"{c:#.3g}".rstrip(".") if isinstance(c, float) else str(c) for c in r]
+        for r in [header, *rows]
+    ]
     first, *others = (max(map(len, column)) for column in zip(*lines, strict=True))
     aligned = ("  ".join([r[0].ljust(first), *map(str.rjust, r[1:], others)]) for r in lines)
     return "\n  ".join([title, *aligned])

@@ -67,14 +67,15 @@ def forecast_errors(runs: Sequence[Run]) -> Figure | None:
     grid = plot.subplots(len(names), 2, sharey="row", squeeze=False, width_ratios=[3, 1])
     for run, name, epochs, errors, exchanged in series:
         by_epoch, by_staleness = grid[names.index(name)]
-        by_epoch.plot(epochs, np.where(exchanged, np.nan, errors), marker=".", markersize=3,
-                      **style.line(run))  # fmt: skip
+        skipped = np.where(exchanged, np.nan, errors)
+        by_epoch.plot(epochs, skipped, marker=".", markersize=3, **style.line(run))
         staleness = _staleness(epochs, exchanged)
         steps = np.unique(staleness[(staleness > 0) & np.isfinite(errors)])
         means = [np.nanmean(errors[staleness == step]) for step in steps]
         by_staleness.plot(steps, means, marker="o", markersize=4, **style.line(run))
     for name, (by_epoch, by_staleness) in zip(names, grid, strict=True):
-        by_epoch.set(title=name, xlabel="epoch", ylabel="relative error", ylim=(0, None))
+        by_epoch.set(title=name, xlabel="epoch", ylabel="relative error")
+        by_epoch.set_ylim(0, 1.05 * by_epoch.get_ylim()[1])
         by_staleness.set(title="mean by staleness", xlabel="epochs since the exchange")
         by_staleness.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     style.legend_of_runs(plot, list({run.number: run for run, *_ in series}.values()))

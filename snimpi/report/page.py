@@ -71,7 +71,7 @@ SECTIONS = [
         "pairs",
         "Halo bytes by rank pair",
         costs.bytes_by_pair,
-        "Each run has its own scale. A dark row or column is a rank that holds the others up.",
+        "Each run has its own scale. A darker row or column is a rank that may hold the others up.",
         "It needs a finished run on 2 to 256 ranks.",
     ),
     Section(

@@ -23,7 +23,7 @@ from snimpi.report.trace import Trace
 
 MOST_VALUES = 2**28  # of one stream: 1 GiB
 LEAST_TOLERANCE = 0.1
-SLACK = 1.1  # times the error of rows that are one epoch old, which is mostly dropout's noise
+SLACK = 1.05  # times the grid's least error, which under dropout is a floor of noise
 AUTOREGRESSIVE = "autoregressive"
 
 log = logging.getLogger("snimpi")
@@ -55,17 +55,19 @@ def replay(path: Path, grid: Grid, tolerance: float | None = None) -> Table:
         )
     streams = {name: _replay_stream(trace, name, span, grid) for name in trace.exchanged}
     overall = _overall([each for name, each in streams.items() if name.endswith("forward")])
+    trials = [trial for trial in overall["grid"] if trial["forecaster"] != AUTOREGRESSIVE]
     if tolerance is None:
-        tolerance = max(LEAST_TOLERANCE, SLACK * overall["one_epoch_error"])
+        tolerance = max(LEAST_TOLERANCE, SLACK * min(trial["error"] for trial in trials))
     return {
         "trace": str(trace.path),
         "open_loop": True,
         "epochs": [int(epochs[0]), int(epochs[-1])],
         "warmup": grid.warmup,
+        "dropout": bool(trace.config["dropout"] or trace.config["input_dropout"]),
         "streams": streams,
         "overall": overall,
         "tolerance": tolerance,
-        "suggested": _suggest(overall["grid"], tolerance),
+        "suggested": _suggest(trials, tolerance),
     }
 
 
@@ -150,5 +152,5 @@ def _overall(streams: list[Table]) -> Table:
 
 def _suggest(trials: list[Table], tolerance: float) -> Table | None:
     """Within the tolerance: the longest interval, then the least to forecast, then the best."""
-    usable = [t for t in trials if t["forecaster"] != AUTOREGRESSIVE and t["error"] <= tolerance]
+    usable = [trial for trial in trials if trial["error"] <= tolerance]
     return min(usable, key=lambda t: (-t["interval"], t["ratio"] or 0, t["error"]), default=None)

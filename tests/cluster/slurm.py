@@ -36,7 +36,9 @@ PartitionName=all Nodes=ALL Default=YES State=UP
 DAEMONS = """
 set -e
 ip link set lo up
+ip address add 127.0.0.2/8 dev lo  # with only 127.0.0.1, Slurm's getaddrinfo refuses IPv4
 hostname localhost
+mkdir state spool
 munged -F --force --key-file=munge.key --socket="$PWD/munge.socket" --pid-file=munge.pid \
     --seed-file=munge.seed &
 until [ -S munge.socket ]; do sleep 0.05; done
