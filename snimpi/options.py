@@ -25,6 +25,7 @@ class Rule:
     most: float | None = None
     below: float | None = None
     metavar: str | None = None
+    several: bool = False  # whether the flag takes a list of values
 
     def admits(self, number: float) -> bool:
         return (

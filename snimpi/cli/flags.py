@@ -35,6 +35,7 @@ def add_flags(parser: argparse.ArgumentParser, group: type[Options], title: str)
         form: dict[str, Any] = (
             {"action": argparse.BooleanOptionalAction} if bool in kinds else {"metavar": metavar}
         )
+        form |= {"nargs": "+"} if rule.several else {}
         section.add_argument(flag(field.name), help=text.replace("%", "%%"), **form)
 
 

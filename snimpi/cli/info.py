@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from snimpi.cli.flags import add_flags, given
+from snimpi.cli.output import table
 from snimpi.errors import InputError
 from snimpi.graph import read_manifest, read_part
 from snimpi.graph.describe import summary
@@ -48,7 +49,7 @@ def run(arguments: argparse.Namespace) -> None:
         whole = {name: value for name, value in fields if not name.startswith("part_")}
         print(json.dumps(whole | {"per_part": parts}, indent=2))
     else:
-        print(f"{summary(contents)}\n\n{_table(parts)}\n")
+        print(f"{summary(contents)}\n\n{table([_cells(part) for part in parts])}\n")
         print(f"Bytes: estimated memory of a rank, for a {options.layers} x {options.hidden} GCN.")
 
 
@@ -66,11 +67,8 @@ def _figures(contents: Contents, part: int, options: InfoOptions) -> dict[str, i
     }
 
 
-def _table(parts: list[dict[str, Any]]) -> str:
-    columns = []
-    for name in parts[0]:
-        show = in_units if name.endswith("bytes") else "{:,}".format
-        cells = [name.replace("_", " "), *(show(part[name]) for part in parts)]
-        width = max(map(len, cells))
-        columns.append([cell.rjust(width) for cell in cells])
-    return "\n".join("  ".join(row) for row in zip(*columns, strict=True))
+def _cells(part: dict[str, int]) -> dict[str, str]:
+    return {
+        name.replace("_", " "): in_units(value) if name.endswith("bytes") else f"{value:,}"
+        for name, value in part.items()
+    }

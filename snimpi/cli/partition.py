@@ -15,7 +15,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: partitions/NAME-K")
     add_flags(parser, PartitionOptions, "reading and cutting")
-    parser._option_string_actions["--feature-columns"].nargs = "+"
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from snimpi.errors import InputError
-from snimpi.options import Options, flag, option
+from snimpi.options import Options, flag, option, options_from
 
 METHOD_NAMES = ("metis", "random", "range", "streaming")
 FORMAT_NAMES = (
@@ -40,7 +40,10 @@ class PartitionOptions(Options):
     id_column: str | None = option(None, "its column of ids", metavar="C")
     label_column: str | None = option(None, "its column of labels", metavar="C")
     feature_columns: str | None = option(
-        None, "its features: names, patterns or FIRST:LAST, joined by commas", metavar="C,C"
+        None,
+        "its features: names, patterns or FIRST:LAST, joined by commas",
+        metavar="C,C",
+        several=True,
     )
     split_column: str | None = option(None, "its column of train, valid or test", metavar="C")
     source_column: str | None = option(None, "the edge table's column of senders", metavar="C")
@@ -65,12 +68,9 @@ class PartitionOptions(Options):
     @classmethod
     def from_keywords(cls, **options: Any) -> "PartitionOptions":
         """None stands for a setting's default, and columns may come as a list."""
-        known = {field.name for field in dataclasses.fields(cls)}
-        if unknown := options.keys() - known:
-            raise InputError(f"`{min(unknown)}` is not one of {', '.join(sorted(known))}.")
         if isinstance(columns := options.get("feature_columns"), list | tuple):
             options["feature_columns"] = ",".join(map(str, columns))
-        return cls(**{name: value for name, value in options.items() if value is not None})
+        return options_from(cls, options)
 
     def has_header(self, table: str) -> bool | None:
         return None if self.header is None else self.header in ("both", table)

@@ -7,16 +7,25 @@ EDGE_BYTES = 20
 SNI_COPIES = 2  # of each stream's halo and boundary rows, from which forecasts start
 
 
+def exact_bytes(
+    contents: Contents, rows: float, edges: float, exchanged_rows: float, layers: int, hidden: int
+) -> float:
+    """Under `exact`, for a rank with so many own rows, edges, and halo and boundary rows."""
+    features = (
+        4 * contents.feature_entries / contents.nodes
+        if contents.sparse_features
+        else contents.features
+    )
+    floats = rows * (features + (layers + 1) * hidden + contents.classes) + exchanged_rows * hidden
+    return PROCESS_BYTES + 4 * floats + EDGE_BYTES * edges
+
+
 def training_bytes(
     contents: Contents, part: int, *, layers: int = 3, hidden: int = 128, sni: bool = True
 ) -> int:
-    rows = contents.part_rows[part]
-    features = rows * contents.features * 4
-    if contents.sparse_features:
-        features = contents.part_feature_entries[part] * 16
-    activations = rows * ((layers + 1) * hidden + contents.classes) * 4
+    exchanged = contents.part_halo_rows[part] + contents.part_sent_rows[part]
+    own = contents.part_rows[part], contents.part_edges[part]
     # The first layer's halo is fetched once, and the last is exchanged on its narrower side.
     streams = (layers - 2) * hidden + min(hidden, contents.classes) if layers > 1 else 0
-    exchanged = contents.part_halo_rows[part] + contents.part_sent_rows[part]
-    halo = exchanged * (hidden + sni * SNI_COPIES * streams) * 4
-    return PROCESS_BYTES + features + activations + contents.part_edges[part] * EDGE_BYTES + halo
+    kept = 4 * exchanged * sni * SNI_COPIES * streams
+    return round(exact_bytes(contents, *own, exchanged, layers, hidden) + kept)

@@ -7,7 +7,7 @@ from pathlib import Path
 from snimpi.errors import InputError
 from snimpi.graph import read_manifest
 from snimpi.halo.policies import POLICIES
-from snimpi.planning.memory import EDGE_BYTES, PROCESS_BYTES
+from snimpi.planning.memory import exact_bytes
 from snimpi.planning.rates import GIGA, PlanOptions
 from snimpi.planning.traffic import traffic
 from snimpi.planning.workload import FLOAT, Gcn, Share, shares
@@ -77,7 +77,9 @@ def _epoch(model: Gcn, share: Share, ranks: int, policy: str, options: PlanOptio
         sent += each.sends * each.size * row * share.sent_rows
         kept += each.kept * row * share.halo_rows
     seconds = max(computing + waiting, on_link_later, on_predictor)
-    return Projection(seconds, seconds - computing, sent, _memory(model, share) + kept)
+    sizes = share.rows, share.edges, share.halo_rows + share.sent_rows
+    memory = exact_bytes(model.contents, *sizes, model.layers, model.hidden) + kept
+    return Projection(seconds, seconds - computing, sent, memory)
 
 
 def _aggregation(
@@ -96,11 +98,3 @@ def _aggregation(
         local / options.near_memory_gbs + crossing * share.rows,
         halo / options.near_memory_gbs + crossing * (cut_share * share.halo_rows + share.rows),
     )
-
-
-def _memory(model: Gcn, share: Share) -> float:
-    graph = model.contents
-    features = 4 * graph.feature_entries / graph.nodes if model.sparse_first else graph.features
-    own = share.rows * (features + (model.layers + 1) * model.hidden + graph.classes)
-    in_flight = (share.halo_rows + share.sent_rows) * model.hidden
-    return PROCESS_BYTES + FLOAT * (own + in_flight) + EDGE_BYTES * share.edges

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from snimpi.errors import InputError
@@ -83,6 +83,7 @@ NAME = st.text("ab07 ,;|\"'é.-", min_size=1, max_size=5).filter(
     separator=st.sampled_from(",;\t"),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )
+@example(names=['a, "b"', 'a,"b"', "b"], separator=",", quoting=csv.QUOTE_MINIMAL)
 def test_any_ids_survive_what_the_csv_module_writes(tiny_blocks, names, separator, quoting):
     graph = random_graph(len(names), 25, width=1)
     tables = {

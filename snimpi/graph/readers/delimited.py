@@ -104,7 +104,8 @@ class Delimited:
                 lines = pc.replace_substring_regex(lines, r"\s+", " ")
         elif '"' in block.text:  # a quote counts only right after its separator
             mark = re.escape(self.separator).replace("\\\t", "\t")
-            lines = pc.replace_substring_regex(lines, f'(^|{mark}) +"', r'\1"')
+            quoted = '"(?:[^"]|"")*(?:"|$)'  # matched whole, so that its inside stays as it is
+            lines = pc.replace_substring_regex(lines, f"(^|{mark}) *({quoted})", r"\1\2")
         text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_py()
         names, data = [str(column) for column in range(self.width)], (text + "\n").encode()
         try:
