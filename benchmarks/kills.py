@@ -37,7 +37,8 @@ def survive(folder, kills, env=None, seed=0):
         command = [MPIRUN, "-n", RANKS, *train, "--resume", *flags]
         with (folder / "log").open("a") as log:
             quiet = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            return subprocess.Popen(list(map(str, command)), cwd=ROOT, env=env, **quiet)
+            words = list(map(str, command))
+            return subprocess.Popen(words, cwd=ROOT, env=env, start_new_session=True, **quiet)
 
     in_saves = 0
     for number in range(kills):

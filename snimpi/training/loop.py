@@ -1,6 +1,7 @@
 """The epochs of a run, from the first or a checkpoint's to the summary."""
 
 import math
+import shlex
 import time
 from contextlib import closing
 from dataclasses import dataclass
@@ -54,7 +55,7 @@ class Run:
         if status == "stopped":
             raise StoppedError(
                 f"a signal ended the run after {self._done} epochs, and it is saved.\n"
-                f"Go on with the same command and --out {self.path} --resume."
+                f"Go on with the same command and --out {shlex.quote(str(self.path))} --resume."
             )
         summary = self._conclude(status)
         if status == "diverged":

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -51,6 +52,7 @@ def jobs(slurm):
     submit("sweep", "a sweep", "--array=0,2")
     wait_until(lambda: slurm.states()[cpu] in {"PENDING", *ENDED}, pause=0.3)
     settings.write_text(f"epochs = {len(metrics.read_text().splitlines()) + 5}")
+    time.sleep(3)  # Slurm refuses a launch in the second in which it revoked the last one
 
     def all_ended():
         slurm.run("scontrol", "update", f"jobid={cpu}", "StartTime=now", check=False)

@@ -62,7 +62,7 @@ def facts_of_odd_routes():
             "returning": plain.returning(),
         }
         ids, options = np.array([0, 1]) + 10 * team.rank, TraceOptions(trace=True)
-        return {n: choose_rows(r, ids, options, team, lone=False).facts for n, r in routes.items()}
+        return {n: choose_rows(r, ids, options, team).facts for n, r in routes.items()}
 
 
 def trace_runs(graph, folder):

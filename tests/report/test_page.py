@@ -34,7 +34,7 @@ class Page(HTMLParser):
 
 def test_page_is_whole_and_keeps_names_text(runs, tmp_path):
     awkward = shutil.copytree(runs / "sni", tmp_path / AWKWARD)
-    script = "import sys; sys.modules['mpi4py'] = None; from snimpi.cli.main import main; main()"
+    script = "import sys; sys.modules['mpi4py.MPI'] = None; import snimpi.cli.main as m; m.main()"
     done = finish(start(["-c", script, "report", runs / "exact", awkward], cwd=tmp_path))
     assert (done.returncode, done.stderr) == (0, "")  # and without MPI, as on a login node
 

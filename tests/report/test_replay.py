@@ -66,13 +66,18 @@ def test_replay_of_a_runs_own_settings_gives_the_error_that_it_had(runs, caplog)
     assert trial(result, 4, "trend", 0.3)["error"] == pytest.approx(expected, 1e-6)
 
 
-def test_parabola_has_its_epsilon_and_an_exact_autoregressive_fit(tmp_path):
+def test_parabola_has_its_epsilon_and_mostly_breaks_the_bound(tmp_path):
     result = replay(made_up(tmp_path, parabola(16)), Grid(1, [3], [1.0]))
     assert result["streams"][STREAM]["epsilon"] == pytest.approx(10)
     # Held from epoch t, a row is off by (2tΔ + Δ²) ε / 2: within the bound only from t = 0.
     assert trial(result, 3, "hold")["bound_holds_per_row"] == pytest.approx(1 / 5)
-    later = replay(tmp_path, Grid(6, [2], [1.0]))
-    assert trial(later, 2, "autoregressive", 1)["error"] < 0.02 < trial(later, 2, "hold")["error"]
+
+
+def test_autoregressive_fit_finds_a_law_that_holding_misses(tmp_path):
+    growing = 1.1 ** np.arange(16)[:, None, None] * np.array([[[3.0, 4.0], [0.0, 1.0]]])
+    result = replay(made_up(tmp_path, growing), Grid(4, [3], [1.0]))
+    assert trial(result, 3, "autoregressive", 1)["error"] < 1e-6
+    assert trial(result, 3, "hold")["error_by_staleness"] == pytest.approx([1 / 11, 21 / 121], 1e-5)
 
 
 def test_suggestion_is_the_longest_interval_within_the_tolerance(tmp_path):

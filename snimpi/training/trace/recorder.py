@@ -31,7 +31,7 @@ def open_recorder(
     for stream in _chosen(streams.training, options):
         lone = site.team.size == 1 and not stream.route.incoming.rows
         route = own_rows_as_halo(stream.route) if lone else stream.route
-        traced = choose_rows(route, node_ids, options, site.team, lone=lone)
+        traced = choose_rows(route, node_ids, options, site.team)
         if any(site.team.allgather(len(traced.index), "trace")):
             stream.observer = probes[stream.name] = Probe(
                 site, traced, stream.width, epochs, lone=lone

@@ -30,11 +30,9 @@ def own_rows_as_halo(route: Route) -> Route:
     return replace(route, pack=everything, outgoing=whole, incoming=whole, remote=route.local)
 
 
-def choose_rows(
-    route: Route, node_ids: HostArray, options: TraceOptions, team: Team, *, lone: bool
-) -> TracedRows:
+def choose_rows(route: Route, node_ids: HostArray, options: TraceOptions, team: Team) -> TracedRows:
     """Receivers choose among the rows that have an edge, and tell the owners."""
-    from_nodes, to_nodes = _between_nodes(route, len(node_ids), team, lone)
+    from_nodes, to_nodes = _between_nodes(route, len(node_ids), team)
     sent_ids = _only_entry(route.pack, node_ids if from_nodes else None, unweighted=True)
     ids = np.concatenate(team.alltoall(route.outgoing.split(sent_ids), "trace"))
     edges = np.bincount(route.remote.indices, minlength=route.incoming.rows)
@@ -67,14 +65,12 @@ def _draw(ids: HostArray, edges: HostArray, options: TraceOptions, team: Team) -
     return np.sort(order[eligible[order]][:share]).astype(np.int32)
 
 
-def _between_nodes(route: Route, nodes: int, team: Team, lone: bool) -> tuple[bool, bool]:
+def _between_nodes(route: Route, nodes: int, team: Team) -> tuple[bool, bool]:
     """Whether the route's operand rows, and its result rows, are every rank's own nodes.
 
-    Equal counts can be chance. An all-to-all also sends to itself, and a route that returns
-    gradients has no local edges.
+    Equal counts can be chance: a route that returns gradients is told by having no local edges.
     """
-    regroups = route.outgoing.counts[team.rank] > 0 and not lone
-    own = (*(size == nodes and not regroups for size in route.local.shape), route.local.nnz > 0)
+    own = (*(size == nodes for size in route.local.shape), route.local.nnz > 0)
     results, operands, has_local_edges = zip(*team.allgather(own, "trace"), strict=True)
     return all(results) and all(operands) and any(has_local_edges), all(results)
 
