@@ -3,37 +3,45 @@
 Stale rows all lag the weights in one direction, and that harms training more than their noise.
 """
 
-from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
-from snimpi.backends.base import Array
+from snimpi.backends.base import Array, HostArray
 from snimpi.halo.channel import Channel
 from snimpi.halo.policy import State
+from snimpi.halo.regression import solver, thinned
+from snimpi.halo.rounding import Rounding
 from snimpi.halo.sample import Sample
-from snimpi.halo.segments import Segments
+from snimpi.halo.segments import Peers, Segments
 
-RIDGE = 0.01  # of the rows' mean variance
+BITS = 16
+MAPPED_FROM_ROWS_PER_COLUMN = 6  # so that a map never costs more than a twelfth of the rows
 
 
 class NoDrift:
     """The paper's method: nothing travels on a skipped epoch."""
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, groups: Sequence[Peers]) -> None:
+        """The peers in each of the `groups` are always sent their rows together."""
         self.channel, self.backend = channel, channel.backend
 
-    def remember(self, boundary: Array) -> None:
-        """The owner has just sent these rows."""
+    def remember(self, boundary: Array, peers: Peers) -> None:
+        """The owner has just sent these peers their rows."""
 
-    def start(self, rows: Array) -> None:
-        """The owner sends the summary of how `rows` have moved since."""
+    def start(self, rows: Array, epoch: int, to: Peers, coming: Peers) -> None:
+        """Begin exchanging summaries with the peers whose rows stay old."""
 
-    def finish(self, held: Array, out: Array) -> None:
-        """The receiver overwrites `out` with the held rows, moved as the owners say."""
+    def wait(self) -> None:
+        """End that."""
+
+    def move(self, held: Array, out: Array) -> None:
+        """Overwrite `out` with the held rows, moved as their owners say."""
         self.backend.copy(held, out)
 
-    def refine(self, forecast: Array, held: Array, sample: Sample) -> Array:
-        """The forecast, with the common part of its move replaced by the true one."""
+    def refine(self, forecast: Array, moved: Array, sample: Sample) -> Array:
+        """The forecast, with the common part of its own move replaced by the true one."""
         return forecast
 
     def export_state(self) -> State:
@@ -43,138 +51,163 @@ class NoDrift:
         """There is none."""
 
 
-class _Summarised(NoDrift):
-    """A summary is a few rows per peer, set against what the owner kept of the last exchange."""
-
-    def __init__(self, channel: Channel, remembered_rows: int) -> None:
-        super().__init__(channel)
-        self._outgoing = Segments.of(map(self._summary_rows, channel.outgoing.counts))
-        self._incoming = Segments.of(map(self._summary_rows, channel.incoming.counts))
-        self._sent, self._received, self._then = (
-            self.backend.zeros((rows, channel.width))
-            for rows in (self._outgoing.rows, self._incoming.rows, remembered_rows)
-        )
-        self._from = dict(self._incoming.messages(self._received))
-
-    @abstractmethod
-    def _summary_rows(self, segment_rows: int) -> int: ...
-
-    def _send(self) -> None:
-        self._transfer = self.channel.exchange(
-            self._sent, self._received, self._outgoing, self._incoming
-        )
-
-    def _mean(self, rows: Array, out: Array) -> None:
-        self.backend.column_sums(rows, out[0])
-        self.backend.combine(1 / len(rows), out, 0, out, out)
-
-    def export_state(self) -> State:
-        return {"then": self.backend.download(self._then)}
-
-    def load_state(self, state: State) -> None:
-        self.backend.copy(self.backend.upload(state["then"]), self._then)
-
-
-class MeanDrift(_Summarised):
+class MeanDrift(NoDrift):
     """One row per peer: the mean change of the rows that it needs."""
 
-    def __init__(self, channel: Channel) -> None:
-        super().__init__(channel, len(channel.outgoing))
+    def __init__(self, channel: Channel, groups: Sequence[Peers]) -> None:
+        super().__init__(channel, groups)
+        self._outgoing = Segments.of(map(self._summary_rows, channel.outgoing.counts))
+        self._incoming = Segments.of(map(self._summary_rows, channel.incoming.counts))
+        self._out = Rounding(channel, self._outgoing, BITS)
+        self._in = Rounding(channel, self._incoming, BITS)
+        self._in_order = self.backend.upload(np.arange(self._outgoing.rows, dtype=np.int32))
+        self._means = np.zeros((len(channel.outgoing.counts), channel.width), np.float32)
+
+    def remember(self, boundary: Array, peers: Peers) -> None:
+        self._means[sorted(peers)] = self._means_of(boundary, peers)
+
+    def start(self, rows: Array, epoch: int, to: Peers, coming: Peers) -> None:
+        channel, self._coming, sent = self.channel, coming, None
+        if to:
+            # Other peers' true rows may be on their way out of the usual scratch.
+            boundary = channel.boundary(rows, channel.scratch("halo", channel.outgoing.rows))
+            summaries = self.backend.upload(self._summaries(boundary, to))
+            sent = self._out.encode(summaries, self._in_order, epoch)
+        outgoing, incoming = self._out.message.only(to), self._in.message.only(coming)
+        self._transfer = channel.exchange(sent, self._in.inbox(), outgoing, incoming)
+
+    def wait(self) -> None:
+        self._transfer.wait()
+
+    def move(self, held: Array, out: Array) -> None:
+        received = self.channel.scratch("summaries", self._incoming.rows)
+        self._in.decode(received)
+        for (peer, run), (_, place) in zip(self.channel.incoming, self._incoming, strict=True):
+            offset, linear = received[place][0], received[place][1:]
+            if peer in self._coming and len(linear):
+                self.backend.matmul(held[run], linear, out[run])
+            else:
+                self.backend.copy(held[run], out[run])
+            if peer in self._coming:
+                self.backend.add_row(offset, out[run])
+
+    def refine(self, forecast: Array, moved: Array, sample: Sample) -> Array:
+        gap, shift = sample.of(moved), self.channel.scratch("shift", 1)
+        rows = self._aligned(forecast, gap)
+        self.backend.combine(1, gap, -1, rows, gap)
+        for _, run in sample.segments:
+            self.backend.column_sums(gap[run], shift[0])
+            self.backend.combine(1 / (run.stop - run.start), shift, 0, shift, shift)
+            self.backend.add_row(shift[0], rows[run])
+        return rows
 
     def _summary_rows(self, segment_rows: int) -> int:
         return min(1, segment_rows)
 
-    def _means(self, boundary: Array, out: Array) -> None:
-        for place, (_, run) in enumerate(self.channel.outgoing):
-            self._mean(boundary[run], out[place : place + 1])
+    def _maps(self, boundary: Array, peers: Peers) -> dict[int, HostArray]:
+        return {}
+
+    def _aligned(self, forecast: Array, target: Array) -> Array:
+        """The forecast, which may now be overwritten, as near the target as a map takes it."""
+        return forecast
+
+    def _summaries(self, boundary: Array, peers: Peers) -> HostArray:
+        """For each peer an offset, and below it any map from the rows then to the rows now."""
+        summaries = np.zeros((self._outgoing.rows, self.channel.width), np.float32)
+        maps, means = self._maps(boundary, peers), self._means_of(boundary, peers)
+        for (peer, place), mean in zip(self._outgoing.only(peers), means, strict=True):
+            summary, then = summaries[place], self._means[peer]
+            if len(summary) > 1:
+                summary[1:], then = maps[peer], then @ maps[peer]
+            summary[0] = mean - then
+        return summaries
+
+    def _means_of(self, boundary: Array, peers: Peers) -> HostArray:
+        outgoing, sums = self.channel.outgoing, self.channel.scratch("sums", len(peers))
+        for place, (_, run) in enumerate(outgoing.only(peers)):
+            self.backend.column_sums(boundary[run], sums[place])
+        counts = np.array(outgoing.counts, np.float32)[sorted(peers), None]
+        return np.asarray(self.backend.download(sums) / counts)
+
+    def export_state(self) -> State:
+        return {"means": self._means.copy()}
+
+    def load_state(self, state: State) -> None:
+        self._means = state["means"].copy()
+
+
+class _Fit:
+    """A sample of some peers' boundary rows, as they were at the last two exchanges."""
+
+    def __init__(self, channel: Channel, peers: Peers) -> None:
+        runs = [np.arange(run.start, run.stop) for _, run in channel.outgoing.only(peers)]
+        self._index = channel.backend.upload(thinned(np.concatenate(runs), channel.width))
+        self._channel = channel
+        self.load(np.zeros((2, len(self._index), channel.width), np.float32))
+
+    def load(self, sent: HostArray) -> None:
+        self.sent = sent  # the newest last
+        vars(self).pop("_solver", None)
 
     def remember(self, boundary: Array) -> None:
-        self._means(boundary, self._then)
+        self.load(np.stack([self.sent[1], _picked(self._channel, boundary, self._index)]))
 
-    def start(self, rows: Array) -> None:
-        self._means(self.channel.boundary(rows), self._sent)
-        self.backend.combine(1, self._sent, -1, self._then, self._sent)
-        self._send()
+    def map_to(self, boundary: Array) -> HostArray:
+        change = _picked(self._channel, boundary, self._index) - self.sent[1]
+        return np.asarray(np.eye(change.shape[1], dtype=np.float32) + self._solver @ change)
 
-    def finish(self, held: Array, out: Array) -> None:
-        self.backend.copy(held, out)
-        self._transfer.wait()
-        for peer, run in self.channel.incoming:
-            self.backend.add_row(self._from[peer][0], out[run])
-
-    def refine(self, forecast: Array, held: Array, sample: Sample) -> Array:
-        rows, shift = sample.of(held), self.channel.scratch("shift", 1)
-        for peer, run in sample.segments:
-            self.backend.combine(1, forecast[run], -1, rows[run], rows[run])
-            self._mean(rows[run], shift)
-            self.backend.combine(1, self._from[peer], -1, shift, shift)
-            self.backend.copy(forecast[run], rows[run])
-            self.backend.add_row(shift[0], rows[run])
-        return rows
+    @cached_property
+    def _solver(self) -> HostArray:
+        return solver(self.sent[1], instrument=self.sent[0])
 
 
-class LinearDrift(_Summarised):
-    """A ridge-fitted map from the rows then to their change: an offset, then width × width."""
+class LinearDrift(MeanDrift):
+    """With the mean, a fitted width × width map from the rows then to the rows now."""
 
-    def __init__(self, channel: Channel) -> None:
-        super().__init__(channel, channel.outgoing.rows)
+    def __init__(self, channel: Channel, groups: Sequence[Peers]) -> None:
+        super().__init__(channel, groups)
+        mapped = {peer for peer, count in enumerate(self._outgoing.counts) if count > 1}
+        self._fits = {group: _Fit(channel, group) for group in groups if group & mapped}
+
+    def remember(self, boundary: Array, peers: Peers) -> None:
+        super().remember(boundary, peers)
+        for group, fit in self._fits.items():
+            if group <= peers:
+                fit.remember(boundary)
 
     def _summary_rows(self, segment_rows: int) -> int:
-        # A map would cost a short segment about as much as its rows, so that gets the offset alone.
-        fits = segment_rows > 2 * self.channel.width
-        return 1 + self.channel.width if fits else min(1, segment_rows)
+        mapped = segment_rows >= MAPPED_FROM_ROWS_PER_COLUMN * self.channel.width
+        return 1 + self.channel.width if mapped else min(1, segment_rows)
 
-    def remember(self, boundary: Array) -> None:
-        self.backend.copy(boundary, self._then)
+    def _maps(self, boundary: Array, peers: Peers) -> dict[int, HostArray]:
+        maps = {group: fit.map_to(boundary) for group, fit in self._fits.items() if group <= peers}
+        return {peer: linear for group, linear in maps.items() for peer in group}
 
-    def start(self, rows: Array) -> None:
-        change = self.channel.boundary(rows)
-        self.backend.combine(1, change, -1, self._then, change)
-        for (_, run), (_, place) in zip(self.channel.outgoing, self._outgoing, strict=True):
-            self._fit(self._then[run], change[run], self._sent[place])
-        self._send()
-
-    def finish(self, held: Array, out: Array) -> None:
-        self.backend.copy(held, out)
-        self._transfer.wait()
-        for peer, run in self.channel.incoming:
-            self._add(held[run], self._from[peer], out[run])
-
-    def refine(self, forecast: Array, held: Array, sample: Sample) -> Array:
-        then, rows = sample.of(held), self.channel.scratch("refined", len(forecast))
-        self.backend.combine(1, forecast, -1, then, rows)
-        for peer, run in sample.segments:
-            summary = self.channel.scratch("shift", len(self._from[peer]))
-            self._fit(then[run], rows[run], summary)
-            self.backend.combine(1, self._from[peer], -1, summary, summary)
-            self.backend.copy(forecast[run], rows[run])
-            self._add(then[run], summary, rows[run])
+    def _aligned(self, forecast: Array, target: Array) -> Array:
+        channel = self.channel
+        if len(forecast) < MAPPED_FROM_ROWS_PER_COLUMN * channel.width:
+            return forecast
+        index = self.backend.upload(thinned(np.arange(len(forecast)), channel.width))
+        start, goal = (_picked(channel, rows, index) for rows in (forecast, target))
+        linear = np.eye(channel.width, dtype=np.float32) + solver(start) @ (goal - start)
+        rows = channel.scratch("aligned", len(forecast))
+        self.backend.matmul(forecast, self.backend.upload(linear), rows)
         return rows
 
-    def _fit(self, then: Array, change: Array, summary: Array) -> None:
-        self._mean(change, summary[:1])
-        if len(summary) == 1:
-            return
-        width = self.channel.width
-        moments = self.channel.scratch("moments", 2 * width + 2)
-        self.backend.outer_sum(then, then, moments[:width])
-        self.backend.outer_sum(then, change, moments[width:-2])
-        self._mean(then, moments[-2:-1])
-        self.backend.copy(summary[:1], moments[-1:])
-        known = self.backend.download(moments).astype(np.float64)
-        centre, move = known[-2:]
-        spread = known[:width] / len(then) - np.outer(centre, centre)
-        link = known[width:-2] / len(then) - np.outer(centre, move)
-        # The second term covers float32's rounding of the moments, where the rows hardly differ.
-        ridge = (RIDGE * abs(spread.trace()) + 1e-4 * centre @ centre) / width + 1e-30
-        linear = np.linalg.solve(spread + ridge * np.eye(width), link)
-        fitted = np.vstack([move - centre @ linear, linear]).astype(np.float32)
-        self.backend.copy(self.backend.upload(fitted), summary)
+    def export_state(self) -> State:
+        fits = {f"fit{number}": fit.sent for number, fit in enumerate(self._fits.values())}
+        return super().export_state() | fits
 
-    def _add(self, then: Array, summary: Array, out: Array) -> None:
-        self.backend.add_row(summary[0], out)
-        if len(summary) > 1:
-            self.backend.matmul(then, summary[1:], out, add=True)
+    def load_state(self, state: State) -> None:
+        super().load_state(state)
+        for number, fit in enumerate(self._fits.values()):
+            fit.load(state[f"fit{number}"])
+
+
+def _picked(channel: Channel, rows: Array, index: Array) -> HostArray:
+    picked = channel.scratch("picked", len(index))
+    channel.backend.gather(rows, index, picked)
+    return channel.backend.download(picked)
 
 
 DRIFTS: dict[str, type[NoDrift]] = {"none": NoDrift, "mean": MeanDrift, "linear": LinearDrift}

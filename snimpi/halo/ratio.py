@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 
 from snimpi.halo.policies.sni import Sni
-from snimpi.halo.sample import Sample
+from snimpi.halo.sample import Sample, most_important
 from snimpi.transport.team import Team
 
 PROBED_SHARE = 0.25
@@ -27,7 +27,8 @@ def choose_ratio(policies: Sequence[Sni], computing_seconds: float, team: Team) 
 def _full_latency(policy: Sni) -> float:
     """Seconds from pushing the whole halo to holding its forecast, scaled up from a share."""
     channel = policy.channel
-    sample = Sample(channel, PROBED_SHARE, policy.settings["forecaster"])
+    chosen = most_important(channel.halo_edges, PROBED_SHARE)
+    sample = Sample(channel, chosen, policy.settings["forecaster"])
     rows = channel.scratch("sample", sample.segments.rows)
     channel.backend.clear(rows)
     seconds = []

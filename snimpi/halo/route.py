@@ -21,13 +21,20 @@ class Route:
     local: csr_array
     remote: csr_array  # result rows × halo rows
 
-    def transpose(self) -> "Route":
-        """The transposed product's route: what came in goes back, and is added at its owner."""
+    @property
+    def peers(self) -> frozenset[int]:
+        return self.outgoing.peers | self.incoming.peers
+
+    def transpose(self, local: csr_array | None = None) -> "Route":
+        """The transposed product's route: what came in goes back, and is added at its owner.
+
+        `local` is the transpose of this route's, if the caller has it already.
+        """
         return Route(
             self.remote.T.tocsr(),
             self.incoming,
             self.outgoing,
-            self.local.T.tocsr(),
+            self.local.T.tocsr() if local is None else local,
             self.pack.T.tocsr(),
         )
 
@@ -78,7 +85,15 @@ class Route:
         """Stop sending the halo rows that no edge uses."""
         used = np.zeros(self.incoming.rows, bool)
         used[self.remote.indices] = True
-        sent = self.tell_owners(used, team)
+        return self._keeping(self.tell_owners(used, team), used)
+
+    def with_peers(self, kept: HostArray) -> "Route":
+        """Exchange only with the ranks that the mask marks, which must mark this one in turn."""
+        return self._keeping(
+            np.repeat(kept, self.outgoing.counts), np.repeat(kept, self.incoming.counts)
+        )
+
+    def _keeping(self, sent: HostArray, used: HostArray) -> "Route":
         return Route(
             self.pack[sent],
             self.outgoing.subset(sent),

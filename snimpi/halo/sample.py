@@ -14,11 +14,9 @@ def most_important(edges: HostArray, ratio: float) -> HostArray:
 
 
 class Sample:
-    """Those rows of a channel's halo, and their history on the predictor."""
+    """Rows of a channel's halo that the mask `chosen` marks, and their history on the predictor."""
 
-    def __init__(self, channel: Channel, ratio: float, forecaster: str) -> None:
-        chosen = most_important(channel.halo_edges, ratio)
-        self.ratio = ratio
+    def __init__(self, channel: Channel, chosen: HostArray, forecaster: str) -> None:
         self.segments = channel.incoming.subset(chosen)
         self.index = channel.backend.upload(np.flatnonzero(chosen).astype(np.int32))
         self.history = channel.predictor.open(self.segments.rows, channel.width, forecaster)

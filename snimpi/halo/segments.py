@@ -1,6 +1,7 @@
 """How a block of rows divides among peers."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import SupportsInt
@@ -9,12 +10,15 @@ import numpy as np
 
 from snimpi.backends.base import Array, HostArray
 
+Peers = frozenset[int]
+
 
 @dataclass(frozen=True)
 class Segments:
     """Consecutive runs of rows, one per peer in rank order. Iterating gives (peer, slice)."""
 
     counts: tuple[int, ...]  # for every rank; 0 where it is no peer
+    shown: Peers | None = None  # the peers that iterating gives, if not all
 
     @classmethod
     def of(cls, counts: Iterable[SupportsInt]) -> "Segments":
@@ -23,7 +27,8 @@ class Segments:
     @cached_property
     def _runs(self) -> list[tuple[int, slice]]:
         ends = np.cumsum(self.counts).tolist()
-        return [(p, slice(ends[p] - n, ends[p])) for p, n in enumerate(self.counts) if n]
+        runs = [(p, slice(ends[p] - n, ends[p])) for p, n in enumerate(self.counts) if n]
+        return [(peer, run) for peer, run in runs if self.shown is None or peer in self.shown]
 
     def __iter__(self) -> Iterator[tuple[int, slice]]:
         return iter(self._runs)
@@ -35,6 +40,14 @@ class Segments:
     def rows(self) -> int:
         return sum(self.counts)
 
+    @cached_property
+    def peers(self) -> Peers:
+        return frozenset(peer for peer, _ in self)
+
+    def only(self, peers: Collection[int]) -> "Segments":
+        """The same block, in which only these peers' runs are given."""
+        return self if self.peers == peers else Segments(self.counts, frozenset(peers))
+
     def messages(self, block: Array) -> list[tuple[int, Array]]:
         return [(peer, block[run]) for peer, run in self]
 
@@ -45,3 +58,9 @@ class Segments:
     def subset(self, kept: HostArray) -> "Segments":
         """The segments that remain of the rows marked in the mask `kept`."""
         return Segments.of(np.count_nonzero(piece) for piece in self.split(kept))
+
+    def share(self, ratio: float) -> "Segments":
+        """That share of each segment, rounded up."""
+        return Segments.of(
+            math.ceil(ratio * count - 1e-9) or min(1, count) for count in self.counts
+        )

@@ -33,7 +33,7 @@ class History(ABC):
     def collect(self) -> Array | None:
         """Wait for the forecast last requested; None if the predictor has been lost.
 
-        The rows are read-only, and stay valid until the next `collect`.
+        The rows are the caller's, even to change, until a later `collect` returns other rows.
         """
 
     @abstractmethod

@@ -1,7 +1,11 @@
 """One file per policy."""
 
+from snimpi.halo.policies.corrected import Corrected
 from snimpi.halo.policies.exact import Exact
 from snimpi.halo.policies.local import Local
+from snimpi.halo.policies.pipelined import Pipelined
+from snimpi.halo.policies.quantized import Quantized
+from snimpi.halo.policies.sampled import Sampled
 from snimpi.halo.policies.sni import Sni
 from snimpi.halo.policies.stale import Stale
 from snimpi.halo.policy import Policy
@@ -11,4 +15,8 @@ POLICIES: dict[str, type[Policy]] = {
     "local": Local,
     "stale": Stale,
     "sni": Sni,
+    "corrected": Corrected,
+    "sampled": Sampled,
+    "pipelined": Pipelined,
+    "quantized": Quantized,
 }

@@ -5,32 +5,27 @@ from typing import Any, ClassVar
 
 from snimpi.backends.base import Array
 from snimpi.halo.channel import Channel
+from snimpi.halo.held import DEFAULTS, held_rows
 from snimpi.halo.policy import Halo, Policy, State
-from snimpi.halo.schedule import Schedule
 
 
 class Stale(Policy):
-    defaults: ClassVar[Mapping[str, Any]] = {"warmup": 20, "interval": 5}
+    defaults: ClassVar[Mapping[str, Any]] = DEFAULTS
     exact_backward = True
 
     def __init__(self, channel: Channel, settings: Mapping[str, Any]) -> None:
         super().__init__(channel, settings)
-        self._schedule = Schedule(settings["warmup"], settings["interval"])
-        self._held = self.backend.zeros((channel.incoming.rows, channel.width))
+        self._held = held_rows(channel, settings)
 
     def start(self, rows: Array, epoch: int) -> None:
-        self._exchanging = self._schedule.advance(epoch)
-        if self._exchanging:
-            self._transfer = self.channel.exchange(self.channel.boundary(rows), self._held)
+        self._held.start(rows, epoch)
 
     def finish(self) -> Halo:
-        if self._exchanging:
-            self._transfer.wait()
-        return Halo(self._held, changed=self._exchanging, exact=self._exchanging)
+        self._held.wait()
+        return Halo(self._held.rows, changed=bool(self._held.receiving), exact=self._held.fresh)
 
     def export_state(self) -> State:
-        return {"held": self.backend.download(self._held), **self._schedule.export_state()}
+        return self._held.export_state()
 
     def load_state(self, state: State) -> None:
-        self.backend.copy(self.backend.upload(state["held"]), self._held)
-        self._schedule.load_state(state)
+        self._held.load_state(state)

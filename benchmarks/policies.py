@@ -1,0 +1,152 @@
+"""Score against bytes for every policy, on 8 ranks at width 64: the tables of docs/policies.md.
+
+    python -m benchmarks.policies [TABLE ...] [--seeds N] [--graphs NAME ...] [--only TEXT ...]
+
+Each finished run is kept under build/benchmarks/runs/ and is not repeated: delete that folder after
+changing the code. `--kept` runs nothing, and reports whichever runs are there.
+"""
+
+import argparse
+import hashlib
+import json
+import statistics
+
+from benchmarks import harness
+
+RANKS = 8
+METHODS = {"blogcatalog": "metis", "amazon-computers": "random", "coauthor-cs": "random"}
+RACE = [
+    {"halo": "exact"},
+    {"halo": "local"},
+    {"halo": "stale"},
+    {"halo": "stale", "interval": "auto"},
+    {"halo": "sni"},
+    {"halo": "sni", "interval": "auto"},
+    {"halo": "pipelined"},
+    {"halo": "sampled"},
+    {"halo": "quantized"},
+    {"halo": "quantized", "bits": "auto"},
+    {"halo": "corrected"},
+    {"halo": "corrected", "ratio": 0.15},
+]
+SNI = [
+    {"halo": "exact"},
+    {"halo": "stale"},
+    {"halo": "sni", "forecaster": "trend", "drift": "none"},
+    {"halo": "sni", "drift": "mean"},
+    {"halo": "sni", "forecaster": "hold"},
+    {"halo": "sni"},
+]
+CHANGES = [
+    {"dropout": 0},
+    {"norm": "layer"},
+    {"hidden": 256},
+    {"layers": 6},
+    {"lr": 0.003},
+    {"lr": 0.03},
+    {"epochs": 1000},
+]
+TABLES = {  # each with its graphs, its jobs and its seeds
+    "corrected": (list(METHODS), [RACE[0], *RACE[-2:]], 5),
+    "sni": (list(METHODS)[:2], SNI, 3),
+    "race": (["blogcatalog"], RACE, 5),
+    "settings": (
+        ["blogcatalog"],
+        [{"halo": halo} | change for change in CHANGES for halo in ("exact", "corrected")],
+        3,
+    ),
+}
+
+
+def flags(job):
+    return " ".join([job["halo"], *(f"--{k} {v}" for k, v in job.items() if k != "halo")])
+
+
+def kept_run(graph, job, seed):
+    name = hashlib.sha256(json.dumps([graph, job, seed], sort_keys=True).encode()).hexdigest()
+    return harness.OUT / "runs" / f"{name[:16]}.json"
+
+
+def summaries(graph, job, seeds, run=True):
+    paths = [kept_run(graph, job, seed) for seed in range(seeds)]
+    for seed, path in enumerate(paths):
+        if run and not path.exists():
+            part = harness.public_graph(graph, RANKS, METHODS[graph])
+            options = {"graph": part, "hidden": 64, "threads": 1, "seed": seed} | job
+            (summary,) = harness.train_all([options], RANKS)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(json.dumps(summary | {"metrics": None}))
+    return [json.loads(path.read_text()) for path in paths if path.exists()]
+
+
+def row(graph, job, runs):
+    sent = runs[0]["bytes"]
+    total = sum(sent[kind] for kind in ("halo", "weights", "evaluation", "setup"))
+    losses = [run["final_train_loss"] or float("nan") for run in runs]
+    return {
+        "Graph": graph,
+        "`--halo`": flags(job),
+        "Seeds": len(runs),
+        "Test score, %": harness.percent(runs),
+        "Final training loss": statistics.fmean(losses),
+        "Halo, MB": round(sent["halo"] / 1e6),
+        "Times fewer": sent["halo_if_exact"] / sent["halo"] if sent["halo"] else "",
+        "Total, MB": round(total / 1e6),
+    }
+
+
+def plot(rows, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 3.8), layout="constrained")
+    axes = figure.subplots()
+    colours = {"sni": "#0072b2", "corrected": "#d55e00"}
+    placed = []
+    for each in rows:
+        name, (score, _, spread) = each["`--halo`"], each["Test score, %"].partition(" ± ")
+        score, colour = float(score), colours.get(name.split()[0], "0.35")
+        if name in ("exact", "local"):
+            axes.axhline(score, color="0.7", linewidth=0.8, linestyle="--", zorder=0)
+        if name == "local":
+            axes.annotate("local: no halo", (0.01, score + 0.3), xycoords=("axes fraction", "data"))
+        elif "auto" not in name:  # they would crowd their fixed twins
+            point = each["Halo, MB"], score
+            axes.errorbar(*point, float(spread or 0), fmt="o", color=colour, linewidth=1)
+            crowd = sum(0.5 < x / point[0] < 2 and abs(y - score) < 2 for x, y in placed)
+            offset = [(0, 9), (0, -17), (0, 21)][crowd % 3]
+            label = name.replace(" --", "\n--", 1)
+            axes.annotate(label, point, offset, textcoords="offset points", ha="center", c=colour)
+            placed.append(point)
+    axes.set(xscale="log", xlabel="Halo bytes in 200 epochs, MB", ylabel="Test accuracy, %")
+    axes.set_title(f"{rows[0]['Graph']}, {RANKS} ranks: mean and standard deviation", loc="left")
+    axes.margins(0.15)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("tables", nargs="*", metavar="|".join(TABLES), default=list(TABLES))
+    parser.add_argument("--seeds", type=int)
+    parser.add_argument("--graphs", nargs="+", choices=METHODS)
+    parser.add_argument("--only", nargs="+", help="jobs whose flags end in one of these")
+    parser.add_argument("--kept", action="store_true")
+    given = parser.parse_args()
+    for name in given.tables:
+        graphs, jobs, seeds = TABLES[name]
+        rows = [
+            row(graph, job, runs)
+            for graph in given.graphs or graphs
+            for job in jobs
+            if flags(job).endswith(tuple(given.only or [""]))
+            and (runs := summaries(graph, job, given.seeds or seeds, run=not given.kept))
+        ]
+        if rows:
+            harness.report(f"policies-{name}", rows)
+        if rows and name == "race":
+            first = [each for each in rows if each["Graph"] == rows[0]["Graph"]]
+            plot(first, harness.OUT / "score-vs-bytes.png")
+
+
+if __name__ == "__main__":
+    main()

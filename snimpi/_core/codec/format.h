@@ -1,0 +1,75 @@
+/* The coded messages' format (docs/policies.md). backends/cuda/codec.cu reads and writes the same. */
+#ifndef SNIMPI_CODEC_FORMAT_H
+#define SNIMPI_CODEC_FORMAT_H
+
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "cpu/random.h"
+
+/* A correction's record begins with 16 bits: a scale (a float's exponent and two more bits) above
+ * the code of the row's chance. Chances fall from 1 in four steps per halving. */
+enum { HEAD_BYTES = 2, CHANCE_BITS = 6, LEAST_CHANCE = 60, NO_CHANCE = 63, CERTAIN = 1 << 20 };
+enum { SCALE_SHIFT = 21 };
+
+/* Scores are compared by their floats' leading bits, which give 32 grades per doubling. */
+enum { GRADE_SHIFT = 18, GRADES = 1 << 14 };
+
+/* What a record's random draws are for; the rotation's signs come after these. */
+enum { DRAW_SCALE, DRAW_SIGNS };
+
+/* A quantized row begins with its lowest level and its step, as bfloat16. */
+enum { RANGE_BYTES = 4 };
+
+struct layout {
+    const int64_t *rows, *slots; /* where each peer's begin, and the last one's end */
+    const int64_t *marks;        /* the byte at which each peer's bitmap begins */
+    const int64_t *places, *ids; /* each slot's first byte, and the counter of its draws */
+};
+
+struct code {
+    int width, padded, bits;
+    int rounds, stages; /* of the rotation; a stage pairs whole vectors of 8 */
+    float step;         /* between levels, in standard deviations */
+    float gain;         /* the share of a correction that joins the forecast */
+    uint64_t key;
+};
+
+ALWAYS_INLINE uint32_t bits_of(float value)
+{
+    return (union { float value; uint32_t bits; }){value}.bits;
+}
+
+ALWAYS_INLINE float float_of(uint32_t bits)
+{
+    return (union { uint32_t bits; float value; }){bits}.value;
+}
+
+ALWAYS_INLINE uint32_t load16(const uint8_t *bytes)
+{
+    return bytes[0] | (uint32_t)bytes[1] << 8;
+}
+
+ALWAYS_INLINE void store16(uint32_t value, uint8_t *bytes)
+{
+    bytes[0] = (uint8_t)value;
+    bytes[1] = (uint8_t)(value >> 8);
+}
+
+/* The code of a score's chance, if those of grade `bar` and above are certain. */
+ALWAYS_INLINE int32_t chance_code(float score, int32_t bar)
+{
+    int32_t grade = (int32_t)((bits_of(score) & INT32_MAX) >> GRADE_SHIFT);
+    int32_t code = (bar - grade + 7) >> 3;
+    code = code < 0 ? 0 : code > LEAST_CHANCE ? LEAST_CHANCE : code;
+    return grade ? code : NO_CHANCE;
+}
+
+/* In units of 1 / CERTAIN, so that sums of chances are exact. */
+ALWAYS_INLINE int32_t chance(int32_t code)
+{
+    return code == NO_CHANCE ? 0 : (8 - (code & 3)) << (17 - (code >> 2));
+}
+
+#endif

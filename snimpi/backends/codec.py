@@ -1,0 +1,119 @@
+"""The operations that turn rows into short messages and back, on whichever device."""
+
+import importlib
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from snimpi.backends.base import Array, Backend, Sparse
+
+# The uniform step that rounds a standard normal value with the least error (Max 1960).
+STEPS = {1: 1.596, 2: 0.9957, 4: 0.3352, 8: 0.0308}
+LEAST_CHANCE = 2.0**-15  # of a row with any error at all; a layout must have that share of slots
+RANGE_BYTES = 4  # before a quantized row's values
+
+
+@dataclass(frozen=True)
+class Code:
+    """How one row's correction is written."""
+
+    width: int
+    bits: int
+    gain: float  # the share of a correction that joins the forecast
+
+    @property
+    def padded(self) -> int:
+        return -(-self.width // 16) * 16
+
+    @property
+    def record_bytes(self) -> int:
+        return 2 + self.padded * self.bits // 8
+
+    @property
+    def stages(self) -> int:
+        return (self.padded // 8 - 1).bit_length()
+
+    @property
+    def rounds(self) -> int:
+        """Short rows mix slowly, and a sparse row that is not well mixed comes back biased."""
+        return 6 if self.padded == 16 else 3 if self.padded < 128 else 2
+
+    @property
+    def step(self) -> float:
+        return STEPS[self.bits]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where corrections lie in a message: per peer, a bitmap of its rows and then its slots.
+
+    The arrays are int64.
+    """
+
+    rows: Array  # where each peer's begin, and the last one's end
+    slots: Array  # likewise; each peer has at least one
+    marks: Array  # the byte at which each peer's bitmap begins
+    places: Array  # each slot's first byte
+    ids: Array  # each slot's counter for random draws, the same at both ends
+
+
+@dataclass(frozen=True)
+class Corrections:
+    """What `decode` learns of each slot."""
+
+    chosen: Array  # its row, as int32
+    renewed: Array  # the owner's new forecast of that row
+    changes: Array | None  # what the owner added to get it, if that is wanted
+
+
+class Codec(ABC):
+    """Messages are flat uint8. An `index` is int32, and picks the rows to send from `rows`."""
+
+    @abstractmethod
+    def score(self, rows: Array, index: Array, forecast: Array, weights: Array, out: Array) -> None:
+        """Overwrite `out` with each picked row's distance from its forecast, times its weight."""
+
+    @abstractmethod
+    def choose(self, scores: Array, layout: Layout, key: int, message: Array, out: Array) -> None:
+        """Draw a row for each slot, with a chance in proportion to its score but at most 1.
+
+        Begins the message, and overwrites the int32 `out` with the rows.
+        """
+
+    @abstractmethod
+    def encode(
+        self,
+        rows: Array,
+        index: Array,
+        forecast: Array,
+        chosen: Array,
+        layout: Layout,
+        code: Code,
+        key: int,
+        message: Array,
+    ) -> None:
+        """Complete the message, and add to `forecast` the very changes that `decode` will find."""
+
+    @abstractmethod
+    def decode(
+        self, message: Array, layout: Layout, code: Code, key: int, rows: Array, out: Corrections
+    ) -> None:
+        """Turn the forecast `rows` into an unbiased estimate of the owners', and fill `out`."""
+
+    @abstractmethod
+    def quantize(
+        self, rows: Array, index: Array, bits: Array, places: Array, key: int, message: Array
+    ) -> None:
+        """Round each picked row at random to its uint8 `bits`; write it at its int64 place."""
+
+    @abstractmethod
+    def dequantize(self, message: Array, bits: Array, places: Array, out: Array) -> None: ...
+
+    @abstractmethod
+    def pick(self, matrix: Sparse, index: Array, scales: Array, rows: Array, out: Array) -> None:
+        """Overwrite `out` with `matrix[index] @ rows`, each row times its scale."""
+
+
+def codec_of(backend: Backend) -> Codec:
+    twin = importlib.import_module(f"snimpi.backends.{backend.name}.codec")
+    codec: Codec = twin.DeviceCodec(backend)
+    return codec

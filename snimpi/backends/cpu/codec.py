@@ -1,0 +1,60 @@
+"""Rows into short messages and back."""
+
+from snimpi._core import codec_corrections, codec_rows
+from snimpi.backends.base import Array, Sparse, require_shapes
+from snimpi.backends.codec import Code, Codec, Corrections, Layout
+from snimpi.backends.cpu.device import Device
+
+
+class DeviceCodec(Codec):
+    def __init__(self, backend: Device) -> None:
+        self._threads = backend.threads
+
+    def score(self, rows: Array, index: Array, forecast: Array, weights: Array, out: Array) -> None:
+        require_shapes((forecast.shape, (len(index), rows.shape[1])), (weights.shape, out.shape))
+        codec_corrections.score(rows, index, forecast, weights, out, self._threads)
+
+    def choose(self, scores: Array, layout: Layout, key: int, message: Array, out: Array) -> None:
+        require_shapes((out.shape, layout.places.shape))
+        codec_corrections.choose(scores, layout, key, message, out, self._threads)
+
+    def encode(
+        self,
+        rows: Array,
+        index: Array,
+        forecast: Array,
+        chosen: Array,
+        layout: Layout,
+        code: Code,
+        key: int,
+        message: Array,
+    ) -> None:
+        require_shapes((forecast.shape, (len(index), code.width)), (rows.shape[1], code.width))
+        codec_corrections.encode(
+            rows, index, forecast, chosen, layout, code, key, message, self._threads
+        )
+
+    def decode(
+        self, message: Array, layout: Layout, code: Code, key: int, rows: Array, out: Corrections
+    ) -> None:
+        shape = len(layout.places), code.width
+        require_shapes((out.renewed.shape, shape), (rows.shape[1], code.width))
+        codec_corrections.decode(
+            message, layout, code, key, rows, out.chosen, out.changes, out.renewed, self._threads
+        )
+
+    def quantize(
+        self, rows: Array, index: Array, bits: Array, places: Array, key: int, message: Array
+    ) -> None:
+        require_shapes((index.shape, bits.shape), (index.shape, places.shape))
+        codec_rows.quantize(rows, index, bits, places, key, message, self._threads)
+
+    def dequantize(self, message: Array, bits: Array, places: Array, out: Array) -> None:
+        require_shapes((len(out), len(bits)), (len(out), len(places)))
+        codec_rows.dequantize(message, bits, places, out, self._threads)
+
+    def pick(self, matrix: Sparse, index: Array, scales: Array, rows: Array, out: Array) -> None:
+        require_shapes((out.shape, (len(index), rows.shape[1])), (matrix.shape[1], len(rows)))
+        codec_rows.pick(
+            matrix.starts, matrix.columns, matrix.values, index, scales, rows, out, self._threads
+        )

@@ -1,0 +1,161 @@
+/* The twins of _core/codec/. A warp takes a row; `work` has two padded rows for each of `warps`. */
+#include "codec_choice.cuh"
+#include "codec_rotation.cuh"
+
+INLINE float scale_of(uint32_t head) { return __uint_as_float(head >> CHANCE_BITS << SCALE_SHIFT); }
+
+/* Leaves the record's values in the rotation's, turned back but not yet scaled. */
+INLINE void read_direction(const uint8_t *record, int bits, Rotation &rotation)
+{
+    __syncwarp();
+    for (int j = lane_number(); j < rotation.padded; j += WARP)
+        rotation.values[j] = (float)(2 * field(record + HEAD_BYTES, j, bits) - ((1 << bits) - 1));
+    rotation.backward();
+}
+
+/* Overwrites `payload` with the rounded values; returns the scale, short of the rotation's. */
+INLINE float round_values(const float *values, int padded, int bits, float step, uint8_t *payload)
+{
+    int lane = lane_number(), top = (1 << bits) - 1;
+    float energy = 0, agreement = 0;
+    for (int j = lane; j < padded; j += WARP)
+        energy += values[j] * values[j];
+    energy = warp_sum(energy);
+    float per_step = sqrtf((float)padded / energy) / step;
+    for (int j = lane; j - lane < padded; j += WARP) {
+        float value = j < padded ? values[j] : 0;
+        int level = (int)fminf(fmaxf(value * per_step + (float)(1 << (bits - 1)), 0), (float)top);
+        agreement += value * (float)(2 * level - top);
+        store_field(level, j, bits, payload, padded * bits / 8);
+    }
+    return energy / warp_sum(agreement);
+}
+
+/* Completes the records that `draw` began, and adds their share to `forecast`. */
+KERNEL encode(const float *rows, const int32_t *index, float *forecast, const int32_t *chosen,
+              const int64_t *places, const int64_t *ids, int64_t slots, int width, int padded,
+              int bits, int rounds, int stages, float gain, uint64_t key, float *work, int warps,
+              float step, uint8_t *message)
+{
+    int lane = lane_number();
+    for (int64_t slot = warp_number(); warp_number() < warps && slot < slots; slot += warps) {
+        uint8_t *record = message + places[slot];
+        uint32_t head = record[0];
+        if (head == NO_CHANCE) {
+            for (int at = 1 + lane; at < HEAD_BYTES + padded * bits / 8; at += WARP)
+                record[at] = 0;
+            continue;
+        }
+        const float *row = rows + (int64_t)index[chosen[slot]] * width;
+        float *guess = forecast + (int64_t)chosen[slot] * width;
+        float *own = work + warp_number() * 2 * padded, unit = 0;
+        Rotation rotation{padded, rounds, stages, random_row(key, ids[slot]), own, own + padded};
+        for (int j = lane; j < width; j += WARP)
+            unit = fmaxf(unit, fabsf(row[j] - guess[j]));
+        unit = warp_max(unit); /* dividing by it, no square overflows */
+        for (int j = lane; j < padded; j += WARP)
+            own[j] = j < width ? (row[j] - guess[j]) / unit : 0;
+
+        rotation.forward();
+        float scale = round_values(rotation.values, padded, bits, step, record + HEAD_BYTES);
+        scale *= __uint_as_float((uint32_t)(127 - rounds * (stages + 3)) << 23);
+        uint32_t dither = random_bits(rotation.draws, DRAW_SCALE) >> (32 - SCALE_SHIFT);
+        uint32_t coded = isfinite(scale) ? __float_as_uint(scale * unit) + dither : MAGNITUDE;
+        head |= coded >> SCALE_SHIFT << CHANCE_BITS;
+        if (lane == 0)
+            store16(head, record);
+
+        read_direction(record, bits, rotation);
+        float share = exact_multiply(gain, scale_of(head));
+        for (int j = lane; j < width; j += WARP)
+            guess[j] = exact_add(guess[j], exact_multiply(share, rotation.values[j]));
+    }
+}
+
+/* Adds the corrections to `rows`; overwrites a row of `renewed`, and of any `changes`. */
+KERNEL decode(const uint8_t *message, const int32_t *chosen, const int64_t *places,
+              const int64_t *ids, int64_t slots, int width, int padded, int bits, int rounds,
+              int stages, float gain, uint64_t key, float *work, int warps, float *rows,
+              float *changes, float *renewed)
+{
+    for (int64_t slot = warp_number(); warp_number() < warps && slot < slots; slot += warps) {
+        const uint8_t *record = message + places[slot];
+        float *own = work + warp_number() * 2 * padded, *row = rows + (int64_t)chosen[slot] * width;
+        Rotation rotation{padded, rounds, stages, random_row(key, ids[slot]), own, own + padded};
+        read_direction(record, bits, rotation);
+        int odds = chance(record[0] & NO_CHANCE);
+        float scale = scale_of(load16(record)), share = exact_multiply(gain, scale);
+        float boost = odds ? scale * ((float)CERTAIN / (float)odds) : 0;
+        for (int j = lane_number(); j < width; j += WARP) {
+            float change = exact_multiply(share, rotation.values[j]);
+            if (changes)
+                changes[slot * width + j] = change;
+            renewed[slot * width + j] = exact_add(row[j], change);
+            row[j] += boost * rotation.values[j];
+        }
+    }
+}
+
+/* The nearest bfloat16 that is no smaller, or no larger. */
+INLINE uint32_t bfloat_outward(float value, bool up)
+{
+    uint32_t bits = __float_as_uint(value);
+    return (bits >> 16) + ((bits & 0xffff) && up == (value > 0));
+}
+
+/* Overwrites the rows' records. */
+KERNEL quantize(const float *rows, const int32_t *index, const uint8_t *row_bits,
+                const int64_t *places, int64_t count, int width, uint64_t key, uint8_t *message)
+{
+    int64_t i = warp_number();
+    if (i >= count)
+        return;
+    const float *row = rows + (int64_t)index[i] * width;
+    int lane = lane_number(), bits = row_bits[i];
+    float low = row[0], high = row[0], top = (float)((1 << bits) - 1);
+    bool finite = true;
+    for (int j = lane; j < width; j += WARP)
+        low = fminf(low, row[j]), high = fmaxf(high, row[j]), finite &= isfinite(row[j]);
+    uint32_t coded_low = bfloat_outward(warp_min(low), false);
+    low = __uint_as_float(coded_low << 16);
+    uint32_t coded_step = bfloat_outward(warp_max(high) / top - low / top, true);
+    coded_step = __all_sync(WHOLE_WARP, finite) ? coded_step : MAGNITUDE >> 16;
+    float step = __uint_as_float(coded_step << 16), per_step = step > 1e-37f ? 1 / step : 0;
+    uint8_t *record = message + places[i];
+    if (lane == 0)
+        store16(coded_low, record), store16(coded_step, record + 2);
+
+    uint64_t draws = random_row(key, i);
+    for (int j = lane; j - lane < width; j += WARP) {
+        float dither = (float)(random_bits(draws, (uint32_t)j) >> 8) / (1 << 24);
+        int level = j < width ? (int)fminf((row[j] - low) * per_step + dither, top) : 0;
+        store_field(level, j, bits, record + RANGE_BYTES, (width * bits + 7) / 8);
+    }
+}
+
+/* Overwrites `out`. */
+KERNEL dequantize(const uint8_t *message, const uint8_t *row_bits, const int64_t *places,
+                  int64_t count, int width, float *out)
+{
+    int64_t i = warp_number();
+    if (i >= count)
+        return;
+    const uint8_t *record = message + places[i];
+    float low = __uint_as_float(load16(record) << 16);
+    float step = __uint_as_float(load16(record + 2) << 16);
+    for (int j = lane_number(); j < width; j += WARP)
+        out[i * width + j] = low + step * (float)field(record + RANGE_BYTES, j, row_bits[i]);
+}
+
+/* Overwrites `out`. */
+KERNEL pick(const int64_t *starts, const int32_t *columns, const float *values, const int32_t *index,
+            const float *scales, const float *rows, int64_t count, int width, float *out)
+{
+    int64_t i = thread_number() / width, j = thread_number() % width;
+    if (i >= count)
+        return;
+    float sum = 0;
+    for (int64_t e = starts[index[i]]; e < starts[index[i] + 1]; e++)
+        sum += values[e] * rows[(int64_t)columns[e] * width + j];
+    out[thread_number()] = scales[i] * sum;
+}

@@ -1,0 +1,43 @@
+/* The messages' format, as in _core/codec/format.h. */
+#include "random.cuh"
+
+constexpr int HEAD_BYTES = 2, CHANCE_BITS = 6, LEAST_CHANCE = 60, NO_CHANCE = 63, CERTAIN = 1 << 20;
+constexpr int SCALE_SHIFT = 21, GRADE_SHIFT = 18, DRAW_SCALE = 0, DRAW_SIGNS = 1, RANGE_BYTES = 4;
+constexpr uint32_t MAGNITUDE = 0x7fffffffu;
+
+INLINE uint32_t load16(const uint8_t *bytes) { return bytes[0] | (uint32_t)bytes[1] << 8; }
+
+INLINE void store16(uint32_t value, uint8_t *bytes)
+{
+    bytes[0] = (uint8_t)value;
+    bytes[1] = (uint8_t)(value >> 8);
+}
+
+INLINE int chance_code(float score, int bar)
+{
+    int grade = (int)((__float_as_uint(score) & MAGNITUDE) >> GRADE_SHIFT);
+    return grade ? min(max((bar - grade + 7) >> 3, 0), LEAST_CHANCE) : NO_CHANCE;
+}
+
+INLINE int chance(int code) { return code == NO_CHANCE ? 0 : (8 - (code & 3)) << (17 - (code >> 2)); }
+
+/* Value `j` among those of `bits` each, lowest bits first. */
+INLINE int field(const uint8_t *bytes, int j, int bits)
+{
+    if (bits == 16)
+        return (int)load16(bytes + 2 * j);
+    return bytes[j * bits / 8] >> j * bits % 8 & ((1 << bits) - 1);
+}
+
+/* Each lane of a warp stores value `j`, which is 0 past the row's end, if its byte is before `end`. */
+INLINE void store_field(int value, int j, int bits, uint8_t *bytes, int end)
+{
+    int at = j * bits / 8;
+    value <<= j * bits % 8;
+    for (int distance = 1; distance * bits < 8; distance *= 2)
+        value |= __shfl_xor_sync(WHOLE_WARP, value, distance);
+    if (at < end && bits == 16)
+        store16((uint32_t)value, bytes + at);
+    else if (at < end && j * bits % 8 == 0)
+        bytes[at] = (uint8_t)value;
+}

@@ -1,0 +1,135 @@
+"""Halo rows that are held between exchanges, and the two rules for when those happen."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from snimpi.backends.base import Array, HostArray
+from snimpi.halo.channel import Channel
+from snimpi.halo.policy import State
+from snimpi.halo.schedule import Schedule
+from snimpi.halo.segments import Peers, Segments
+
+DEFAULTS = {"warmup": 20, "interval": 5, "tolerance": 0.2, "max_age": 10}
+
+
+class Held:
+    """All peers exchange together, at a fixed interval."""
+
+    def __init__(self, channel: Channel, warmup: int, interval: int) -> None:
+        self.channel, self.backend = channel, channel.backend
+        self.schedule = Schedule(warmup, interval)
+        self.rows = self.backend.zeros((channel.incoming.rows, channel.width))
+
+    def start(self, rows: Array, epoch: int) -> None:
+        """Settle who is `sending` and `receiving`, and begin; `fresh` if no row stays old."""
+        channel = self.channel
+        self.sending, self.receiving, self.fresh = self._turns(rows, epoch)
+        self.sent = channel.boundary(rows) if self.sending else None
+        outgoing, incoming = channel.outgoing, channel.incoming
+        self._transfer = channel.exchange(
+            self.sent, self.rows, outgoing.only(self.sending), incoming.only(self.receiving)
+        )
+
+    def wait(self) -> None:
+        self._transfer.wait()
+
+    def may_skip(self, epoch: int) -> bool:
+        return not self.schedule.due(epoch)
+
+    def groups(self, segments: Segments) -> list[Peers]:
+        """The peers whose rows always travel together."""
+        return [segments.peers]
+
+    def _turns(self, rows: Array, epoch: int) -> tuple[Peers, Peers, bool]:
+        if self.schedule.advance(epoch):
+            return self.channel.outgoing.peers, self.channel.incoming.peers, True
+        return frozenset(), frozenset(), False
+
+    def export_state(self) -> State:
+        return {"held": self.backend.download(self.rows), **self.schedule.export_state()}
+
+    def load_state(self, state: State) -> None:
+        self.backend.copy(self.backend.upload(state["held"]), self.rows)
+        self.schedule.load_state(state)
+
+
+class HeldUntilMoved(Held):
+    """`--interval auto`: an owner sends a peer's rows when they have moved too far or are too old.
+
+    The move in the first epoch after sending does not count: under dropout it is mostly noise,
+    which does not grow with age.
+    """
+
+    def __init__(self, channel: Channel, warmup: int, tolerance: float, max_age: int) -> None:
+        super().__init__(channel, warmup, 1)
+        self._warmup, self._tolerance, self._max_age = max(1, warmup), tolerance, max_age
+        self._weights = self.backend.upload(channel.boundary_weights())
+        self._then = self.backend.zeros((channel.outgoing.rows, channel.width))
+        self._ages = np.zeros(len(channel.outgoing), np.int64)
+        self._noise = np.zeros(len(channel.outgoing))
+        self._flags = [
+            Segments.of(min(1, count) for count in segments.counts)
+            for segments in (channel.outgoing, channel.incoming)
+        ]
+
+    def start(self, rows: Array, epoch: int) -> None:
+        super().start(rows, epoch)
+        for _, run in self.channel.outgoing.only(self.sending):
+            self.backend.copy(self.sent[run], self._then[run])  # type: ignore[index]
+
+    def may_skip(self, epoch: int) -> bool:
+        return self.schedule.age(epoch) >= self._warmup
+
+    def groups(self, segments: Segments) -> list[Peers]:
+        return [frozenset([peer]) for peer, _ in segments]
+
+    def _turns(self, rows: Array, epoch: int) -> tuple[Peers, Peers, bool]:
+        everyone = super()._turns(rows, epoch)
+        if not self.may_skip(epoch):
+            return everyone
+        sent = self._due(rows)
+        self._ages[sent] = 0
+        coming = self.channel.announce(sent, *self._flags)
+        sending, receiving = (
+            frozenset(peer for peer, run in peers if flags[run])
+            for flags, peers in zip((sent, coming), self._flags, strict=True)
+        )
+        return sending, receiving, bool(coming.all())
+
+    def _due(self, rows: Array) -> HostArray:
+        self._ages += 1
+        origin = self.channel.scratch("origin", len(self._then))
+        self.backend.clear(origin)
+        moved, size = self._squared_distances(rows, self._then, origin)
+        self._noise = np.where(self._ages == 1, moved, self._noise)
+        too_far = moved - self._noise > self._tolerance**2 * size
+        return np.asarray(too_far | (self._ages >= self._max_age))
+
+    def _squared_distances(self, rows: Array, *blocks: Array) -> list[HostArray]:
+        """From each block to the boundary rows, weighted and summed by peer."""
+        channel = self.channel
+        rows, index = channel.boundary_in_place(rows)
+        scores, sums = channel.flat_scratch("scores", len(index), np.float32), []
+        for block in blocks:
+            channel.codec.score(rows, index, block, self._weights, scores)
+            squares = self.backend.download(scores).astype(np.float64) ** 2
+            sums.append(np.array([squares[run].sum() for _, run in channel.outgoing]))
+        return sums
+
+    def export_state(self) -> State:
+        own = {"ages": self._ages.copy(), "noise": self._noise}
+        return super().export_state() | own | {"sent": self.backend.download(self._then)}
+
+    def load_state(self, state: State) -> None:
+        super().load_state(state)
+        self._ages, self._noise = state["ages"].copy(), state["noise"]
+        self.backend.copy(self.backend.upload(state["sent"]), self._then)
+
+
+def held_rows(channel: Channel, settings: Mapping[str, Any]) -> Held:
+    warmup = settings["warmup"]
+    if settings["interval"] == "auto":
+        return HeldUntilMoved(channel, warmup, settings["tolerance"], settings["max_age"])
+    return Held(channel, warmup, settings["interval"])

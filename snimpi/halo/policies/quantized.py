@@ -1,0 +1,72 @@
+"""Every row, rounded at random to a few bits, as AdaQP does (Wan et al. 2023)."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from snimpi.backends.base import Array, HostArray
+from snimpi.halo.channel import Channel
+from snimpi.halo.policy import Halo, Policy, State, require_among
+from snimpi.halo.rounding import Rounding
+
+AUTO_BITS = 4  # per value, on average
+AUTO_PERIOD = 25  # epochs from one assignment to the next
+
+
+class Quantized(Policy):
+    defaults: ClassVar[Mapping[str, Any]] = {"bits": 2}
+
+    @classmethod
+    def check(cls, settings: Mapping[str, Any], flags: Mapping[str, str]) -> None:
+        require_among(settings["bits"], (2, 4, 8, 16, "auto"), flags["bits"], "quantized")
+
+    def __init__(self, channel: Channel, settings: Mapping[str, Any]) -> None:
+        super().__init__(channel, settings)
+        adaptive = settings["bits"] == "auto"
+        self._weights = channel.boundary_weights() if adaptive else None
+        self._assigned = -AUTO_PERIOD  # the epoch
+        bits = AUTO_BITS if adaptive else settings["bits"]
+        self._use(bits, bits)
+
+    def start(self, rows: Array, epoch: int) -> None:
+        channel = self.channel
+        if self._weights is not None and epoch - self._assigned >= AUTO_PERIOD:
+            ranges = np.ptp(self.backend.download(channel.boundary(rows)), axis=1)
+            bits = assign_bits(ranges.astype(np.float64) * self._weights)
+            self._use(bits, channel.announce(bits, channel.outgoing, channel.incoming))
+            self._assigned = epoch
+        rows, index = channel.boundary_in_place(rows)
+        self._transfer = channel.exchange(
+            self._out.encode(rows, index, epoch),
+            self._in.inbox(),
+            self._out.message,
+            self._in.message,
+        )
+
+    def finish(self) -> Halo:
+        rows = self.channel.scratch("halo", self.channel.incoming.rows)
+        self._transfer.wait()
+        self._in.decode(rows)
+        return Halo(rows)
+
+    def _use(self, sent: HostArray | int, received: HostArray | int) -> None:
+        self._out = Rounding(self.channel, self.channel.outgoing, sent)
+        self._in = Rounding(self.channel, self.channel.incoming, received)
+
+    def export_state(self) -> State:
+        return {"sent": self._out.bits, "received": self._in.bits, "at": np.array(self._assigned)}
+
+    def load_state(self, state: State) -> None:
+        self._use(state["sent"], state["received"])
+        self._assigned = int(state["at"])
+
+
+def assign_bits(sizes: HostArray) -> HostArray:
+    """2, 4 or 8 bits per row, within the average, for the least sum of (size / levels)²."""
+    rises = [(2, 4), (4, 8)]
+    gains = [sizes**2 * ((2**a - 1) ** -2 - (2**b - 1) ** -2) / (b - a) for a, b in rises]
+    costs = np.repeat([b - a for a, b in rises], len(sizes))
+    order = np.argsort(-np.concatenate(gains), kind="stable")
+    costs[order[np.cumsum(costs[order]) > (AUTO_BITS - 2) * len(sizes)]] = 0
+    return np.asarray(2 + costs.reshape(2, -1).sum(0), np.uint8)

@@ -1,0 +1,36 @@
+"""Rows that travel with few bits per value."""
+
+import numpy as np
+
+from snimpi.backends.base import Array, HostArray
+from snimpi.backends.codec import RANGE_BYTES
+from snimpi.halo.channel import Channel
+from snimpi.halo.segments import Segments
+
+
+class Rounding:
+    """The message that carries a block of rows, each with its own number of bits."""
+
+    def __init__(self, channel: Channel, rows: Segments, bits: HostArray | int) -> None:
+        self.bits = np.broadcast_to(bits, rows.rows).astype(np.uint8)
+        sizes = RANGE_BYTES + -(-channel.width * self.bits.astype(np.int64) // 8)
+        self.message = Segments.of(piece.sum() for piece in rows.split(sizes))  # in bytes
+        self._plan = tuple(map(channel.backend.upload, (self.bits, np.cumsum(sizes) - sizes)))
+        self._channel = channel
+
+    def encode(self, rows: Array, index: Array, epoch: int) -> Array:
+        """The message for `rows[index]`, in scratch."""
+        channel = self._channel
+        key = channel.random_key("rounding", channel.role.name, channel.rank, epoch)
+        message = channel.flat_scratch("sent", self.message.rows)
+        bits, places = self._plan
+        channel.codec.quantize(rows, index, bits, places, key, message)
+        return message
+
+    def inbox(self) -> Array:
+        return self._channel.flat_scratch("received", self.message.rows)
+
+    def decode(self, out: Array) -> None:
+        """Overwrite `out` with the rows that have arrived in the inbox."""
+        bits, places = self._plan
+        self._channel.codec.dequantize(self.inbox(), bits, places, out)
