@@ -16,10 +16,10 @@ from snimpi.transport.team import Team
 def preaggregated(route: Route, team: Team) -> Route:
     """The same product, with each peer's segment made of some of its rows and then of sums."""
     by_source = route.remote.T.tocsr()
-    runs = [slice(0, 0)] * team.size
+    splits = [_split(by_source[:0])] * team.size
     for peer, run in route.incoming:
-        runs[peer] = run
-    spreads, recipes = zip(*(_split(by_source[run]) for run in runs), strict=True)
+        splits[peer] = _split(by_source[run])
+    spreads, recipes = zip(*splits, strict=True)
     kept, lengths, sources, weights = map(team.alltoall, zip(*recipes, strict=True))
 
     packs = [route.pack[:0]] * team.size

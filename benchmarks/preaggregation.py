@@ -1,0 +1,49 @@
+"""The rows that `--preaggregate` saves on each public graph, and the time to find them."""
+
+import subprocess
+import sys
+import time
+
+from benchmarks import harness
+
+RANKS = 8
+GRAPHS = ("cora", "citeseer", "blogcatalog", "amazon-computers", "coauthor-cs")
+
+
+def savings(folders):
+    """Run by every rank."""
+    from snimpi.halo.cover import preaggregated
+    from snimpi.halo.plan import Operator
+    from snimpi.training.source import load_part
+    from snimpi.transport.job import joined
+
+    rows = []
+    with joined() as team:
+        for folder in folders:
+            _, manifest, part = load_part(folder, {}, team)
+            plain = Operator.of_edges(part.edges, part.offsets, manifest.directed, team).forward
+            began = time.process_time()
+            summed = preaggregated(plain, team)
+            own = plain.outgoing.rows, summed.outgoing.rows, time.process_time() - began
+            before, after, seconds = zip(*team.allgather(own), strict=True)
+            rows.append(
+                {
+                    "Partition": folder.rpartition("/")[2],
+                    "Rows": sum(before),
+                    "Pre-aggregated": sum(after),
+                    "Saved, %": 100 * (1 - sum(after) / sum(before)),
+                    "CPU seconds, slowest rank": max(seconds),
+                }
+            )
+        if team.rank == 0:
+            harness.report("preaggregation", rows)
+
+
+def main():
+    folders = [harness.public_graph(g, RANKS, way) for g in GRAPHS for way in ("metis", "random")]
+    command = [sys.executable, "-m", "benchmarks.preaggregation", *map(str, folders)]
+    subprocess.run([harness.MPIRUN, "-n", str(RANKS), *command], check=True, cwd=harness.ROOT)
+
+
+if __name__ == "__main__":
+    savings(sys.argv[1:]) if sys.argv[1:] else main()

@@ -1,0 +1,120 @@
+"""`sampled`, `pipelined`, `quantized` and `corrected` each follow their own rule."""
+
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+
+from tests.halo.rig import NODES, WIDTH, cut, error, matrix, noise, observe, rig
+
+EDGES, ROWS = matrix(), noise(1) * (noise(2) > 0.5)
+LOCAL, REMOTE = cut(EDGES)
+NOISE = [noise(epoch) for epoch in range(8)]
+RANDOM = {
+    "sampled": {"halo": "sampled", "ratio": 0.8},
+    "quantized": {"halo": "quantized", "bits": "auto"},
+    "corrected": {"halo": "corrected", "ratio": 0.8, "bits": 2, "preaggregate": True},
+}
+
+
+def means():
+    """Of the error. Flipping the rows each epoch leaves a forecast nothing to learn."""
+    results = {}
+    for name, options in RANDOM.items():
+        with rig(**options) as r:
+            stream, out = r.streams.open(r.operator.forward, WIDTH, 1), ROWS[r.own].copy()
+            total = np.zeros(out.shape)
+            for epoch in range(1000):
+                stream.aggregate((-1) ** epoch * ROWS[r.own], out, epoch)
+                total += (-1) ** epoch * out
+            results[name] = total / 1000
+    return results
+
+
+def draws():
+    """Multiplying the identity shows the very matrix that each stream applies."""
+    identity = np.eye(NODES, dtype=np.float32)
+    with rig(halo="sampled", ratio=0.3) as r:
+        streams = [*r.streams.pair(r.operator, NODES, 1), r.streams.pair(r.operator, NODES, 2)[0]]
+        return [[r.product(stream, identity, epoch) for stream in streams] for epoch in (0, 1)]
+
+
+def delays():
+    results = {}
+    for smoothing, backward in [(0, False), (0, True), (0.75, False)]:
+        with rig(halo="pipelined", smoothing=smoothing) as r:
+            results[smoothing, backward] = r.run(NOISE[:3], backward)[0]
+    return results
+
+
+def losses_of_the_predictor():
+    from snimpi.predictor.remote import RemoteForecaster
+    from snimpi.predictor.site import LostError
+
+    def failing_after(calls):
+        real, left = RemoteForecaster.forecast, iter(range(calls))
+
+        def forecast(self, epoch, out):
+            if next(left, None) is None:
+                out[:] = np.nan
+                raise LostError("the test says so")
+            return real(self, epoch, out)
+
+        return patch.object(RemoteForecaster, "forecast", forecast)
+
+    with rig(halo="corrected") as r:
+        results = {"host": (r.run(NOISE)[0], 0)}
+    for calls in (0, 3, 99):
+        with failing_after(calls), rig(halo="corrected", predictor="daemon") as r:
+            results[calls] = r.run(NOISE)[0], r.streams.site.predictor.fallbacks
+    return results
+
+
+def settling():
+    with rig(halo="corrected") as r:
+        products, sent = r.run([ROWS] * 200)
+        state, route = r.streams.export_state(), r.operator.forward
+        kept = route.tell_owners(state["layer1-forward/receiver"], r.team)
+        return products[[0, -1]], sent, kept, state["layer1-forward/owner"]
+
+
+@pytest.fixture(scope="module")
+def seen():
+    return observe(means, draws, delays, losses_of_the_predictor, settling)
+
+
+@pytest.mark.parametrize("name", RANDOM)
+def test_a_random_policy_gives_the_halo_aggregate_on_average(seen, name):
+    mean = np.concatenate([of_rank[name] for of_rank in seen["means"]])
+    assert 1e-4 < error(mean - LOCAL @ ROWS, REMOTE @ ROWS) < 0.02
+
+
+def test_sampled_makes_one_draw_an_epoch_for_all_layers_and_both_directions(seen):
+    (forward, backward, deeper), (later, _, _) = seen["draws"][0]
+    assert error(backward.T, forward) < 1e-6
+    assert (deeper == forward).all()
+    assert (later != forward).any()
+    scales = forward[REMOTE != 0] / REMOTE[REMOTE != 0]
+    assert scales[scales != 0] == pytest.approx(1 / 0.3, rel=0.06)
+
+
+def test_pipelined_uses_the_rows_and_gradients_of_the_epoch_before(seen):
+    results, late = seen["delays"][0], np.array([0 * ROWS, *NOISE[:2]])
+    assert error(results[0, False], LOCAL @ NOISE[:3] + REMOTE @ late) < 1e-6
+    assert error(results[0, True], LOCAL.T @ NOISE[:3] + REMOTE.T @ late) < 1e-6
+    smoothed = 0.75 * NOISE[0] + 0.25 * NOISE[1]
+    assert error(results[0.75, False][2], LOCAL @ NOISE[2] + REMOTE @ smoothed) < 1e-6
+
+
+@pytest.mark.parametrize("calls", [0, 3, 99])
+def test_corrected_is_the_same_on_a_daemon_even_if_that_is_lost(seen, calls):
+    results = seen["losses_of_the_predictor"][0]
+    assert (results[calls][0] == results["host"][0]).all()
+    assert results[calls][1] == (calls < len(NOISE))
+
+
+def test_corrected_settles_on_resting_rows_with_both_ends_in_step(seen):
+    for (first, last), sent, receivers, owners in seen["settling"]:
+        assert error(last, EDGES @ ROWS) < 1e-4 < 0.1 < error(first, EDGES @ ROWS)
+        assert len(set(sent)) == 1
+        assert receivers.tobytes() == owners.tobytes()
