@@ -23,6 +23,17 @@ def _on_host(options: "PredictorOptions", backend: Backend, team: "Team") -> Pre
     return Pipeline("host", HostSite(threads=max(1, share // 4)), backend)
 
 
+def _on_gpu(options: "PredictorOptions", backend: Backend, team: "Team") -> Predictor:
+    if backend.name != "cuda":
+        raise InputError(
+            "--predictor device needs the model on a GPU, but it runs on CPUs.\n"
+            "Use --predictor host, or --device cuda."
+        )
+    from snimpi.predictor.device import DevicePredictor
+
+    return DevicePredictor(backend)
+
+
 def _in_daemon(options: "PredictorOptions", backend: Backend, team: "Team") -> Predictor:
     return open_daemon(options.predictor_timeout, backend, team)
 
@@ -34,6 +45,7 @@ def _on_dpu(options: "PredictorOptions", backend: Backend, team: "Team") -> Pred
 # Each is called on all ranks together.
 PLACEMENTS: dict[str, Callable[["PredictorOptions", Backend, "Team"], Predictor]] = {
     "host": _on_host,
+    "device": _on_gpu,
     "daemon": _in_daemon,
     "doca": _on_dpu,
 }
@@ -58,7 +70,7 @@ def open_predictor(options: PredictorOptions, backend: Backend, team: "Team") ->
     """Start or reach this rank's predictor. All ranks call this together."""
     placement = options.predictor
     if placement == "auto":
-        placement = "device" if backend.name == "cuda" and "device" in PLACEMENTS else "host"
+        placement = "device" if backend.name == "cuda" else "host"
     if options.dpu_address is not None and placement != "doca":
         raise InputError("--dpu-address needs --predictor doca. Add the one or drop the other.")
     return PLACEMENTS[placement](options, backend, team)

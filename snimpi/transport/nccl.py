@@ -30,7 +30,7 @@ class NcclTransport(Transport):
     name = "nccl"
 
     def __init__(self, team: Team, device: Device) -> None:
-        self._team, self._device, self._stream = team, device, Stream(urgent=True)
+        self._team, self._device, self._stream = team, device, Stream()
         try:
             shared_id = team.allgather(nccl.get_unique_id() if team.rank == 0 else None)[0]
             self._comm = nccl.NcclCommunicator(team.size, shared_id, team.rank)

@@ -18,13 +18,24 @@ def install():
         sys.path.insert(0, STAND_IN)
 
 
+def install_with_driver():
+    """As `install`, and `--device auto` finds it too. Only for a rank: it cannot be undone."""
+    from snimpi.transport import gpus
+
+    install()
+    if not REAL:
+        gpus.has_driver = lambda: True
+
+
 @contextmanager
 def cuda_backend():
     install()
+    import cupy
+
     from snimpi.backends.cuda import CudaBackend
 
     backend = CudaBackend()
-    with backend.running():
+    with cupy.cuda.Stream(non_blocking=True), backend.running():  # no test inherits queued work
         yield backend
 
 
@@ -32,3 +43,10 @@ def misaligned(backend, array):
     """Upload `array` to an address that is a multiple of 4 bytes, but not of 16."""
     flat = backend.upload(np.concatenate([np.zeros(1, array.dtype), array.ravel()]))
     return flat[1:].reshape(array.shape)
+
+
+def gpu_count():
+    install()
+    from cupy.cuda import runtime
+
+    return runtime.getDeviceCount()

@@ -31,15 +31,15 @@ class Device(Backend):
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with cupy.cuda.Device(self.number):
-            self.stream = Stream()
-            self._down, self._up = _Landing(self), _Landing(self)
-            with self.stream.cupy:
-                try:
-                    yield
-                finally:
-                    self.scratch.release()
-                    self._pool.free_all_blocks()
+        runtime.setDevice(self.number)  # for good: going back would open GPU 0 on every rank
+        # The caller's own stream, so that a trainer around us needs no events of its own.
+        self.stream = Stream(cupy.cuda.get_current_stream())
+        self._down, self._up = _Landing(self), _Landing(self)
+        try:
+            yield
+        finally:
+            self.scratch.release()
+            self._pool.free_all_blocks()
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
         size = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize

@@ -10,20 +10,23 @@ import numpy as np
 from cupy.cuda import runtime
 
 from snimpi.backends.base import Array, HostArray
+from snimpi.errors import RunError
 
 Event: TypeAlias = Any
 
 SPIN_SECONDS = 0.02  # a sleep overshoots by tens of microseconds, which only a long wait can spare
 NAP = 1e-4
 CHECK_PERIOD = 0.25
+NOT_READY = 600  # cudaErrorNotReady
+# Without priority, which CuPy 13 cannot set, NCCL's blocks may queue behind those of an SpMM.
+URGENT = {} if cupy.__version__.startswith("13.") else {"priority": -1}
 
 
 class Stream:
     """A queue of work that runs beside the others, but for the events that it is told to follow."""
 
-    def __init__(self, *, urgent: bool = False) -> None:
-        # Without priority, a transfer's blocks would queue behind all those of a running SpMM.
-        self.cupy = cupy.cuda.Stream(non_blocking=True, priority=-1 if urgent else 0)
+    def __init__(self, existing: Any = None) -> None:
+        self.cupy = existing or cupy.cuda.Stream(non_blocking=True, **URGENT)
 
     def mark(self, *, timed: bool = False) -> Event:
         """The event that all work queued so far is done."""
@@ -53,7 +56,12 @@ def wait(event: Event, check: Callable[[float], None] | None = None) -> None:
     It polls, since the driver's own wait would never return from a transfer with a dead peer.
     """
     began = checked = time.monotonic()
-    while not event.done:
+    while status := runtime.eventQuery(event.ptr):  # `Event.done` takes a fault for "not yet"
+        if status != NOT_READY:
+            raise RunError(
+                f"the GPU failed: {runtime.CUDARuntimeError(status)}\n"
+                "Check it with `nvidia-smi -q` and `make gpu-check`."
+            )
         now = time.monotonic()
         if check and now - checked > CHECK_PERIOD:
             check(now - began)

@@ -13,7 +13,7 @@ import numpy as np
 from cupy._arrays import ndarray
 from cupy._machine import require
 from cupy._memory import span
-from cupy._streams import current_stream
+from cupy._streams import get_current_stream
 
 SHIM = Path(__file__).parents[2] / "shim"
 CACHE = SHIM.parents[2] / "build" / "shim"
@@ -72,10 +72,10 @@ class RawKernel:
         describe.restype = ctypes.c_char_p
         self._name, self._parameters = name, re.findall("..", describe().decode())
 
-    def __call__(self, grid, block, args, **kwargs):
+    def __call__(self, grid, block, args):
         (blocks,), (threads,) = grid, block
         require(0 < blocks < 2**31 and 0 < threads <= 1024 and threads % 32 == 0, "bad grid")
-        require(isinstance(args, tuple) and not kwargs, "arguments come as one tuple")
+        require(isinstance(args, tuple), "arguments come as one tuple")
         slots, spans = b"", {"r": [], "w": []}
         for argument, parameter in zip(args, self._parameters, strict=True):
             if isinstance(argument, ndarray):
@@ -94,4 +94,4 @@ class RawKernel:
             fault = _launcher()(self._call, slots, blocks, threads)
             require(not fault, f"{self._name}: {fault}")
 
-        current_stream()._enqueue(run, spans["r"], spans["w"])
+        get_current_stream()._enqueue(run, spans["r"], spans["w"])

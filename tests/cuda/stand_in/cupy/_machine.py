@@ -6,6 +6,7 @@ from collections import Counter
 gpus = [f"0000:{number:02x}:00.0" for number in range(8)]  # the PCI addresses of those in view
 capacity = 2**33  # bytes on each
 cuda_aware_mpi = False
+fault = 0  # the status of a GPU that has crashed
 counts = Counter()  # of "allocations", "host waits" and "tf32 products"
 lock = threading.RLock()
 thread = threading.local()  # its current `device` and `stream`

@@ -70,7 +70,7 @@ class MemoryPool:
             if self._used + size > _machine.capacity:
                 raise OutOfMemoryError(size)
             _machine.counts["allocations"] += 1
-            block, stream = _guarded(size), _streams.current_stream()
+            block, stream = _guarded(size), _streams.get_current_stream()
             # The memory may have been freed just now, with work on it still queued on this stream.
             stream._push(lambda: None, writes=[(block, block.start, size)])
             self._used += size

@@ -4,6 +4,7 @@ A clock says how much of each stream's work is certain to be done. With those, t
 memory that no event puts in order are refused, however the work happens to run.
 """
 
+import functools
 import itertools
 import time
 import weakref
@@ -14,6 +15,7 @@ from cupy._machine import lock, require, thread
 
 _numbers = itertools.count(0x1000)
 _by_pointer = weakref.WeakValueDictionary()
+events = weakref.WeakValueDictionary()
 _host_clock = {}
 late_faults = []  # found where nothing can be raised
 before_work = []  # called before anything is queued
@@ -24,13 +26,17 @@ def _learn(clock, other):
 
 
 def stream_at(pointer):
-    require(pointer in _by_pointer, "that is no live stream; snimpi never uses the default one")
+    require(pointer in _by_pointer, "that is no live stream")
     return _by_pointer[pointer]
 
 
-def current_stream():
-    require(getattr(thread, "stream", None), "no stream is current: use `backend.running()`")
-    return thread.stream
+def get_current_stream(device_id=-1):
+    return getattr(thread, "stream", None) or _default_stream(getattr(thread, "device", 0))
+
+
+@functools.cache
+def _default_stream(device):
+    return Stream(non_blocking=True)
 
 
 class Stream:
@@ -38,6 +44,7 @@ class Stream:
         require(non_blocking, "a blocking stream would wait for the default one")
         self.ptr, self._device = next(_numbers), getattr(thread, "device", 0)
         self._queue, self._queued, self._run, self._clock = deque(), 0, 0, {}
+        self._awaited = []
         _by_pointer[self.ptr] = self
 
     def __enter__(self):
@@ -58,6 +65,7 @@ class Stream:
         stream, place = event._stream, event._place
         with lock:
             self._enqueue(lambda: stream._advance(place))
+            self._awaited.append((self._queued, stream, place))
             _learn(self._clock, event._clock)
 
     def _enqueue(self, work, reads=(), writes=()):
@@ -89,6 +97,10 @@ class Stream:
         block.uses.setdefault(self.ptr, {})[start, end, writing] = self._queued
 
     def _advance(self, place):
+        """Other streams go first where they may, so that nothing is done early by chance."""
+        self._awaited = [each for each in self._awaited if each[0] > self._run]
+        if not all(other._advance(far) for own, other, far in self._awaited if own <= place):
+            return False
         while self._run < place:
             if self._queue[0][0]() is False:
                 return False
@@ -104,9 +116,10 @@ def _done(stream):
 class Event:
     def __init__(self, block=False, disable_timing=False, interprocess=False):
         self._timed, self._asked = not disable_timing, False
+        self.ptr = next(_numbers)
+        events[self.ptr] = self
 
-    @property
-    def done(self):
+    def _poll(self):
         """One glance finds nothing done that nobody has waited for; polling runs the work."""
         require(getattr(thread, "device", 0) == self._stream._device, "this would open GPU 0")
         with lock:

@@ -45,4 +45,4 @@ def sgemm(handle, transa, transb, m, n, k, alpha, A, lda, B, ldb, beta, C, ldc):
             product = scale * ((a.T if transa else a) @ (b.T if transb else b))
             c[:] = product + kept * c if kept else product
 
-    _streams.current_stream()._enqueue(run, [a_span, b_span], [c_span])
+    _streams.get_current_stream()._enqueue(run, [a_span, b_span], [c_span])

@@ -36,6 +36,10 @@ def memGetInfo():
     return _machine.capacity - sum(pool.used_bytes() for pool in _memory._pools), _machine.capacity
 
 
+def eventQuery(event):
+    return _machine.fault or (0 if _streams.events[event]._poll() else 600)
+
+
 def hostRegister(ptr, size, flags):
     require(size and ptr % mmap.PAGESIZE == 0 and not flags, "pin whole pages")
     require(not _pinned(ptr, 1), "the memory is pinned already")
