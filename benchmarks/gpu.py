@@ -57,7 +57,7 @@ def seconds(cuda, work):
 def spmm_rows(cuda, name, folder, bandwidth):
     edges = read_part(folder, 0, 1).edges
     matrix, rng = cuda.sparse(edges), np.random.default_rng(0)
-    for width in (HIDDEN, read_manifest(folder).manifest.classes):
+    for width in (HIDDEN, read_manifest(folder).classes):
         rows = cuda.upload(rng.random((edges.shape[1], width), np.float32))
         out = cuda.zeros(rows.shape)
         own = seconds(cuda, partial(cuda.spmm, matrix, rows, out))

@@ -1,6 +1,5 @@
 """Training on GPUs gives the CPU's losses, with either transport and every predictor."""
 
-import functools
 import itertools
 
 import numpy as np
@@ -30,8 +29,7 @@ VARIANTS = {
 }
 
 
-@functools.cache
-def outcomes():
+def all_jobs():
     jobs = {}
     for ranks, transport in LAYOUTS:
         for name, policy in POLICIES.items():
@@ -48,9 +46,25 @@ def outcomes():
         jobs["before", first, second] = run | {"device": first, "epochs": 8}
         jobs["resumed", first, second] = run | {"device": second}
     jobs["auto"] = SNI | {"ranks": 2}
-    return train_all(
-        {name: COMMON | job for name, job in jobs.items()}, prepare=install_with_driver
-    )
+    return {name: COMMON | job for name, job in jobs.items()}
+
+
+class Outcomes:
+    """One launch for each rank count, made when a test first needs it, and never repeated."""
+
+    def __init__(self):
+        self._waiting, self._done = all_jobs(), {}
+
+    def __getitem__(self, name):
+        if name in self._waiting:
+            ranks = self._waiting[name]["ranks"]
+            names = [each for each, job in self._waiting.items() if job["ranks"] == ranks]
+            jobs = {each: self._waiting.pop(each) for each in names}
+            self._done |= train_all(jobs, prepare=install_with_driver)
+        return self._done[name]
+
+
+outcomes = Outcomes()
 
 
 def assert_alike(found, expected):
@@ -64,8 +78,8 @@ def assert_alike(found, expected):
 def test_losses_and_bytes_are_the_cpus(ranks, transport, name):
     if transport == "nccl" and ranks > gpu_count():
         pytest.skip(f"NCCL needs {ranks} GPUs")
-    found = outcomes()[transport, ranks, name]
-    expected = outcomes()["cpu", ranks, "exact" if name == "exact" else "host"]
+    found = outcomes[transport, ranks, name]
+    expected = outcomes["cpu", ranks, "exact" if name == "exact" else "host"]
     assert_alike(found, expected)
     summary = found.summary
     assert (summary["device"], summary["transport"]) == ("cuda", transport)
@@ -79,15 +93,15 @@ def test_losses_and_bytes_are_the_cpus(ranks, transport, name):
 
 @pytest.mark.parametrize("name", VARIANTS)
 def test_other_settings_and_graphs_match_too(name):
-    assert_alike(outcomes()["cuda", name], outcomes()["cpu", name])
+    assert_alike(outcomes["cuda", name], outcomes["cpu", name])
 
 
 @pytest.mark.parametrize("devices", [("cuda", "cpu"), ("cpu", "cuda")])
 def test_a_run_resumes_on_the_other_kind_of_device(devices):
-    assert_alike(outcomes()["resumed", *devices], outcomes()["cpu", 2, "host"])
+    assert_alike(outcomes["resumed", *devices], outcomes["cpu", 2, "host"])
 
 
 def test_a_resumed_run_repeats_an_unbroken_one_bit_for_bit():
-    unbroken = outcomes()["auto"]
+    unbroken = outcomes["auto"]
     assert unbroken.summary["predictor"]["placement"] == "device"
-    np.testing.assert_array_equal(outcomes()["resumed", "cuda", "cuda"].losses, unbroken.losses)
+    np.testing.assert_array_equal(outcomes["resumed", "cuda", "cuda"].losses, unbroken.losses)

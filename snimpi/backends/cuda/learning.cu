@@ -1,5 +1,5 @@
 /* Losses, a warp to a row, and the optimiser's step.
- * Each loss overwrites the logits with `scale` times their gradient, and `losses` with each row's. */
+ * A loss overwrites the logits with `scale` times their gradient, and `losses` with each row's. */
 #include "common.cuh"
 
 KERNEL softmax_loss(float *logits, const int32_t *labels, int64_t count, int width, float scale,

@@ -50,9 +50,9 @@ KERNEL spmm(const int64_t *__restrict__ starts, const int32_t *__restrict__ colu
     Four sums = add && !piece ? quad.load(out, task) : Four{};
     /* The same call twice, so that each copy of the loop is compiled for its kind of load. */
     if (quad.aligned)
-        sums = add_edges(sums, Quad(width, true), start, (int)edges, columns, values, rows, present);
+        sums = add_edges(sums, {width, true}, start, (int)edges, columns, values, rows, present);
     else
-        sums = add_edges(sums, Quad(width, false), start, (int)edges, columns, values, rows, present);
+        sums = add_edges(sums, {width, false}, start, (int)edges, columns, values, rows, present);
     quad.store(piece ? partial : out, task, sums);
 }
 

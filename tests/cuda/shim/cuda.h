@@ -79,7 +79,8 @@ template <typename T> T __shfl_up_sync(unsigned mask, T value, unsigned by, int 
 }
 
 /* Two letters for each parameter: read or written pointer, or NumPy's kind of number; its size. */
-template <typename T> constexpr char shim_kind = T(0.5) == 0.5 ? 'f' : T(2) == 1 ? 'b' : T(-1) < 0 ? 'i' : 'u';
+template <typename T>
+constexpr char shim_kind = T(0.5) == 0.5 ? 'f' : T(2) == 1 ? 'b' : T(-1) < 0 ? 'i' : 'u';
 template <typename T> constexpr char shim_kind<T *> = 'w';
 template <typename T> constexpr char shim_kind<const T *> = 'r';
 
