@@ -29,6 +29,7 @@ CASES = {
         "sni", halo_backward="sni", drift="linear", forecaster="holt", input_dropout=0.2
     ),
     "sni ratio auto": job("sni", ratio="auto"),
+    "stale interval auto": job("stale", interval="auto"),
 }
 
 

@@ -22,7 +22,9 @@ EPOCHS = 6
 SNI = {"warmup": 2, "interval": 3, "epochs": 10, "trace": True}
 # With weights that stand still, every row can be worked out from the saved model.
 STILL = {"lr": 0, "dropout": 0, "layers": 2, "epochs": 3, "trace": True}
-VARIANTS = {halo: {"halo": halo} for halo in POLICIES}
+VARIANTS = {halo: {"halo": halo} for halo in POLICIES} | {
+    "sums": {"halo": "stale", "preaggregate": True}
+}
 VARIANTS |= {model: {"model": model, "halo": "exact"} for model in MODELS if model != "gcn"}
 
 
