@@ -28,12 +28,14 @@ ALWAYS_INLINE void LEVEL(tile)(bool backward, int group, int vectors, size_t hea
     _Pragma("GCC unroll 8") for (int k = 0; k < group * vectors; k++)
 #define HEAD (head + (size_t)(k / vectors))
 #define PLACE \
-    (at + (size_t)(k / vectors) * job.head_width + \
+    ((size_t)(k / vectors) * job.head_width + \
      (k % vectors == vectors - 1 ? last : (size_t)(k % vectors) * LANES))
     LEVEL(vector) sums[8] = {0}, sloped[8] = {0};
     size_t width = job.heads * job.head_width;
+    const float *rows = job.rows + at;
+    const float(*shares)[BATCH] = batch->shares + head, (*slopes)[BATCH] = batch->sloped + head;
     if (job.kept) {
-        EACH_VECTOR sums[k] = job.kept[HEAD] * VECTOR(job.out + PLACE);
+        EACH_VECTOR sums[k] = job.kept[HEAD] * VECTOR(job.out + at + PLACE);
     }
     for (int e = 0; e < batch->count; e++) {
         if (at == 0) { /* the first tile fetches whole rows */
@@ -44,15 +46,15 @@ ALWAYS_INLINE void LEVEL(tile)(bool backward, int group, int vectors, size_t hea
             if (width % LINE_FLOATS)
                 __builtin_prefetch(coming + width - 1);
         }
-        const float *row = job.rows + (size_t)batch->columns[e] * width;
+        const float *row = rows + (size_t)batch->columns[e] * width;
         EACH_VECTOR {
-            sums[k] += batch->shares[HEAD][e] * VECTOR(row + PLACE);
+            sums[k] += shares[k / vectors][e] * VECTOR(row + PLACE);
             if (backward)
-                sloped[k] += batch->sloped[HEAD][e] * VECTOR(row + PLACE);
+                sloped[k] += slopes[k / vectors][e] * VECTOR(row + PLACE);
         }
     }
     if (job.out) {
-        EACH_VECTOR VECTOR(job.out + PLACE) = sums[k];
+        EACH_VECTOR VECTOR(job.out + at + PLACE) = sums[k];
     }
     if (!backward)
         return;
