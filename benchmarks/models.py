@@ -20,7 +20,7 @@ PUBLISHED_SETTINGS = {
 }
 MODELS = {
     "sage": {"model": "sage"},
-    "gat": {"model": "gat", "heads": 4},
+    "gat": {"model": "gat", "heads": 4, "norm": "layer", "residual": True},
     "decoupled": {"model": "decoupled"},
     "gcn-4": {"layers": 4, "norm": "layer", "residual": True},
     "gcn-6": {"layers": 6, "norm": "layer", "residual": True},

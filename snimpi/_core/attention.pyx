@@ -1,4 +1,5 @@
-# distutils: depends = snimpi/_core/cpu/attention_body.h snimpi/_core/cpu/attention_sums.h
+# distutils: depends = snimpi/_core/cpu/attention.h snimpi/_core/cpu/attention_body.h
+# distutils: depends = snimpi/_core/cpu/attention_lanes.h snimpi/_core/cpu/attention_sums.h
 # distutils: extra_compile_args = -fno-trapping-math
 """Graph attention and its gradients. See snimpi.backends.attention for what each computes."""
 

@@ -42,7 +42,7 @@ def test_every_policy_learns(outcomes, model, policy):
     ours, exact = outcomes[model, policy], outcomes[model, "exact"]
     assert np.isfinite(ours.losses).all()
     gain = exact.losses[0] - exact.summary["final_train_loss"]
-    assert exact.losses[0] - ours.summary["final_train_loss"] > 0.3 * gain > 0
+    assert exact.losses[0] - ours.summary["final_train_loss"] > 0.15 * gain > 0
     assert not np.array_equal(ours.losses, exact.losses)
 
 

@@ -1,3 +1,8 @@
+#define FLOATS LEVEL(vector)
+#define VECTOR(pointer) (*(FLOATS *)(pointer))
+#define ALL(value) ((value) - (FLOATS){0})
+
+#include "cpu/attention_lanes.h"
 #include "cpu/attention_sums.h"
 
 /* Fills the batch from entry `*next` on, with `taken` of each neighbour's `stride` scalars.
@@ -20,64 +25,66 @@ static bool LEVEL(next_batch)(struct batch *batch, const struct neighbours *from
         *next += count;
     }
     batch->count = count, batch->padded = (count + LANES - 1) / LANES * LANES;
+    const float *scalars[BATCH];
     for (int e = 0; e < count; e++) {
         int64_t soon = e + PREFETCH_SCALARS < batch->readable ? e + PREFETCH_SCALARS : batch->readable;
         __builtin_prefetch(from->scalars + (size_t)batch->columns[soon] * stride);
-        const float *scalars = from->scalars + (size_t)batch->columns[e] * stride;
-        for (size_t k = 0; k < taken; k++)
-            batch->scalars[k][e] = scalars[k];
+        scalars[e] = from->scalars + (size_t)batch->columns[e] * stride;
     }
+    size_t k = 0;
+    for (; k + 4 <= taken; k += 4)
+        for (int e = 0; e < count; e++)
+            for (size_t i = 0; i < 4; i++)
+                batch->scalars[k + i][e] = scalars[e][k + i];
+    for (; k < taken; k++)
+        for (int e = 0; e < count; e++)
+            batch->scalars[k][e] = scalars[e][k];
     for (int e = count; e < batch->padded; e++)
         batch->values[e] = 0;
     return count > 0;
 }
 
-ALWAYS_INLINE float LEVEL(slope)(float score)
+/* The choices keep a multiply-add from fusing, so that every pass rounds a logit alike. */
+ALWAYS_INLINE FLOATS LEVEL(logit)(FLOATS score, FLOATS value)
 {
-    return score > 0 ? 1.0f : NEGATIVE_SLOPE;
-}
-
-/* The select keeps a multiply-add from fusing, so that every pass rounds a logit alike. */
-ALWAYS_INLINE float LEVEL(logit)(float score, float value)
-{
-    float leaky = score > 0 ? score : NEGATIVE_SLOPE * score;
-    return value > 0 ? leaky : -FLT_MAX;
+    FLOATS leaky = LEVEL(choose)(score > 0, score, NEGATIVE_SLOPE * score);
+    return LEVEL(choose)(value > 0, leaky, ALL(-FLT_MAX));
 }
 
 /* Merges the batch into one head's softmax and sets its shares. Returns the earlier edges' share. */
 ALWAYS_INLINE float LEVEL(merge)(struct batch *batch, size_t head, float *softmax, size_t heads)
 {
-    float *shares = batch->shares[head], target = softmax[TARGET_SCORE * heads];
-    float top = softmax[TOP * heads], total = 0;
-#pragma omp simd reduction(max : top)
-    for (int e = 0; e < batch->padded; e++) {
-        shares[e] = LEVEL(logit)(target + batch->scalars[head][e], batch->values[e]);
-        top = shares[e] > top ? shares[e] : top;
+    float *shares = batch->shares[head], *values = batch->values;
+    float target = softmax[TARGET_SCORE * heads], old_top = softmax[TOP * heads];
+    int padded = batch->padded;
+    FLOATS tops = ALL(old_top), totals = {0};
+    for (int e = 0; e < padded; e += LANES) {
+        FLOATS logit = LEVEL(logit)(target + VECTOR(batch->scalars[head] + e), VECTOR(values + e));
+        VECTOR(shares + e) = logit;
+        tops = LEVEL(choose)(logit > tops, logit, tops);
     }
-#pragma omp simd reduction(+ : total)
-    for (int e = 0; e < batch->padded; e++) {
-        shares[e] = batch->values[e] * exp_nonpositive(shares[e] - top);
-        total += shares[e];
-    }
-    float earlier = softmax[TOTAL * heads] * exp_nonpositive(softmax[TOP * heads] - top);
-    total += earlier;
+    float top = LEVEL(fold)(tops, true), earlier = softmax[TOTAL * heads];
+    for (int e = 0; e < padded; e += LANES)
+        totals += VECTOR(shares + e) = VECTOR(values + e) * LEVEL(exp)(VECTOR(shares + e) - top);
+    if (earlier != 0)
+        earlier *= exp_nonpositive(old_top - top);
+    float total = earlier + LEVEL(fold)(totals, false), inverse = total == 0 ? 0.0f : 1 / total;
     softmax[TOP * heads] = top, softmax[TOTAL * heads] = total;
-    float inverse = total == 0 ? 0.0f : 1 / total;
-#pragma omp simd
-    for (int e = 0; e < batch->padded; e++)
-        shares[e] *= inverse;
+    for (int e = 0; e < padded; e += LANES)
+        VECTOR(shares + e) *= inverse;
     return earlier * inverse;
 }
 
-/* Sets one edge's attention again, from its target's softmax. Returns it times the slope
- * less `base`; or nothing for an edge that has all the attention, whatever its score. */
-ALWAYS_INLINE float LEVEL(reweigh)(struct batch *batch, size_t head, int e, float score, float top,
-                                   float total, float base)
+/* Sets the attention of a vector of edges again, from their targets' softmax. Returns it times the
+ * slope less `base`; or nothing for an edge that has all the attention, whatever its score. */
+ALWAYS_INLINE FLOATS LEVEL(reweigh)(struct batch *batch, size_t head, int e, FLOATS score,
+                                    FLOATS top, FLOATS total, float base)
 {
-    float value = batch->values[e];
-    float share = value * exp_nonpositive(LEVEL(logit)(score, value) - top) / total;
-    batch->shares[head][e] = share = value > 0 ? share : 0.0f;
-    return batch->sloped[head][e] = share < 1 ? share * (LEVEL(slope)(score) - base) : 0.0f;
+    FLOATS value = VECTOR(batch->values + e);
+    FLOATS share = value * LEVEL(exp)(LEVEL(logit)(score, value) - top) / total;
+    FLOATS slope = LEVEL(choose)(score > 0, ALL(1 - base), ALL(NEGATIVE_SLOPE - base));
+    VECTOR(batch->shares[head] + e) = share = LEVEL(choose)(value > 0, share, ALL(0));
+    return VECTOR(batch->sloped[head] + e) = LEVEL(choose)(share < 1, share * slope, ALL(0));
 }
 
 static void LEVEL(attend)(const struct attention *job, int64_t row, struct batch *batch)
@@ -123,13 +130,14 @@ static void LEVEL(targets_backward)(const struct attention *job, int64_t row, st
         int64_t next = from->starts[row], end = from->starts[row + 1];
         while (LEVEL(next_batch)(batch, from, &next, end, heads, SCORE_FIELDS * heads)) {
             for (size_t h = 0; h < heads; h++) {
-                float target = softmax[TARGET_SCORE * heads + h], sum = 0;
-                float top = softmax[TOP * heads + h], total = softmax[TOTAL * heads + h];
-                float base = LEVEL(slope)(top), *sources = batch->scalars[h];
-#pragma omp simd reduction(+ : sum)
-                for (int e = 0; e < batch->padded; e++)
-                    sum += LEVEL(reweigh)(batch, h, e, target + sources[e], top, total, base);
-                mean_slope[h] += sum;
+                float target = softmax[TARGET_SCORE * heads + h], top = softmax[TOP * heads + h];
+                float total = softmax[TOTAL * heads + h], base = top > 0 ? 1.0f : NEGATIVE_SLOPE;
+                FLOATS sum = {0};
+                for (int e = 0; e < batch->padded; e += LANES) {
+                    FLOATS score = target + VECTOR(batch->scalars[h] + e);
+                    sum += LEVEL(reweigh)(batch, h, e, score, ALL(top), ALL(total), base);
+                }
+                mean_slope[h] += LEVEL(fold)(sum, false);
             }
             sums.rows = from->rows;
             LEVEL(sum_backward)(batch, sums);
@@ -154,17 +162,15 @@ static void LEVEL(sources_backward)(const struct attention *job, int64_t row, st
     int64_t end = job->own_present && !job->own_present[row] ? next : job->near.starts[row + 1];
     while (LEVEL(next_batch)(batch, &job->near, &next, end, fields, fields)) {
         for (size_t h = 0; h < heads; h++) {
-            float source = job->own_scores[as_source + h], sum = 0;
-#define FIELD(name) batch->scalars[name * heads + h][e]
-#pragma omp simd reduction(+ : sum)
-            for (int e = 0; e < batch->padded; e++) {
-                float score = FIELD(TARGET_SCORE) + source;
-                float term = LEVEL(reweigh)(batch, h, e, score, FIELD(TOP), FIELD(TOTAL), 0) *
-                             FIELD(MEAN_PULL);
-                sum += batch->values[e] > 0 ? term : 0.0f;
+            FLOATS source = ALL(job->own_scores[as_source + h]), sum = {0};
+#define FIELD(name) VECTOR(batch->scalars[name * heads + h] + e)
+            for (int e = 0; e < batch->padded; e += LANES) {
+                FLOATS score = FIELD(TARGET_SCORE) + source;
+                FLOATS sloped = LEVEL(reweigh)(batch, h, e, score, FIELD(TOP), FIELD(TOTAL), 0);
+                sum += LEVEL(choose)(sloped != 0, sloped * FIELD(MEAN_PULL), ALL(0));
             }
 #undef FIELD
-            sums.along_sloped[h] -= sum;
+            sums.along_sloped[h] -= LEVEL(fold)(sum, false);
         }
         LEVEL(sum_backward)(batch, sums);
         sums.kept = whole;
@@ -189,3 +195,7 @@ static void LEVEL(attention_rows)(enum pass pass, const struct attention *job, i
             LEVEL(sources_backward)(job, row, &batch);
     }
 }
+
+#undef FLOATS
+#undef VECTOR
+#undef ALL

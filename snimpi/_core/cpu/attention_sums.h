@@ -1,22 +1,18 @@
 /* The weighted sums of one batch, in tiles that stay in registers over all its edges. */
-typedef float LEVEL(vector) __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
-#define VECTOR(pointer) (*(LEVEL(vector) *)(pointer))
 #define TILE_VECTORS (LANES == 16 ? 8 : 4) /* backward, twice as many fill half the registers */
 
 /* Σ own × sums, without the lanes that the last vector shares with the one before it. */
-ALWAYS_INLINE float LEVEL(dot)(int vectors, size_t last, const float *own, const LEVEL(vector) *sums)
+ALWAYS_INLINE float LEVEL(dot)(int vectors, size_t last, const float *own, const FLOATS *sums)
 {
-    LEVEL(vector) whole = {0}, tail = VECTOR(own + last) * sums[vectors - 1];
+    static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    LEVEL(mask) lane;
+    memcpy(&lane, numbers, sizeof lane);
+    FLOATS dot = VECTOR(own + last) * sums[vectors - 1];
+    dot = LEVEL(choose)(lane < (vectors - 1) * LANES - (int32_t)last, ALL(0), dot);
 #pragma GCC unroll 8
     for (int v = 0; v < vectors - 1; v++)
-        whole += VECTOR(own + v * LANES) * sums[v];
-    float lanes[2][LANES], dot = 0;
-    VECTOR(lanes[0]) = whole, VECTOR(lanes[1]) = tail;
-    int shared = (vectors - 1) * LANES - (int)last;
-#pragma omp simd reduction(+ : dot)
-    for (int lane = 0; lane < LANES; lane++)
-        dot += lanes[0][lane] + (lane < shared ? 0.0f : lanes[1][lane]);
-    return dot;
+        dot += VECTOR(own + v * LANES) * sums[v];
+    return LEVEL(fold)(dot, false);
 }
 
 /* `vectors` of each of `group` heads, from column `at`; the first three are constants once inlined.
@@ -30,7 +26,7 @@ ALWAYS_INLINE void LEVEL(tile)(bool backward, int group, int vectors, size_t hea
 #define PLACE \
     ((size_t)(k / vectors) * job.head_width + \
      (k % vectors == vectors - 1 ? last : (size_t)(k % vectors) * LANES))
-    LEVEL(vector) sums[8] = {0}, sloped[8] = {0};
+    FLOATS sums[8] = {0}, sloped[8] = {0};
     size_t width = job.heads * job.head_width;
     const float *rows = job.rows + at;
     const float(*shares)[BATCH] = batch->shares + head, (*slopes)[BATCH] = batch->sloped + head;
@@ -109,4 +105,3 @@ static void LEVEL(sum_backward)(const struct batch *batch, struct sums job)
 }
 
 #undef TILE_VECTORS
-#undef VECTOR
