@@ -7,7 +7,8 @@ import time
 from benchmarks import harness
 
 RANKS = 8
-GRAPHS = ("cora", "citeseer", "blogcatalog", "amazon-computers", "coauthor-cs")
+METIS = ("cora", "citeseer", "blogcatalog", "amazon-computers", "coauthor-cs")
+RANDOM = ("amazon-computers", "coauthor-cs")
 
 
 def savings(folders):
@@ -40,7 +41,10 @@ def savings(folders):
 
 
 def main():
-    folders = [harness.public_graph(g, RANKS, way) for g in GRAPHS for way in ("metis", "random")]
+    folders = [harness.public_graph(name, RANKS) for name in METIS]
+    folders += [harness.public_graph(name, RANKS, "random") for name in RANDOM]
+    tolokers = harness.DATA / "tolokers" / "tolokers.npz"
+    folders += [harness.partitioned(tolokers, "tolokers", RANKS)]
     command = [sys.executable, "-m", "benchmarks.preaggregation", *map(str, folders)]
     subprocess.run([harness.MPIRUN, "-n", str(RANKS), *command], check=True, cwd=harness.ROOT)
 

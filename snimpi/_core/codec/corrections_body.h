@@ -81,9 +81,8 @@ ALWAYS_INLINE void LEVEL(decode)(const uint8_t *record, struct code code, int bi
                                  float *restrict renewed, floats *work)
 {
     const float *direction = LEVEL(direction)(record, code, bits, draws, work);
-    int32_t odds = chance(record[0] & NO_CHANCE);
     float scale = LEVEL(scale_of)(record), share = code.gain * scale;
-    float boost = odds ? scale * ((float)CERTAIN / (float)odds) : 0;
+    float boost = scale * ((float)CERTAIN / (float)chance(record[0] & NO_CHANCE));
     for (int j = 0; change && j < code.width; j++)
         change[j] = share * direction[j];
     for (int j = 0; j < code.width; j++) {
@@ -125,6 +124,12 @@ static void LEVEL(decode_slots)(const uint8_t *message, const int32_t *chosen, s
     for (int64_t slot = first; slot < last; slot++) {
         int64_t i = chosen[slot], soon = chosen[slot + PREFETCH_ROWS < last ? slot + PREFETCH_ROWS : slot];
         prefetch_row(rows + soon * code.width, code.width);
+        if (message[layout.places[slot]] == NO_CHANCE) {
+            memcpy(renewed + slot * code.width, rows + i * code.width, code.width * sizeof *rows);
+            if (changes)
+                memset(changes + slot * code.width, 0, code.width * sizeof *rows);
+            continue;
+        }
 #define DECODE(bits)                                                                              \
     LEVEL(decode)(message + layout.places[slot], code, bits, random_row(code.key, layout.ids[slot]), \
                   rows + i * code.width, changes ? changes + slot * code.width : NULL,            \
