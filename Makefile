@@ -23,8 +23,12 @@ lint: $(VENV)/.lint
 bench: $(VENV)/.test
 	$(RUN) python -m benchmarks $(BENCHMARKS)
 
+# For a machine with a GPU and no network: it uses the packages that are there.
+gpu-check:
+	$(PYTHON) -m tests.cuda.check
+
 clean:
-	rm -rf $(VENV) build snimpi.egg-info snimpi/_core/*.so
+	rm -rf $(VENV) build snimpi.egg-info snimpi/_core/*.so snimpi/_core/snimpi-dpu
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
@@ -34,6 +38,6 @@ $(VENV)/.built: $(COMPILED) $(VENV)/pyvenv.cfg
 	$(RUN) python -m pip install --quiet --editable ".[mpich]"
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.built
+$(VENV)/.test $(VENV)/.lint $(VENV)/.cuda-check: $(VENV)/.%: $(VENV)/.built
 	$(RUN) python -m pip install --quiet --group $*
 	touch $@

@@ -39,8 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
     options, parts = PlanOptions(), read_manifest(arguments.graph).parts
     if arguments.calibrate:
         summary = read_json(arguments.calibrate / SUMMARY)
-        metrics = [record for _, record in read_metrics(arguments.calibrate / METRICS)]
-        options = calibrated(options, summary, metrics)
+        options = calibrated(options, summary, read_metrics(arguments.calibrate / METRICS))
     options = dataclasses.replace(options, **given(arguments, PlanOptions))
     plans = []
     for ranks in arguments.ranks or [parts]:
@@ -58,9 +57,8 @@ def run(arguments: argparse.Namespace) -> None:
         print(json.dumps({"assumed": assumed, "projections": plans}, indent=2))
         return
     rates = " ".join(f"{flag(name)} {assumed[name]:.3g}" for name in RATES if assumed[name])
-    print(
-        f"Projections, not measurements, for a {options.layers} × {options.hidden} GCN with\n{rates}"
-    )
+    print(f"Projections, not measurements, for a {options.layers} × {options.hidden} GCN with")
+    print(rates)
     for plan in plans:
         print(_text(plan))
 

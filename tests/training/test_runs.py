@@ -73,9 +73,9 @@ def test_run_folder_holds_what_scripts_rely_on(runs):
     assert run.summary["epoch_seconds"] == pytest.approx(
         np.mean([r["seconds"] for r in run.metrics[2:]])
     )
-    assert {"config", "ranks", "metric", "valid_score", "test_score", "best_epoch", "final_train_loss",
-        "total_seconds", "peak_rss_bytes", "peak_gpu_bytes", "versions", "hosts", "predictor",
-    } <= run.summary.keys()  # fmt: skip
+    keys = "config ranks metric valid_score test_score best_epoch final_train_loss total_seconds"
+    keys += " peak_rss_bytes peak_gpu_bytes versions hosts predictor"
+    assert set(keys.split()) <= run.summary.keys()
 
 
 def test_patience_stops_that_many_epochs_after_the_best(runs):
