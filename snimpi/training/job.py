@@ -9,6 +9,7 @@ from mpi4py import MPI
 
 from snimpi.halo.channel import Site
 from snimpi.halo.streams import Streams
+from snimpi.options import options_from
 from snimpi.predictor import open_predictor
 from snimpi.training.accounts import Accounts
 from snimpi.training.checkpoints import Checkpoints
@@ -34,7 +35,7 @@ def train(
     graph. The options are the flags of `snimpi train`, such as `halo="exact"` or `eval_every=1`.
     Bad input raises `InputError` on every rank. A failure that only some ranks meet aborts the job.
     """
-    settings = TrainOptions.from_keywords(options)
+    settings = options_from(TrainOptions, options)
     with stop_requests() as signals, joined(comm, settings.timeout) as team:
         return _set_up(graph, settings, team, signals).execute()
 
@@ -81,4 +82,13 @@ def _set_up(graph: Any, options: TrainOptions, team: Team, signals: list[int]) -
     )
 
 
-_GRAPH_FACTS = ("nodes", "edges", "features", "classes", "multilabel", "label_names", "fingerprint")
+_GRAPH_FACTS = (
+    "nodes",
+    "edges",
+    "directed",
+    "features",
+    "classes",
+    "multilabel",
+    "label_names",
+    "fingerprint",
+)

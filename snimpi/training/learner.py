@@ -1,6 +1,7 @@
 """A model being trained on one rank: its epoch, its evaluation and its best weights."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,13 +51,13 @@ class Learner:
         self._testing = network(graph, part.test)
         self._fitting = network(seen, part.train)
 
-    def step(self, epoch: int, wants_to_stop: bool) -> tuple[float, bool]:
+    def step(self, epoch: int, wants_to_stop: Callable[[], bool]) -> tuple[float, bool]:
         """Train for one epoch. Return its loss, and whether any rank wants to stop."""
         parameters, options = self.parameters, self._options
         logits = self._training.forward(epoch)
         self.task.loss(logits, parameters.passengers[:1])
         self._training.backward(logits, epoch)
-        self._backend.copy(self._votes[int(wants_to_stop) :][:1], parameters.passengers[1:])
+        self._backend.copy(self._votes[int(wants_to_stop()) :][:1], parameters.passengers[1:])
         with self._site.stopwatch("allreduce"):
             self._site.transport.allreduce(parameters.message)
             loss, votes = self._backend.download(parameters.passengers).tolist()

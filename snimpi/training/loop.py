@@ -92,7 +92,7 @@ class Run:
 
     def _epoch(self, epoch: int) -> tuple[dict[str, Any], bool]:
         with self.streams.site.stopwatch.measuring() as seconds:
-            loss, stop = self.learner.step(epoch, wants_to_stop=bool(self.signals))
+            loss, stop = self.learner.step(epoch, wants_to_stop=lambda: bool(self.signals))
             if self.trace:
                 self.trace.end_epoch(epoch)
         self.streams.end_epoch(sum(seconds[name] for name in seconds if name not in NOT_COMPUTING))

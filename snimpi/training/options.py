@@ -1,14 +1,13 @@
 """Every setting of a training run."""
 
 import dataclasses
-import difflib
 from dataclasses import dataclass
 from typing import Any
 
 from snimpi.errors import InputError
 from snimpi.halo.options import HaloOptions
 from snimpi.models.options import ModelOptions
-from snimpi.options import Options, flag, option
+from snimpi.options import Options, option
 from snimpi.predictor import PredictorOptions
 from snimpi.training.scores import METRICS
 from snimpi.training.trace.options import TraceOptions
@@ -63,15 +62,6 @@ class TrainOptions(
     RunOptions,
     TraceOptions,
 ):
-    @classmethod
-    def from_keywords(cls, keywords: dict[str, Any]) -> "TrainOptions":
-        names = [field.name for field in dataclasses.fields(cls)]
-        for unknown in sorted(keywords.keys() - set(names)):
-            near = difflib.get_close_matches(unknown, names, 1)
-            hint = f"Did you mean `{near[0]}`?" if near else "See `snimpi train --help`."
-            raise InputError(f"`{unknown}` ({flag(unknown)}) is not a setting of train.\n{hint}")
-        return cls(**keywords)
-
     def of(self, group: type[Options]) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(group)}
 

@@ -100,7 +100,7 @@ def _source(graph: Any, settings: PredictOptions, trained: dict[str, Any]) -> di
         field.name: getattr(settings, field.name) for field in dataclasses.fields(SourceOptions)
     }
     partitioned = isinstance(graph, str | os.PathLike) and is_partition(Path(graph))
-    if not partitioned and settings.directed is None and trained["config"]["directed"]:
+    if not partitioned and settings.directed is None and trained["graph"]["directed"]:
         options["directed"] = True
     return options
 
