@@ -101,25 +101,27 @@ def plot(rows, path):
     figure = Figure(figsize=(7, 3.8), layout="constrained")
     axes = figure.subplots()
     colours = {"sni": "#0072b2", "corrected": "#d55e00"}
-    placed = []
+    points = {}
     for each in rows:
-        name, (score, _, spread) = each["`--halo`"], each["Test score, %"].partition(" ± ")
-        score, colour = float(score), colours.get(name.split()[0], "0.35")
+        score, _, spread = each["Test score, %"].partition(" ± ")
+        if "auto" not in each["`--halo`"]:  # they would crowd their fixed twins
+            points[each["`--halo`"]] = each["Halo, MB"], float(score), float(spread or 0)
+    for name, (size, score, spread) in points.items():
         if name in ("exact", "local"):
             axes.axhline(score, color="0.7", linewidth=0.8, linestyle="--", zorder=0)
         if name == "local":
             axes.annotate("local: no halo", (0.01, score + 0.3), xycoords=("axes fraction", "data"))
-        elif "auto" not in name:  # they would crowd their fixed twins
-            point = each["Halo, MB"], score
-            axes.errorbar(*point, float(spread or 0), fmt="o", color=colour, linewidth=1)
-            crowd = sum(0.5 < x / point[0] < 2 and abs(y - score) < 2 for x, y in placed)
-            offset = [(0, 9), (0, -17), (0, 21)][crowd % 3]
-            label = name.replace(" --", "\n--", 1)
-            axes.annotate(label, point, offset, textcoords="offset points", ha="center", c=colour)
-            placed.append(point)
+            continue
+        colour = colours.get(name.split()[0], "0.35")
+        axes.errorbar(size, score, spread, fmt="o", color=colour, linewidth=1)
+        below = any(0.4 < x / size < 2.5 and 0 < y - score < 2 for x, y, _ in points.values())
+        place = score - spread - 0.4 if below else score + spread + 0.4
+        label = name.replace(" --", "\n--", 1)
+        axes.text(size, place, label, ha="center", va="top" if below else "bottom", color=colour)
     axes.set(xscale="log", xlabel="Halo bytes in 200 epochs, MB", ylabel="Test accuracy, %")
-    axes.set_title(f"{rows[0]['Graph']}, {RANKS} ranks: mean and standard deviation", loc="left")
-    axes.margins(0.15)
+    title = f"{rows[0]['Graph']}, {RANKS} ranks (bars: deviation over seeds; no bar: one seed)"
+    axes.set_title(title, loc="left", fontsize=10)
+    axes.margins(0.12, 0.2)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110)
 
