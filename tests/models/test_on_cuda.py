@@ -1,4 +1,4 @@
-"""The GPU's kernels, and each model on them, through the stand-in unless a real GPU is asked for."""
+"""The GPU's kernels and each model on them: through the stand-in, unless a GPU is asked for."""
 
 import numpy as np
 import pytest

@@ -42,8 +42,10 @@ KERNEL normalise(const int64_t *__restrict__ starts, const int32_t *__restrict__
         float row_top = warp_max(top);
         earlier *= expf(old_top - row_top);
         total = earlier + warp_sum(total * expf(top - row_top));
-        if (lane_number() == 0)
-            own[TARGET_SCORE * heads] = target, own[TOP * heads] = row_top, own[TOTAL * heads] = total;
+        if (lane_number() == 0) {
+            own[TARGET_SCORE * heads] = target;
+            own[TOP * heads] = row_top, own[TOTAL * heads] = total;
+        }
         for (int column = lane_number(); add && total != 0 && column < head_width; column += WARP)
             out[(row * heads + head) * head_width + column] *= earlier / total;
     }
@@ -64,13 +66,15 @@ struct Sums {
 
 /* As on the CPU, slopes leave out what must add up to nothing: for a target its top edge's slope,
  * and any edge that has all the attention. */
-template <int PASS> INLINE void add_edge(Sums &sums, Edges edges, int64_t other, float value, Four row)
+template <int PASS>
+INLINE void add_edge(Sums &sums, Edges edges, int64_t other, float value, Four row)
 {
     constexpr bool of_source = PASS == SOURCES_BACKWARD;
     int64_t source = of_source ? edges.row : other, target = of_source ? other : edges.row;
     int heads = edges.heads;
     const float *softmax = edges.softmax + target * SOFTMAX_FIELDS * heads + edges.head;
-    float score = softmax[TARGET_SCORE * heads] + edges.scores[source * SCORE_FIELDS * heads + edges.head];
+    float score = edges.scores[source * SCORE_FIELDS * heads + edges.head];
+    score += softmax[TARGET_SCORE * heads];
     float share = value * expf(logit(score) - softmax[TOP * heads]) / softmax[TOTAL * heads];
     float base = of_source ? 0.0f : slope(softmax[TOP * heads]);
     float sloped = share < 1 ? share * (slope(score) - base) : 0.0f;
@@ -152,8 +156,10 @@ KERNEL sum_edges(int pass, const int64_t *__restrict__ starts, const int32_t *__
             quad.store(out, place, sums.shared);
         bool absent = pass == SOURCES_BACKWARD && present && !present[row];
         Four own = dots && !absent ? quad.load(own_rows, row * heads + head) : Four{};
-        for (int k = 0; k < 4; k++)
-            found[PULL] += own.at[k] * sums.shared.at[k], found[SLOPED_PULL] += own.at[k] * sums.sloped.at[k];
+        for (int k = 0; k < 4; k++) {
+            found[PULL] += own.at[k] * sums.shared.at[k];
+            found[SLOPED_PULL] += own.at[k] * sums.sloped.at[k];
+        }
         found[SLOPE] = sums.slopes;
     }
     if (pass == ATTEND)
@@ -161,8 +167,10 @@ KERNEL sum_edges(int pass, const int64_t *__restrict__ starts, const int32_t *__
     for (int distance = lanes / 2; distance; distance /= 2)
         for (int field = PULL; field <= SLOPED_PULL; field++)
             found[field] += __shfl_xor_sync(WHOLE_WARP, found[field], distance);
-    for (int field = 0; busy && lane == 0 && field < DOT_FIELDS; field++)
-        dots[place * DOT_FIELDS + field] = found[field] + (add ? dots[place * DOT_FIELDS + field] : 0.0f);
+    for (int field = 0; busy && lane == 0 && field < DOT_FIELDS; field++) {
+        float *dot = dots + place * DOT_FIELDS + field;
+        *dot = found[field] + (add ? *dot : 0.0f);
+    }
 }
 
 /* A thread per row and head. With a `softmax` it overwrites the mean pull and the target score's
