@@ -1,13 +1,11 @@
 """Opens a model's streams, each with the policy that the user chose, and looks after them all."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from snimpi.backends.base import Array, HostArray
+from snimpi.backends.base import HostArray
 from snimpi.errors import InputError
 from snimpi.halo.channel import Channel, Role, Site
 from snimpi.halo.cover import preaggregated
@@ -76,21 +74,24 @@ class Streams:
         return self._open(taken, route, width, _role(layer, backward, label))
 
     def exact(
-        self, route: Route, width: int, wanted: HostArray | None = None, kind: str = "evaluation"
+        self,
+        route: Route,
+        width: int,
+        wanted: HostArray | None = None,
+        *,
+        summed: bool = False,
+        kind: str = "evaluation",
     ) -> Stream:
-        """A stream outside training, which sends only what the result rows `wanted` need."""
+        """A stream outside training, which sends only what the result rows `wanted` need.
+
+        If the layer needs only the halo's weighted sum, `summed` lets owners pre-aggregate.
+        """
         if wanted is not None:
             route = route.only_rows(wanted).compact(self.site.team)
-
-        def legs(route: Route) -> list[Leg]:
-            channel = Channel(self.site, route, width, Role(kind, kind=kind))
-            return [Leg(self.site, route, Exact(channel, {}))]
-
-        def summing() -> Stream:
-            fewest = self._fewest_rows(route)
-            return Stream(self.site, fewest, legs(fewest))
-
-        return _Evaluation(self.site, route, legs(route), summing)
+        if summed:
+            route = self._fewest_rows(route)
+        policy = Exact(Channel(self.site, route, width, Role(kind, kind=kind)), {})
+        return Stream(self.site, route, [Leg(self.site, route, policy)])
 
     def _open(self, route: Route, plain: Route, width: int, role: Role) -> Stream:
         site, choice = self.site, self.backward if role.backward else self.forward
@@ -152,23 +153,6 @@ class Streams:
     def _tuned(self) -> list[Sni]:
         policies = [stream.policy for stream in self.training]
         return [p for p in policies if isinstance(p, Sni) and p.settings["ratio"] == "auto"]
-
-
-class _Evaluation(Stream):
-    """Pre-aggregates, once it is clear that the layer wants only the halo's sum."""
-
-    def __init__(
-        self, site: Site, route: Route, legs: list[Leg], summing: Callable[[], Stream]
-    ) -> None:
-        super().__init__(site, route, legs)
-        self._open_summing = summing
-
-    @cached_property
-    def _summing(self) -> Stream:
-        return self._open_summing()
-
-    def aggregate(self, rows: Array, out: Array, epoch: int) -> None:
-        self._summing.aggregate(rows, out, epoch)
 
 
 def _role(layer: int, backward: bool, label: str = "") -> Role:

@@ -89,9 +89,8 @@ class LocalGraph:
             columns = slice(start, start + COLUMNS_AT_ONCE)
             rows = backend.upload(np.ascontiguousarray(dense(self._features[:, columns])))
             out = scratch.array("aggregated", rows.shape)
-            self._streams.exact(operator.forward, rows.shape[1], kind="setup").aggregate(
-                rows, out, 0
-            )
+            stream = self._streams.exact(operator.forward, rows.shape[1], summed=True, kind="setup")
+            stream.aggregate(rows, out, 0)
             result[:, columns] = backend.download(out)
         scratch.release()
         return DenseRows(backend, backend.upload(result))

@@ -34,7 +34,7 @@ class _Exchanging(Dense):
         wanted = blueprint.wanted if index == len(widths) - 2 else None
         self._index, self._shape = index, (blueprint.graph.rows, min(widths[index : index + 2]))
         if not blueprint.training:
-            self._forward = streams.exact(operator.forward, self._shape[1], wanted)
+            self._forward = streams.exact(operator.forward, self._shape[1], wanted, summed=True)
         elif index == 0 and isinstance(self, AggregateFirst):  # features need no gradient
             self._forward = streams.open(operator.forward, self._shape[1], index)
         else:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from snimpi.halo.policies import POLICIES
 from snimpi.planning.workload import FLOAT, Exchange
 
-ROW_NOTES = 8  # bytes of id, scale and the like beside a coded row
+RANGE_BYTES = 8  # beside a quantised row
+RECORD_BYTES = 2  # beside a correction, for its chance and its scale
 
 
 @dataclass(frozen=True)
@@ -24,15 +25,17 @@ def traffic(policy: str, exchange: Exchange) -> Traffic:
     if exchange.backward and kind.exact_backward:
         return Traffic()
     defaults, row = kind.defaults, FLOAT * exchange.width
-    coded = (exchange.width * defaults.get("bits", 32) / 8 + ROW_NOTES) / row
+    bits = defaults.get("bits", 32)
+    quantized = (exchange.width * bits / 8 + RANGE_BYTES) / row
+    correction = ((exchange.width + -exchange.width % 16) * bits / 8 + RECORD_BYTES) / row
     ratio, sends = defaults.get("ratio", 1), 1 / defaults.get("interval", 1)
     return {
         "exact": Traffic(),
         "local": Traffic() if exchange.first else Traffic(sends=0, edges=0, passes=0),
         "stale": Traffic(sends=sends, edges=2 * sends, passes=sends, kept=2),
-        "sni": Traffic(sends=sends, passes=4, kept=1 + 8 * ratio, forecast=ratio),
+        "sni": Traffic(sends=sends, passes=5, kept=3 + 8 * ratio, forecast=ratio),
         "sampled": Traffic(size=ratio, edges=0.5, passes=3 * ratio),
         "pipelined": Traffic(kept=3, late=True),
-        "quantized": Traffic(size=coded, passes=4),
-        "corrected": Traffic(size=ratio * coded, passes=2, kept=4, forecast=ratio),
+        "quantized": Traffic(size=quantized, passes=4),
+        "corrected": Traffic(size=ratio * correction + 1 / 8 / row, passes=3, kept=4, forecast=1),
     }[policy]

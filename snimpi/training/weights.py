@@ -16,7 +16,7 @@ Weights = Mapping[str, HostArray]
 def read_weights(path: str | os.PathLike[str], initial: Weights) -> dict[str, HostArray]:
     """The file's weights, which must fit `initial`. Only LayerNorm's may be left out."""
     stored = read_arrays(Path(path))
-    cure = "Give the model the --model, --layers, --hidden and --norm that it was trained with."
+    cure = "Give the --model, --layers, --hidden, --heads and --norm that it was trained with."
     for name in sorted(stored.keys() - initial.keys()):
         if name.startswith(("layers.", "norms.")):
             raise InputError(f"{path} holds `{name}`, which this model does not have.\n{cure}")

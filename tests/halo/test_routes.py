@@ -20,7 +20,7 @@ def products():
     for preaggregate in (False, True):
         with rig(halo="exact", preaggregate=preaggregate) as r:
             forward, backward = r.streams.pair(r.operator, WIDTH, 1)
-            scoring = r.streams.exact(r.operator.forward, WIDTH, WANTED[r.own])
+            scoring = r.streams.exact(r.operator.forward, WIDTH, WANTED[r.own], summed=True)
             results[preaggregate] = {
                 "products": [r.product(each, ROWS, 0) for each in (forward, backward, scoring)],
                 "rows": forward.route.outgoing.counts + backward.route.outgoing.counts,
