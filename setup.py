@@ -48,6 +48,7 @@ class BuildWithDaemon(build_ext):
     """Puts the host's snimpi-dpu, which needs no DOCA, beside the extension modules."""
 
     def run(self) -> None:
+        self.parallel = self.parallel or min(8, len(os.sched_getaffinity(0)))
         super().run()
         sources = sorted(map(str, Path("dpu").glob("*.c")))
         flags = ["-std=c11", "-ffp-contract=off", *COMPILE_FLAGS, *STRICT_FLAGS]

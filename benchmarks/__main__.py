@@ -1,4 +1,4 @@
-"""Reruns the figures in docs/, one benchmark after another: `make bench [BENCHMARKS="NAME ..."]`."""
+"""Reruns the figures in docs/, one after another: `make bench [BENCHMARKS="NAME ..."]`."""
 
 import subprocess
 import sys

@@ -69,13 +69,13 @@ def kept_run(graph, job, seed):
 
 def summaries(graph, job, seeds, run=True):
     paths = [kept_run(graph, job, seed) for seed in range(seeds)]
-    for seed, path in enumerate(paths):
-        if run and not path.exists():
-            part = harness.public_graph(graph, RANKS, METHODS[graph])
-            options = {"graph": part, "hidden": 64, "threads": 1, "seed": seed} | job
-            (summary,) = harness.train_all([options], RANKS)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(json.dumps(summary | {"metrics": None}))
+    missing = [seed for seed, path in enumerate(paths) if run and not path.exists()]
+    if missing:
+        part = harness.public_graph(graph, RANKS, METHODS[graph])
+        jobs = [{"graph": part, "hidden": 64, "threads": 1, "seed": seed} | job for seed in missing]
+        for seed, summary in zip(missing, harness.train_all(jobs, RANKS), strict=True):
+            paths[seed].parent.mkdir(parents=True, exist_ok=True)
+            paths[seed].write_text(json.dumps(summary | {"metrics": None}))
     return [json.loads(path.read_text()) for path in paths if path.exists()]
 
 

@@ -88,24 +88,15 @@ class _Propagation:
         for trip in self._trips:
             blocks, stacked = self._blocks(trip.group, len(rows))
             self._columns.split(rows, trip.group.first_column, blocks)
-            self._move(trip.there, stacked, self._share(trip.group, held), epoch)
+            trip.there.aggregate(stacked, self._share(trip.group, held), epoch)
         with self._site.stopwatch("local_spmm"):
             for _ in range(self._hops):
                 self._backend.spmm(self._matrix, held, spare)
                 held, spare = spare, held
         for trip in self._trips:
             blocks, stacked = self._blocks(trip.group, len(rows))
-            self._move(trip.back, self._share(trip.group, held), stacked, epoch)
+            trip.back.aggregate(self._share(trip.group, held), stacked, epoch)
             self._columns.join(blocks, trip.group.first_column, rows)
-
-    def _move(self, stream: Stream, rows: Array, out: Array, epoch: int) -> None:
-        """Not `aggregate`, which in evaluation stops to plan sums that an all-to-all never has."""
-        stream.start(rows, epoch)
-        self._backend.spmm(self._site.matrix(stream.route, "local"), rows, out)
-        arrived = stream.finish()
-        if arrived.rows is not None:
-            remote = self._site.matrix(stream.route, "remote")
-            self._backend.spmm(remote, arrived.rows, out, add=True, present=arrived.present)
 
     def _blocks(self, group: Group, rows: int) -> tuple[Array, Array]:
         """Memory for each member's columns of the own rows: apart, and stacked."""
