@@ -25,7 +25,12 @@ HEADS = 4
 def dgl_layers(model, adjacency, widths):
     import dgl
 
-    graph = dgl.from_scipy(adjacency, idtype=torch.int32)
+    if model == "gat":
+        # DGL's fast SpMM fails on edge values if the edges are wholly in order, so move one.
+        entries = adjacency.tocoo()
+        graph = dgl.graph((np.roll(entries.col, 1), np.roll(entries.row, 1)), idtype=torch.int32)
+    else:
+        graph = dgl.from_scipy(adjacency, idtype=torch.int32)
     graph.create_formats_()
 
     def make(inputs, outputs):

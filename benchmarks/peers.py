@@ -19,13 +19,12 @@ from snimpi.graph import read_part
 
 DGL_PACKAGES = ["python=3.11", "dgl=2.3.0=py311h1772aec_0", "pytorch=2.3.1=*cpu*", "torchdata<0.10"]
 HEADS = 4  # as in peer.py
-GCN_PEERS = [("dgl", "best"), ("dgl", "plain"), ("pyg", "best")]
 CASES = [  # graph, model, hidden width, peers
-    ("products-like", "gcn", 128, GCN_PEERS),
-    ("reddit-like", "gcn", 256, GCN_PEERS),
-    ("amazon-computers", "gcn", 256, GCN_PEERS),
+    ("products-like", "gcn", 128, [("dgl", "best"), ("dgl", "plain"), ("pyg", "best")]),
+    ("reddit-like", "gcn", 256, [("dgl", "best")]),
+    ("amazon-computers", "gcn", 256, [("dgl", "best")]),
     ("products-like", "sage", 128, [("dgl", "best")]),
-    ("products-like", "gat", 128, [("dgl", "best"), ("dgl", "plain")]),
+    ("products-like", "gat", 128, [("dgl", "best")]),
 ]
 
 
@@ -66,7 +65,7 @@ def time_peer(peer, model, source, hidden, mode):
 
 def time_snimpi(name, source, model, hidden, ranks):
     job = {"graph": partitioned(source, name, ranks), "model": model, "hidden": hidden}
-    job |= {"halo": "exact", "epochs": 8} | ({"heads": HEADS} if model == "gat" else {})
+    job |= {"halo": "exact", "epochs": 6} | ({"heads": HEADS} if model == "gat" else {})
     (run,) = train_all([job], ranks)
     seconds = statistics.median(record["seconds"] for record in run["metrics"][2:])
     return {"seconds": seconds, "peak": run["peak_rss_bytes"], "graph": run["graph"]}
@@ -98,7 +97,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=["gcn", "sage", "gat"])
     models = parser.parse_args().models
-    report("peers", [row for case in CASES if case[1] in models for row in race(*case)])
+    for name, model, hidden, peers in CASES:
+        if model in models:
+            report(f"peers-{model}-{name}", race(name, model, hidden, peers))
     print(f"BLAS {blas_flops() / 1e9:.0f} GFLOP/s, memory {memory_bandwidth() / 1e9:.1f} GB/s")
 
 

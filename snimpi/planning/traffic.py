@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass
 
+from snimpi.backends.codec import RANGE_BYTES, Code
 from snimpi.halo.policies import POLICIES
 from snimpi.planning.workload import FLOAT, Exchange
-
-RANGE_BYTES = 8  # beside a quantised row
-RECORD_BYTES = 2  # beside a correction, for its chance and its scale
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ def traffic(policy: str, exchange: Exchange) -> Traffic:
     defaults, row = kind.defaults, FLOAT * exchange.width
     bits = defaults.get("bits", 32)
     quantized = (exchange.width * bits / 8 + RANGE_BYTES) / row
-    correction = ((exchange.width + -exchange.width % 16) * bits / 8 + RECORD_BYTES) / row
+    correction = Code(exchange.width, bits, gain=0).record_bytes / row
     ratio, sends = defaults.get("ratio", 1), 1 / defaults.get("interval", 1)
     return {
         "exact": Traffic(),

@@ -18,7 +18,7 @@ from tests.support.runs import read_run
 
 pytestmark = pytest.mark.skipif(REAL, reason="these tests change the stand-in's node")
 SETTINGS = {"method": "random", "hidden": 16, "halo": "exact", "epochs": 3, "eval_every": 100}
-SNI = {"halo": "sni", "warmup": 4, "interval": 3}
+SNI = {"halo": "sni", "warmup": 4, "interval": 3, "drift": "none"}  # the host fits any drift
 
 
 def cases(rank):
