@@ -3,17 +3,33 @@
 import subprocess
 import sys
 
-from benchmarks.harness import OUT, ROOT, generated_graph
+from benchmarks.harness import DATA, OUT, ROOT, generated_graph
 
 TIMED = ("peers", "predictor_wait", "codec_cost", "trace_cost", "partitioning", "slow_link")
 SCORED = ("cora", "forecast_error", "policies", "preaggregation", "models", "paper", "kills")
-TAKE_A_GRAPH = ("codec_cost", "trace_cost")
+
+
+def arguments(name):
+    if name in ("codec_cost", "trace_cost"):
+        return [generated_graph("products-like", 2)]
+    if name == "forecast_error":
+        return [DATA / "blogcatalog", DATA / "amazon-computers"]
+    if name == "partitioning":
+        public = [
+            "amazon-computers/graph.npz",
+            "coauthor-cs/graph.npz",
+            "tolokers/tolokers.npz",
+            "cora",
+        ]
+        return [*(DATA / each for each in public), "--scales", "1", "10"]
+    return []
+
 
 failed = []
 for name in sys.argv[1:] or TIMED + SCORED:
     print(f"## {name}\n", flush=True)
-    graph = [generated_graph("products-like", 2)] if name in TAKE_A_GRAPH else []
-    if subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *graph], cwd=ROOT).returncode:
+    command = [sys.executable, "-m", f"benchmarks.{name}", *arguments(name)]
+    if subprocess.run(command, cwd=ROOT).returncode:
         failed.append(name)
 print(f"Tables, JSON and plots are in {OUT}.")
 sys.exit(f"These failed: {', '.join(failed)}." if failed else 0)

@@ -4,6 +4,7 @@
 from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
 from cython.parallel cimport prange
 from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.string cimport memcpy
 
 from snimpi._core.simd cimport Level, share_start, simd_detect, threads_for
 
@@ -20,6 +21,7 @@ cdef extern from "cpu/spmm.h" nogil:
         const uint8_t *present
         float *out
         size_t width
+        size_t out_stride
         bint add
 
     void spmm_rows(Level level, const Product *job, int64_t first, int64_t last)
@@ -43,13 +45,14 @@ cdef Sgemm sgemm = <Sgemm> PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsu
 
 def spmm(
     const int64_t[::1] starts, const int32_t[::1] columns, const float[::1] values,
-    const float[:, ::1] rows, const uint8_t[::1] present, float[:, ::1] out, bint add, int threads,
+    const float[:, ::1] rows, const uint8_t[::1] present, float[:, :] out, bint add, int threads,
 ):
+    """`out` may be some adjacent columns of a wider array."""
     cdef Py_ssize_t block, first, count = out.shape[0]
     cdef Py_ssize_t blocks = (count + SPARSE_BLOCK - 1) // SPARSE_BLOCK
     cdef Product job = Product(
         &starts[0], &columns[0], &values[0], columns.shape[0], &rows[0, 0], NULL, &out[0, 0],
-        out.shape[1], add,
+        out.shape[1], out.strides[0] // sizeof(float), add,
     )
     if present is not None:
         job.present = &present[0]
@@ -57,6 +60,13 @@ def spmm(
     for block in prange(blocks, nogil=True, schedule="dynamic", num_threads=threads):
         first = block * SPARSE_BLOCK
         spmm_rows(level, &job, first, min(first + SPARSE_BLOCK, count))
+
+
+def copy_columns(const float[:, ::1] rows, Py_ssize_t first, float[:, ::1] out, int threads):
+    cdef Py_ssize_t i
+    threads = threads_for(out.shape[0] * out.shape[1], threads)
+    for i in prange(out.shape[0], nogil=True, schedule="static", num_threads=threads):
+        memcpy(&out[i, 0], &rows[i, first], out.shape[1] * sizeof(float))
 
 
 cdef void gemm(

@@ -10,6 +10,7 @@ from snimpi.backends.cpu import CpuBackend
 from tests.support.launch import ROOT, finish, start
 
 WIDTHS = [1, 3, 4, 7, 8, 9, 16, 17, 33, 47, 64, 65, 72, 128, 130, 145, 602]
+SHAPES = [(0, 3, 20), (1, 1, 1), (1300, 47, 130), (513, 300, 16), *((70, 97, w) for w in WIDTHS)]
 backend = CpuBackend(threads=2)
 
 
@@ -23,6 +24,10 @@ def normal(seed, *shape):
     return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
 
 
+def thinned(seed, share, *shape):
+    return normal(seed, *shape) * (np.random.default_rng(seed + 100).random(shape) < share)
+
+
 def close(found, expected, tolerance=2e-5):
     np.testing.assert_allclose(
         found, expected, atol=tolerance * max(1, abs(expected).max(initial=0))
@@ -30,9 +35,9 @@ def close(found, expected, tolerance=2e-5):
 
 
 @pytest.mark.parametrize("width", WIDTHS)
-def test_spmm_overwrites_adds_and_skips_absent_rows(width):
-    rng = np.random.default_rng(width)
-    dense = normal(0, 300, 700) * (rng.random((300, 700)) < 0.01)
+@pytest.mark.parametrize("share", [0.01, 0.5])  # at the second, wide rows go by panels
+def test_spmm_overwrites_adds_and_skips_absent_rows(width, share):
+    rng, dense = np.random.default_rng(width), thinned(0, share, 300, 700)
     dense[5], dense[6], dense[-1] = 0, 1, 0
     matrix, rows, before = (
         backend.sparse(sparse.csr_array(dense)),
@@ -51,9 +56,11 @@ def test_spmm_overwrites_adds_and_skips_absent_rows(width):
         close(out, (dense * present) @ rows.astype(float) + add * before)
 
 
-@pytest.mark.parametrize(("count", "inner", "width"), [(0, 3, 2), (1, 1, 1), (1300, 47, 130)])
-def test_dense_products(count, inner, width):
-    rows, weight, before = normal(0, count, inner), normal(1, inner, width), normal(2, count, width)
+@pytest.mark.parametrize(("count", "inner", "width"), SHAPES)
+@pytest.mark.parametrize(("left_share", "right_share"), [(1, 1), (0.25, 1), (1, 0.25), (0, 0.02)])
+def test_dense_products_of_full_and_thin_rows(count, inner, width, left_share, right_share):
+    rows, before = thinned(0, left_share, count, inner), thinned(2, right_share, count, width)
+    weight = normal(1, inner, width)
     out = before.copy()
     backend.matmul(rows, weight, out, add=True)
     close(out, before + rows.astype(float) @ weight)
@@ -153,6 +160,15 @@ def test_a_nan_reaches_the_loss():
     backend.activate(rows, normal(1, 20), None, None)
     backend.softmax_loss(rows, np.zeros(4, np.int32), 1, loss)
     assert np.isnan(loss[0])
+
+
+def test_a_nan_among_zeros_is_not_skipped():
+    rows, out, gradient = np.zeros((9, 70), np.float32), normal(0, 9, 20), normal(0, 70, 20)
+    rows[4, 66] = np.nan
+    backend.outer_sum(rows, out, gradient)
+    backend.matmul(rows, normal(1, 70, 20), out)
+    assert np.flatnonzero(np.isnan(out).all(1)).tolist() == [4]
+    assert np.flatnonzero(np.isnan(gradient).all(1)).tolist() == [66]
 
 
 def test_mismatched_shapes_never_reach_a_kernel():

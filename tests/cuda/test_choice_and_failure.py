@@ -41,6 +41,8 @@ def cases(rank):
         "cpu predictor": ({}, SNI | {"device": "cpu", "predictor": "device"}),
         "full": ({"cupy._machine.capacity": 2000}, {}),
         "short": ({}, {"epochs": 4}),
+        "short corrected": ({}, {"halo": "corrected", "epochs": 4}),
+        "long corrected": ({}, {"halo": "corrected", "epochs": 6}),
         "short sni": ({}, SNI | {"epochs": 8}),
         "long sni": ({}, SNI | {"epochs": 14}),
     }
@@ -125,6 +127,8 @@ def test_tf32_is_opt_in(ranks):
 def test_an_epoch_allocates_nothing_and_waits_only_for_its_loss(ranks):
     one_epoch = ranks[0]["short"]["counts"] - ranks[0]["own"]["counts"]
     assert one_epoch == {"host waits": 3}  # before and after the loss's copy, and for its timing
+    two_epochs = ranks[0]["long corrected"]["counts"] - ranks[0]["short corrected"]["counts"]
+    assert two_epochs == {"host waits": 2 * 3}
     six_epochs = ranks[0]["long sni"]["counts"] - ranks[0]["short sni"]["counts"]
     assert six_epochs == {"host waits": 6 * 3 + 2}  # and, an epoch late, for 2 pushes' scores
 

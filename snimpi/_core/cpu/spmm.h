@@ -11,7 +11,7 @@ struct spmm {
     const float *rows;
     const uint8_t *present; /* NULL if every row is */
     float *out;
-    size_t width;
+    size_t width, out_stride;
     bool add;
 };
 
@@ -22,7 +22,7 @@ struct edges {
     int64_t count, readable;
 };
 
-enum { TILE_VECTORS = 8, PREFETCH_EDGES = 12, LINE_FLOATS = 16, PRESENT_BATCH = 256 };
+enum { TILE_VECTORS = 8, PREFETCH_EDGES = 24, LINE_FLOATS = 16, PRESENT_BATCH = 256 };
 
 #define SIMD_BODY "cpu/spmm_body.h"
 #include "simd/each_level.h"

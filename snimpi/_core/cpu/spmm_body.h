@@ -84,7 +84,7 @@ static void LEVEL(spmm_rows)(struct spmm job, int64_t first, int64_t last)
         int64_t start = job.starts[row];
         struct edges edges = {job.columns + start, job.values + start, job.starts[row + 1] - start,
                               job.entries - 1 - start};
-        float *out = job.out + (size_t)row * job.width;
+        float *out = job.out + (size_t)row * job.out_stride;
         if (job.present)
             LEVEL(sum_present)(job, edges, out);
         else if (edges.count || !job.add)

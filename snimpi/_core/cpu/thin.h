@@ -1,0 +1,36 @@
+/* Dense products in which one operand is thin: mostly zero, as rows are after ReLU and dropout.
+ *
+ * The full operand is cut into panels of DEPTH rows, which fit the first-level cache. A mask says
+ * which of a panel's rows an output row needs, and the others cost nothing. */
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+enum {
+    DEPTH = 64,
+    PANEL_VECTORS = 8,
+    THIN_BLOCK = 256,  /* output rows for which a panel is laid out once */
+    ROWS_AHEAD = 4,
+    LEAST_WIDTH = 16,  /* of the full operand, whose row must fill the widest vector */
+};
+
+struct block {
+    const float *values;
+    size_t count, width;
+};
+
+/* Output row i takes the panel's row k, if masks[i] has bit k, times values[i * across + k * down]. */
+struct factors {
+    const uint64_t *masks;
+    const float *values;
+    size_t count, across, down;
+};
+
+static inline size_t at_most(size_t limit, size_t size) { return size < limit ? size : limit; }
+
+#define SIMD_BODY "cpu/thin_body.h"
+#include "simd/each_level.h"
+
+#define thin_times(level, ...) SIMD_PICK(level, thin_times)(__VA_ARGS__)
+#define thin_outer_sum(level, ...) SIMD_PICK(level, thin_outer_sum)(__VA_ARGS__)
