@@ -5,6 +5,8 @@
 typedef float floats __attribute__((vector_size(32), aligned(4), may_alias));
 typedef int32_t integers __attribute__((vector_size(32), aligned(4), may_alias));
 
+#define LANES_OF(type, x, a, b, c, d, e, f, g, h) (type){x[a], x[b], x[c], x[d], x[e], x[f], x[g], x[h]}
+
 enum { PREFETCH_ROWS = 4 };
 
 ALWAYS_INLINE void prefetch_row(const float *row, int width)

@@ -4,8 +4,8 @@
 #define FIELDS(bits) ((integers){0, 1, 2, 3, 0, 1, 2, 3} * (bits))
 #define SUM(x) (((x[0] + x[4]) + (x[1] + x[5])) + ((x[2] + x[6]) + (x[3] + x[7])))
 
-/* Overwrites `payload` with the rounded values; returns the scale, short of the rotation's. */
-ALWAYS_INLINE float LEVEL(round_values)(const floats *values, struct code code, int bits,
+/* Rounds `values` in place and into `payload`; returns the scale, short of the rotation's. */
+ALWAYS_INLINE float LEVEL(round_values)(floats *values, struct code code, int bits,
                                         uint8_t *payload)
 {
     floats squares = {0}, agreement = {0};
@@ -18,11 +18,13 @@ ALWAYS_INLINE float LEVEL(round_values)(const floats *values, struct code code, 
         integers level = __builtin_convertvector(place, integers);
         level &= level > 0;
         level = (level | (level > top)) & top;
-        agreement += values[v] * __builtin_convertvector(2 * level - top, floats);
+        floats rounded = __builtin_convertvector(2 * level - top, floats);
+        agreement += values[v] * rounded;
+        values[v] = rounded;
         level <<= FIELDS(bits);
-        uint64_t low = (uint32_t)(level[0] | level[1] | level[2] | level[3]);
-        uint64_t high = (uint32_t)(level[4] | level[5] | level[6] | level[7]);
-        uint64_t word = low | high << 4 * bits;
+        level |= LANES_OF(integers, level, 1, 0, 3, 2, 5, 4, 7, 6);
+        level |= LANES_OF(integers, level, 2, 3, 0, 1, 6, 7, 4, 5);
+        uint64_t word = (uint32_t)level[0] | (uint64_t)(uint32_t)level[4] << 4 * bits;
         memcpy(payload + v * bits, &word, (size_t)bits);
     }
     return energy / SUM(agreement);
@@ -40,7 +42,8 @@ ALWAYS_INLINE const float *LEVEL(direction)(const uint8_t *record, struct code c
         integers level = (integers){low, low, low, low, high, high, high, high} >> FIELDS(bits);
         work[v] = __builtin_convertvector(2 * (level & top) - top, floats);
     }
-    return (const float *)LEVEL(unrotate)(work, work + code.padded / 8, code, draws);
+    LEVEL(unrotate)(work, &code, draws);
+    return (const float *)work;
 }
 
 ALWAYS_INLINE float LEVEL(scale_of)(const uint8_t *record)
@@ -63,14 +66,15 @@ ALWAYS_INLINE void LEVEL(encode)(const float *row, float *restrict forecast, str
     for (int v = 0; v < code.padded / 8; v++)
         work[v] *= per_unit;
 
-    const floats *rotated = LEVEL(rotate)(work, work + code.padded / 8, code, draws);
-    float scale = LEVEL(round_values)(rotated, code, bits, record + HEAD_BYTES);
+    LEVEL(rotate)(work, &code, draws);
+    float scale = LEVEL(round_values)(work, code, bits, record + HEAD_BYTES);
     scale *= float_of((uint32_t)(127 - code.rounds * (code.stages + 3)) << 23);
     uint32_t dither = random_bits(draws, DRAW_SCALE) >> (32 - SCALE_SHIFT);
     uint32_t coded = isfinite(unit) ? bits_of(scale * unit) + dither : INT32_MAX;
     store16(coded >> SCALE_SHIFT << CHANCE_BITS | record[0], record);
 
-    const float *direction = LEVEL(direction)(record, code, bits, draws, work);
+    LEVEL(unrotate)(work, &code, draws);
+    const float *direction = (const float *)work;
     float share = code.gain * LEVEL(scale_of)(record);
     for (int j = 0; j < code.width; j++)
         forecast[j] += share * direction[j];
