@@ -2,6 +2,7 @@
 
 import json
 import os
+import pkgutil
 import shutil
 import statistics
 import subprocess
@@ -88,6 +89,8 @@ def _summary(run):
 
 def _train_listed(path):
     for job in json.loads(Path(path).read_text()):
+        if ":" in job.get("halo", ""):  # a policy's class
+            job["halo"] = pkgutil.resolve_name(job["halo"])
         try:
             snimpi.train(**job)
         except snimpi.RunError:

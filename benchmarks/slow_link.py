@@ -1,73 +1,93 @@
 """Every policy over a real slow link: 2 ranks of one thread, TCP between two namespaces."""
 
 import argparse
+import json
 import statistics
 from dataclasses import replace
 
-from benchmarks.harness import generated_graph, public_graph, report, train_all
+from benchmarks.harness import OUT, generated_graph, public_graph, report, train_all
 from benchmarks.link import shaped_link
 from snimpi.halo.policies import POLICIES
-from snimpi.planning.projection import project
+from snimpi.planning.projection import PAYLOAD_SHARE, project
 from snimpi.planning.rates import PlanOptions, calibrated
 from snimpi.transport.ledger import KINDS
 
 WARMUP, INTERVAL = 2, 5  # the warm-up's length does not change what a later epoch costs
+SHAPES = ("products-like", "reddit-like")
+ROUNDS = {0: 1, 1000: 3, 100: 1}  # by Mbit/s; on the slowest link the machine's noise hardly shows
+CASES = {halo: {"halo": halo} for halo in POLICIES} | {
+    "sni, published": {"halo": "sni", "forecaster": "trend", "drift": "none"},
+    "sni, quantized backward": {"halo": "sni", "halo_backward": "quantized"},
+    "stale, interval 2": {"halo": "stale", "interval": 2},
+}
 RACED = ("exact", "sampled", "sni", "quantized", "corrected")
 
 
-def timing_job(graph, halo):
-    if "warmup" in POLICIES[halo].defaults:
-        return {"graph": graph, "halo": halo, "warmup": WARMUP, "epochs": WARMUP + INTERVAL}
-    return {"graph": graph, "halo": halo, "epochs": WARMUP + 3}
+def timing_job(graph, case):
+    job = {"graph": graph} | CASES[case]
+    if "warmup" in POLICIES[job["halo"]].defaults:
+        return job | {"warmup": WARMUP, "epochs": WARMUP + job.get("interval", INTERVAL)}
+    return job | {"epochs": WARMUP + 3}
 
 
-def split(run, *activities):
-    return statistics.fmean(sum(r["time"][a] for a in activities) for r in run["metrics"][WARMUP:])
+def mean(run, group, *keys):
+    return statistics.fmean(sum(r[group][k] for k in keys) for r in run["metrics"][WARMUP:])
 
 
-def row(link, run, reference, counted=None, planned=None):
+def median_run(runs):
+    return sorted(runs, key=lambda run: run["epoch_seconds"])[len(runs) // 2]
+
+
+def row(link, case, run, shared, planned=None):
     reported = sum(run["bytes"][kind] for kind in KINDS)
     return {
         "link": link,
-        "policy": run["config"]["halo"],
+        "policy": case,
         "epoch (s)": run["epoch_seconds"],
-        "× exact in shared memory": run["epoch_seconds"] / reference["epoch_seconds"],
-        "dense": split(run, "dense"),
-        "local SpMM": split(run, "local_spmm"),
-        "halo SpMM": split(run, "halo_spmm"),
-        "policy work": split(run, "policy", "predictor_wait"),
-        "waiting": split(run, "halo_wait", "allreduce"),
-        "halo MB an epoch": statistics.fmean(r["bytes"]["halo"] for r in run["metrics"][WARMUP:])
-        / 1e6,
-        "counters ÷ reported": f"{counted / reported:.3f}" if counted else "",
-        "planned ÷ measured": f"{planned / run['epoch_seconds']:.2f}" if planned else "",
+        "× shared": run["epoch_seconds"] / shared["epoch_seconds"],
+        "dense": mean(run, "time", "dense"),
+        "local SpMM": mean(run, "time", "local_spmm"),
+        "halo SpMM": mean(run, "time", "halo_spmm"),
+        "policy work": mean(run, "time", "policy", "predictor_wait"),
+        "waiting": mean(run, "time", "halo_wait", "allreduce"),
+        "halo MB": mean(run, "bytes", "halo") / 1e6,
+        "counters ÷ reported": f"{run['counted'] / reported:.3f}" if "counted" in run else "",
+        "planned ÷ measured": f"{planned.seconds / run['epoch_seconds']:.2f}" if planned else "",
     }
 
 
-def rates_from_another_graph():
-    """`snimpi plan`'s rates, from an exact run on a graph of another size, degree and width."""
-    graph = generated_graph("reddit-like", 2)
-    (run,) = train_all([timing_job(graph, "exact")], 2)
-    return calibrated(PlanOptions(), run, run["metrics"])
+def over_link(link, job):
+    before = link.bytes_sent()
+    (run,) = train_all([job], 2, link.launcher)
+    return run | {"counted": link.bytes_sent() - before}
 
 
-def epochs(speeds, policies):
-    graph, rates = generated_graph("products-like", 2), rates_from_another_graph()
-    (shared,) = train_all([timing_job(graph, "exact")], 2)
-    rows = [row("shared memory", shared, shared)]
-    for megabits in speeds:
-        with shaped_link(megabits) as link:
-            for halo in policies:
-                before = link.bytes_sent()
-                (run,) = train_all([timing_job(graph, halo)], 2, link.launcher)
-                planned = (
-                    project(graph, replace(rates, link_gbps=megabits / 1e3), 2)[halo].seconds
-                    if megabits
-                    else None
-                )
-                name = f"{megabits} Mbit/s" if megabits else "unshaped"
-                rows.append(row(name, run, shared, link.bytes_sent() - before, planned))
-    report("slow_link", rows)
+def epochs(megabits, cases, shape):
+    """Each round runs exact in shared memory, then exact on the other graph for `plan`'s rates,
+    then every case over the link. A row is its case's median round."""
+    graph, other = (generated_graph(each, 2) for each in sorted(SHAPES, key=lambda s: s != shape))
+    with shaped_link(megabits) as link:
+        rounds = [
+            train_all([timing_job(graph, "exact"), timing_job(other, "exact")], 2)
+            + [over_link(link, timing_job(graph, case)) for case in cases]
+            for _ in range(ROUNDS[megabits])
+        ]
+    (OUT / f"slow_link-{shape}-{megabits}-runs.json").write_text(json.dumps(rounds))
+    shared, calibration, *runs = map(median_run, zip(*rounds, strict=True))
+    rates = calibrated(PlanOptions(), calibration, calibration["metrics"])
+    planned = project(graph, replace(rates, link_gbps=megabits / 1e3), 2) if megabits else {}
+    name = f"{megabits} Mbit/s" if megabits else "unshaped"
+    rows = [row("shared memory", "exact", shared, shared)]
+    rows += [row(name, c, run, shared, planned.get(c)) for c, run in zip(cases, runs, strict=True)]
+    report(f"slow_link-{shape}-{megabits}", rows)
+    if megabits and "exact" in cases:
+        print(f"Local SpMM hidden: {hidden_share(runs[cases.index('exact')], megabits):.0%}\n")
+
+
+def hidden_share(run, megabits):
+    """The link's busy time that no rank spent waiting, over the local SpMM's time."""
+    on_link = mean(run, "bytes", "halo") / 2 / (PAYLOAD_SHARE * megabits * 1e6 / 8)
+    return (on_link - mean(run, "time", "halo_wait")) / mean(run, "time", "local_spmm")
 
 
 def seconds_to_reach(run, target):
@@ -105,11 +125,12 @@ def main():
     parser.add_argument(
         "--megabits", type=int, nargs="*", default=[0, 1000, 100], help="0: unshaped"
     )
-    parser.add_argument("--policies", nargs="+", default=list(POLICIES))
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--shape", choices=SHAPES, default=SHAPES[0])
     parser.add_argument("--race", type=int, nargs="*", default=[100], metavar="MEGABITS")
     arguments = parser.parse_args()
-    if arguments.megabits:
-        epochs(arguments.megabits, arguments.policies)
+    for megabits in arguments.megabits:
+        epochs(megabits, arguments.cases, arguments.shape)
     for megabits in arguments.race:
         race(megabits)
 

@@ -69,6 +69,7 @@ def _epoch(model: Gcn, share: Share, ranks: int, policy: str, options: PlanOptio
         each, row = traffic(policy, exchange), FLOAT * exchange.width
         local, halo = _aggregation(share, row, exchange.edge_share, each.edges, options)
         computing += local + halo + each.passes * row * share.sent_rows / options.memory_gbs / GIGA
+        computing += each.flops * share.halo_rows / options.dense_gflops / GIGA
         size = each.size * row * max(share.sent_rows, share.halo_rows)
         transfer = size / link + latency * min(ranks - 1, share.halo_rows)
         on_link_later += transfer if each.late else 0
@@ -86,15 +87,11 @@ def _aggregation(
     share: Share, row: int, edge_share: float, cut_share: float, options: PlanOptions
 ) -> tuple[float, float]:
     """Seconds of the local SpMM and of the halo's, for rows of `row` bytes."""
-    local = row * edge_share * (share.edges - share.cut_edges + share.rows) / GIGA
-    halo = (
-        row * cut_share * (edge_share * share.cut_edges + share.rows * bool(share.cut_edges)) / GIGA
-    )
-    if options.near_memory_gbs is None:
-        return local / options.spmm_gbs, halo / options.memory_gbs
-    # Own and halo rows go in and sums come out, each as one packed transfer.
-    crossing = row / GIGA / options.near_memory_link_gbs
-    return (
-        local / options.near_memory_gbs + crossing * share.rows,
-        halo / options.near_memory_gbs + crossing * (cut_share * share.halo_rows + share.rows),
-    )
+    # Every row that goes in or comes out passes through memory once; edges then find it cached.
+    # Near-memory processors get and return the same rows as packed transfers.
+    near = options.near_memory_gbs
+    per_edge = row * edge_share / GIGA / (near or options.spmm_gbs)
+    per_row = row / GIGA / (options.near_memory_link_gbs if near else options.memory_gbs)
+    local = per_edge * share.local_edges + per_row * 2 * share.rows
+    halo = per_edge * share.cut_edges + per_row * (share.halo_rows + share.rows)
+    return local, cut_share * halo if share.cut_edges else 0

@@ -1,13 +1,14 @@
 """The machine that a plan assumes: rates that are given, or measured from a run."""
 
 import statistics
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from snimpi.errors import InputError
 from snimpi.graph import read_manifest
 from snimpi.options import Options, option
-from snimpi.planning.workload import FLOAT, Gcn, shares
+from snimpi.planning.workload import FLOAT, Gcn, Share, shares
 from snimpi.training.summary import SETTLING_EPOCHS
 
 GIGA = 1e9
@@ -20,8 +21,8 @@ class PlanOptions(Options):
     link_gbps: float = option(10.0, "Gbit/s that each rank can send", above=0)
     latency_us: float = option(20.0, "microseconds per message", least=0)
     dense_gflops: float = option(60.0, "GFLOP/s of a rank's dense products", above=0)
-    spmm_gbs: float = option(30.0, "GB/s of rows that its local SpMM reads", above=0)
-    memory_gbs: float = option(10.0, "GB/s of its other passes over rows", above=0)
+    spmm_gbs: float = option(30.0, "GB/s of cached rows that its SpMM reads", above=0)
+    memory_gbs: float = option(5.0, "GB/s of rows that it copies in memory", above=0)
     dpu_gbs: float = option(2.0, "GB/s of rows that its predictor delivers", above=0)
     memory_gib: float | None = option(None, "GiB that a rank may use", above=0)
     near_memory_gbs: float | None = option(
@@ -46,18 +47,22 @@ def calibrated(
             f"with 2 or more layers and over {SETTLING_EPOCHS} epochs."
         )
 
-    def rate(work: list[float], *activities: str) -> float:
-        seconds = [sum(record["time"][name] for name in activities) for record in steady]
-        return statistics.fmean(work) / statistics.median(seconds) / GIGA
+    def seconds(activity: str) -> float:
+        return float(statistics.median(record["time"][activity] for record in steady))
+
+    def giga(work: Callable[[Share], float]) -> float:
+        return statistics.fmean(map(work, own)) / GIGA
 
     per_edge = FLOAT * sum(each.width * each.edge_share for each in model.exchanges())
     per_row = FLOAT * sum(each.width for each in model.exchanges())
-    passes = [per_edge * s.cut_edges + per_row * (s.sent_rows + s.rows) for s in own]
+    packing = giga(lambda s: per_row * s.sent_rows) / seconds("policy") or options.memory_gbs
+    moved = giga(lambda s: per_row * 2 * s.rows)
+    # On a small graph, overheads make packing look so slow that no time would be left for edges.
+    memory_gbs = max(packing, moved / (0.9 * seconds("local_spmm")))
+    on_edges = seconds("local_spmm") - moved / memory_gbs
     return replace(
         options,
-        dense_gflops=rate([model.dense_flops(s) for s in own], "dense"),
-        spmm_gbs=rate([per_edge * (s.edges - s.cut_edges + s.rows) for s in own], "local_spmm"),
-        memory_gbs=rate(passes, "halo_spmm", "policy")
-        if any(s.cut_edges for s in own)
-        else options.memory_gbs,
+        dense_gflops=giga(model.dense_flops) / seconds("dense"),
+        spmm_gbs=giga(lambda s: per_edge * s.local_edges) / on_edges,
+        memory_gbs=memory_gbs,
     )

@@ -13,6 +13,7 @@ class Traffic:
     size: float = 1.0  # of a message then, against plain float32
     edges: float = 1.0  # share of the cut edges that are aggregated
     passes: float = 1.0  # over the boundary rows
+    flops: float = 0.0  # per halo row
     kept: float = 0.0  # lasting copies of the halo
     forecast: float = 0.0  # share of the halo that the predictor delivers
     late: bool = False  # whether the message has a whole epoch to arrive
@@ -27,13 +28,14 @@ def traffic(policy: str, exchange: Exchange) -> Traffic:
     quantized = (exchange.width * bits / 8 + RANGE_BYTES) / row
     correction = Code(exchange.width, bits, gain=0).record_bytes / row
     ratio, sends = defaults.get("ratio", 1), 1 / defaults.get("interval", 1)
+    mapping = (1 - sends) * (1 + ratio) * 2 * exchange.width**2  # by the drift summary
     return {
         "exact": Traffic(),
         "local": Traffic() if exchange.first else Traffic(sends=0, edges=0, passes=0),
         "stale": Traffic(sends=sends, edges=2 * sends, passes=sends, kept=2),
-        "sni": Traffic(sends=sends, passes=5, kept=3 + 8 * ratio, forecast=ratio),
-        "sampled": Traffic(size=ratio, edges=0.5, passes=3 * ratio),
+        "sni": Traffic(sends=sends, passes=5, flops=mapping, kept=3 + 8 * ratio, forecast=ratio),
+        "sampled": Traffic(size=ratio, edges=0.3),
         "pipelined": Traffic(kept=3, late=True),
-        "quantized": Traffic(size=quantized, passes=4),
-        "corrected": Traffic(size=ratio * correction + 1 / 8 / row, passes=3, kept=4, forecast=1),
+        "quantized": Traffic(size=quantized, passes=3),
+        "corrected": Traffic(size=ratio * correction + 1 / 8 / row, passes=4, kept=4, forecast=1),
     }[policy]

@@ -8,6 +8,7 @@ from snimpi.graph.manifest import Contents
 from snimpi.models.features import SPARSE_COST, stay_sparse
 
 FLOAT = 4
+THIN_COST = 0.5  # of a product that skips the zeros of ReLU and dropout, against a full one
 ROW_KERNEL_COST = 50  # multiply-adds per value, forward and backward together
 
 
@@ -20,6 +21,11 @@ class Share:
     cut_edges: float
     halo_rows: float
     sent_rows: float
+
+    @property
+    def local_edges(self) -> float:
+        """With a loop on each row."""
+        return self.edges - self.cut_edges + self.rows
 
 
 @dataclass(frozen=True)
@@ -96,9 +102,8 @@ class Gcn:
         if self.sparse_first:
             entries = self.contents.feature_entries / self.contents.nodes
             first = round(SPARSE_COST * entries * self.widths[1])
-        return (
-            2 * share.rows * (2 * first + 3 * sum(later) + ROW_KERNEL_COST * sum(self.widths[1:]))
-        )
+        products = (1 + THIN_COST) * first + (1 + 2 * THIN_COST) * sum(later)
+        return 2 * share.rows * (products + ROW_KERNEL_COST * sum(self.widths[1:]))
 
     def weights(self) -> int:
         return sum((a + 1) * b for a, b in pairwise(self.widths))

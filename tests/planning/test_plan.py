@@ -50,12 +50,12 @@ def test_projected_bytes_are_those_that_each_policy_sends(folder, runs):
         assert projection["policies"][halo]["halo_bytes"] == pytest.approx(sent, rel=0.15), halo
 
 
-def test_calibration_reproduces_the_runs_computing_time(folder, runs):
-    exact = plan(folder / "2", "--calibrate", folder / "exact")[0]["policies"]["exact"]
-    times = [record["time"] for record in runs["exact"].metrics[2:]]
-    groups = [["dense"], ["local_spmm"], ["halo_spmm", "policy"]]
-    measured = sum(np.median([sum(t[name] for name in group) for t in times]) for group in groups)
-    assert exact["seconds"] - exact["waiting_seconds"] == pytest.approx(measured, rel=0.1)
+def test_calibration_reproduces_the_runs_computing_time(folder):
+    job = {"graph": folder / "1", "ranks": 1, "epochs": 8, "halo": "exact", "out": folder / "one"}
+    times = [record["time"] for record in train_all({"one": job})["one"].metrics[2:]]
+    exact = plan(folder / "1", "--calibrate", folder / "one")[0]["policies"]["exact"]
+    measured = sum(np.median([each[name] for each in times]) for name in ("dense", "local_spmm"))
+    assert exact["seconds"] == pytest.approx(measured, rel=0.01)
 
 
 def test_recommendation_follows_the_link_and_the_memory(folder):
