@@ -5,8 +5,16 @@ import sys
 
 from benchmarks.harness import DATA, OUT, ROOT, generated_graph
 
-TIMED = ("peers", "predictor_wait", "codec_cost", "trace_cost", "partitioning", "slow_link")
-SCORED = ("cora", "forecast_error", "policies", "preaggregation", "models", "paper", "kills")
+TIMED = (
+    "peers",
+    "predictor_wait",
+    "optimisations",
+    "codec_cost",
+    "trace_cost",
+    "partitioning",
+    "slow_link",
+)
+SCORED = ("cora", "forecast_error", "policies", "preaggregation", "models", "kills")
 
 
 def arguments(name):

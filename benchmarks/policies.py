@@ -1,4 +1,4 @@
-"""Score against bytes for every policy, on 8 ranks at width 64: the tables of docs/policies.md.
+"""Score against bytes for every policy, on 8 ranks at width 64: the tables of docs/scores.md.
 
     python -m benchmarks.policies [TABLE ...] [--seeds N] [--graphs NAME ...] [--only TEXT ...]
 
@@ -46,15 +46,31 @@ CHANGES = [
     {"lr": 0.03},
     {"epochs": 1000},
 ]
+PUBLISHED = SNI[2]
+PAPER = [
+    {"halo": "exact"},
+    PUBLISHED,
+    *(PUBLISHED | {"ratio": ratio} for ratio in (0.05, 1)),
+    *(PUBLISHED | {"interval": interval} for interval in (2, 10)),
+    *(PUBLISHED | {"forecaster": name} for name in ("trend-reuse", "holt", "auto")),
+    {"halo": "stale"},
+    {"halo": "stale", "interval": 2},
+    {"halo": "sni"},
+    {"halo": "sni", "interval": 10},
+    {"halo": "sni", "warmup": 0},
+    *({"halo": halo, "lr": 0.03} for halo in ("exact", "sni")),
+    *({"halo": "sni", "ranks": ranks} for ranks in (2, 4, 16)),
+]
 TABLES = {  # each with its graphs, its jobs and its seeds
     "corrected": (list(METHODS), [RACE[0], *RACE[-2:]], 5),
     "sni": (list(METHODS)[:2], SNI, 3),
-    "race": (["blogcatalog"], RACE, 5),
+    "race": (["blogcatalog"], RACE, 3),
     "settings": (
         ["blogcatalog"],
         [{"halo": halo} | change for change in CHANGES for halo in ("exact", "corrected")],
         3,
     ),
+    "paper": (["blogcatalog"], PAPER, 3),
 }
 
 
@@ -68,12 +84,15 @@ def kept_run(graph, job, seed):
 
 
 def summaries(graph, job, seeds, run=True):
+    """A job may name its own `ranks`."""
     paths = [kept_run(graph, job, seed) for seed in range(seeds)]
     missing = [seed for seed, path in enumerate(paths) if run and not path.exists()]
     if missing:
-        part = harness.public_graph(graph, RANKS, METHODS[graph])
+        job = dict(job)
+        ranks = job.pop("ranks", RANKS)
+        part = harness.public_graph(graph, ranks, METHODS[graph])
         jobs = [{"graph": part, "hidden": 64, "threads": 1, "seed": seed} | job for seed in missing]
-        for seed, summary in zip(missing, harness.train_all(jobs, RANKS), strict=True):
+        for seed, summary in zip(missing, harness.train_all(jobs, ranks), strict=True):
             paths[seed].parent.mkdir(parents=True, exist_ok=True)
             paths[seed].write_text(json.dumps(summary | {"metrics": None}))
     return [json.loads(path.read_text()) for path in paths if path.exists()]
@@ -119,7 +138,7 @@ def plot(rows, path):
         label = name.replace(" --", "\n--", 1)
         axes.text(size, place, label, ha="center", va="top" if below else "bottom", color=colour)
     axes.set(xscale="log", xlabel="Halo bytes in 200 epochs, MB", ylabel="Test accuracy, %")
-    title = f"{rows[0]['Graph']}, {RANKS} ranks (bars: deviation over seeds; no bar: one seed)"
+    title = f"{rows[0]['Graph']}, {RANKS} ranks (bars: deviation over seeds)"
     axes.set_title(title, loc="left", fontsize=10)
     axes.margins(0.12, 0.2)
     axes.spines[["top", "right"]].set_visible(False)
