@@ -4,6 +4,7 @@ from mpi4py import MPI
 
 import snimpi
 
+MODEL = {"hidden": 64, "norm": "layer", "residual": True}
 RUNS = {
     "exact": {},
     "local": {},
@@ -19,7 +20,7 @@ def say(*cells):
 
 say("--halo", "accuracy", "halo MB", "total MB", "ms/epoch", "seconds")
 for halo, options in RUNS.items():
-    run = snimpi.train(halo=halo, hidden=64, out=f"runs/demo-{halo}", overwrite=True, **options)
+    run = snimpi.train(halo=halo, out=f"runs/demo-{halo}", overwrite=True, **MODEL, **options)
     sent = run["bytes"]
     total = sum(sent[kind] for kind in ("halo", "weights", "evaluation", "setup", "control"))
     say(
