@@ -39,7 +39,7 @@ $(VENV)/pyvenv.cfg:
 	$(RUN) python -m pip install --quiet "pip>=25.1"
 
 $(VENV)/.built: $(COMPILED) $(VENV)/pyvenv.cfg
-	$(RUN) python -m pip install --quiet --editable ".[mpich]"
+	$(RUN) python -m pip install --quiet --no-compile --editable ".[mpich]"
 	touch $@
 
 $(VENV)-openmpi/.built: $(VENV)/pyvenv.cfg

@@ -14,6 +14,7 @@ from setuptools.command.build_ext import build_ext
 COMPILE_FLAGS = ["-O3", "-g0", "-fopenmp", "-fno-math-errno"]
 STRICT_FLAGS = ["-Wall", "-Wextra", "-Werror"] if os.environ.get("SNIMPI_WERROR") else []
 DIRECTIVES = {"language_level": 3, "boundscheck": False, "wraparound": False, "cdivision": True}
+JOBS = min(8, len(os.sched_getaffinity(0)))
 
 # Modules that are built only where pkg-config finds these packages.
 PACKAGES = {"doca": ["doca-common", "doca-comch"]}
@@ -48,7 +49,7 @@ class BuildWithDaemon(build_ext):
     """Puts the host's snimpi-dpu, which needs no DOCA, beside the extension modules."""
 
     def run(self) -> None:
-        self.parallel = self.parallel or min(8, len(os.sched_getaffinity(0)))
+        self.parallel = self.parallel or JOBS
         super().run()
         sources = sorted(map(str, Path("dpu").glob("*.c")))
         flags = ["-std=c11", "-ffp-contract=off", *COMPILE_FLAGS, *STRICT_FLAGS]
@@ -66,6 +67,8 @@ if __name__ == "__main__":
     sources = filter(is_buildable, sorted(Path("snimpi/_core").glob("*.pyx")))
     extensions = [extension(source) for source in sources]
     setup(
-        ext_modules=cythonize(extensions, build_dir="build/cython", compiler_directives=DIRECTIVES),
+        ext_modules=cythonize(
+            extensions, build_dir="build/cython", compiler_directives=DIRECTIVES, nthreads=JOBS
+        ),
         cmdclass={"build_ext": BuildWithDaemon},
     )

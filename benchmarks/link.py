@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import time
 from contextlib import ExitStack, contextmanager
 
 from benchmarks.harness import MPIRUN
@@ -18,6 +19,14 @@ SHAPES = {100: "rate 100mbit burst 64kb", 1000: "rate 1gbit burst 256kb"}  # by 
 
 def _run(line):
     return subprocess.run(line.split(), check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def _wait_until_up(end):
+    for _ in range(100):
+        if "state UP" in _run(f"ip -n {end} link show eth0"):
+            return
+        time.sleep(0.1)
+    raise RuntimeError(f"the link in {end} did not come up")
 
 
 class Link:
@@ -62,4 +71,6 @@ def shaped_link(megabits):
             _run(f"ip -n {end} link set eth0 up")
             if megabits:
                 _run(f"tc -n {end} qdisc replace dev eth0 root tbf {SHAPES[megabits]} latency 50ms")
+        for end in link.ends:  # the kernel takes up to a second to notice the carrier
+            _wait_until_up(end)
         yield link

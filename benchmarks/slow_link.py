@@ -17,7 +17,6 @@ SHAPES = ("products-like", "reddit-like")
 ROUNDS = {0: 1, 1000: 3, 100: 1}  # by Mbit/s; on the slowest link the machine's noise hardly shows
 CASES = {halo: {"halo": halo} for halo in POLICIES} | {
     "sni, published": {"halo": "sni", "forecaster": "trend", "drift": "none"},
-    "sni, quantized backward": {"halo": "sni", "halo_backward": "quantized"},
     "stale, interval 2": {"halo": "stale", "interval": 2},
 }
 RACED = ("exact", "sampled", "sni", "quantized", "corrected")
@@ -80,7 +79,7 @@ def epochs(megabits, cases, shape):
     rows = [row("shared memory", "exact", shared, shared)]
     rows += [row(name, c, run, shared, planned.get(c)) for c, run in zip(cases, runs, strict=True)]
     report(f"slow_link-{shape}-{megabits}", rows)
-    if megabits and "exact" in cases:
+    if megabits == 1000 and "exact" in cases:  # at 100, the rate is too uncertain beside the SpMM
         print(f"Local SpMM hidden: {hidden_share(runs[cases.index('exact')], megabits):.0%}\n")
 
 

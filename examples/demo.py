@@ -31,3 +31,5 @@ for halo, options in RUNS.items():
         f"{run['epoch_seconds'] * 1e3:.1f}",
         f"{run['total_seconds']:.1f}",
     )
+if MPI.COMM_WORLD.rank == 0:
+    print("On one machine bytes are nearly free. docs/benchmarks.md has the times on slow links.")

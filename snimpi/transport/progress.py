@@ -11,7 +11,8 @@ from mpi4py import MPI
 BACKGROUND_PERIOD = 1e-3  # seconds between polls while the rank computes
 NAP = 5e-5  # seconds between polls of a rank that only waits
 LONG_NAP = 2e-3
-BUSY_POLL = 2e-5  # a poll that takes longer than this has moved data, and more is likely to follow
+SLOW_POLL = 2e-5  # CPU seconds; such a poll may have moved data, or only have met cold caches
+BUSY_POLL = 2e-4  # such a poll has moved data, and more is likely to follow
 CHECK_PERIOD = 0.25
 LONGEST_GAP = 1.0  # between checks; beyond it this rank was suspended, which is no peer's fault
 
@@ -54,20 +55,20 @@ class Progress:
                 self._moving.remove(pending)
         if pending.failure is not None:
             raise pending.failure
-        checked = active = time.monotonic()
+        checked = active = busy = time.monotonic()
         waited = 0.0
         while True:
-            before = time.monotonic()
+            before = time.thread_time()
             if MPI.Request.Testall(pending.requests):
                 return
-            now = time.monotonic()
-            if now - before > BUSY_POLL:
-                active = now
+            took, now = time.thread_time() - before, time.monotonic()
+            active = now if took > SLOW_POLL else active
+            busy = now if took > BUSY_POLL else busy
             if now - checked > CHECK_PERIOD:
                 waited += min(now - checked, LONGEST_GAP)
                 check(waited)
                 checked = now
-            if now - active <= self.spin_seconds:
+            if now - busy < self.spin_seconds:
                 os.sched_yield()
             else:
                 time.sleep(min(max(NAP, (now - active) / 16), LONG_NAP))
