@@ -14,8 +14,9 @@ test: $(VENV)/.test
 	$(RUN) python -m pytest -n 2 $(PYTEST_FLAGS)
 
 # A second interpreter that sees the same packages, but Open MPI's wheel before MPICH's.
+# CuPy looks for NVIDIA's libraries only in an interpreter's own packages, so its checks stay out.
 test-openmpi: $(VENV)/.test $(VENV)-openmpi/.built
-	$(VENV)-openmpi/bin/python -m pytest -n 2 $(PYTEST_FLAGS)
+	$(VENV)-openmpi/bin/python -m pytest -n 2 --ignore tests/cuda/test_real_cupy.py $(PYTEST_FLAGS)
 
 lint: $(VENV)/.lint
 	$(RUN) ruff check .

@@ -1,4 +1,4 @@
-"""The least that a 3-layer GCN's epoch could take here: its arithmetic plus its memory traffic."""
+"""A 3-layer GCN's epoch at this machine's peak: its full dense products and memory traffic."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
