@@ -22,6 +22,8 @@ from snimpi.options import flag
 
 log = logging.getLogger("snimpi")
 HOME = Path("partitions")
+# Raise it whenever a source would be read or stored differently, so that `train` partitions anew.
+IMPORT_VERSION = 1
 
 
 def partition(
@@ -98,7 +100,7 @@ def _short_name(source: Path | dict[str, Any]) -> str:
 
 def _stamp(source: Path | dict[str, Any], options: PartitionOptions) -> str:
     """Changes whenever the source, a file beside it or an option does."""
-    digest = hashlib.sha256(repr((FORMAT_VERSION, options.given())).encode())
+    digest = hashlib.sha256(repr((FORMAT_VERSION, IMPORT_VERSION, options.given())).encode())
     extras = options.split, options.assignment, options.features, options.nodes
     files = [Path(name) for name in extras if name]
     if isinstance(source, Path):
@@ -108,8 +110,10 @@ def _stamp(source: Path | dict[str, Any], options: PartitionOptions) -> str:
             digest.update(repr((name, array.shape, array.dtype)).encode())
             entries = array.tocoo() if hasattr(array, "tocoo") else None
             for piece in [array] if entries is None else [entries.data, *entries.coords]:
-                plain = piece.astype(str) if piece.dtype.hasobject else piece
-                digest.update(np.ascontiguousarray(plain).data)
+                if piece.dtype.hasobject:
+                    digest.update(repr(piece.tolist()).encode())
+                else:
+                    digest.update(np.ascontiguousarray(piece).data)
     for file in filter(Path.exists, files):
         status = file.stat()  # unlike the time of modification, ctime survives no `cp -p`
         state = file.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -135,6 +135,7 @@ class Build:
             directed=self.directed,
             weighted=self.graph.weighted,
             features=features.width if features else 0,
+            feature_names=features.names if features else None,
             feature_entries=features.entries if features else 0,
             classes=len(targets.label_names),
             multilabel=targets.labels is not None and targets.labels.ndim == 2,

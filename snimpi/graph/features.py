@@ -1,5 +1,7 @@
 """Checks a source's features as they stream past."""
 
+import json
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,8 +13,10 @@ from snimpi.graph.arrays import row_blocks
 from snimpi.graph.source import Source, reading
 from snimpi.graph.spool import numbered
 
+log = logging.getLogger("snimpi")
 SPARSE_BELOW = 0.25  # share of non-zeros under which CSR is stored
 MOST_FEATURES = 1 << 28
+MOST_NAME_BYTES = 1 << 19  # of all features' names, which every rank reads in the manifest
 
 
 class Features:
@@ -29,6 +33,16 @@ class Features:
                 f"{source.name} claims {self.width:,} features; the limit is {MOST_FEATURES:,}."
             )
         self.entries = 0  # non-zeros so far
+        self.names = self._kept_names()
+
+    def _kept_names(self) -> list[str] | None:
+        names, size = [], 0
+        for name in self.source.feature_names or ():
+            names.append(name)
+            if (size := size + len(json.dumps(name) + ", ")) > MOST_NAME_BYTES:
+                log.info("%s: the features' names are too many to keep.", self.source.name)
+                return None
+        return names or None
 
     @property
     def sparse(self) -> bool:

@@ -68,10 +68,11 @@ def read_manifest(folder: str | os.PathLike[str]) -> Contents:
             f"{path} has format version {version}, but this snimpi reads {FORMAT_VERSION}.\n"
             "Upgrade snimpi, or run `snimpi partition` again."
         )
-    names = {field.name for field in dataclasses.fields(Contents)}
-    if fields.pop("checksum", None) != _checksum(fields) or names - fields.keys():
+    defaults = {field.name: field.default for field in dataclasses.fields(Contents)}
+    required = {name for name, default in defaults.items() if default is dataclasses.MISSING}
+    if fields.pop("checksum", None) != _checksum(fields) or required - fields.keys():
         raise InputError(f"{path} was changed after it was written.\n{CURE}")
-    return Contents(**{name: fields[name] for name in names})
+    return Contents(**{name: fields[name] for name in defaults.keys() & fields})
 
 
 def _checksum(fields: dict[str, Any]) -> str:

@@ -26,6 +26,8 @@ class Manifest:
     valid_nodes: int
     test_nodes: int
     fingerprint: str  # of edges, features, labels and split: the same for any partition of them
+    # A field with a default may be absent from an older partition.
+    feature_names: list[str] | None = None  # one for each feature, if the source names them
 
 
 @dataclass(kw_only=True)

@@ -34,6 +34,7 @@ class Source:
     edges: Iterable[Edges]  # read once
     symmetric: bool = False  # the layout means each edge in both directions
     features: Any = None  # any matrix that `arrays.row_blocks` takes
+    feature_names: Iterable[str] | None = None  # one for each feature; read once
     labels: NDArray[Any] | None = None  # numbers or text; NaN, -1 or "" for none
     split: dict[str, NDArray[Any]] = field(default_factory=dict)  # masks or indices, by SPLITS
     node_names: NDArray[Any] | None = None  # the user's ids, unless they are the indices

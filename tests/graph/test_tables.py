@@ -234,3 +234,20 @@ def test_tables_from_the_command_line():
     Path("nodes.csv").write_text(NODES, "utf-8")
     flags = "--nodes", "nodes.csv", "--feature-columns", "age", "height", "--parts", 2
     assert "features: `age`, `height`" in snimpi("partition", "edges.csv", *flags).stdout
+
+
+def test_manifest_names_each_feature_that_a_header_names():
+    assert from_text(EDGES, NODES).manifest.feature_names == ["height", "age"]
+    found = from_text("1,2\n", 'id,emb,age\n1,"[1, 2]",3\n2,"[4, 5]",6\n')
+    assert found.manifest.feature_names == ["emb[0]", "emb[1]", "age"]
+    assert from_text("1,2\n", "1,0.5,cat\n2,1.5,dog\n").manifest.feature_names is None
+    np.save("x.npy", np.ones((4, 2)))
+    assert from_text(EDGES, NODES, features="x.npy").manifest.feature_names is None
+
+
+def test_manifest_stays_small_however_many_features_have_names():
+    nodes = pa.table({"id": [1, 2], "embedding": list(np.ones((2, 100_000)))})
+    pyarrow.parquet.write_table(nodes, "nodes.parquet")
+    Path("edges.csv").write_text("1,2\n")
+    assert imported("edges.csv", nodes="nodes.parquet").manifest.feature_names is None
+    assert Path("out/manifest.json").stat().st_size < 2000

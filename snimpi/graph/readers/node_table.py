@@ -77,6 +77,7 @@ class NodeTable:
         order = self._sort(joined(ids), np.concatenate(places))
         self.labels = _classes(np.concatenate(labels)[order], path) if self.label_columns else None
         self.split = {key: np.concatenate([each[key] for each in roles])[order] for key in roles[0]}
+        self.feature_names = features.names() if table.names else None
         self.features: SortedRows | None = None
         if options.features:
             self.features = self._stored_features(Path(options.features), order, scratch)

@@ -1,5 +1,6 @@
 """Reads a table's cells as numbers, with a decimal point or a decimal comma but never a guess."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,13 @@ class Numbers:
     def __init__(self, table: Table, columns: list[int], decimal: str | None) -> None:
         self.table, self.columns = table, columns
         self.mark = {"point": ".", "comma": ","}.get(decimal or "")
-        self.width: int | None = None  # a cell may hold a whole vector
+        self.lengths: dict[int, int] = {}  # by column, since a cell may hold a whole vector
+
+    def names(self) -> Iterator[str]:
+        """One for each value of a row. Those of a vector are numbered: `emb[0]`, `emb[1]`."""
+        for column in self.columns:
+            name, length = self.table.names[column], self.lengths.get(column, 1)
+            yield from (f"{name}[{at}]" if length > 1 else name for at in range(length))
 
     def read(self, batch: Batch) -> NDArray[np.float64]:
         """A finite row for each of the batch's."""
@@ -29,11 +36,7 @@ class Numbers:
             cells = pc.utf8_trim_whitespace(cells)
             if not pc.any(pc.match_substring_regex(cells[::rows], VECTOR)).as_py():
                 return self._parse(cells, batch, self.columns).reshape(-1, rows).T
-        block = np.hstack([self._column(batch, column) for column in self.columns])
-        self.width = self.width or block.shape[1]
-        if block.shape[1] != self.width:
-            raise self.table.refuse(batch, 0, self.columns[0], "unlike the rows above in length.")
-        return block
+        return np.hstack([self._column(batch, column) for column in self.columns])
 
     def _column(self, batch: Batch, column: int) -> NDArray[np.float64]:
         cells, length = batch.columns[column], 1
@@ -49,6 +52,8 @@ class Numbers:
             cells, length = cells.flatten(), int(lengths[0])
         if pa.types.is_nested(cells.type):
             raise self.table.refuse(batch, 0, column, "which is neither a number nor a vector.")
+        if self.lengths.setdefault(column, length) != length:
+            raise self.table.refuse(batch, 0, column, "unlike the rows above in length.")
         return self._parse(cells, batch, [column], length).reshape(-1, length)
 
     def _parse(

@@ -35,6 +35,7 @@ def read(path: Path, options: PartitionOptions, scratch: Path) -> Source:
             nodes=len(nodes.index.names),
             edges=edges.between(nodes.index, edges.runs(), options.nodes),
             features=nodes.features,
+            feature_names=nodes.feature_names,
             labels=nodes.labels,
             split=nodes.split,
             node_names=nodes.index.names,
