@@ -44,7 +44,7 @@ def survive(folder, kills, env=None, seed=0):
     for number in range(kills):
         job = start(run, "--checkpoint-every", 1, "--epochs", 10**6)
         _kill(job, run, MOMENTS[number % 2], rng)
-        in_saves += (run / "checkpoints" / "partial").exists()
+        in_saves += _saving(run)
         _require(len(_traced(run)[0]) >= _saved(run), "the trace ends before the checkpoint")
 
     epochs = _saved(run) + 3
@@ -65,6 +65,10 @@ def descendants(pid):
     return found
 
 
+def _saving(run):
+    return any(run.glob("checkpoints/.*.partial-*"))
+
+
 def _kill(job, run, moment, rng):
     """Once the job has resumed and saved, kill one rank or all of them."""
     before = _saved(run)
@@ -72,7 +76,7 @@ def _kill(job, run, moment, rng):
         _await(lambda: _saved(run) > before, job)
         ranks = [pid for pid in descendants(job.pid) if not descendants(pid)]
         if moment == "in a save":
-            _await((run / "checkpoints" / "partial").exists, job)
+            _await(lambda: _saving(run), job)
         time.sleep(rng.uniform(0, 0.002 if moment == "in a save" else 0.2))
         for pid in rng.choice([ranks, [rng.choice(ranks)]]):
             with contextlib.suppress(ProcessLookupError):

@@ -13,7 +13,8 @@ from snimpi.cli.flags import Parser, config_flags
 from snimpi.cli.output import is_first_rank
 from snimpi.errors import InputError, RunError, message
 
-# Each is a module of this package with `add_arguments(parser)` and `run(arguments)`.
+# Each is a module of this package with `add_arguments(parser)` and `run(arguments)`, and
+# perhaps `reconcile(arguments, filed, typed)` where a --config file and typed flags conflict.
 COMMANDS = {
     "partition": "split a graph into parts, one file each",
     "train": "train a model, on as many ranks as mpirun starts",
@@ -61,4 +62,7 @@ def _run(words: list[str]) -> None:
     config = finder.parse_known_args(words[1:])[0].config
     # The file comes first, so that a typed flag wins; --config ends a list that it may close with.
     filed = [*config_flags(config, parser), f"--config={config}"] if config else []
-    command.run(parser.parse_args([*filed, *words[1:]]))
+    arguments = parser.parse_args([*filed, *words[1:]])
+    if config and hasattr(command, "reconcile"):
+        command.reconcile(arguments, parser.parse_args(filed), parser.parse_args(words[1:]))
+    command.run(arguments)

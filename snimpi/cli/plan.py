@@ -13,8 +13,8 @@ from snimpi.graph.limits import in_units
 from snimpi.options import flag
 from snimpi.planning.projection import MOST_RANKS, project, recommend
 from snimpi.planning.rates import PlanOptions, calibrated
-from snimpi.training.files import read_json
-from snimpi.training.folder import METRICS, SUMMARY, read_metrics
+from snimpi.training.folder import METRICS, read_metrics
+from snimpi.training.record import SUMMARY, read_record
 
 RATES = ("link_gbps", "dense_gflops", "spmm_gbs", "memory_gbs", "dpu_gbs", "near_memory_gbs")
 
@@ -38,8 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     options, parts = PlanOptions(), read_manifest(arguments.graph).parts
     if arguments.calibrate:
-        summary = read_json(arguments.calibrate / SUMMARY)
-        options = calibrated(options, summary, read_metrics(arguments.calibrate / METRICS))
+        summary = read_record(arguments.calibrate / SUMMARY)
+        metrics = read_metrics(arguments.calibrate / METRICS)
+        options = calibrated(options, summary, metrics[summary["stages"][-1]["first_epoch"] :])
     options = dataclasses.replace(options, **given(arguments, PlanOptions))
     plans = []
     for ranks in arguments.ranks or [parts]:

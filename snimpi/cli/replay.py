@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from snimpi._core.forecaster import NAMES
+from snimpi.disk import require_own
 from snimpi.errors import InputError
 from snimpi.report.replay import Grid, replay
-from snimpi.training.files import write_json
+from snimpi.training.files import read_json, write_json
 
 Table = dict[str, Any]
 MOST_STALENESS_COLUMNS = 10
@@ -41,6 +42,8 @@ def run(arguments: argparse.Namespace) -> None:
             raise InputError(f"{rule}.")
     if arguments.out and (arguments.out.is_dir() or not arguments.out.parent.is_dir()):
         raise InputError(f"{arguments.out} cannot be written. Give --out a file in a folder.")
+    if arguments.out:
+        require_own(arguments.out, lambda path: "open_loop" in read_json(path))
     result = replay(arguments.trace, grid, arguments.tolerance)
     sections = (_streams, _by_interval, _by_staleness, _suggestion)
     print(*(section(result) for section in sections), sep="\n\n")

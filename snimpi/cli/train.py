@@ -1,12 +1,18 @@
 """`snimpi train`"""
 
 import argparse
+from contextlib import suppress
+from itertools import combinations
 from typing import Any
 
 from tqdm import tqdm
 
 from snimpi.cli.flags import add_flags, given
 from snimpi.cli.output import is_first_rank
+from snimpi.errors import InputError
+from snimpi.halo.options import HaloOptions
+from snimpi.models.options import ModelOptions
+from snimpi.options import Options, flag, options_from
 from snimpi.training.job import train
 from snimpi.training.options import GROUPS, TrainOptions
 from snimpi.transport.ledger import KINDS
@@ -21,6 +27,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     for title, group in GROUPS.items():
         add_flags(parser, group, title)
+
+
+def reconcile(
+    arguments: argparse.Namespace, filed: argparse.Namespace, typed: argparse.Namespace
+) -> None:
+    """A typed policy or model drops those of the file's settings for its own that no longer fit."""
+    dropped: list[str] = []
+    if typed.halo not in (None, filed.halo) or typed.halo_backward not in (
+        None,
+        filed.halo_backward,
+    ):
+        with suppress(InputError):  # what is wrong with the file itself, training will say
+            choices = options_from(HaloOptions, given(filed, HaloOptions)).choices()
+            own = {
+                p + name for c in choices for name in c.policy.defaults for p in ("", "backward_")
+            }
+            dropped += _misfits(HaloOptions, given(arguments, HaloOptions), own, typed)
+    if typed.model not in (None, filed.model):
+        own = {name for name, default in vars(ModelOptions()).items() if default is None}
+        dropped += _misfits(ModelOptions, given(arguments, ModelOptions), own, typed)
+    vars(arguments).update(dict.fromkeys(dropped))
+    if dropped and is_first_rank():
+        print(f"Left out of {arguments.config}: {', '.join(map(flag, dropped))}.")
+
+
+def _misfits(
+    group: type[Options], settings: dict[str, Any], optional: set[str], typed: argparse.Namespace
+) -> tuple[str, ...]:
+    """The fewest `optional` settings, none of them typed, without which the rest is sound."""
+    names = sorted(optional & settings.keys() - given(typed, group).keys())
+    for fewest in (each for count in range(len(names) + 1) for each in combinations(names, count)):
+        with suppress(InputError):
+            options_from(group, settings | dict.fromkeys(fewest))
+            return fewest
+    return tuple(names)  # so that the error is about what was typed
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -43,6 +84,8 @@ def _outcome(summary: dict[str, Any]) -> str:
         )
     if summary["predictor"]["chosen_ratio"]:
         lines.append(f"--ratio auto chose {summary['predictor']['chosen_ratio']}")
+    if changed := [str(stage["first_epoch"]) for stage in summary["stages"][1:]]:
+        lines.append(f"settings changed at epoch {', '.join(changed)}: see `stages` in the summary")
     return "\n".join([*lines, f"run: {summary['config']['out']}"])
 
 

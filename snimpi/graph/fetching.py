@@ -3,9 +3,9 @@
 import logging
 import os
 import sys
-import tempfile
 from pathlib import Path
 
+from snimpi.disk import scratch_beside
 from snimpi.errors import InputError, RunError
 from snimpi.graph.archives import is_archive, unpack
 from snimpi.graph.catalogue import CATALOGUE, Download
@@ -31,8 +31,8 @@ def fetch(
     try:
         if not target.exists():
             home.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=f".{name}.partial-", dir=home) as stage:
-                _move_in(_gather(entry, mirror or entry.address, Path(stage)), target)
+            with scratch_beside(target) as stage:
+                _move_in(_gather(entry, mirror or entry.address, stage), target)
     except OSError as error:
         raise InputError(
             f"{target} cannot be written: {error.strerror}.\nMake room, or choose another --cache."

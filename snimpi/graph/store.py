@@ -15,14 +15,19 @@ from scipy.sparse import csr_array
 from snimpi.errors import InputError
 from snimpi.graph.arrays import block_bounds
 from snimpi.graph.limits import MOST_PART_ROWS, check_memory, index_type
-from snimpi.graph.manifest import CURE, part_file, parts_of_rank, read_manifest
+from snimpi.graph.manifest import CURE, Contents, part_file, parts_of_rank, read_manifest
 from snimpi.graph.part import Part
 from snimpi.graph.source import SPLITS
 
 
-def read_part(folder: str | os.PathLike[str], rank: int, ranks: int) -> Part:
-    """The rows that `rank` owns among `ranks`, which must divide the number of parts."""
-    share = _Share(Path(folder), rank, ranks)
+def read_part(
+    folder: str | os.PathLike[str], rank: int, ranks: int, manifest: Contents | None = None
+) -> Part:
+    """The rows that `rank` owns among `ranks`, which must divide the number of parts.
+
+    Given the `manifest` that a job has read, files of any other partitioning are refused.
+    """
+    share = _Share(Path(folder), rank, ranks, manifest)
     contents = share.contents
     share.check_size()
     edges = share.csr("edges", contents.part_edges, contents.nodes, contents.weighted)
@@ -49,9 +54,11 @@ def read_part(folder: str | os.PathLike[str], rank: int, ranks: int) -> Part:
     )
 
 
-def read_node_names(folder: str | os.PathLike[str], rank: int, ranks: int) -> NDArray[Any]:
+def read_node_names(
+    folder: str | os.PathLike[str], rank: int, ranks: int, manifest: Contents | None = None
+) -> NDArray[Any]:
     """The user's own ids of those rows: int64, or `str` objects."""
-    share, names = _Share(Path(folder), rank, ranks), []
+    share, names = _Share(Path(folder), rank, ranks, manifest), []
     for part in share.parts:
         with share.opened(part) as file:
             stored = file["node_names" if "node_names" in file else "node_ids"]
@@ -66,7 +73,7 @@ def read_node_names(folder: str | os.PathLike[str], rank: int, ranks: int) -> ND
 
 def check_files(folder: str | os.PathLike[str]) -> None:
     """Open every part's file, which finds those that are missing, cut short or mismatched."""
-    share = _Share(Path(folder), 0, 1)
+    share = _Share(Path(folder), 0, 1, None)
     for part in share.parts:
         with share.opened(part):
             pass
@@ -75,8 +82,8 @@ def check_files(folder: str | os.PathLike[str]) -> None:
 class _Share:
     """The consecutive parts of one rank, read straight into the arrays that join them."""
 
-    def __init__(self, folder: Path, rank: int, ranks: int) -> None:
-        self.folder, self.contents = folder, read_manifest(folder)
+    def __init__(self, folder: Path, rank: int, ranks: int, manifest: Contents | None) -> None:
+        self.folder, self.contents = folder, manifest or read_manifest(folder)
         self.parts = parts_of_rank(folder, self.contents.parts, rank, ranks)
         self.row_bounds = self.bounds(self.contents.part_rows)
 
@@ -99,7 +106,10 @@ class _Share:
         try:
             with h5py.File(path, "r", locking=False, rdcc_nbytes=0) as file:
                 if file.attrs["identity"] != self.contents.identity.encode():
-                    raise InputError(f"{path} belongs to another partitioning.\n{CURE}")
+                    raise InputError(
+                        f"{path} belongs to another partitioning.\n"
+                        f"If {self.folder} has just been replaced, start this job again. {CURE}"
+                    )
                 _require(file.attrs["part"] == part, f"it holds part {file.attrs['part']}")
                 yield file
         except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:

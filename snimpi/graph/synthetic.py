@@ -3,17 +3,18 @@
 import dataclasses
 import os
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from snimpi.disk import replacing
 from snimpi.errors import InputError
 from snimpi.graph.arrays import even_bounds
 from snimpi.graph.limits import check_memory
+from snimpi.graph.writing import add_to_npz
 from snimpi.options import Options, option
 
 
@@ -49,20 +50,21 @@ def generate(out: str | os.PathLike[str], **options: Any) -> Path:
     settings, out = GenerateOptions(**options), Path(out)
     if out.suffix != ".npz":
         raise InputError(f"{out} must end in .npz.")
-    if out.exists():
-        raise InputError(f"{out} exists. Remove it, or choose another --out.")
+    _require_free(out)
     graph = _Graph(SHAPES[settings.shape], settings.scale, settings.seed)
-    partial = out.with_name(f".{out.name}.partial-{os.getpid()}")
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            graph.save(partial)
-            partial.rename(out)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(out) as new:
+            graph.save(new)
+            _require_free(out)
     except OSError as error:
         raise InputError(f"{out} cannot be written: {error.strerror}.") from error
     return out
+
+
+def _require_free(out: Path) -> None:
+    if os.path.lexists(out):
+        raise InputError(f"{out} exists. Remove it, or choose another --out.")
 
 
 def built_in_graph() -> dict[str, Any]:
@@ -126,17 +128,7 @@ class _Graph:
 
     def save(self, path: Path) -> None:
         with zipfile.ZipFile(path, "w") as archive:
-            _add(archive, "edge_index", (2, 2 * len(self.pairs)), np.int64, self.edge_index())
-            _add(archive, "x", (self.nodes, self.shape.features), np.float32, self.features())
+            add_to_npz(archive, "edge_index", (2, 2 * len(self.pairs)), np.int64, self.edge_index())
+            add_to_npz(archive, "x", (self.nodes, self.shape.features), np.float32, self.features())
             for name, values in self.per_node.items():
-                _add(archive, name, values.shape, values.dtype, [values])
-
-
-def _add(
-    archive: zipfile.ZipFile, name: str, shape: tuple[int, ...], dtype: Any, runs: Iterable[Any]
-) -> None:
-    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-        header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
-        npy.write_array_header_1_0(member, header)
-        for run in runs:
-            member.write(run.tobytes())
+                add_to_npz(archive, name, values.shape, values.dtype, [values])

@@ -1,19 +1,21 @@
-"""Writes a part's HDF5 file, and puts a finished folder in place."""
+"""Writes HDF5 and .npz files piece by piece, and puts a finished folder in place."""
 
 import io
 import os
 import re
-import shutil
-import tempfile
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
+from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from snimpi.disk import proves, scratch_beside
 from snimpi.errors import InputError
 from snimpi.graph.manifest import FORMAT_VERSION, MANIFEST, is_partition, part_file
 
@@ -46,11 +48,33 @@ class _Disk(io.FileIO):
             raise self.failure
 
 
+@contextmanager
+def creating_hdf5(path: Path, **settings: Any) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
+    """The file, and a check to call now and then, which raises what the disk has refused."""
+    with _Disk(path, "w+") as disk:
+        try:
+            with h5py.File(disk, "w", **settings) as file:
+                yield file, disk.check
+        finally:
+            disk.check()  # also where HDF5 has stumbled over what was not written
+        os.fsync(disk.fileno())
+
+
+def add_to_npz(
+    archive: zipfile.ZipFile, name: str, shape: tuple[int, ...], dtype: Any, runs: Iterable[Any]
+) -> None:
+    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+        header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+        npy.write_array_header_1_0(member, header)
+        for run in runs:
+            member.write(run.tobytes())
+
+
 class PartWriter:
     """Datasets grow as blocks arrive. Each chunk carries a checksum."""
 
-    def __init__(self, file: h5py.File, disk: _Disk) -> None:
-        self.file, self.disk = file, disk
+    def __init__(self, file: h5py.File, check_disk: Callable[[], None]) -> None:
+        self.file, self.check_disk = file, check_disk
 
     def append(self, name: str, rows: NDArray[Any], expected: int = 0) -> None:
         """`expected` is about how many rows will come in all."""
@@ -68,7 +92,7 @@ class PartWriter:
         dataset = self.file[name]
         dataset.resize(len(dataset) + len(rows), axis=0)
         dataset[len(dataset) - len(rows) :] = rows
-        self.disk.check()
+        self.check_disk()
 
     def append_csr(self, name: str, block: Any, index: type, expected: int) -> None:
         """Boolean entries are stored without values."""
@@ -91,14 +115,10 @@ class PartWriter:
 
 @contextmanager
 def writing_part(folder: Path, part: int, identity: str) -> Iterator[PartWriter]:
-    with _Disk(part_file(folder, part), "w+") as disk:
-        with h5py.File(disk, "w", libver=("v110", "v110"), rdcc_nbytes=0) as file:
-            file.attrs.update(
-                format_version=FORMAT_VERSION, part=part, identity=np.bytes_(identity)
-            )
-            yield PartWriter(file, disk)
-        disk.check()
-        os.fsync(disk.fileno())
+    path = part_file(folder, part)
+    with creating_hdf5(path, libver=("v110", "v110"), rdcc_nbytes=0) as (file, check_disk):
+        file.attrs.update(format_version=FORMAT_VERSION, part=part, identity=np.bytes_(identity))
+        yield PartWriter(file, check_disk)
 
 
 @contextmanager
@@ -111,13 +131,10 @@ def staged(out: Path, *, replace: bool) -> Iterator[tuple[Path, Path]]:
     try:
         _check_replaceable(out)
         target.parent.mkdir(parents=True, exist_ok=True)
-        stage = Path(tempfile.mkdtemp(prefix=f".{target.name[:40]}.partial-", dir=target.parent))
-        try:
+        with scratch_beside(target) as stage:
             (stage / "new").mkdir()
             yield stage / "new", stage
             _move_in(stage, target, replace)
-        finally:
-            shutil.rmtree(stage, ignore_errors=True)
     except OSError as error:
         raise InputError(
             f"{out} cannot be written: {error.strerror or error}.\n"
@@ -130,13 +147,24 @@ def _check_replaceable(out: Path) -> None:
         raise InputError(f"{out} is a file. Give --out a folder.")
     if out.exists() and out.samefile("."):
         raise InputError(f"{out} is the current folder. Give --out a folder of its own.")
-    ours = re.compile(rf"part-\d+\.h5|{re.escape(MANIFEST)}")
-    for path in out.glob("*"):
-        if not (ours.fullmatch(path.name) and is_partition(out)):
+    names, paths = re.compile(rf"part-\d{{5}}\.h5|{re.escape(MANIFEST)}"), sorted(out.glob("*"))
+    # Names prove nothing, so one file's content must. The others may then be damaged.
+    proven = any(proves(partial(_is_of_a_partition, path)) for path in paths)
+    for path in paths:
+        if not (proven and names.fullmatch(path.name) and path.is_file()):
             raise InputError(
                 f"{out} holds {path.name}, which is no part of a partition and would be lost.\n"
                 "Move it, or choose another --out."
             )
+
+
+def _is_of_a_partition(path: Path) -> bool:
+    if path.name == MANIFEST:
+        return b'"part_halo_rows"' in path.read_bytes()
+    if not path.match("part-*.h5"):
+        return False
+    with h5py.File(path, locking=False) as file:
+        return {"format_version", "part", "identity"} <= set(file.attrs)
 
 
 def _move_in(stage: Path, target: Path, replace: bool) -> None:

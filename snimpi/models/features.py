@@ -1,12 +1,12 @@
 """A rank's input features: their scaling, and the form in which they are cheapest to use."""
 
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
 from snimpi.backends.base import HostArray
-from snimpi.graph.part import Manifest
+from snimpi.graph.part import Manifest, Part
 from snimpi.transport.team import Team
 
 Features: TypeAlias = HostArray | csr_array
@@ -15,21 +15,34 @@ SPARSE_COST = 8  # of a multiply-add in an SpMM, against one in a dense product
 BLOCK_ROWS = 4096  # keeps temporaries small
 
 
+class Scaling(NamedTuple):
+    """A standardised column is (values - mean) × scale."""
+
+    mean: HostArray
+    scale: HostArray
+
+
 def dense(features: Features) -> HostArray:
     return features if isinstance(features, np.ndarray) else np.asarray(features.toarray())
 
 
-def normalised(features: Features, how: str, manifest: Manifest, team: Team) -> Features:
-    """Dense features are scaled in place."""
+def normalise(
+    part: Part, how: str, nodes: int, team: Team, scaling: Scaling | None = None
+) -> Scaling | None:
+    """Scale the part's features. `standard` takes `scaling`, or else finds and returns it."""
+    features = part.features
+    assert features is not None
     if how == "standard":
-        return _standardised(dense(features), manifest.nodes, team)
-    if how == "none":
-        return features
-    if not isinstance(features, np.ndarray):
-        return csr_array(diags_array(inverse(abs(features).sum(1))) @ features)
-    for block in _blocks(features):
-        block *= inverse(abs(block).sum(1))[:, None]
-    return features
+        part.features = features = dense(features)
+        scaling = scaling or _scaling(features, nodes, team)
+        for block in _blocks(features):
+            block[:] = (block - scaling.mean) * scaling.scale
+    elif how == "row" and isinstance(features, np.ndarray):
+        for block in _blocks(features):
+            block *= inverse(abs(block).sum(1))[:, None]
+    elif how == "row":
+        part.features = csr_array(diags_array(inverse(abs(features).sum(1))) @ features)
+    return scaling
 
 
 def stay_sparse(manifest: Manifest, how: str, extra_entries: int = 0) -> bool:
@@ -41,14 +54,12 @@ def stay_sparse(manifest: Manifest, how: str, extra_entries: int = 0) -> bool:
     return how != "standard" and sparse_work < manifest.nodes * manifest.features
 
 
-def _standardised(features: HostArray, nodes: int, team: Team) -> HostArray:
+def _scaling(features: HostArray, nodes: int, team: Team) -> Scaling:
     mean = np.sum(team.allgather(features.sum(0, np.float64)), 0) / nodes
     squares = sum((np.square(block - mean).sum(0) for block in _blocks(features)), 0 * mean)
     deviation = np.sqrt(np.sum(team.allgather(squares), 0) / nodes)
-    scale = inverse(np.where(deviation > 1e-7 * abs(mean), deviation, 0))  # rounding is no spread
-    for block in _blocks(features):
-        block[:] = (block - mean) * scale
-    return features
+    rounding = np.maximum(1e-7 * abs(mean), np.finfo(np.float32).tiny)  # which is no spread
+    return Scaling(mean, inverse(np.where(deviation > rounding, deviation, 0)))
 
 
 def _blocks(rows: HostArray) -> list[HostArray]:

@@ -11,7 +11,7 @@ from snimpi.backends.base import HostArray
 from snimpi.graph.part import Manifest, Part
 from snimpi.halo.plan import Operator
 from snimpi.halo.streams import Streams
-from snimpi.models.features import Features, dense, normalised, stay_sparse
+from snimpi.models.features import Features, dense, stay_sparse
 from snimpi.models.operands import DenseRows, Operand, SparseRows
 
 T = TypeVar("T")
@@ -40,9 +40,9 @@ class LocalGraph:
 
     @classmethod
     def of(cls, manifest: Manifest, part: Part, streams: Streams, normalize: str) -> "LocalGraph":
+        """The part's features are scaled already, as `normalize` says."""
         assert part.features is not None
-        features = normalised(part.features, normalize, manifest, streams.site.team)
-        return cls(manifest, part, streams, features, normalize)
+        return cls(manifest, part, streams, part.features, normalize)
 
     def induced(self, nodes: HostArray) -> "LocalGraph":
         """The same rows, with only the edges between the nodes that each rank marks."""

@@ -16,13 +16,15 @@ from matplotlib.figure import Figure
 from tqdm import tqdm
 
 from snimpi import __version__
+from snimpi.disk import replacing, require_own
 from snimpi.errors import InputError
 from snimpi.report import costs, curves, style
 from snimpi.report.runs import Run, read_runs
+from snimpi.training.record import UNREMARKABLE
 
 PAGE = "report.html"
 DOTS_PER_INCH = 150
-UNREMARKABLE = ("out", "overwrite", "resume", "checkpoint_every", "timeout")
+SIGNATURE = "Written by snimpi"  # in the page's footer and each PNG's metadata
 NEEDS_TRACE = "It needs a run with --trace"
 
 
@@ -96,6 +98,8 @@ SECTIONS = [
 
 def write_report(folders: Sequence[Path], out: Path) -> Path:
     runs = read_runs(folders)
+    for name in [PAGE, *(f"{section.name}.png" for section in SECTIONS)]:
+        require_own(out / name, _is_of_a_report)
     images = {section.name: _png(section, runs) for section in SECTIONS}
     page = _template().render(
         version=__version__,
@@ -109,15 +113,26 @@ def write_report(folders: Sequence[Path], out: Path) -> Path:
         out.mkdir(parents=True, exist_ok=True)
         for name, png in images.items():
             if png:
-                (out / f"{name}.png").write_bytes(png)
+                with replacing(out / f"{name}.png") as new:
+                    new.write_bytes(png)
             else:
                 (out / f"{name}.png").unlink(missing_ok=True)  # an earlier report's
-        (out / PAGE).write_text(page, encoding="utf-8", errors="replace")
+        with replacing(out / PAGE) as new:
+            new.write_text(page, encoding="utf-8", errors="replace")
     except OSError as error:
         raise InputError(
-            f"{error.filename or out} cannot be written: {error.strerror}.\nGive another --out."
+            f"{out} cannot be written: {error.strerror}.\nGive another --out."
         ) from error
     return out / PAGE
+
+
+def _is_of_a_report(path: Path) -> bool:
+    """The plots of 0.1.0 are unsigned, but their page holds a copy."""
+    data = path.read_bytes()
+    return (
+        SIGNATURE.encode() in data
+        or b'base64,%s"' % base64.b64encode(data) in (path.parent / PAGE).read_bytes()
+    )
 
 
 def _png(section: Section, runs: Sequence[Run]) -> bytes | None:
@@ -126,7 +141,7 @@ def _png(section: Section, runs: Sequence[Run]) -> bytes | None:
         if (plot := section.draw(runs)) is None:
             return None
         image = io.BytesIO()
-        plot.savefig(image, format="png", dpi=DOTS_PER_INCH)
+        plot.savefig(image, format="png", dpi=DOTS_PER_INCH, metadata={"Comment": SIGNATURE})
     return image.getvalue()
 
 

@@ -12,8 +12,8 @@ from snimpi.backends.base import HostArray
 from snimpi.errors import InputError
 from snimpi.report.forecasts import squared_norms
 from snimpi.report.trace import Trace
-from snimpi.training.files import read_json
-from snimpi.training.folder import METRICS, SETTINGS, SUMMARY, TRACE, read_metrics
+from snimpi.training.folder import METRICS, TRACE, read_metrics
+from snimpi.training.record import SETTINGS, SUMMARY, read_record
 from snimpi.transport.ledger import KINDS
 
 MOST_RUNS = 64
@@ -80,9 +80,7 @@ def _read(number: int, name: str, folder: Path) -> Run:
             "Give the folders that `snimpi train --out` wrote."
         )
     path = folder / (SUMMARY if (folder / SUMMARY).exists() else SETTINGS)
-    facts = read_json(path)
-    if not (isinstance(facts.get("config"), dict) and {"metric", "graph"} <= facts.keys()):
-        raise InputError(f"{path} lacks the run's settings. Restore it, or leave this run out.")
+    facts = read_record(path)
     readable = name.encode(errors="replace").decode()  # a file's name need not be UTF-8
     return Run(number, readable, facts, read_metrics(folder / METRICS), _trace_of(folder))
 

@@ -3,8 +3,8 @@
 import hashlib
 import json
 import logging
-import os
 import shutil
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,15 @@ from typing import Any
 import numpy as np
 
 from snimpi.backends.base import HostArray
+from snimpi.disk import scratch_beside, sync
 from snimpi.errors import InputError
 from snimpi.halo.options import HaloOptions
 from snimpi.models.options import ModelOptions
 from snimpi.options import flag
-from snimpi.training.files import NewerFormatError, read_arrays, write_arrays, writing
-from snimpi.training.folder import CHECKPOINTS
+from snimpi.training.files import NewerFormatError, read_arrays, save_arrays, writing
+from snimpi.training.folder import CHECKPOINTS, epochs_of, first_stranger, saved_checkpoints
 from snimpi.training.options import TrainOptions
+from snimpi.training.record import Record, changes
 from snimpi.transport.team import Team
 
 KEPT = 2
@@ -38,14 +40,21 @@ class Checkpoint:
 
 class Checkpoints:
     def __init__(
-        self, run: Path, options: TrainOptions, graph: str, node_ids: HostArray, team: Team
+        self,
+        run: Path,
+        options: TrainOptions,
+        defaults: Record,
+        graph: str,
+        node_ids: HostArray,
+        team: Team,
     ) -> None:
-        self._folder, self._team = run / CHECKPOINTS, team
+        self._run, self._folder, self._team = run, run / CHECKPOINTS, team
+        self._defaults = defaults
         record = json.loads(json.dumps(options.record()))  # as it will be read back
         model = [name for name in options.of(ModelOptions) if name not in MAY_CHANGE]
         rows = team.allgather(hashlib.sha256(node_ids.tobytes()).digest())
         halo = {name: record[name] for name in options.of(HaloOptions)}
-        self._identity = {
+        self._identity: Record = {
             "graph": graph,
             "model": {name: record[name] for name in [*model, "metric", "inductive"]},
             "streams": halo | {"input_dropout": bool(options.input_dropout), "seed": options.seed},
@@ -53,26 +62,24 @@ class Checkpoints:
         }
 
     def save(self, checkpoint: Checkpoint) -> None:
-        team, partial = self._team, self._folder / "partial"
+        team, target = self._team, self._folder / f"epoch-{checkpoint.epochs:06}"
         notes = {"epochs": checkpoint.epochs, "progress": checkpoint.progress, **self._identity}
-        try:
-            team.on_root(lambda: self._prepare(partial), kind="control")
+        own = (checkpoint.own or {}) | {"epochs": np.array(checkpoint.epochs)}
+        files = {f"rank-{team.rank}.npz": own}
+        if team.rank == 0:
+            files["shared.npz"] = checkpoint.shared | {"notes": np.array(json.dumps(notes))}
+        with ExitStack() as stack:
+            new = team.on_root(lambda: self._prepare(target, stack), kind="control")
             with team.together("control"):
-                own = (checkpoint.own or {}) | {"epochs": np.array(checkpoint.epochs)}
-                write_arrays(partial / f"rank-{team.rank}.npz", own)
-                if team.rank == 0:
-                    write_arrays(
-                        partial / "shared.npz",
-                        checkpoint.shared | {"notes": np.array(json.dumps(notes))},
-                    )
-            team.on_root(lambda: self._commit(partial, checkpoint.epochs), kind="control")
-        finally:
-            if team.rank == 0:
-                shutil.rmtree(partial, ignore_errors=True)
+                for name, arrays in files.items():
+                    with writing(target / name):
+                        save_arrays(new / name, arrays)
+                        sync(new / name)
+            team.on_root(lambda: self._commit(new, target), kind="control")
 
     def newest(self) -> Checkpoint | None:
         """The newest that every rank can read; None if there is none at all."""
-        saved = self._team.on_root(self._saved)
+        saved = self._team.on_root(lambda: saved_checkpoints(self._run))
         for path in reversed(saved):
             try:
                 with self._team.together():
@@ -95,17 +102,10 @@ class Checkpoints:
             )
         return None
 
-    def drop_after(self, epochs: int) -> None:
-        """Remove those that a resumed run passed over: its metrics no longer reach them."""
-        with writing(self._folder):
-            for path in reversed(self._saved()):
-                if _epochs(path) > epochs:
-                    shutil.rmtree(path)
-
     def _read(self, path: Path) -> tuple[dict[str, Any], Arrays, Arrays | None]:
         shared = read_arrays(path / "shared.npz", foreign=False)
         notes = json.loads(shared.pop("notes").item()) if "notes" in shared else {}
-        if notes.get("epochs") != _epochs(path):
+        if notes.get("epochs") != epochs_of(path):
             raise InputError(f"{path / 'shared.npz'} does not belong to this checkpoint.")
         if not self._fits(notes):
             return notes, shared, None
@@ -115,25 +115,25 @@ class Checkpoints:
             raise InputError(f"{file} does not belong to this checkpoint.")
         return notes, shared, own
 
-    def _saved(self) -> list[Path]:
-        found = [path for path in self._folder.glob("epoch-*") if path.name[6:].isdecimal()]
-        return sorted(found, key=_epochs)
+    def _prepare(self, target: Path, stack: ExitStack) -> Path:
+        with writing(target):
+            self._folder.mkdir(exist_ok=True)
+            new = stack.enter_context(scratch_beside(target)) / "new"
+            new.mkdir()
+        return new
 
-    def _prepare(self, partial: Path) -> None:
-        with writing(partial):
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir(parents=True)
-
-    def _commit(self, partial: Path, epochs: int) -> None:
+    def _commit(self, new: Path, target: Path) -> None:
+        """An old checkpoint to which the user has added anything stays."""
         with writing(self._folder):
-            _sync(partial)
-            partial.rename(self._folder / f"epoch-{epochs:06}")
-            _sync(self._folder)
-            for path in self._saved()[:-KEPT]:
-                shutil.rmtree(path)
+            sync(new)
+            new.rename(target)
+            sync(self._folder)
+            for path in saved_checkpoints(self._run)[:-KEPT]:
+                if not first_stranger(self._run, [path]):
+                    shutil.rmtree(path, ignore_errors=True)
 
     def _fits(self, notes: dict[str, Any]) -> bool:
-        same_streams = not _changes(notes["streams"], self._identity["streams"])
+        same_streams = not changes(notes["streams"], self._identity["streams"], self._defaults)
         return same_streams and notes["layout"] == self._identity["layout"]
 
     def _refuse_another_run(self, path: Path, notes: dict[str, Any]) -> None:
@@ -141,7 +141,8 @@ class Checkpoints:
             raise InputError(
                 f"{path} was saved for another graph or split.\nGive that graph, or another --out."
             )
-        for name, (then, now) in _changes(notes["model"], self._identity["model"]).items():
+        changed = changes(notes["model"], self._identity["model"], self._defaults)
+        for name, (then, now) in changed.items():
             raise InputError(
                 f"{path} was saved with {flag(name)} {then}, not {now}.\n"
                 "Resume with the same model, or give another --out."
@@ -150,20 +151,3 @@ class Checkpoints:
     def _say(self, level: int, text: str) -> None:
         if self._team.rank == 0:
             log.log(level, "%s", text)
-
-
-def _changes(then: dict[str, Any], now: Any) -> dict[str, tuple[Any, Any]]:
-    """Settings that a later snimpi added are not in `then`, and do not count as changed."""
-    return {name: (value, now.get(name)) for name, value in then.items() if now.get(name) != value}
-
-
-def _epochs(path: Path) -> int:
-    return int(path.name.removeprefix("epoch-"))
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -1,7 +1,6 @@
 """Files of a run: written whole or not at all, and versioned."""
 
 import json
-import os
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from snimpi import disk
 from snimpi.backends.base import HostArray
 from snimpi.errors import InputError, RunError
 
@@ -33,21 +33,17 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    partial = path.with_name(f"{path.name}.partial")
-    with writing(path):
-        try:
-            with partial.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+    with writing(path), disk.replacing(path) as new, new.open("wb") as file:
+        yield file
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
     with replacing(path) as file:
-        np.savez(file, **arrays, format_version=FORMAT_VERSION)
+        save_arrays(file, arrays)
+
+
+def save_arrays(file: BinaryIO | Path, arrays: Mapping[str, Any]) -> None:
+    np.savez(file, **arrays, format_version=FORMAT_VERSION)
 
 
 def read_arrays(path: Path, *, foreign: bool = True) -> dict[str, HostArray]:
@@ -84,7 +80,7 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         table = dict(json.loads(path.read_bytes()))
         version = int(table["format_version"])
-    except (OSError, ValueError, TypeError, KeyError) as error:
+    except (OSError, ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
         raise InputError(f"{path} cannot be read as a file of a snimpi run: {error}.") from error
     check_version(path, version)
     return table

@@ -9,6 +9,7 @@ from mpi4py import MPI
 
 from snimpi.halo.channel import Site
 from snimpi.halo.streams import Streams
+from snimpi.models.features import normalise
 from snimpi.options import options_from
 from snimpi.predictor import open_predictor
 from snimpi.training.accounts import Accounts
@@ -19,6 +20,7 @@ from snimpi.training.loop import Run
 from snimpi.training.options import SourceOptions, TrainOptions
 from snimpi.training.signals import stop_requests
 from snimpi.training.source import load_part, require_labels
+from snimpi.training.trained import describe_features
 from snimpi.transport.devices import open_devices
 from snimpi.transport.job import joined
 from snimpi.transport.team import Team
@@ -54,12 +56,16 @@ def _set_up(graph: Any, options: TrainOptions, team: Team, signals: list[int]) -
     if any(choice.policy.uses_predictor for choice in options.choices()):
         site.predictor = cleanup.enter_context(closing(open_predictor(options, backend, team)))
     streams = Streams(site, options)
+    scaling = normalise(part, options.normalize, manifest.nodes, team)
     learner = Learner(options, manifest, part, streams)
     description: dict[str, Any] = {
         "config": options.record() | {"graph": str(source), "out": str(path)},
         "metric": learner.task.metric,
         "graph": {name: getattr(manifest, name) for name in _GRAPH_FACTS},
+        "features": describe_features(manifest, scaling),
     }
+    # What a setting that is left out comes to, so that typing it is no change.
+    defaults = {"metric": "micro_f1" if manifest.multilabel else "accuracy", "heads": 1}
     if folder:
         log.info(
             "Training %s under --halo %s on %d rank(s), with %s and %s, into %s.",
@@ -70,7 +76,7 @@ def _set_up(graph: Any, options: TrainOptions, team: Team, signals: list[int]) -
             transport.name,
             path,
         )
-    checkpoints = Checkpoints(path, options, manifest.fingerprint, part.node_ids, team)
+    checkpoints = Checkpoints(path, options, defaults, manifest.fingerprint, part.node_ids, team)
     accounts = Accounts(streams, began)
     trace = None
     if options.trace:
@@ -78,7 +84,17 @@ def _set_up(graph: Any, options: TrainOptions, team: Team, signals: list[int]) -
 
         trace = open_recorder(options, streams, part.node_ids, description["config"])
     return Run(
-        options, description, path, folder, learner, streams, checkpoints, accounts, signals, trace
+        options,
+        defaults,
+        description,
+        path,
+        folder,
+        learner,
+        streams,
+        checkpoints,
+        accounts,
+        signals,
+        trace,
     )
 
 

@@ -1,5 +1,6 @@
 """The epochs of a run, from the first or a checkpoint's to the summary."""
 
+import logging
 import math
 import shlex
 import time
@@ -8,15 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from snimpi.errors import RunError, StoppedError
+from snimpi.errors import InputError, RunError, StoppedError
 from snimpi.halo.streams import Streams
 from snimpi.training.accounts import Accounts
 from snimpi.training.checkpoints import Checkpoint, Checkpoints
 from snimpi.training.display import Display
 from snimpi.training.files import write_arrays, write_json
-from snimpi.training.folder import MODEL, SETTINGS, SUMMARY, TRACE, RunFolder
+from snimpi.training.folder import MODEL, TRACE, RunFolder
 from snimpi.training.learner import Learner
 from snimpi.training.options import TrainOptions
+from snimpi.training.record import SETTINGS, SUMMARY, Record, read_record, with_stage
 from snimpi.training.summary import epoch_seconds, machines
 
 if TYPE_CHECKING:  # it imports h5py
@@ -24,11 +26,14 @@ if TYPE_CHECKING:  # it imports h5py
 
 NOT_COMPUTING = ("halo_wait", "predictor_wait", "allreduce", "trace")
 
+log = logging.getLogger("snimpi")
+
 
 @dataclass
 class Run:
     options: TrainOptions
-    description: dict[str, Any]  # the settings and the graph, for run.json and summary.json
+    defaults: Record
+    description: Record  # the settings, the graph and its features, for run.json
     path: Path
     folder: RunFolder | None  # on rank 0 only
     learner: Learner
@@ -46,9 +51,35 @@ class Run:
     def execute(self) -> dict[str, Any]:
         if self.options.resume and (checkpoint := self.checkpoints.newest()):
             self._restore(checkpoint)
+        summary = self._team.on_root(self._standing_summary) or self._go_on()
+        if summary["status"] == "diverged":
+            raise RunError(
+                f"The loss is not finite in epoch {summary['epochs'] - 1}. "
+                f"The best weights so far are in {self.path / MODEL}.\n"
+                "Try a lower --lr, --norm layer, or --normalize standard."
+            )
+        return summary
+
+    def _standing_summary(self) -> Record | None:
+        """That of a run which has ended, if this job has no epoch to add."""
+        if not self._finished() or not (self.path / SUMMARY).exists():
+            return None
+        summary = read_record(self.path / SUMMARY)
+        log.warning(
+            "Nothing to train: %s has ended after %d epochs, and its record stays as it is.\n"
+            "Raise --epochs (or --patience) to go on, or give another --out for other settings.",
+            self.path,
+            summary["epochs"],
+        )
+        return summary
+
+    def _go_on(self) -> Record:
         with self._team.together():
-            self._begin()
-        if self.trace:
+            if self.folder:
+                self._record_stage()
+                kept = self.folder.begin(self._done, self.description)
+                self._seconds = [record["seconds"] for record in kept]
+        if self.trace and not self._finished():
             self.trace.begin(self.path / TRACE, self._done)
         status = self._train()
         self.streams.drain()
@@ -57,20 +88,24 @@ class Run:
                 f"a signal ended the run after {self._done} epochs, and it is saved.\n"
                 f"Go on with the same command and --out {shlex.quote(str(self.path))} --resume."
             )
-        summary = self._conclude(status)
-        if status == "diverged":
-            raise RunError(
-                f"The loss is not finite in epoch {self._done - 1}. "
-                f"The best weights so far are in {self.path / MODEL}.\n"
-                "Try a lower --lr, --norm layer, or --normalize standard."
-            )
-        return summary
+        return self._conclude(status)
 
-    def _begin(self) -> None:
-        if self.folder:
-            self.checkpoints.drop_after(self._done)
-            self._seconds = [record["seconds"] for record in self.folder.begin(self._done)]
-            write_json(self.path / SETTINGS, self.description)
+    def _record_stage(self) -> None:
+        """Settings are credited only with the epochs that run under them."""
+        config = self.description["config"]
+        stages: list[Record] = []
+        try:
+            stages = read_record(self.path / SETTINGS)["stages"] if self._done else []
+        except InputError as error:
+            log.warning("warning: the earlier epochs' settings are not known. %s", error)
+        stages = [stage for stage in stages if stage["first_epoch"] < self._done]
+        if stages and self._finished():  # only the summary is missing
+            log.warning("Nothing to train: the summary is of the run's own settings.")
+            config = stages[-1]["config"] | {name: config[name] for name in ("epochs", "out")}
+        else:
+            stage = {"first_epoch": self._done, "ranks": self._team.size, "config": config}
+            stages = with_stage(stages, stage, self.defaults)
+        self.description |= {"config": config, "stages": stages}
 
     def _train(self) -> str:
         display = Display(self._done, self.options.epochs, shown=self.folder is not None)
@@ -138,14 +173,18 @@ class Run:
     def _conclude(self, status: str) -> dict[str, Any]:
         self._write_model()
         best, predictor = self.learner.best, self.streams.site.predictor
-        summary = self.description | {
+        last_stage = self.description["stages"][-1]["first_epoch"] if self.folder else 0
+        summary = {name: each for name, each in self.description.items() if name != "features"}
+        summary |= {
             "status": status,
             "epochs": self._done,
             "final_train_loss": _finite(self.learner.train_loss()),
             "best_epoch": best.epoch,
             "valid_score": best.score,
             "test_score": self.learner.test_best(),
-            "epoch_seconds": epoch_seconds(self._seconds, self.streams),
+            "epoch_seconds": epoch_seconds(
+                self._seconds[last_stage:] or self._seconds, self.streams
+            ),
             **machines(self.streams),
         }
         totals = self.accounts.totals()

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -22,20 +23,19 @@ from snimpi.halo.streams import Streams
 from snimpi.models import MODELS
 from snimpi.models.graph import LocalGraph
 from snimpi.models.network import Blueprint
-from snimpi.models.options import ModelOptions
 from snimpi.models.parameters import Parameters
 from snimpi.options import Options, option, options_from
-from snimpi.training.files import read_json
-from snimpi.training.folder import MODEL, SETTINGS
+from snimpi.training.folder import MODEL
 from snimpi.training.options import SourceOptions
-from snimpi.training.predictions import Columns, check_format, writer
+from snimpi.training.predictions import Columns, check_output, writer
 from snimpi.training.source import load_part
-from snimpi.training.weights import read_weights
+from snimpi.training.trained import Trained
 from snimpi.transport.devices import DeviceOptions, open_devices
 from snimpi.transport.job import joined
 from snimpi.transport.team import Team
 
-BLOCK_NODES = 65536  # rank 0 holds this many nodes' answers at a time
+BLOCK_BYTES = 2**22  # of answers that rank 0 holds at a time
+STR_BYTES = 64  # what Python adds to a text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,22 +61,20 @@ def predict(
     All ranks of `comm` call this. The options are the flags of `snimpi predict`.
     """
     settings, run, out = options_from(PredictOptions, options), Path(run), Path(out)
-    check_format(out)
     with joined(comm, settings.timeout) as team:
         with team.together():
             _refuse_to_replace(out, [run / MODEL, graph, settings.split])
-            trained = _read_run(run)
+        team.on_root(lambda: check_output(out))
+        trained = team.on_root(lambda: Trained.read(run))  # a live run may replace its model
         backend, transport = team.cleanup.enter_context(open_devices(settings, team))
-        folder, manifest, part = load_part(graph, _source(graph, settings, trained), team)
-        _require_fit(run, trained["graph"], folder, manifest)
-        streams = Streams(Site(team, backend, transport), HaloOptions(halo="exact"))
-        logits, embeddings = _infer(run, trained, manifest, part, streams)
+        folder, contents, part = load_part(graph, _source(graph, settings, trained), team)
         with team.together():
-            names = read_node_names(folder, team.rank, team.size)
-        columns = {"node": _one_type(names, team), **_answers(logits, trained["graph"])}
-        columns |= {"embeddings": embeddings} if settings.embeddings else {}
+            names = read_node_names(folder, team.rank, team.size, contents)
+        manifest = trained.adopt(folder, contents, part, team)
+        streams = Streams(Site(team, backend, transport), HaloOptions(halo="exact"))
+        columns = {"node": names, **_infer(trained, manifest, part, streams, settings.embeddings)}
         blocks = _in_source_order(columns, part.node_ids, manifest.nodes, team)
-        _write(out, blocks, np.array(trained["graph"]["label_names"]), team)
+        _write(out, blocks, trained.graph, team)
 
 
 def _refuse_to_replace(out: Path, inputs: list[Any]) -> None:
@@ -85,78 +83,68 @@ def _refuse_to_replace(out: Path, inputs: list[Any]) -> None:
             raise InputError(f"{out} is an input of this command.\nGive another --out.")
 
 
-def _read_run(run: Path) -> dict[str, Any]:
-    if not (run / SETTINGS).is_file() or not (run / MODEL).is_file():
-        raise InputError(
-            f"{run} does not hold a trained model ({SETTINGS} and {MODEL}).\n"
-            "Give the folder that `snimpi train --out` wrote."
-        )
-    return read_json(run / SETTINGS)
-
-
-def _source(graph: Any, settings: PredictOptions, trained: dict[str, Any]) -> dict[str, Any]:
+def _source(graph: Any, settings: PredictOptions, trained: Trained) -> dict[str, Any]:
     """A source keeps its directions if the training graph did."""
     options = {
         field.name: getattr(settings, field.name) for field in dataclasses.fields(SourceOptions)
     }
     partitioned = isinstance(graph, str | os.PathLike) and is_partition(Path(graph))
-    if not partitioned and settings.directed is None and trained["graph"]["directed"]:
+    if not partitioned and settings.directed is None and trained.graph["directed"]:
         options["directed"] = True
     return options
 
 
-def _require_fit(run: Path, trained: dict[str, Any], folder: Path, manifest: Manifest) -> None:
-    if manifest.features != trained["features"]:
-        raise InputError(
-            f"{folder} has {manifest.features} features, but {run} was trained on "
-            f"{trained['features']}.\nGive a graph with the same features."
-        )
-
-
 def _infer(
-    run: Path, trained: dict[str, Any], manifest: Manifest, part: Part, streams: Streams
-) -> tuple[HostArray, HostArray]:
-    config, backend = trained["config"], streams.site.backend
-    names = [field.name for field in dataclasses.fields(ModelOptions)]
-    options = ModelOptions(**{name: config[name] for name in names if name in config})
-    model = MODELS[options.model]
-    design = options.design(manifest.features, trained["graph"]["classes"])
-    with streams.site.team.together():
-        weights = read_weights(run / MODEL, model.initial_weights(design, 0))
-    graph = LocalGraph.of(manifest, part, streams, options.normalize)
-    network = model(Blueprint(design, graph, Parameters(backend, weights), streams, False, None))
-    return backend.download(network.forward()), backend.download(network.embeddings())
-
-
-def _answers(logits: HostArray, graph: dict[str, Any]) -> Columns:
-    if graph["multilabel"]:
-        return {"label": (logits > 0).astype(np.uint8), "probabilities": expit(logits)}
-    labels = np.array(graph["label_names"])[logits.argmax(1)]
-    return {"label": labels, "probabilities": softmax(logits, axis=1)}
-
-
-def _one_type(names: HostArray, team: Team) -> HostArray:
-    """Text travels at one width, the longest of any rank."""
-    fixed = names.astype(str) if names.dtype.hasobject else names
-    return fixed.astype(np.result_type(*team.allgather(fixed.dtype)))
+    trained: Trained, manifest: Manifest, part: Part, streams: Streams, embeddings: bool
+) -> Columns:
+    backend, model = streams.site.backend, MODELS[trained.options.model]
+    graph = LocalGraph.of(manifest, part, streams, trained.options.normalize)
+    parameters = Parameters(backend, trained.weights)
+    network = model(Blueprint(trained.design, graph, parameters, streams, False, None))
+    columns = {"logits": backend.download(network.forward())}
+    return columns | ({"embeddings": backend.download(network.embeddings())} if embeddings else {})
 
 
 def _in_source_order(
     columns: Columns, node_ids: HostArray, nodes: int, team: Team
 ) -> Iterator[Columns]:
+    step = max(1, BLOCK_BYTES // max(team.allgather(sum(map(_row_bytes, columns.values())))))
     order = np.argsort(node_ids)
-    starts = np.searchsorted(node_ids[order], np.arange(BLOCK_NODES, nodes, BLOCK_NODES))
-    for rows in np.split(order, starts):
+    for rows in np.split(order, np.searchsorted(node_ids[order], np.arange(step, nodes, step))):
         arrival = np.argsort(team.collect(node_ids[rows]))
-        yield {name: team.collect(column[rows])[arrival] for name, column in columns.items()}
+        yield {name: _collect(column[rows], team)[arrival] for name, column in columns.items()}
 
 
-def _write(out: Path, blocks: Iterator[Columns], classes: HostArray, team: Team) -> None:
+def _row_bytes(column: HostArray) -> int:
+    if column.dtype.hasobject:
+        return STR_BYTES + max(map(len, column), default=0)
+    return column.itemsize * int(np.prod(column.shape[1:]))
+
+
+def _collect(rows: HostArray, team: Team) -> HostArray:
+    """Texts travel end to end, beside their lengths."""
+    if not rows.dtype.hasobject:
+        return team.collect(rows)
+    ends = team.collect(np.fromiter(map(len, rows), np.int64)).cumsum().tolist()
+    text = team.collect(np.frombuffer("".join(rows).encode(), np.uint8)).tobytes().decode()
+    return np.array([text[start:end] for start, end in pairwise([0, *ends])], object)
+
+
+def _write(out: Path, blocks: Iterator[Columns], graph: dict[str, Any], team: Team) -> None:
+    labels = graph["label_names"]
+    classes = np.array(labels, object if isinstance(labels[0], str) else None)
     with ExitStack() as opened:
         with team.together():
             append = opened.enter_context(writer(out, classes)) if team.rank == 0 else None
         for block in blocks:
             with team.together():
                 if append:
-                    append(block)
+                    answers = _answers(block.pop("logits"), classes, graph["multilabel"])
+                    append({"node": block["node"], **answers, **block})
         team.on_root(opened.close, patient=True)
+
+
+def _answers(logits: HostArray, classes: HostArray, multilabel: bool) -> Columns:
+    if multilabel:
+        return {"label": (logits > 0).astype(np.uint8), "probabilities": expit(logits)}
+    return {"label": classes[logits.argmax(1)], "probabilities": softmax(logits, axis=1)}

@@ -5,20 +5,24 @@ from typing import Any
 
 from snimpi.errors import InputError
 from snimpi.graph import Manifest, Part, ensure_partition, read_manifest, read_part
+from snimpi.graph.manifest import Contents
 from snimpi.transport.team import Team
 
 
-def load_part(graph: Any, options: dict[str, Any], team: Team) -> tuple[Path, Manifest, Part]:
-    """Rank 0 partitions the graph if it is not yet, however long that takes."""
+def load_part(graph: Any, options: dict[str, Any], team: Team) -> tuple[Path, Contents, Part]:
+    """Rank 0 partitions the graph if it is not yet, however long that takes.
+
+    All ranks hold their files against one manifest, since the folder may be replaced meanwhile.
+    """
     folder = team.on_root(lambda: ensure_partition(graph, team.size, **options), patient=True)
+    manifest = team.on_root(lambda: read_manifest(folder))
     with team.together():
-        manifest = read_manifest(folder)
         if not manifest.features:
             raise InputError(
                 f"{folder} has no node features, which a model needs.\n"
                 "Partition it again with --features FILE.npy or --nodes TABLE."
             )
-        part = read_part(folder, team.rank, team.size)
+        part = read_part(folder, team.rank, team.size, manifest)
     return folder, manifest, part
 
 

@@ -13,16 +13,23 @@ from snimpi.training.files import read_arrays
 Weights = Mapping[str, HostArray]
 
 
-def read_weights(path: str | os.PathLike[str], initial: Weights) -> dict[str, HostArray]:
-    """The file's weights, which must fit `initial`. Only LayerNorm's may be left out."""
+def read_weights(
+    path: str | os.PathLike[str], initial: Weights, *, own: bool = False
+) -> dict[str, HostArray]:
+    """The file's weights, which must fit `initial`.
+
+    Only LayerNorm's may be left out, and not even those from a run's `own` model.
+    """
     stored = read_arrays(Path(path))
     cure = "Give the --model, --layers, --hidden, --heads and --norm that it was trained with."
+    if own:
+        cure = "It does not fit the run.json beside it. Restore both, or train again."
     for name in sorted(stored.keys() - initial.keys()):
         if name.startswith(("layers.", "norms.")):
             raise InputError(f"{path} holds `{name}`, which this model does not have.\n{cure}")
     weights = {}
     for name, default in initial.items():
-        if name not in stored and not name.startswith("norms."):
+        if name not in stored and (own or not name.startswith("norms.")):
             raise InputError(f"{path} lacks `{name}`.\n{cure}")
         value = stored.get(name, default)
         if value.shape != default.shape:

@@ -70,11 +70,16 @@ def share_cores(team: Team) -> int:
 
 def _refuse_split_world(world: MPI.Intracomm) -> None:
     variable = next((name for name in LAUNCHER_SIZES if name in os.environ), None)
+    # `srun --pty` gives its terminal to task 0 alone, so the others are not running snimpi.
+    in_shell = "SLURM_PTY_PORT" in os.environ and os.environ.get("SLURM_PROCID") == "0"
+    if variable == "SLURM_STEP_NUM_TASKS" and in_shell:
+        return
     if variable and world.size == 1 and os.environ[variable] != "1":
         raise InputError(
             f"{os.environ[variable]} tasks were started ({variable}), but each sees only itself: "
             "the launcher does not match the MPI library.\n"
             "Give srun --mpi=pmi2 (MPICH) or --mpi=pmix (Open MPI), or use that MPI's own mpirun."
+            "\nFor a job of one rank, use mpirun -n 1."
         )
 
 

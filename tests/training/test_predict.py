@@ -37,7 +37,7 @@ def train_and_predict(folder):
 
     from snimpi.training import predict
 
-    predict.BLOCK_NODES = 25
+    predict.BLOCK_BYTES = 2000
     with chdir(folder):
         for name, graph in [("tables", "tables-3"), ("multi", MULTI), ("gaps", GAPS)]:
             snimpi.train(graph, out=name, directed=name == "gaps" or None, **RUN)

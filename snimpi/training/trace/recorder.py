@@ -134,7 +134,7 @@ def _make_room(folder: Path) -> None:
         names = (folder / f"earlier-{number}" for number in itertools.count(1))
         aside = next(path for path in names if not (path / layout.INDEX).exists())
         aside.mkdir(exist_ok=True)
-        for path in [*folder.glob("rank-*.h5"), folder / layout.INDEX]:
+        for path in [*folder.glob("rank-*[0-9].h5"), folder / layout.INDEX]:
             path.rename(aside / path.name)
     log.warning("warning: the trace so far has other rows or is damaged; it is now in %s.", aside)
 

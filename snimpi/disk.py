@@ -1,0 +1,97 @@
+"""Files appear whole or not at all, and replace only what snimpi wrote."""
+
+import fcntl
+import os
+import shutil
+import socket
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from snimpi.errors import InputError
+
+MARK = "snimpi-scratch"  # in each scratch folder: names the host, and is locked while its job lives
+IDLE_SECONDS = 3600
+
+
+def require_own(path: Path, is_own: Callable[[Path], object]) -> None:
+    """Refuse a file at `path` unless it is empty, or `is_own` knows it for snimpi's."""
+    if os.path.exists(path) and not proves(lambda: is_empty(path) or is_own(path)):  # noqa: PTH110
+        raise not_ours(path)
+
+
+def proves(test: Callable[[], object]) -> bool:
+    try:
+        return bool(test())
+    except Exception:  # someone else's file can fail a reader in any way
+        return False
+
+
+def is_empty(path: Path) -> bool:
+    return path.is_file() and not path.stat().st_size
+
+
+def not_ours(path: Path) -> InputError:
+    return InputError(
+        f"{path} is in the way, and snimpi cannot tell that it wrote it.\n"
+        "Move it, or give another --out."
+    )
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write at. The file then takes the place of `path`."""
+    with scratch_beside(path) as scratch:
+        yield scratch / "new"
+        sync(scratch / "new")
+        (scratch / "new").replace(path)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def scratch_beside(target: Path) -> Iterator[Path]:
+    """A folder of this job's own, beside `target`. Killed jobs' folders there are cleared."""
+    for left in target.parent.glob(f".*.partial-*/{MARK}"):
+        with suppress(OSError), left.open("r+b") as mark:
+            fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not left.parent.is_symlink() and _abandoned(left.parent, mark.read()):
+                _clear(left.parent, mark)
+    folder = Path(tempfile.mkdtemp(prefix=f".{target.name[:40]}.partial-", dir=target.parent))
+    try:
+        with (folder / MARK).open("wb", buffering=0) as own:
+            with suppress(OSError):  # where no job can lock, none clears
+                fcntl.flock(own, fcntl.LOCK_EX)
+                own.write(socket.gethostname().encode())  # only now may others trust the lock
+            try:
+                yield folder
+            finally:
+                _clear(folder, own)
+    finally:
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def _abandoned(folder: Path, host: bytes) -> bool:
+    """Some file systems keep locks per host, so a free lock proves little about another's job."""
+    if host == socket.gethostname().encode():
+        return True
+    return all(path.lstat().st_mtime < time.time() - IDLE_SECONDS for path in folder.rglob("*"))
+
+
+def _clear(folder: Path, mark: BinaryIO) -> None:
+    """The mark goes last, in case this job is killed too; and closed, or NFS would keep it."""
+    with suppress(OSError):
+        for path in set(folder.iterdir()) - {folder / MARK}:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        mark.close()
+        shutil.rmtree(folder)
