@@ -2,7 +2,6 @@
 
 import json
 import os
-import pkgutil
 import shutil
 import statistics
 import subprocess
@@ -89,8 +88,6 @@ def _summary(run):
 
 def _train_listed(path):
     for job in json.loads(Path(path).read_text()):
-        if ":" in job.get("halo", ""):  # a policy's class
-            job["halo"] = pkgutil.resolve_name(job["halo"])
         try:
             snimpi.train(**job)
         except snimpi.RunError:

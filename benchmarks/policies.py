@@ -109,7 +109,7 @@ def row(graph, job, runs):
         "Test score, %": harness.percent(runs),
         "Final training loss": statistics.fmean(losses),
         "Halo, MB": round(sent["halo"] / 1e6),
-        "Times fewer": sent["halo_if_exact"] / sent["halo"] if sent["halo"] else "",
+        "Times fewer": sent["halo_under_exact"] / sent["halo"] if sent["halo"] else "",
         "Total, MB": round(total / 1e6),
     }
 

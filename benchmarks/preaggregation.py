@@ -14,7 +14,7 @@ RANDOM = ("amazon-computers", "coauthor-cs")
 def savings(folders):
     """Run by every rank."""
     from snimpi.halo.cover import preaggregated
-    from snimpi.halo.plan import Operator
+    from snimpi.halo.operator import Operator
     from snimpi.training.source import load_part
     from snimpi.transport.job import joined
 

@@ -3,13 +3,12 @@
 import argparse
 import json
 import statistics
-from dataclasses import replace
 
 from benchmarks.harness import OUT, generated_graph, public_graph, report, train_all
 from benchmarks.link import shaped_link
 from snimpi.halo.policies import POLICIES
 from snimpi.planning.projection import PAYLOAD_SHARE, project
-from snimpi.planning.rates import PlanOptions, calibrated
+from snimpi.planning.rates import PlanOptions, measured_rates
 from snimpi.transport.ledger import KINDS
 
 WARMUP, INTERVAL = 2, 5  # the warm-up's length does not change what a later epoch costs
@@ -73,8 +72,8 @@ def epochs(megabits, cases, shape):
         ]
     (OUT / f"slow_link-{shape}-{megabits}-runs.json").write_text(json.dumps(rounds))
     shared, calibration, *runs = map(median_run, zip(*rounds, strict=True))
-    rates = calibrated(PlanOptions(), calibration, calibration["metrics"])
-    planned = project(graph, replace(rates, link_gbps=megabits / 1e3), 2) if megabits else {}
+    rates = measured_rates(calibration, calibration["metrics"])
+    planned = project(graph, PlanOptions(**rates, link_gbps=megabits / 1e3), 2) if megabits else {}
     name = f"{megabits} Mbit/s" if megabits else "unshaped"
     rows = [row("shared memory", "exact", shared, shared)]
     rows += [row(name, c, run, shared, planned.get(c)) for c, run in zip(cases, runs, strict=True)]

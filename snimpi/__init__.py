@@ -7,13 +7,14 @@ from snimpi.errors import InputError, RunError, StoppedError
 
 if TYPE_CHECKING:
     from snimpi.graph import partition
-    from snimpi.halo.policy import Halo, Policy
+    from snimpi.halo.policy import Cost, Halo, Policy
     from snimpi.training.dropin import HaloExchange
     from snimpi.training.job import train
     from snimpi.training.predict import predict
 
 __version__ = "0.1.0"
 __all__ = [
+    "Cost",
     "Halo",
     "HaloExchange",
     "InputError",
@@ -31,6 +32,7 @@ _HOMES = {
     "train": "snimpi.training.job",
     "predict": "snimpi.training.predict",
     "HaloExchange": "snimpi.training.dropin",
+    "Cost": "snimpi.halo.policy",
     "Halo": "snimpi.halo.policy",
     "Policy": "snimpi.halo.policy",
 }

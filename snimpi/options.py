@@ -26,10 +26,14 @@ class Rule:
     below: float | None = None
     metavar: str | None = None
     several: bool = False  # whether the flag takes a list of values
+    among: Collection[int] = ()  # the only numbers allowed, if there are few
+    needs: tuple[str, Any] | None = None  # another setting, and the value that gives this meaning
+    per_direction: bool = False  # whether a policy's setting has a --backward- twin
 
     def admits(self, number: float) -> bool:
         return (
-            (self.least is None or number >= self.least)
+            (not self.among or number in self.among)
+            and (self.least is None or number >= self.least)
             and (self.above is None or number > self.above)
             and (self.most is None or number <= self.most)
             and (self.below is None or number < self.below)
@@ -41,7 +45,7 @@ class Rule:
         limits = " and ".join(f"{name} {end}" for name, end in bounds.items() if end is not None)
         nouns = {int: "a whole number", float: "a number", bool: "true or false"}
         forms = [", ".join(filter(None, [nouns[kind], limits])) for kind in kinds if kind in nouns]
-        return " or ".join([*forms, *self.words]) or "text"
+        return " or ".join([*map(str, self.among or forms), *self.words]) or "text"
 
 
 def option(default: Any, help: str, **rule: Any) -> Any:
@@ -64,11 +68,20 @@ class Options:
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            object.__setattr__(self, field.name, _checked(field, getattr(self, field.name)))
+            if "declared" not in field.metadata:  # those are checked by whoever takes them
+                rule, given = field.metadata["rule"], getattr(self, field.name)
+                value = checked(given, rule, kinds_of(field), flag(field.name))
+                object.__setattr__(self, field.name, value)
+
+    @classmethod
+    def extended_for(cls, keywords: Mapping[str, Any]) -> type[typing.Self]:
+        """This group, with any further settings that the keywords bring in."""
+        return cls
 
 
 def options_from(group: type[Group], keywords: Mapping[str, Any]) -> Group:
     """The settings that a caller's keywords name. None stands for a setting's default."""
+    group = group.extended_for(keywords)
     names = [field.name for field in dataclasses.fields(group)]
     if unknown := keywords.keys() - set(names):
         near = difflib.get_close_matches(min(unknown), names, 1)
@@ -77,8 +90,8 @@ def options_from(group: type[Group], keywords: Mapping[str, Any]) -> Group:
     return group(**{name: value for name, value in keywords.items() if value is not None})
 
 
-def _checked(field: dataclasses.Field[Any], given: Any) -> Any:
-    rule, kinds = field.metadata["rule"], kinds_of(field)
+def checked(given: Any, rule: Rule, kinds: Collection[type], name: str) -> Any:
+    """The value as one of `kinds`; `name` is its flag."""
     value = os.fspath(given) if isinstance(given, os.PathLike) else given
     if isinstance(value, str) and str in kinds and (not rule.words or value in rule.words):
         return value
@@ -97,7 +110,7 @@ def _checked(field: dataclasses.Field[Any], given: Any) -> Any:
         isinstance(value, type) and type in kinds
     ):
         return value
-    raise InputError(f"{flag(field.name)} takes {rule.describe(kinds)}, not {given!r}.")
+    raise InputError(f"{name} takes {rule.describe(kinds)}, not {given!r}.")
 
 
 def _number(text: str) -> int | float | str:

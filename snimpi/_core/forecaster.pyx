@@ -3,7 +3,7 @@
 # distutils: extra_compile_args = -ffp-contract=off
 """The daemon's forecasters, run in this process and without the GIL."""
 
-from libc.stdint cimport int32_t, uint8_t, uint32_t
+from libc.stdint cimport uint8_t, uint32_t
 from libc.string cimport memcpy
 
 import numpy as np
@@ -20,7 +20,6 @@ cdef extern from "history.h" nogil:
     void history_init(history *, uint32_t forecaster, uint32_t rows, uint32_t width)
     const char *history_refusal(const history *own, const history *loaded)
     void history_push(history *, const float *rows, uint32_t epoch, int threads)
-    bint history_update(history *, const int32_t *index, const float *changes, size_t count)
     void history_forecast(const history *, uint32_t epoch, float *out, int threads)
 
 NAMES = ("hold", "trend", "trend-reuse", "holt", "auto")  # as numbered in forecasters.c
@@ -66,29 +65,22 @@ cdef class Forecaster:
         self.header, self.name, self.threads = <history *>&memory[0], name, max(threads, 1)
         history_init(self.header, NAMES.index(name), rows, width)
 
-    cdef check_shape(self, const float[:, ::1] rows, Py_ssize_t count):
+    cdef check_shape(self, const float[:, ::1] rows):
+        cdef Py_ssize_t count = self.header.rows
         if rows.shape[0] != count or rows.shape[1] != self.header.width:
             given = f"{rows.shape[0]} × {rows.shape[1]}"
             raise ValueError(f"expected {count} × {self.header.width} values, not {given}")
 
     def push(self, const float[:, ::1] rows not None, uint32_t epoch):
-        self.check_shape(rows, self.header.rows)
+        self.check_shape(rows)
         with nogil:
             history_push(self.header, &rows[0, 0], epoch, self.threads)
-
-    def update(self, const int32_t[::1] index not None, const float[:, ::1] changes not None):
-        cdef bint done
-        self.check_shape(changes, index.shape[0])
-        with nogil:
-            done = history_update(self.header, &index[0], &changes[0, 0], index.shape[0])
-        if not done:
-            raise IndexError(f"an update names a row outside the history's {self.header.rows}")
 
     def forecast(self, uint32_t epoch, out=None):
         if out is None:
             out = np.empty((self.header.rows, self.header.width), np.float32)
         cdef float[:, ::1] rows = out
-        self.check_shape(rows, self.header.rows)
+        self.check_shape(rows)
         with nogil:
             history_forecast(self.header, epoch, &rows[0, 0], self.threads)
         return out

@@ -101,7 +101,7 @@ def matmul(
         )
 
 
-def outer_sums(const float[:, ::1] left, const float[:, ::1] right, float[:, :, ::1] shares):
+def transposed_matmuls(const float[:, ::1] left, const float[:, ::1] right, float[:, :, ::1] shares):
     """Overwrite each of `shares` with `left.T @ right` over one thread's share of the rows."""
     cdef int share, threads = shares.shape[0]
     cdef Py_ssize_t first, count = left.shape[0]

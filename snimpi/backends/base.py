@@ -4,6 +4,8 @@ Arrays are C-contiguous and, unless said otherwise, float32 rows × width. Outsi
 are only sliced along the first axis, reshaped or viewed as another type. Any may be empty.
 """
 
+import math
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -14,8 +16,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy.sparse import csr_array
 
+from snimpi.backends.stopwatch import Stopwatch
+
 Array: TypeAlias = Any  # a NumPy array on the CPU, a CuPy array on a GPU
 HostArray: TypeAlias = NDArray[Any]
+Shape: TypeAlias = int | tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -69,13 +74,30 @@ def require_shapes(*pairs: tuple[Any, Any]) -> None:
         raise ValueError(f"shapes that should agree pairwise do not: {pairs}")
 
 
+def size_in_bytes(shape: Shape, dtype: DTypeLike) -> int:
+    return math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
+
+
 class Backend(ABC):
     name: str
+
+    def __init__(self) -> None:
+        self.stopwatch = Stopwatch(self.stamp, self.seconds_between)
+        self._resident: dict[int, Sparse] = {}  # by the host matrix's id
 
     # Memory
 
     @abstractmethod
-    def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> Array: ...
+    def empty(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
+        """A buffer from the pool. It is the caller's, and goes back when no view of it is left."""
+
+    @abstractmethod
+    def zeros(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
+        """For what lasts from one epoch to the next."""
+
+    @abstractmethod
+    def trim(self) -> None:
+        """Hand the pool's idle memory back to the system."""
 
     @abstractmethod
     def upload(self, array: HostArray) -> Array:
@@ -87,6 +109,13 @@ class Backend(ABC):
 
     @abstractmethod
     def sparse(self, matrix: csr_array) -> Sparse: ...
+
+    def resident(self, matrix: csr_array) -> Sparse:
+        """The one copy of `matrix` on the device, which stays for as long as `matrix` lives."""
+        if id(matrix) not in self._resident:
+            self._resident[id(matrix)] = self.sparse(matrix)
+            weakref.finalize(matrix, self._resident.pop, id(matrix))
+        return self._resident[id(matrix)]
 
     @abstractmethod
     def copy(self, source: Array, out: Array) -> None: ...
@@ -127,7 +156,7 @@ class Backend(ABC):
         """Overwrite `out` with `rows @ weight` (or `weight.T`), or add."""
 
     @abstractmethod
-    def outer_sum(self, left: Array, right: Array, out: Array) -> None:
+    def transposed_matmul(self, left: Array, right: Array, out: Array) -> None:
         """Overwrite `out` with `left.T @ right`, which is how a weight's gradient arises."""
 
     # Rows
@@ -139,6 +168,10 @@ class Backend(ABC):
     @abstractmethod
     def scatter(self, rows: Array, index: Array, out: Array) -> None:
         """Overwrite `out[index]` with `rows`; the int32 index has no repeats."""
+
+    @abstractmethod
+    def copy_present(self, rows: Array, present: Array, out: Array) -> None:
+        """Overwrite `out` with the rows whose uint8 `present` is not 0, and else with zeros."""
 
     @abstractmethod
     def combine(self, a: float, x: Array, b: float, y: Array, out: Array) -> None:

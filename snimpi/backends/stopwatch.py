@@ -1,11 +1,9 @@
 """Splits the device's time by activity."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
-
-from snimpi.backends.base import Backend
 
 ACTIVITIES = (
     "dense",  # and all else that no other activity claims
@@ -22,8 +20,8 @@ ACTIVITIES = (
 class Stopwatch:
     """Time belongs to the innermost activity. Nothing is recorded outside `measuring`."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, stamp: Callable[[], Any], between: Callable[[Any, Any], float]) -> None:
+        self._stamp, self._seconds_between = stamp, between
         self._marks: list[tuple[str, Any]] = []
 
     @contextmanager
@@ -35,7 +33,7 @@ class Stopwatch:
             yield seconds
             self._mark("dense")
             for (activity, start), (_, end) in pairwise(self._marks):
-                seconds[activity] += self._backend.seconds_between(start, end)
+                seconds[activity] += self._seconds_between(start, end)
         finally:
             self._marks.clear()
 
@@ -50,4 +48,4 @@ class Stopwatch:
         self._mark(outer)
 
     def _mark(self, activity: str) -> None:
-        self._marks.append((activity, self._backend.stamp()))
+        self._marks.append((activity, self._stamp()))

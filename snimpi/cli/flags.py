@@ -22,10 +22,10 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_flags(parser: argparse.ArgumentParser, group: type[Options], title: str) -> None:
-    """Add a flag for each setting that `group` itself declares."""
+    """Add a flag for each setting of `group` that has none yet."""
     section = parser.add_argument_group(title)
     for field in dataclasses.fields(group):
-        if field.name not in group.__annotations__:
+        if flag(field.name) in parser._option_string_actions:
             continue
         rule, kinds = field.metadata["rule"], kinds_of(field)
         shown = field.default is not None and bool not in kinds
@@ -45,12 +45,15 @@ def given(arguments: argparse.Namespace, group: type[Options]) -> dict[str, Any]
     return {name: value for name, value in values.items() if value is not None}
 
 
-def config_flags(path: Path, parser: argparse.ArgumentParser) -> list[str]:
-    """The flags that a TOML file stands for."""
+def read_config(path: Path) -> dict[str, Any]:
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read as UTF-8 TOML: {error}.") from error
+
+
+def config_flags(path: Path, table: dict[str, Any], parser: argparse.ArgumentParser) -> list[str]:
+    """The flags that a TOML file's table stands for."""
     known = parser._option_string_actions
     flags: list[str] = []
     names = [flag(key.lower()) for key in table]

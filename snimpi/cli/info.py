@@ -4,7 +4,6 @@ import argparse
 import dataclasses
 import json
 from pathlib import Path
-from typing import Any
 
 from snimpi.cli.flags import add_flags, given
 from snimpi.cli.output import table
@@ -15,6 +14,7 @@ from snimpi.graph.limits import in_units
 from snimpi.graph.manifest import Contents, is_partition
 from snimpi.graph.partitioners import work
 from snimpi.graph.store import check_files
+from snimpi.halo.policies import DEFAULT, REFERENCE
 from snimpi.options import Options, option
 from snimpi.planning.memory import training_bytes
 
@@ -54,7 +54,6 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _figures(contents: Contents, part: int, options: InfoOptions) -> dict[str, int]:
-    model: dict[str, Any] = {"layers": options.layers, "hidden": options.hidden}
     return {
         "part": part,
         "rows": contents.part_rows[part],
@@ -62,8 +61,10 @@ def _figures(contents: Contents, part: int, options: InfoOptions) -> dict[str, i
         "work": work(contents.part_rows[part], contents.part_edges[part]),
         "halo_rows": contents.part_halo_rows[part],
         "sent_rows": contents.part_sent_rows[part],
-        "exact_bytes": training_bytes(contents, part, sni=False, **model),
-        "sni_bytes": training_bytes(contents, part, sni=True, **model),
+        **{
+            f"{halo}_bytes": training_bytes(contents, part, options.layers, options.hidden, halo)
+            for halo in (REFERENCE, DEFAULT)
+        },
     }
 
 

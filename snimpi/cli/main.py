@@ -9,12 +9,13 @@ from typing import NoReturn
 import mpi4py
 
 from snimpi import __version__
-from snimpi.cli.flags import Parser, config_flags
+from snimpi.cli.flags import Parser, add_flags, config_flags, read_config
 from snimpi.cli.output import is_first_rank
 from snimpi.errors import InputError, RunError, message
 
 # Each is a module of this package with `add_arguments(parser)` and `run(arguments)`, and
 # perhaps `reconcile(arguments, filed, typed)` where a --config file and typed flags conflict.
+# Its `OPTIONS`, if it takes --halo, reach `run` as `arguments.options`, with the policy's settings.
 COMMANDS = {
     "partition": "split a graph into parts, one file each",
     "train": "train a model, on as many ranks as mpirun starts",
@@ -59,9 +60,17 @@ def _run(words: list[str]) -> None:
     finder = Parser(prog=parser.prog, add_help=False)
     for each in (parser, finder):
         each.add_argument("--config", type=Path, metavar="FILE.toml", help="read flags from a file")
-    config = finder.parse_known_args(words[1:])[0].config
+    for policy in ("--halo", "--halo-backward"):
+        finder.add_argument(policy)
+    found = finder.parse_known_args(words[1:])[0]
+    table = read_config(config) if (config := found.config) else {}
+    if options := getattr(command, "OPTIONS", None):
+        keywords = {key.lower().replace("-", "_"): value for key, value in table.items()}
+        options = options.extended_for(keywords).extended_for(vars(found))
+        add_flags(parser, options, "your own policy")
+        parser.set_defaults(options=options)
     # The file comes first, so that a typed flag wins; --config ends a list that it may close with.
-    filed = [*config_flags(config, parser), f"--config={config}"] if config else []
+    filed = [*config_flags(config, table, parser), f"--config={config}"] if config else []
     arguments = parser.parse_args([*filed, *words[1:]])
     if config and hasattr(command, "reconcile"):
         command.reconcile(arguments, parser.parse_args(filed), parser.parse_args(words[1:]))

@@ -10,12 +10,13 @@ from snimpi.cli.flags import add_flags, given
 from snimpi.cli.output import table
 from snimpi.graph import read_manifest
 from snimpi.graph.limits import in_units
-from snimpi.options import flag
+from snimpi.options import flag, options_from
 from snimpi.planning.projection import MOST_RANKS, project, recommend
-from snimpi.planning.rates import PlanOptions, calibrated
+from snimpi.planning.rates import PlanOptions, measured_rates
 from snimpi.training.folder import METRICS, read_metrics
 from snimpi.training.record import SUMMARY, read_record
 
+OPTIONS = PlanOptions
 RATES = ("link_gbps", "dense_gflops", "spmm_gbs", "memory_gbs", "dpu_gbs", "near_memory_gbs")
 
 
@@ -36,12 +37,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    options, parts = PlanOptions(), read_manifest(arguments.graph).parts
+    measured, parts = {}, read_manifest(arguments.graph).parts
     if arguments.calibrate:
         summary = read_record(arguments.calibrate / SUMMARY)
         metrics = read_metrics(arguments.calibrate / METRICS)
-        options = calibrated(options, summary, metrics[summary["stages"][-1]["first_epoch"] :])
-    options = dataclasses.replace(options, **given(arguments, PlanOptions))
+        measured = measured_rates(summary, metrics[summary["stages"][-1]["first_epoch"] :])
+    options = options_from(PlanOptions, measured | given(arguments, arguments.options))
     plans = []
     for ranks in arguments.ranks or [parts]:
         projections = project(arguments.graph, options, ranks)
@@ -53,7 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
                 "policies": {name: dataclasses.asdict(each) for name, each in projections.items()},
             }
         )
-    assumed = dataclasses.asdict(options)
+    assumed = dataclasses.asdict(options) | options.policy_record()
     if arguments.json:
         print(json.dumps({"assumed": assumed, "projections": plans}, indent=2))
         return

@@ -7,6 +7,7 @@ from typing import Any
 from snimpi._core.forecaster import NAMES
 from snimpi.disk import require_own
 from snimpi.errors import InputError
+from snimpi.halo.policies import DEFAULT, REFERENCE
 from snimpi.report.replay import Grid, replay
 from snimpi.training.files import read_json, write_json
 
@@ -98,12 +99,12 @@ def _by_staleness(result: Table) -> str:
 def _suggestion(result: Table) -> str:
     best, within = result["suggested"], f"an error of at most {result['tolerance']:.3f}"
     if best is None:
-        text = f"No setting here has {within}: keep --halo exact, or raise --tolerance."
+        text = f"No setting here has {within}: keep --halo {REFERENCE}, or raise --tolerance."
     else:
         ratio = f" --ratio {best['ratio']:g}" if best["ratio"] else ""
         text = (
             f"Suggested, as the longest interval with {within}:\n"
-            f"  --halo sni --warmup {result['warmup']} --interval {best['interval']} "
+            f"  --halo {DEFAULT} --warmup {result['warmup']} --interval {best['interval']} "
             f"--forecaster {best['forecaster']}{ratio}"
         )
     if result["dropout"]:

@@ -15,7 +15,9 @@ from snimpi.models.options import ModelOptions
 from snimpi.options import Options, flag, options_from
 from snimpi.training.job import train
 from snimpi.training.options import GROUPS, TrainOptions
-from snimpi.transport.ledger import KINDS
+from snimpi.transport.ledger import KINDS, halo_under_exact
+
+OPTIONS = TrainOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,11 +41,14 @@ def reconcile(
         filed.halo_backward,
     ):
         with suppress(InputError):  # what is wrong with the file itself, training will say
-            choices = options_from(HaloOptions, given(filed, HaloOptions)).choices()
+            group = HaloOptions.extended_for(vars(filed))
+            choices = options_from(HaloOptions, given(filed, group)).choices()
             own = {
                 p + name for c in choices for name in c.policy.defaults for p in ("", "backward_")
             }
-            dropped += _misfits(HaloOptions, given(arguments, HaloOptions), own, typed)
+            dropped += _misfits(
+                HaloOptions, given(arguments, group.extended_for(vars(typed))), own, typed
+            )
     if typed.model not in (None, filed.model):
         own = {name for name, default in vars(ModelOptions()).items() if default is None}
         dropped += _misfits(ModelOptions, given(arguments, ModelOptions), own, typed)
@@ -56,16 +61,16 @@ def _misfits(
     group: type[Options], settings: dict[str, Any], optional: set[str], typed: argparse.Namespace
 ) -> tuple[str, ...]:
     """The fewest `optional` settings, none of them typed, without which the rest is sound."""
-    names = sorted(optional & settings.keys() - given(typed, group).keys())
+    names = sorted(name for name in optional & settings.keys() if getattr(typed, name) is None)
     for fewest in (each for count in range(len(names) + 1) for each in combinations(names, count)):
         with suppress(InputError):
-            options_from(group, settings | dict.fromkeys(fewest))
+            options_from(group, {name: settings[name] for name in settings.keys() - fewest})
             return fewest
     return tuple(names)  # so that the error is about what was typed
 
 
 def run(arguments: argparse.Namespace) -> None:
-    summary = train(arguments.graph, **given(arguments, TrainOptions))
+    summary = train(arguments.graph, **given(arguments, arguments.options))
     if is_first_rank():
         print(_outcome(summary))
 
@@ -77,9 +82,9 @@ def _outcome(summary: dict[str, Any]) -> str:
         f"{summary['metric']}: test {test}, valid {valid} (epoch {summary['best_epoch']})",
         f"time: {summary['epoch_seconds']:.3g} s an epoch, {summary['total_seconds']:.1f} s in all",
     ]
-    if sent["halo_if_exact"]:
+    if exact := halo_under_exact(sent):
         lines.append(
-            f"sent: {_size(sent['halo'])} of halo ({sent['halo'] / sent['halo_if_exact']:.1%} of "
+            f"sent: {_size(sent['halo'])} of halo ({sent['halo'] / exact:.1%} of "
             f"exact), {_size(sum(sent[kind] for kind in KINDS))} in all"
         )
     if summary["predictor"]["chosen_ratio"]:

@@ -4,11 +4,11 @@ A minimum vertex cover of each rank pair's cut edges gives the fewest rows.
 """
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array, vstack
+from scipy.sparse import csr_array, vstack
 from scipy.sparse.csgraph import breadth_first_order, maximum_bipartite_matching
 
 from snimpi.backends.base import HostArray
-from snimpi.halo.route import Route, keep_entries
+from snimpi.halo.route import Route, Sums, gathering, keep_entries
 from snimpi.halo.segments import Segments
 from snimpi.transport.team import Team
 
@@ -19,33 +19,39 @@ def preaggregated(route: Route, team: Team) -> Route:
     splits = [_split(by_source[:0])] * team.size
     for peer, run in route.incoming:
         splits[peer] = _split(by_source[run])
-    spreads, recipes = zip(*splits, strict=True)
+    spreads, recipes, sums = zip(*splits, strict=True)
     kept, lengths, sources, weights = map(team.alltoall, zip(*recipes, strict=True))
 
     packs = [route.pack[:0]] * team.size
     for peer, run in route.outgoing:
         starts = np.concatenate([[0], np.cumsum(lengths[peer])])
-        shape = len(lengths[peer]), run.stop - run.start
-        sums = csr_array((weights[peer], sources[peer], starts), shape=shape)
-        packs[peer] = vstack([route.pack[run][kept[peer]], sums @ route.pack[run]], format="csr")
+        rows = route.pack[run]
+        summing = rows.indices[sources[peer]], starts  # the route gathers
+        adding = csr_array((weights[peer], *summing), shape=(len(starts) - 1, rows.shape[1]))
+        packs[peer] = vstack([rows[kept[peer]], adding], format="csr")
     return Route(
         vstack(packs, format="csr"),
         Segments.of(pack.shape[0] for pack in packs),
         Segments.of(spread.shape[0] for spread in spreads),
         route.local,
         vstack(spreads, format="csr").T.tocsr(),
+        Sums(*map(np.concatenate, zip(*sums, strict=True))),
     )
 
 
-def _split(edges: csr_array) -> tuple[csr_array, tuple[HostArray, ...]]:
+def _split(edges: csr_array) -> tuple[csr_array, tuple[HostArray, ...], Sums]:
     """Of one peer's edges, sources × targets: where each new row goes, and how to make them."""
-    kept = covering_sources(edges)
-    sums = keep_entries(edges, np.repeat(~kept, np.diff(edges.indptr))).T.tocsr()
+    # Only the targets that this peer reaches, or the work would grow as peers × own rows.
+    targets, columns = np.unique(edges.indices, return_inverse=True)
+    reached = csr_array((edges.data, columns, edges.indptr), shape=(edges.shape[0], len(targets)))
+    kept = covering_sources(reached)
+    sums = keep_entries(reached, np.repeat(~kept, np.diff(edges.indptr))).T.tocsr()
     lengths = np.diff(sums.indptr).astype(np.int32)
-    summed = lengths > 0
-    targets = eye_array(len(summed), dtype=np.float32, format="csr")[summed]
+    summed, ones = lengths > 0, np.ones(kept.sum(), np.float32)
     recipe = kept, lengths[summed], sums.indices.astype(np.int32), sums.data
-    return vstack([edges[kept], targets], format="csr"), recipe
+    facts = Sums(np.append(ones, lengths[summed]).astype(int), np.append(ones, sums.sum(1)[summed]))
+    spread = vstack([edges[kept], gathering(targets[summed], edges.shape[1])], format="csr")
+    return spread, recipe, facts
 
 
 def covering_sources(edges: csr_array) -> HostArray:

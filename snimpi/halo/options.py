@@ -1,20 +1,18 @@
 """Which policy each direction gets, and with what settings."""
 
+import pkgutil
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
+from snimpi.declared import declared_settings, ignored, settings_of, with_settings_of
 from snimpi.errors import InputError
-from snimpi.halo.drift import DRIFTS
-from snimpi.halo.policies import POLICIES
+from snimpi.halo.policies import DEFAULT, POLICIES, REFERENCE
 from snimpi.halo.policy import Policy
 from snimpi.options import Options, flag, option
-from snimpi.predictor.base import FORECASTERS
 
-PER_DIRECTION = ("interval", "ratio", "bits")  # these have a --backward- twin
-SHARED = ("warmup", "forecaster", "drift", "tolerance", "max_age", "smoothing")
-WITH_AUTO_INTERVAL = ("tolerance", "max_age")
-AUTO = ("auto",)
+NAMES = "|".join([*POLICIES, "MODULE:CLASS"])
 
 
 @dataclass(frozen=True)
@@ -24,96 +22,104 @@ class Choice:
     settings: Mapping[str, Any]
 
 
+@with_settings_of(POLICIES, "policy")
 @dataclass(frozen=True, kw_only=True)
-class HaloOptions(Options):
-    halo: str | type = option("sni", "what is sent of the halo", words=POLICIES)
+class PolicyOptions(Options):
+    halo: str | type = option(DEFAULT, "what is sent of the halo", metavar=NAMES)
     halo_backward: str | type | None = option(
-        None,
-        "the same for gradients (default: exact under stale and sni, else as --halo)",
-        words=POLICIES,
+        None, f"the same for gradients (default: as --halo, or {REFERENCE})", metavar="POLICY"
     )
+
+    @classmethod
+    def extended_for(cls, keywords: Mapping[str, Any]) -> type[Self]:
+        own = _own_policies(keywords.get("halo"), keywords.get("halo_backward"))
+        return with_settings_of(own, "policy")(cls) if own else cls
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        forward, backward = self.choices()
+        family = POLICIES | _own_policies(self.halo, self.halo_backward)
+        given = declared_settings(self, "policy")
+        for name in (name for name, value in given.items() if value is not None):
+            setting = name.removeprefix("backward_")
+            if setting in given and setting != name:
+                if setting not in backward.settings:
+                    raise ignored(name, setting, f"--halo-backward {backward.name}", family)
+            elif name not in forward.settings and (
+                f"backward_{name}" in given or name not in backward.settings
+            ):
+                raise ignored(name, name, f"--halo {forward.name}", family)
+
+    def choices(self) -> tuple[Choice, Choice]:
+        """The forward and the backward policy."""
+        given = declared_settings(self, "policy")
+        forward = _choose(self.halo, "--halo", given, {})
+        policy = self.halo_backward or (REFERENCE if forward.policy.exact_backward else self.halo)
+        twins = {name: f"backward_{name}" for name in given if f"backward_{name}" in given}
+        for name, twin in twins.items():
+            if given[twin] is not None or policy != self.halo:
+                given[name] = given[twin]
+        return forward, _choose(policy, "--halo-backward", given, twins)
+
+    def policy_record(self) -> dict[str, Any]:
+        """The policies by name, and every setting with their defaults filled in."""
+        forward, backward = self.choices()
+        record = declared_settings(self, "policy")
+        twinned = {
+            f"backward_{name}" if f"backward_{name}" in record else name: value
+            for name, value in backward.settings.items()
+        }
+        filled = twinned | dict(forward.settings)
+        record = {name: filled.get(name) for name in record}
+        return {"halo": forward.name, "halo_backward": backward.name} | record
+
+
+@dataclass(frozen=True, kw_only=True)
+class HaloOptions(PolicyOptions):
     halo_scope: str = option(
         "auto",
         "inter-node leaves peers on one node exact; auto chooses it on several nodes",
         words=("auto", "inter-node", "all"),
     )
     preaggregate: bool = option(False, "let owners send sums where that takes fewer rows")
-    interval: int | str | None = option(
-        None, "epochs from one exchange to the next", least=1, words=AUTO
-    )
-    tolerance: float | None = option(
-        None, "relative move of a peer's rows at which --interval auto sends them", least=0
-    )
-    max_age: int | None = option(None, "the longest interval under --interval auto", least=1)
-    warmup: int | None = option(None, "first epochs, which all exchange", least=0)
-    ratio: float | str | None = option(
-        None,
-        "share of the halo's rows that is forecast, corrected or sampled",
-        above=0,
-        most=1,
-        words=AUTO,
-    )
-    bits: int | str | None = option(None, "bits per value sent", least=1, words=AUTO)
-    forecaster: str | None = option(None, "how rows are forecast", words=FORECASTERS)
-    drift: str | None = option(None, "what owners send on a skipped epoch", words=DRIFTS)
-    smoothing: float | None = option(
-        None, "share of its old rows that pipelined keeps, such as 0.95", least=0, below=1
-    )
-    backward_interval: int | str | None = option(
-        None, "--interval for gradients", least=1, words=AUTO
-    )
-    backward_ratio: float | str | None = option(
-        None, "--ratio for gradients", above=0, most=1, words=AUTO
-    )
-    backward_bits: int | str | None = option(None, "--bits for gradients", least=1, words=AUTO)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        forward, backward = self.choices()
-        self._refuse_ignored(forward, backward)
-        flags = {name: flag(name) for name in PER_DIRECTION + SHARED}
-        forward.policy.check(forward.settings, flags)
-        twins = {name: flag(f"backward_{name}") for name in PER_DIRECTION}
-        backward.policy.check(backward.settings, flags | twins)
-
-    def choices(self) -> tuple[Choice, Choice]:
-        """The forward and the backward policy."""
-        forward = _choose(self.halo, {name: getattr(self, name) for name in PER_DIRECTION + SHARED})
-        policy = self.halo_backward or ("exact" if forward.policy.exact_backward else self.halo)
-        given = {name: getattr(self, name) for name in SHARED}
-        for name in PER_DIRECTION:
-            own = getattr(self, f"backward_{name}")
-            given[name] = getattr(self, name) if own is None and policy == self.halo else own
-        return forward, _choose(policy, given)
-
-    def _refuse_ignored(self, forward: Choice, backward: Choice) -> None:
-        uses = [(name, name, [forward]) for name in PER_DIRECTION]
-        uses += [(f"backward_{name}", name, [backward]) for name in PER_DIRECTION]
-        uses += [(name, name, [forward, backward]) for name in SHARED]
-        for field, setting, choices in uses:
-            if getattr(self, field) is None or any(setting in c.settings for c in choices):
-                continue
-            takers = [name for name, policy in POLICIES.items() if setting in policy.defaults]
-            if setting in WITH_AUTO_INTERVAL:
-                raise InputError(
-                    f"{flag(field)} means nothing without --interval auto.\n"
-                    f"Leave it out, or give that to one of: {', '.join(takers)}."
-                )
-            chosen = "--halo" if choices[0] is forward else "--halo-backward"
-            raise InputError(
-                f"{flag(field)} means nothing to {chosen} {choices[0].name}.\n"
-                f"Leave it out, or choose one of: {', '.join(takers)}."
-            )
 
 
-def _choose(policy: str | type, given: Mapping[str, Any]) -> Choice:
-    kind = POLICIES[policy] if isinstance(policy, str) else policy
-    if not issubclass(kind, Policy):
-        raise InputError(f"{kind.__name__} is no policy: derive it from snimpi.Policy.")
-    settings = {
-        name: default if given.get(name) is None else given[name]
-        for name, default in kind.defaults.items()
-    }
-    if settings.get("interval") != "auto":
-        settings = {name: each for name, each in settings.items() if name not in WITH_AUTO_INTERVAL}
-    return Choice(policy if isinstance(policy, str) else kind.__name__, kind, settings)
+def _choose(
+    policy: str | type, option: str, given: Mapping[str, Any], twins: Mapping[str, str]
+) -> Choice:
+    name, kind = _resolve(policy, option)
+    flags = {setting: flag(twins.get(setting, setting)) for setting in kind.defaults}
+    settings = settings_of(kind, given, flags, name)
+    kind.check(settings, flags)
+    return Choice(name, kind, settings)
+
+
+def _own_policies(forward: Any, backward: Any) -> dict[str, type[Policy]]:
+    """Those of the two that are the user's."""
+    given = [(forward, "--halo"), (backward, "--halo-backward")]
+    found = dict(_resolve(policy, option) for policy, option in given if policy is not None)
+    return {name: kind for name, kind in found.items() if kind is not POLICIES.get(name)}
+
+
+def _resolve(policy: Any, option: str) -> tuple[str, type[Policy]]:
+    if isinstance(policy, type):
+        name, kind = policy.__name__, policy
+    elif isinstance(policy, str) and (policy in POLICIES or ":" in policy):
+        name, kind = policy, POLICIES.get(policy) or _imported(policy, option)
+    else:
+        raise InputError(f"{option} takes {NAMES.replace('|', ' or ')}, not {policy!r}.")
+    if not (isinstance(kind, type) and issubclass(kind, Policy)):
+        raise InputError(f"{name} is no policy: derive it from snimpi.Policy.")
+    return name, kind
+
+
+def _imported(name: str, option: str) -> Any:
+    if "" not in sys.path:
+        sys.path.append("")  # the working directory, which `python -m snimpi` searches too
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"{option} {name} cannot be loaded: {error}.\n"
+            "Give MODULE:CLASS, with MODULE.py in the working directory or on PYTHONPATH."
+        ) from error

@@ -1,20 +1,22 @@
-"""The base of all policies, and what they hand back."""
+"""The base of all policies, what they are told, and what they hand back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from snimpi.backends.base import Array, HostArray
-from snimpi.errors import InputError
-from snimpi.halo.channel import Channel
+from snimpi.declared import Configurable
+from snimpi.halo.channel import Channel, Role
+from snimpi.transport.team import Team
 
 State = dict[str, HostArray]
+Settings = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Halo:
-    """The rows that stand for the halo in one epoch, valid until the next stream starts."""
+    """The rows that stand for the halo in one epoch, valid until their policy starts again."""
 
     rows: Array | None  # None if no row is present
     present: Array | None = None  # a uint8 per row, if some are absent
@@ -22,21 +24,57 @@ class Halo:
     exact: bool = False  # whether they are this epoch's true rows
 
 
-class Policy(ABC):
+@dataclass(frozen=True)
+class Epoch:
+    """How an epoch went on this rank."""
+
+    number: int
+    loss: float | None  # None if the trainer does not tell
+    computing_seconds: float
+    waiting_seconds: float  # for the halo
+
+    @classmethod
+    def of(cls, number: int, loss: float | None, seconds: Mapping[str, float]) -> "Epoch":
+        """From the stopwatch's seconds by activity."""
+        computing = sum(seconds[name] for name in ("dense", "local_spmm", "halo_spmm", "policy"))
+        return cls(number, loss, computing, seconds["halo_wait"])
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a policy costs one stream in a mean epoch. The defaults are a plain exchange's."""
+
+    sends: float = 1.0  # share of the epochs that send
+    size: float = 1.0  # of a message then, against plain float32
+    edges: float = 1.0  # share of the cut edges that are aggregated
+    passes: float = 1.0  # over the boundary rows
+    flops: float = 0.0  # per halo row
+    kept: float = 0.0  # lasting copies of the halo
+    forecast: float = 0.0  # share of the halo that the predictor delivers
+    late: bool = False  # whether the message has a whole epoch to arrive
+
+
+class Policy(Configurable, ABC):
     """Decides, for one stream, what is sent and what stands in for the rest."""
 
-    defaults: ClassVar[Mapping[str, Any]] = {}  # the settings that it takes, such as `ratio`
-    exact_backward: ClassVar[bool] = False  # whether gradients go exactly unless the user chooses
+    exact_backward: ClassVar[bool] = False  # gradients go exactly unless the user chooses
     uses_predictor: ClassVar[bool] = False
-    returns_gradients: ClassVar[bool] = False  # backward, over the transposed forward route
+    returns_gradients: ClassVar[bool] = False  # backward, it runs on the transposed forward route
+    repeats_draw: ClassVar[bool] = False  # backward, it sends just the rows that it drew forward
+    omits_rows: ClassVar[bool] = False  # some halo rows are absent in every epoch
 
-    def __init__(self, channel: Channel, settings: Mapping[str, Any]) -> None:
+    def __init__(self, channel: Channel, settings: Settings) -> None:
         self.channel, self.backend = channel, channel.backend
         self.settings = settings
 
-    @classmethod  # noqa: B027
-    def check(cls, settings: Mapping[str, Any], flags: Mapping[str, str]) -> None:
-        """Raise `InputError` for settings that have no meaning here; `flags` says what set each."""
+    @classmethod
+    def check(cls, settings: Settings, flags: Mapping[str, str]) -> None:
+        """Raise `InputError` for settings that do not go together; `flags` says what set each."""
+
+    @classmethod
+    def cost(cls, settings: Settings, width: int, role: Role) -> Cost:
+        """For `snimpi plan`."""
+        return Cost()
 
     @abstractmethod
     def start(self, rows: Array, epoch: int) -> None:
@@ -46,25 +84,23 @@ class Policy(ABC):
     def finish(self) -> Halo:
         """End it, once the local edges have been aggregated."""
 
-    def drain(self) -> None:  # noqa: B027
+    @classmethod
+    def end_epoch(cls, policies: Sequence[Self], epoch: Epoch, team: Team) -> None:
+        """Called on every rank, once for all of its streams that have this policy."""
+
+    def findings(self) -> dict[str, Any]:
+        """What it has chosen by itself, for the run's summary."""
+        return {}
+
+    def drain(self) -> None:
         """Wait for whatever is still in flight between two epochs."""
 
     def export_state(self) -> State:
         """What a drained policy needs to go on exactly as it would have."""
         return {}
 
-    def load_state(self, state: State) -> None:  # noqa: B027
+    def load_state(self, state: State) -> None:
         """Take over an exported state, before the first `start`."""
 
-
-def require_among(value: Any, allowed: Collection[Any], flag: str, policy: str) -> None:
-    if value not in allowed:
-        raise InputError(
-            f"{flag} {value} means nothing to {policy}.\n"
-            f"Give one of: {', '.join(map(str, allowed))}."
-        )
-
-
-def require_number(value: Any, flag: str, policy: str) -> None:
-    if isinstance(value, str):
-        raise InputError(f"{flag} {value} means nothing to {policy}.\nGive a number.")
+    def restart(self) -> None:
+        """Called in place of `load_state` if a run resumes with trained weights but no state."""

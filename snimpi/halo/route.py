@@ -1,7 +1,9 @@
 """A route: one rank's share of a sparse product whose operand is spread over the ranks."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -9,6 +11,15 @@ from scipy.sparse import csr_array
 from snimpi.backends.base import HostArray
 from snimpi.halo.segments import Segments
 from snimpi.transport.team import Team
+
+T = TypeVar("T")
+
+
+class Sums(NamedTuple):
+    """Of each pre-aggregated halo row: how many of its owner's rows it adds, and their weight."""
+
+    terms: HostArray
+    weights: HostArray  # summed
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +31,14 @@ class Route:
     incoming: Segments
     local: csr_array
     remote: csr_array  # result rows × halo rows
+    sums: Sums | None = None
+
+    def derived(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` derives from this route, made once for all the streams that share it."""
+        known: dict[Hashable, Any] = vars(self).setdefault("_derived", {})
+        if key not in known:
+            known[key] = make()
+        return known[key]  # type: ignore[no-any-return]
 
     @property
     def peers(self) -> frozenset[int]:
@@ -49,6 +68,11 @@ class Route:
     def gathers(self) -> bool:
         """Whether each boundary row is simply the own row `pack.indices` names."""
         return bool((np.diff(self.pack.indptr) == 1).all() and (self.pack.data == 1).all())
+
+    def masses(self) -> tuple[HostArray, HostArray]:
+        """How far each boundary row and each halo row moves if all own rows move by 1."""
+        halo = np.ones(self.incoming.rows) if self.sums is None else self.sums.weights
+        return np.asarray(self.pack.sum(1), np.float32), halo.astype(np.float32)
 
     def spread(self, values: HostArray, team: Team) -> HostArray:
         """Given a value per own row, the value of each halo row. The route must gather."""
@@ -100,6 +124,7 @@ class Route:
             self.incoming.subset(used),
             self.local,
             self.remote[:, used],
+            self.sums and Sums(*(each[used] for each in self.sums)),
         )
 
 

@@ -11,6 +11,11 @@ import numpy as np
 from snimpi.backends.base import Array, HostArray
 
 Peers = frozenset[int]
+Runs = Iterable[tuple[int, slice]]  # each a peer, and its rows in a block
+
+
+def messages(block: Array, runs: Runs) -> list[tuple[int, Array]]:
+    return [(peer, block[run]) for peer, run in runs]
 
 
 @dataclass(frozen=True)
@@ -47,9 +52,6 @@ class Segments:
     def only(self, peers: Collection[int]) -> "Segments":
         """The same block, in which only these peers' runs are given."""
         return self if self.peers == peers else Segments(self.counts, frozenset(peers))
-
-    def messages(self, block: Array) -> list[tuple[int, Array]]:
-        return [(peer, block[run]) for peer, run in self]
 
     def split(self, block: HostArray) -> list[HostArray]:
         """One piece for every rank, peer or not."""

@@ -1,52 +1,106 @@
-"""A stream: one layer's aggregation in one direction, epoch after epoch."""
+"""A stream: one layer's halo in one direction, epoch after epoch."""
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from snimpi.backends.base import Array
-from snimpi.halo.channel import Site
-from snimpi.halo.leg import Leg, joined
-from snimpi.halo.policy import Halo
+from snimpi.halo.policy import Halo, Policy
 from snimpi.halo.route import Route
+
+REUSE_FROM_EDGES = 2  # halo edges per own row at which a kept aggregate beats a new product
+
+
+class Leg:
+    """The peers of a stream that share a policy."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy, self.route, self._backend = policy, policy.channel.route, policy.backend
+        self._aggregate: Array | None = None  # of a halo that has not changed since
+
+    def add(self, halo: Halo, out: Array) -> None:
+        """Add the halo's aggregate to `out`."""
+        if halo.rows is None or not self.route.remote.nnz:
+            return
+        remote = self._backend.resident(self.route.remote)
+        if halo.changed or self.route.remote.nnz < REUSE_FROM_EDGES * len(out):
+            self._aggregate = None
+            self._backend.spmm(remote, halo.rows, out, add=True, present=halo.present)
+            return
+        if self._aggregate is None:
+            self._aggregate = self._backend.empty(out.shape)
+            self._backend.spmm(remote, halo.rows, self._aggregate, present=halo.present)
+        self._backend.combine(1, out, 1, self._aggregate, out)
 
 
 class Stream:
-    def __init__(self, site: Site, route: Route, legs: Sequence[Leg], plain_rows: int = 0) -> None:
-        """The first leg has the chosen policy. A plain exchange would send `plain_rows`."""
-        self.route, self.policy = route, legs[0].policy
-        self.name, self.width = self.policy.channel.role.name, self.policy.channel.width
-        self.observer: Callable[[Array, Halo, int], None] | None = None
-        self.bytes_if_exact = 0
-        self._site, self._backend, self._stopwatch = site, site.backend, site.stopwatch
-        self._legs, self._plain_rows = legs, plain_rows
+    """`start` begins an exchange, and either `finish` or `finish_into` ends it."""
 
-    def aggregate(self, rows: Array, out: Array, epoch: int) -> None:
-        """Overwrite `out` with the weighted sum of each own row's neighbours."""
+    def __init__(self, route: Route, policies: Sequence[Policy], observer_tag: int) -> None:
+        """The first policy is the chosen one; a second is for the peers on this node."""
+        self.route, self.policy, self.observer_tag = route, policies[0], observer_tag
+        self.role, self.width = self.policy.channel.role, self.policy.channel.width
+        self.observer: Callable[[Array, Halo, int], None] | None = None
+        self.starts = 0
+        self._backend, self._stopwatch = self.policy.backend, self.policy.backend.stopwatch
+        self._legs = [Leg(policy) for policy in policies]
+
+    def aggregate(self, rows: Array, epoch: int) -> Array:
+        """The weighted sum of each own row's neighbours."""
         self.start(rows, epoch)
+        out = self._backend.empty((self.route.local.shape[0], self.width))
         with self._stopwatch("local_spmm"):  # hides the exchange and the forecast
-            self._backend.spmm(self._site.matrix(self.route, "local"), rows, out)
-        halos = self._finish()
-        with self._stopwatch("halo_spmm"):
-            for leg, halo in zip(self._legs, halos, strict=True):
-                leg.add(halo, out)
+            self._backend.spmm(self._backend.resident(self.route.local), rows, out)
+        self.finish_into(out)
+        return out
 
     def start(self, rows: Array, epoch: int) -> None:
         self._rows, self._epoch = rows, epoch
-        self.bytes_if_exact += self._plain_rows * self.width * 4
+        self.starts += 1
         with self._stopwatch("policy"):
             for leg in self._legs:
                 leg.policy.start(rows, epoch)
 
-    def finish(self) -> Halo:
-        halos = self._finish()
-        with self._stopwatch("policy"):
-            return joined(self._site, self.route.incoming, self._legs, halos)
+    def finish_into(self, out: Array) -> None:
+        """Add the halo's aggregate to `out`."""
+        halos = self._finish_legs()
+        with self._stopwatch("halo_spmm"):
+            for leg, halo in zip(self._legs, halos, strict=True):
+                leg.add(halo, out)
 
-    def _finish(self) -> list[Halo]:
+    def finish(self) -> Halo:
+        """The halo's rows themselves. Those that are absent are zero."""
+        halos = self._finish_legs()
+        with self._stopwatch("policy"):
+            return self._merged(halos)
+
+    def _finish_legs(self) -> list[Halo]:
         with self._stopwatch("policy"):
             halos = [leg.policy.finish() for leg in self._legs]
         if self.observer:
             with self._stopwatch("trace"):
-                halo = joined(self._site, self.route.incoming, self._legs, halos)
-                self.observer(self._rows, halo, self._epoch)
+                self.observer(self._rows, self._merged(halos), self._epoch)
         del self._rows
         return halos
+
+    def _merged(self, halos: Sequence[Halo]) -> Halo:
+        if len(halos) == 1 and halos[0].present is None:
+            return halos[0]
+        backend, whole = self._backend, self.route.incoming
+        rows, present, places = backend.empty((whole.rows, self.width)), None, dict(whole)
+        if any(halo.rows is None or halo.present is not None for halo in halos):
+            present = backend.upload(np.ones(whole.rows, np.uint8))
+        for leg, halo in zip(self._legs, halos, strict=True):
+            for peer, run in leg.route.incoming:
+                place = places[peer]
+                if halo.rows is not None and halo.present is None:
+                    backend.copy(halo.rows[run], rows[place])
+                    continue
+                assert present is not None
+                if halo.rows is None or halo.present is None:
+                    backend.clear(rows[place])
+                    backend.clear(present[place])
+                else:
+                    backend.copy_present(halo.rows[run], halo.present[run], rows[place])
+                    backend.copy(halo.present[run], present[place])
+        return Halo(rows, present, exact=all(halo.exact for halo in halos))

@@ -1,162 +1,141 @@
-"""Opens a model's streams, each with the policy that the user chose, and looks after them all."""
+"""Opens streams, each with the policy that the user chose, and looks after them all."""
 
+import copy
+import itertools
+import logging
+from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
-from weakref import WeakKeyDictionary
+from typing import Any
 
 import numpy as np
 
-from snimpi.backends.base import HostArray
-from snimpi.errors import InputError
-from snimpi.halo.channel import Channel, Role, Site
-from snimpi.halo.cover import preaggregated
-from snimpi.halo.leg import Leg
-from snimpi.halo.options import HaloOptions
-from snimpi.halo.plan import Operator
-from snimpi.halo.policies.exact import Exact
-from snimpi.halo.policies.sampled import Sampled
-from snimpi.halo.policies.sni import PROBE_EPOCHS, Sni
-from snimpi.halo.policy import State
-from snimpi.halo.ratio import choose_ratio
+from snimpi.backends.base import Backend, HostArray
+from snimpi.halo.channel import Channel, Role
+from snimpi.halo.options import Choice, HaloOptions
+from snimpi.halo.policies import POLICIES, REFERENCE
+from snimpi.halo.policy import Epoch, Policy, State
 from snimpi.halo.route import Route
 from snimpi.halo.stream import Stream
+from snimpi.predictor import PredictorOptions, open_predictor
+from snimpi.predictor.base import Predictor
+from snimpi.transport.base import Transport
+from snimpi.transport.team import Team
+
+EXACT = Choice(REFERENCE, POLICIES[REFERENCE], {})
+TAGS_PER_STREAM = 3  # its far leg, its near leg and its observer
 
 
 class Streams:
-    """Every method that opens a stream must be called by all ranks, in the same order."""
+    """One use of the halo, such as training. All ranks open its streams in the same order."""
 
-    def __init__(self, site: Site, options: HaloOptions) -> None:
-        self.site = site
-        self.training: list[Stream] = []
-        self.forward, self.backward = options.choices()
-        self._preaggregate = options.preaggregate
-        self._near = _exact_peers(options.halo_scope, site.team.node_of, site.team.rank)
-        self._preaggregated: WeakKeyDictionary[Route, Route] = WeakKeyDictionary()
-        self._probed_seconds: list[float] = []
-
-    def pair(
-        self, operator: Operator, width: int, layer: int, wanted: HostArray | None = None
-    ) -> tuple[Stream, Stream]:
-        """A linear layer's forward and backward streams, for the result rows `wanted` or all."""
-        if wanted is not None:
-            operator = operator.only_rows(wanted)
-        forward = self.open(operator.forward, width, layer)
-        if not self.backward.policy.returns_gradients:
-            return forward, self.open(operator.backward, width, layer, backward=True)
-        back = forward.route.transpose(operator.backward.local)
-        return forward, self._open(back, operator.backward, width, _role(layer, backward=True))
-
-    def nonlinear_pair(self, route: Route, width: int, layer: int) -> tuple[Stream, Stream]:
-        """For a layer that needs the halo's rows themselves, by `start` and `finish`.
-
-        The backward stream aggregates the halo rows' gradients into their owners' rows.
-        """
-        if self._preaggregate:
-            raise InputError(
-                "--preaggregate means nothing to a layer that needs each halo row, such as GAT's.\n"
-                "Leave it out."
-            )
-        if self.backward.policy is Sampled and self.backward != self.forward:
-            raise InputError(
-                "--halo-backward sampled returns the gradients of the rows that this layer drew.\n"
-                "Give it only with --halo sampled, at the same ratio."
-            )
-        forward, backward = (
-            self._open(each, each, width, replace(_role(layer, backward), linear=False))
-            for each, backward in [(route, False), (route.returning(), True)]
-        )
-        return forward, backward
-
-    def open(
-        self, route: Route, width: int, layer: int, *, backward: bool = False, label: str = ""
-    ) -> Stream:
-        """A linear training stream. `label` tells apart several of one layer and direction."""
-        taken = self._fewest_rows(route) if self._preaggregate else route
-        return self._open(taken, route, width, _role(layer, backward, label))
-
-    def exact(
+    def __init__(
         self,
-        route: Route,
-        width: int,
-        wanted: HostArray | None = None,
-        *,
-        summed: bool = False,
-        kind: str = "evaluation",
-    ) -> Stream:
-        """A stream outside training, which sends only what the result rows `wanted` need.
+        options: HaloOptions,
+        team: Team,
+        backend: Backend,
+        transport: Transport,
+        predictor: Predictor | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.team, self.backend, self.transport = team, backend, transport
+        self.predictor, self.seed = predictor, seed
+        self.forward, self.backward = options.choices()
+        self.preaggregate, self.kind = options.preaggregate, "halo"
+        self.compact = True  # whether rows that no wanted row uses are left out
+        self.opened: list[Stream] = []
+        self._plain_rows: list[tuple[int, int]] = []  # of each: all, and those that are used
+        self._near = _exact_peers(options.halo_scope, team.node_of, team.rank)
+        self._tags: Iterator[int] = itertools.count(1, TAGS_PER_STREAM)
 
-        If the layer needs only the halo's weighted sum, `summed` lets owners pre-aggregate.
-        """
-        if wanted is not None:
-            route = route.only_rows(wanted).compact(self.site.team)
-        if summed:
-            route = self._fewest_rows(route)
-        policy = Exact(Channel(self.site, route, width, Role(kind, kind=kind)), {})
-        return Stream(self.site, route, [Leg(self.site, route, policy)])
-
-    def _open(self, route: Route, plain: Route, width: int, role: Role) -> Stream:
-        site, choice = self.site, self.backward if role.backward else self.forward
-        split = choice.policy is not Exact and self._near[list(route.peers)].any()
-        far = route.with_peers(~self._near) if split else route
-        legs = [Leg(site, far, choice.policy(Channel(site, far, width, role), choice.settings))]
-        # A rank with no near peer opens the channel too, so that all ranks' tags stay in step.
-        near = route.with_peers(self._near) if split else route
-        exact = Exact(Channel(site, near, width, role, room="near "), {})
-        legs += [Leg(site, near, exact)] if split else []
-        plain_rows = plain.outgoing.rows - plain.outgoing.counts[site.team.rank]
-        self.training.append(Stream(site, route, legs, plain_rows))
-        return self.training[-1]
-
-    def _fewest_rows(self, route: Route) -> Route:
-        if self.site.team.size == 1:
-            return route
-        if route not in self._preaggregated:
-            self._preaggregated[route] = preaggregated(route, self.site.team)
-        return self._preaggregated[route]
+    def exact(self, kind: str = "evaluation") -> "Streams":
+        """Another use of the same halo, in exact mode. Its bytes are counted under `kind`."""
+        other = copy.copy(self)
+        other.forward = other.backward = EXACT
+        other.preaggregate, other.compact, other.kind = False, True, kind
+        other.opened, other._plain_rows = [], []
+        return other
 
     @property
-    def bytes_if_exact(self) -> int:
-        return sum(stream.bytes_if_exact for stream in self.training)
+    def training(self) -> bool:
+        return self.kind == "halo"
 
-    @property
-    def chosen_ratio(self) -> float | None:
-        """What `--ratio auto` has settled on."""
-        return next((policy.ratio for policy in self._tuned()), None)
+    def open(self, route: Route, width: int, role: Role, *plain: Route) -> Stream:
+        """`plain` are the routes to measure it by, if they differ: of all rows, and of the used."""
+        choice, tag = self.backward if role.backward else self.forward, next(self._tags)
+        legs = [(choice, route)]
+        if choice != EXACT and self._near[list(route.peers)].any():
+            near = self._near
+            sides = route.derived("sides", lambda: [route.with_peers(s) for s in (~near, near)])
+            legs = list(zip([choice, EXACT], sides, strict=True))
+        means = self.seed, self.team, self.backend, self.transport, self.predictor
+        role = replace(role, kind=self.kind)
+        policies = [
+            each.policy(Channel(side, width, role, tag + number, *means), each.settings)
+            for number, (each, side) in enumerate(legs)
+        ]
+        every, used = (
+            r.outgoing.rows - r.outgoing.counts[self.team.rank] for r in plain or [route] * 2
+        )
+        self._plain_rows.append((every, used))
+        self.opened.append(Stream(route, policies, tag + TAGS_PER_STREAM - 1))
+        return self.opened[-1]
 
-    def end_epoch(self, computing_seconds: float) -> None:
-        """Learn how long this rank's epoch took, waits aside."""
-        if not self._tuned() or self.chosen_ratio:
-            return
-        self._probed_seconds.append(computing_seconds)
-        if self._tuned()[0].epochs_run >= PROBE_EPOCHS:
-            ratio = choose_ratio(self._tuned(), min(self._probed_seconds), self.site.team)
-            for policy in self._tuned():
-                policy.choose_ratio(ratio)
+    def plain_bytes(self) -> dict[str, int]:
+        """What float32 exchanges would have sent so far: of every halo row, and of those used."""
+        sizes = np.array([4 * stream.width * stream.starts for stream in self.opened], np.int64)
+        every, used = sizes @ np.reshape(self._plain_rows, (-1, 2)).astype(np.int64)
+        return {"halo_if_exact": int(every), "halo_under_exact": int(used)}
+
+    def end_epoch(self, epoch: Epoch) -> None:
+        for kind in dict.fromkeys(type(each) for each in self._policies):
+            kind.end_epoch(
+                [each for each in self._policies if type(each) is kind], epoch, self.team
+            )
+
+    def findings(self) -> dict[str, Any]:
+        return {key: value for each in self._policies for key, value in each.findings().items()}
 
     def drain(self) -> None:
-        for stream in self.training:
-            stream.policy.drain()
+        for policy in self._policies:
+            policy.drain()
 
     def export_state(self) -> State:
         self.drain()
         return {
-            f"{stream.name}/{key}": value
-            for stream in self.training
+            f"{stream.role.name}/{key}": value
+            for stream in self.opened
             for key, value in stream.policy.export_state().items()
         }
 
-    def load_state(self, state: State) -> None:
-        for stream in self.training:
-            prefix = f"{stream.name}/"
+    def load_state(self, state: State | None) -> None:
+        """None if the run goes on from trained weights, but the policies' state does not fit."""
+        for stream in self.opened:
+            if state is None:
+                stream.policy.restart()
+                continue
+            prefix = f"{stream.role.name}/"
             own = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
             stream.policy.load_state(own)
 
-    def _tuned(self) -> list[Sni]:
-        policies = [stream.policy for stream in self.training]
-        return [p for p in policies if isinstance(p, Sni) and p.settings["ratio"] == "auto"]
+    @property
+    def _policies(self) -> list[Policy]:
+        return [stream.policy for stream in self.opened]
 
 
-def _role(layer: int, backward: bool, label: str = "") -> Role:
-    return Role(f"layer{layer}{label}-{'backward' if backward else 'forward'}", layer, backward)
+def open_streams(
+    options: HaloOptions, team: Team, backend: Backend, transport: Transport, seed: int
+) -> Streams:
+    """With a predictor, until the team ends, if a policy uses one. `options` says where it runs."""
+    assert isinstance(options, PredictorOptions)
+    choices, predictor = options.choices(), None
+    if any(choice.policy.uses_predictor for choice in choices):
+        predictor = team.cleanup.enter_context(closing(open_predictor(options, backend, team)))
+    elif options.predictor != PredictorOptions.predictor and team.rank == 0:
+        logging.getLogger("snimpi").warning(
+            "note: --halo %s needs no predictor, so --predictor does nothing.", choices[0].name
+        )
+    return Streams(options, team, backend, transport, predictor, seed)
 
 
 def _exact_peers(scope: str, node_of: list[int], rank: int) -> HostArray:

@@ -1,26 +1,45 @@
 """GAT (Veličković et al. 2018): each node attends to its neighbours and to itself."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar
 
-import numpy as np
-
-from snimpi.backends.attention import SOFTMAX_FIELDS, Sources, attention_of
-from snimpi.backends.base import Array, HostArray, Sparse
-from snimpi.halo.policy import Halo
-from snimpi.halo.route import Route, gathering
+from snimpi.backends.attention import MOST_HEADS, SOFTMAX_FIELDS, Sources, attention_of
+from snimpi.backends.base import Array, HostArray
+from snimpi.errors import InputError
+from snimpi.halo.operations import GatherHalo
 from snimpi.models.linear import Dense
 from snimpi.models.network import Blueprint, Design
 from snimpi.models.operands import Operand
 from snimpi.models.parameters import glorot
 from snimpi.models.scores import VECTORS, Scorer
-from snimpi.models.stack import Layer, Stack
+from snimpi.models.stack import Backward, Layer, Stack
+from snimpi.options import Rule
 
 
 class Gat(Stack):
+    defaults: ClassVar[Mapping[str, Any]] = {"heads": 1}
+    rules: ClassVar[Mapping[str, Rule]] = {
+        "heads": Rule("heads that share a hidden layer's width", least=1, most=MOST_HEADS)
+    }
+
+    @classmethod
+    def check(cls, settings: Mapping[str, Any], layers: int, hidden: int) -> None:
+        if (heads := settings["heads"]) > 1 and layers == 1:
+            raise InputError(
+                "--heads divides the hidden layers, and --layers 1 has none.\n"
+                "Leave it out, or give --layers 2 or more."
+            )
+        if hidden % heads:
+            raise InputError(
+                f"--heads {heads} must divide --hidden {hidden}, the width of all heads.\n"
+                f"Try --hidden {hidden + -hidden % heads}."
+            )
+
     @classmethod
     def layer_weights(cls, design: Design, index: int, seed: int) -> dict[str, HostArray]:
         inputs, outputs = design.widths[index : index + 2]
-        heads = design.heads if index < len(design.widths) - 2 else 1
+        heads = design.settings["heads"] if index < design.layers - 1 else 1
         shapes = {"weight": (inputs, outputs)} | dict.fromkeys(VECTORS, (heads, outputs // heads))
         named = {f"layers.{index}.{name}": shape for name, shape in shapes.items()}
         return {name: glorot(seed, name, *shape) for name, shape in named.items()}
@@ -32,119 +51,60 @@ class Gat(Stack):
         return _Attending(blueprint, index)
 
 
-@dataclass(frozen=True)
-class _Reverse:
-    """What only the backward pass needs of a route, on the device."""
-
-    local: Sparse
-    remote: Sparse
-    halo_identity: Sparse
-
-
 class _Attending:
     """Exchanges the transformed rows; their scores are cheaper to work out than to send."""
 
     def __init__(self, blueprint: Blueprint, index: int) -> None:
-        streams, graph, widths = blueprint.streams, blueprint.graph, blueprint.design.widths
-        self._site, self._backend = streams.site, streams.site.backend
-        self._attention, self._stopwatch = attention_of(self._backend), self._site.stopwatch
-        self._transform = Dense(blueprint, f"layers.{index}.weight")
+        graph, self._backend = blueprint.graph, blueprint.backend
+        self._attention, self._stopwatch = attention_of(self._backend), self._backend.stopwatch
+        self._dense = Dense(blueprint, index)
         self._scorer = Scorer(self._backend, blueprint.parameters, index)
-        self._index = index if blueprint.training else 0  # evaluation keeps nothing per layer
-        self._reverse: _Reverse | None = None
-
         looped = graph.shared("looped", lambda: graph.adjacency().with_loops())
-        width, wanted = widths[index + 1], blueprint.wanted if index == len(widths) - 2 else None
-        if not blueprint.training:
-            self._forward = streams.exact(looped.forward, width, wanted)
-            return
-        operator = looped if wanted is None else looped.only_rows(wanted)
-        self._forward, self._backward = streams.nonlinear_pair(operator.forward, width, index)
-        self._reverse = graph.shared(
-            ("reverse", operator), lambda: self._reversed(operator.backward)
-        )
+        width, wanted = blueprint.design.widths[index + 1], blueprint.wanted_of(index)
+        self._gather = GatherHalo(blueprint.streams, looped, width, index, wanted)
 
-    def _reversed(self, backward: Route) -> _Reverse:
-        remote = self._forward.route.remote.T.tocsr()
-        identity = gathering(np.arange(remote.shape[0], dtype=np.int32), remote.shape[0])
-        local = self._site.matrix(backward, "local")
-        return _Reverse(local, self._backend.sparse(remote), self._backend.sparse(identity))
-
-    def forward(self, inputs: Operand, out: Array, epoch: int) -> None:
-        own = self._own(len(out))
-        softmax = self._softmax(len(out))
-        self._transform.forward(inputs, own.rows, epoch)
-        self._forward.start(own.rows, epoch)
+    def __call__(self, inputs: Operand, epoch: int) -> tuple[Array, Backward]:
+        rows, (local_edges, halo_edges) = self._dense.forward(inputs), self._gather.edges()
+        finish = self._gather.forward(rows, epoch)
         self._scorer.refresh()
-        self._scorer.score(own.rows, own.scores)
+        own, halo = Sources(local_edges, None, rows, self._scorer.score(rows)), None
+        out = self._backend.empty(rows.shape)
+        softmax = self._backend.empty((len(rows), SOFTMAX_FIELDS * self._scorer.heads))
         with self._stopwatch("local_spmm"):  # hides the exchange and the forecast
             self._attention.attend(own, softmax, out)
-        halo = self._halo(self._forward.finish())
-        if halo:
-            self._scorer.score(halo.rows, halo.scores)
+        if (got := finish()).rows is not None and len(got.rows):
+            halo = Sources(halo_edges, None, got.rows, self._scorer.score(got.rows), got.present)
             with self._stopwatch("halo_spmm"):
                 self._attention.attend(halo, softmax, out, add=True)
-        self._attended = halo if self._reverse else None
-
-    def backward(self, inputs: Operand, gradient: Array, out: Array | None, epoch: int) -> None:
-        own, softmax = self._own(len(gradient)), self._softmax(len(gradient))
-        row_gradient = self._site.scratch.array("narrow", own.rows.shape)
-        score_gradient = self._site.scratch.array("score gradient", own.scores.shape)
-        with self._stopwatch("local_spmm"):
-            self._attention.targets_backward(own, self._attended, gradient, softmax, score_gradient)
-        self._backward.start(self._halo_gradient(gradient, softmax), epoch)
-        with self._stopwatch("local_spmm"):  # hides the return of the halo's gradients
-            self._attention.sources_backward(own, gradient, softmax, score_gradient, row_gradient)
-        self._scorer.backward(own.rows, score_gradient, row_gradient)
-        self._add_returned(self._backward.finish(), row_gradient)
-        self._transform.backward(inputs, row_gradient, out, epoch)
-
-    def _halo_gradient(self, gradient: Array, softmax: Array) -> Array:
-        halo, scratch = self._attended, self._site.scratch
-        out = scratch.array("halo gradient", (self._forward.route.incoming.rows, gradient.shape[1]))
-        if halo is None:
-            self._backend.clear(out)
-            return out
-        score_gradient = scratch.array("halo score gradient", halo.scores.shape)
-        self._backend.clear(score_gradient)  # halo rows are no targets
-        with self._stopwatch("halo_spmm"):
-            self._attention.sources_backward(halo, gradient, softmax, score_gradient, out)
-        self._scorer.backward(halo.rows, score_gradient, out)
-        return out
-
-    def _add_returned(self, returned: Halo, out: Array) -> None:
-        if returned.rows is not None:
-            owners = self._site.matrix(self._backward.route, "remote")
-            with self._stopwatch("halo_spmm"):
-                self._backend.spmm(owners, returned.rows, out, add=True, present=returned.present)
-
-    def _own(self, count: int) -> Sources:
-        return Sources(
-            self._site.matrix(self._forward.route, "local"),
-            self._reverse.local if self._reverse else None,
-            self._kept("transformed", count, self._forward.width),
-            self._kept("scores", count, self._scorer.width),
+        return out, lambda gradient: self._dense.backward(
+            inputs, self._rows_gradient(own, halo, softmax, gradient, epoch)
         )
 
-    def _halo(self, halo: Halo) -> Sources | None:
-        """In training, with a copy of the rows that lasts until the backward pass."""
-        if halo.rows is None or not len(halo.rows):
-            return None
-        edges = self._site.matrix(self._forward.route, "remote")
-        scores = self._kept("halo scores", len(halo.rows), self._scorer.width)
-        sources = Sources(edges, None, halo.rows, scores, halo.present)
-        if self._reverse is None:
-            return sources
-        rows, present = self._kept("halo", *halo.rows.shape), None
-        # This product copies the rows that are present, and zeroes whatever the others hold.
-        self._backend.spmm(self._reverse.halo_identity, halo.rows, rows, present=halo.present)
-        if halo.present is not None:
-            present = self._site.scratch.array(f"present {self._index}", (len(rows),), np.uint8)
-            self._backend.copy(halo.present, present)
-        return replace(sources, transposed=self._reverse.remote, rows=rows, present=present)
+    def _rows_gradient(
+        self, own: Sources, halo: Sources | None, softmax: Array, gradient: Array, epoch: int
+    ) -> Array:
+        backend, (local_edges, halo_edges) = self._backend, self._gather.transposed_edges()
+        of_scores = backend.empty(own.scores.shape)
+        with self._stopwatch("local_spmm"):
+            self._attention.targets_backward(own, halo, gradient, softmax, of_scores)
+        if halo:
+            of_halo_scores = backend.empty(halo.scores.shape)
+            backend.clear(of_halo_scores)  # halo rows are no targets
+            halo = replace(halo, transposed=halo_edges)
+            returned = self._sources_gradient(halo, softmax, gradient, of_halo_scores, "halo_spmm")
+        else:
+            backend.clear(returned := backend.empty((halo_edges.shape[0], gradient.shape[1])))
+        add_returned = self._gather.backward(returned, epoch)
+        own = replace(own, transposed=local_edges)
+        out = self._sources_gradient(own, softmax, gradient, of_scores, "local_spmm")
+        add_returned(out)
+        return out
 
-    def _softmax(self, count: int) -> Array:
-        return self._kept("softmax", count, SOFTMAX_FIELDS * self._scorer.heads)
-
-    def _kept(self, name: str, count: int, width: int) -> Array:
-        return self._site.scratch.array(f"{name} {self._index}", (count, width))
+    def _sources_gradient(
+        self, sources: Sources, softmax: Array, gradient: Array, of_scores: Array, activity: str
+    ) -> Array:
+        out = self._backend.empty(sources.rows.shape)
+        with self._stopwatch(activity):
+            self._attention.sources_backward(sources, gradient, softmax, of_scores, out)
+        self._scorer.backward(sources.rows, of_scores, out)
+        return out

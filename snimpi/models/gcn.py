@@ -1,7 +1,7 @@
 """GCN (Kipf and Welling 2017): `Â H W + b`, with `Â = D^-1/2 (A + I) D^-1/2`."""
 
 from snimpi.backends.base import HostArray
-from snimpi.halo.plan import Operator
+from snimpi.halo.operator import Operator
 from snimpi.models.graph import LocalGraph
 from snimpi.models.linear import first_linear_layer, linear_layer
 from snimpi.models.network import Blueprint, Design
@@ -17,14 +17,10 @@ class Gcn(Stack):
         return {name: glorot(seed, name, design.widths[index], design.widths[index + 1])}
 
     def first_layer(self, blueprint: Blueprint) -> tuple[Operand, Layer]:
-        return first_linear_layer(
-            blueprint, "layers.0.weight", normalised_adjacency(blueprint.graph)
-        )
+        return first_linear_layer(blueprint, normalised_adjacency(blueprint.graph))
 
     def later_layer(self, blueprint: Blueprint, index: int) -> Layer:
-        return linear_layer(
-            blueprint, f"layers.{index}.weight", normalised_adjacency(blueprint.graph), index
-        )
+        return linear_layer(blueprint, normalised_adjacency(blueprint.graph), index)
 
 
 def normalised_adjacency(graph: LocalGraph) -> Operator:

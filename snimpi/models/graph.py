@@ -9,7 +9,8 @@ from scipy.sparse import csr_array
 
 from snimpi.backends.base import HostArray
 from snimpi.graph.part import Manifest, Part
-from snimpi.halo.plan import Operator
+from snimpi.halo.operations import Aggregate
+from snimpi.halo.operator import Operator
 from snimpi.halo.streams import Streams
 from snimpi.models.features import Features, dense, stay_sparse
 from snimpi.models.operands import DenseRows, Operand, SparseRows
@@ -33,8 +34,8 @@ class LocalGraph:
     ) -> None:
         self.manifest, self.part, self.subgraph = manifest, part, subgraph
         self.rows = len(part.node_ids)
-        self.node_ids = streams.site.backend.upload(part.node_ids)
-        self._streams, self._backend = streams, streams.site.backend
+        self.node_ids = streams.backend.upload(part.node_ids)
+        self._streams, self._backend = streams, streams.backend
         self._features, self._normalize = features, normalize
         self._shared: dict[Any, Any] = {}
 
@@ -57,7 +58,7 @@ class LocalGraph:
 
     def adjacency(self) -> Operator:
         """The edge weights, without loops."""
-        part, team = self.part, self._streams.site.team
+        part, team = self.part, self._streams.team
         whole = Operator.of_edges(part.edges, part.offsets, self.manifest.directed, team)
         return whole if self.subgraph is None else whole.subgraph(self.subgraph)
 
@@ -83,14 +84,12 @@ class LocalGraph:
         return DenseRows(self._backend, self._backend.upload(dense(self._features)))
 
     def _aggregate(self, operator: Operator) -> DenseRows:
-        backend, scratch = self._backend, self._streams.site.scratch
+        backend, setup = self._backend, self._streams.exact("setup")
         result = np.empty(self._features.shape, np.float32)
         for start in range(0, result.shape[1], COLUMNS_AT_ONCE):
             columns = slice(start, start + COLUMNS_AT_ONCE)
             rows = backend.upload(np.ascontiguousarray(dense(self._features[:, columns])))
-            out = scratch.array("aggregated", rows.shape)
-            stream = self._streams.exact(operator.forward, rows.shape[1], summed=True, kind="setup")
-            stream.aggregate(rows, out, 0)
-            result[:, columns] = backend.download(out)
-        scratch.release()
+            aggregate = Aggregate(setup, operator, rows.shape[1], 0)
+            result[:, columns] = backend.download(aggregate.forward(rows))
+        backend.trim()
         return DenseRows(backend, backend.upload(result))

@@ -1,9 +1,12 @@
 """What the training loop asks of a model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from snimpi.backends.base import Array, HostArray
+from snimpi.backends.base import Array, Backend, HostArray
+from snimpi.declared import Configurable
 from snimpi.halo.streams import Streams
 from snimpi.models.graph import LocalGraph
 from snimpi.models.parameters import Parameters
@@ -15,8 +18,12 @@ class Design:
     layer_norm: bool
     dropout: float
     input_dropout: float
-    residual: bool = False
-    heads: int = 1  # of each hidden layer, if the model attends
+    residual: bool
+    settings: Mapping[str, Any]  # those that the model declares
+
+    @property
+    def layers(self) -> int:
+        return len(self.widths) - 1
 
 
 @dataclass(frozen=True)
@@ -26,13 +33,21 @@ class Blueprint:
     design: Design
     graph: LocalGraph
     parameters: Parameters
+    backend: Backend
     streams: Streams
-    training: bool  # if not, there is no dropout and every stream is exact
     wanted: HostArray | None  # a mask of the own rows whose logits are used; None for all
 
+    def wanted_of(self, layer: int) -> HostArray | None:
+        """The rows of that layer's result that are used."""
+        return self.wanted if layer == self.design.layers - 1 else None
 
-class Network(ABC):
-    """One use of a model. Those for training and for evaluation share weights and memory."""
+
+class Network(Configurable, ABC):
+    """One use of a model. Those for training and for evaluation share their weights."""
+
+    @classmethod
+    def check(cls, settings: Mapping[str, Any], layers: int, hidden: int) -> None:
+        """Raise `InputError` if its own settings do not suit that size."""
 
     @classmethod
     @abstractmethod
@@ -42,13 +57,12 @@ class Network(ABC):
     def __init__(self, blueprint: Blueprint) -> None: ...
 
     @abstractmethod
-    def forward(self, epoch: int = 0) -> Array:
-        """The own rows' logits, valid until any network runs again."""
+    def forward(self, epoch: int) -> tuple[Array, Callable[[Array], None]]:
+        """The own rows' logits under dropout, and the backward pass.
+
+        That takes their gradient, uses it up, and overwrites this rank's share of the parameters'.
+        """
 
     @abstractmethod
-    def backward(self, gradient: Array, epoch: int) -> None:
-        """Overwrite this rank's share of the parameters' gradients; `gradient` is used up."""
-
-    @abstractmethod
-    def embeddings(self) -> Array:
-        """The input of the last layer in the latest `forward`; the logits if that is the first."""
+    def infer(self, epoch: int = 0) -> tuple[Array, Array]:
+        """Without dropout: the logits, and the last layer's input, or else the logits again."""

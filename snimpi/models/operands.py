@@ -12,18 +12,19 @@ class DenseRows:
     backend: Backend
     rows: Array
 
+    def __len__(self) -> int:
+        return len(self.rows)
+
     def times(self, weight: Array, out: Array, *, add: bool = False) -> None:
         self.backend.matmul(self.rows, weight, out, add=add)
 
     def weight_gradient(self, gradient: Array, out: Array) -> None:
-        self.backend.outer_sum(self.rows, gradient, out)
+        self.backend.transposed_matmul(self.rows, gradient, out)
 
-    def blank(self) -> "DenseRows":
-        return DenseRows(self.backend, self.backend.zeros(self.rows.shape))
-
-    def drop_from(self, source: "Operand", dropout: Dropout) -> None:
-        assert isinstance(source, DenseRows)
-        self.backend.dropout(source.rows, dropout, self.rows)
+    def dropped(self, dropout: Dropout) -> "DenseRows":
+        out = self.backend.empty(self.rows.shape)
+        self.backend.dropout(self.rows, dropout, out)
+        return DenseRows(self.backend, out)
 
 
 @dataclass(frozen=True)
@@ -36,23 +37,23 @@ class SparseRows:
     def of(cls, backend: Backend, rows: csr_array) -> "SparseRows":
         return cls(backend, backend.sparse(rows), backend.sparse(rows.T.tocsr()))
 
+    def __len__(self) -> int:
+        return self.matrix.shape[0]
+
     def times(self, weight: Array, out: Array, *, add: bool = False) -> None:
         self.backend.spmm(self.matrix, weight, out, add=add)
 
     def weight_gradient(self, gradient: Array, out: Array) -> None:
         self.backend.spmm(self.transposed, gradient, out)
 
-    def blank(self) -> "SparseRows":
+    def dropped(self, dropout: Dropout) -> "SparseRows":
         matrix, transposed = (
-            replace(each, values=self.backend.zeros(len(each.values)))
+            replace(each, values=self.backend.empty(len(each.values)))
             for each in (self.matrix, self.transposed)
         )
+        self.backend.sparse_dropout(self.matrix, dropout, matrix)
+        self.backend.sparse_dropout(self.transposed, dropout, transposed, transposed=True)
         return SparseRows(self.backend, matrix, transposed)
-
-    def drop_from(self, source: "Operand", dropout: Dropout) -> None:
-        assert isinstance(source, SparseRows)
-        self.backend.sparse_dropout(source.matrix, dropout, self.matrix)
-        self.backend.sparse_dropout(source.transposed, dropout, self.transposed, transposed=True)
 
 
 Operand = DenseRows | SparseRows

@@ -1,22 +1,21 @@
 """The settings that shape a model."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from snimpi.backends.attention import MOST_HEADS
+from snimpi.declared import declared_settings, ignored, settings_of, with_settings_of
 from snimpi.errors import InputError
 from snimpi.models import MODELS
 from snimpi.models.network import Design
-from snimpi.options import Options, option
+from snimpi.options import Options, flag, option
 
 
+@with_settings_of(MODELS, "model")
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions(Options):
     model: str = option("gcn", "the kind of model", words=MODELS)
     layers: int = option(3, "number of layers", least=1, most=1000)
     hidden: int = option(128, "width of the hidden layers", least=1, most=65536)
-    heads: int | None = option(
-        None, "gat: heads that share a hidden layer's width (default: 1)", least=1, most=MOST_HEADS
-    )
     residual: bool = option(False, "add each hidden layer's input to its output")
     norm: str = option("none", "normalisation between layers", words=("none", "layer"))
     dropout: float = option(0.5, "dropout between layers", least=0, below=1)
@@ -34,33 +33,20 @@ class ModelOptions(Options):
                 f"--residual joins hidden layers, and --layers {self.layers} has no two of them.\n"
                 "Leave it out, or give --layers 3 or more."
             )
-        if self.heads is not None:
-            self._check_heads(self.heads)
+        settings = self.model_settings()
+        for name, value in declared_settings(self, "model").items():
+            if value is not None and name not in settings:
+                raise ignored(name, name, f"--model {self.model}", MODELS)
+            if value is not None:
+                object.__setattr__(self, name, settings[name])
+        MODELS[self.model].check(settings, self.layers, self.hidden)
 
-    def _check_heads(self, heads: int) -> None:
-        if self.model != "gat":
-            raise InputError(
-                f"--heads means nothing to --model {self.model}.\n"
-                "Leave it out, or choose --model gat."
-            )
-        if heads > 1 and self.layers == 1:
-            raise InputError(
-                "--heads divides the hidden layers, and --layers 1 has none.\n"
-                "Leave it out, or give --layers 2 or more."
-            )
-        if self.hidden % heads:
-            raise InputError(
-                f"--heads {heads} must divide --hidden {self.hidden}, the width of all heads.\n"
-                f"Try --hidden {self.hidden + -self.hidden % heads}."
-            )
+    def model_settings(self) -> dict[str, Any]:
+        """Those that the model declares, with its defaults filled in."""
+        given = declared_settings(self, "model")
+        return settings_of(MODELS[self.model], given, {n: flag(n) for n in given}, self.model)
 
     def design(self, features: int, classes: int) -> Design:
         widths = (features, *[self.hidden] * (self.layers - 1), classes)
-        return Design(
-            widths,
-            self.norm == "layer",
-            self.dropout,
-            self.input_dropout,
-            self.residual,
-            self.heads or 1,
-        )
+        dropouts = self.dropout, self.input_dropout
+        return Design(widths, self.norm == "layer", *dropouts, self.residual, self.model_settings())

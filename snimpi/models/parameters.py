@@ -8,7 +8,7 @@ from snimpi.backends.base import Array, Backend, HostArray
 from snimpi.backends.random import random_key
 
 ALIGNMENT = 4  # floats: a GPU reads 16 bytes at a time
-PASSENGERS = 2  # values that ride behind the gradients in their all-reduce
+SCALARS = 2  # summed over the ranks in the gradients' all-reduce, such as the loss
 
 
 class Parameters:
@@ -20,8 +20,8 @@ class Parameters:
             self._places[name] = slice(end, end + value.size)
             end += value.size + -value.size % ALIGNMENT
         self.values = backend.zeros(end)
-        self.message = backend.zeros(end + PASSENGERS)
-        self.gradients, self.passengers = self.message[:end], self.message[end:]
+        self.message = backend.zeros(end + SCALARS)
+        self.gradients, self.scalars = self.message[:end], self.message[end:]
         self.load(initial)
 
     def __getitem__(self, name: str) -> Array:

@@ -3,14 +3,14 @@
 import numpy as np
 
 from snimpi.backends.base import Array, HostArray
-from snimpi.halo.plan import Operator
+from snimpi.halo.operator import Operator
 from snimpi.models.features import inverse
 from snimpi.models.graph import LocalGraph
-from snimpi.models.linear import first_linear_layer, linear_layer
+from snimpi.models.linear import Dense, first_linear_layer, linear_layer
 from snimpi.models.network import Blueprint, Design
 from snimpi.models.operands import Operand
 from snimpi.models.parameters import glorot
-from snimpi.models.stack import Layer, Stack
+from snimpi.models.stack import Backward, Layer, Stack
 
 
 class Sage(Stack):
@@ -21,40 +21,32 @@ class Sage(Stack):
 
     def first_layer(self, blueprint: Blueprint) -> tuple[Operand, Layer]:
         graph = blueprint.graph
-        operand, neighbours = first_linear_layer(blueprint, "layers.0.weight", _mean(graph))
+        operand, neighbours = first_linear_layer(blueprint, mean_adjacency(graph))
+        root = Dense(blueprint, 0, "root_weight")
         if blueprint.design.input_dropout:  # both terms must see the same mask
-            return operand, _Rooted(blueprint, 0, neighbours)
-        return graph.features(may_be_sparse=True), _Rooted(blueprint, 0, neighbours, operand)
+            return operand, _rooted(neighbours, root)
+        return graph.features(may_be_sparse=True), _rooted(
+            lambda _, e: neighbours(operand, e), root
+        )
 
     def later_layer(self, blueprint: Blueprint, index: int) -> Layer:
-        name, mean = f"layers.{index}.weight", _mean(blueprint.graph)
-        return _Rooted(blueprint, index, linear_layer(blueprint, name, mean, index))
+        neighbours = linear_layer(blueprint, mean_adjacency(blueprint.graph), index)
+        return _rooted(neighbours, Dense(blueprint, index, "root_weight"))
 
 
-class _Rooted:
-    """Adds each row's own term to its neighbours', which may have a `fixed` input of its own."""
+def _rooted(neighbours: Layer, root: Dense) -> Layer:
+    """Adds each row's own term to its neighbours'."""
 
-    def __init__(
-        self, blueprint: Blueprint, index: int, neighbours: Layer, fixed: Operand | None = None
-    ) -> None:
-        name = f"layers.{index}.root_weight"
-        self._backend = blueprint.streams.site.backend
-        self._root = blueprint.parameters[name]
-        self._root_gradient = blueprint.parameters.gradient(name)
-        self._neighbours, self._fixed = neighbours, fixed
+    def layer(inputs: Operand, epoch: int) -> tuple[Array, Backward]:
+        out, neighbours_backward = neighbours(inputs, epoch)
+        return root.forward(inputs, add_to=out), lambda gradient: root.backward(
+            inputs, gradient, add_to=neighbours_backward(gradient)
+        )
 
-    def forward(self, inputs: Operand, out: Array, epoch: int) -> None:
-        self._neighbours.forward(self._fixed or inputs, out, epoch)
-        inputs.times(self._root, out, add=True)
-
-    def backward(self, inputs: Operand, gradient: Array, out: Array | None, epoch: int) -> None:
-        self._neighbours.backward(self._fixed or inputs, gradient, out, epoch)
-        inputs.weight_gradient(gradient, self._root_gradient)
-        if out is not None:
-            self._backend.matmul(gradient, self._root, out, add=True, transpose=True)
+    return layer
 
 
-def _mean(graph: LocalGraph) -> Operator:
+def mean_adjacency(graph: LocalGraph) -> Operator:
     def make() -> Operator:
         adjacency = graph.adjacency()
         return adjacency.scaled(inverse(adjacency.row_sums()), np.ones(graph.rows, np.float32))

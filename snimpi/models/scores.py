@@ -32,13 +32,15 @@ class Scorer:
             self._backend.scatter(vector, places, self._matrix.reshape(-1, 1))
         self._backend.clear(self._gradient)
 
-    def score(self, rows: Array, out: Array) -> None:
+    def score(self, rows: Array) -> Array:
+        out = self._backend.empty((len(rows), self.width))
         self._backend.matmul(rows, self._matrix, out)
+        return out
 
     def backward(self, rows: Array, score_gradient: Array, row_gradient: Array) -> None:
         """Add what flows through these rows' scores to `row_gradient` and to the vectors'."""
         self._backend.matmul(score_gradient, self._matrix, row_gradient, add=True, transpose=True)
-        self._backend.outer_sum(rows, score_gradient, self._term)
+        self._backend.transposed_matmul(rows, score_gradient, self._term)
         self._backend.combine(1, self._gradient, 1, self._term, self._gradient)
         for gradient, places in zip(self._vector_gradients, self._places, strict=True):
             self._backend.gather(self._gradient.reshape(-1, 1), places, gradient)

@@ -1,7 +1,7 @@
 """Layers one after another, with bias, LayerNorm, ReLU and dropout between them."""
 
 from abc import abstractmethod
-from typing import Protocol
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,14 +10,11 @@ from snimpi.backends.random import random_key
 from snimpi.models.network import Blueprint, Design, Network
 from snimpi.models.operands import DenseRows, Operand
 
-
-class Layer(Protocol):
-    """A layer without its bias, which the stack fuses with the activation."""
-
-    def forward(self, inputs: Operand, out: Array, epoch: int) -> None: ...
-
-    def backward(self, inputs: Operand, gradient: Array, out: Array | None, epoch: int) -> None:
-        """Overwrite the weights' gradients and `out`, the inputs'. `gradient` stays as it is."""
+# Takes the gradient of a layer's result, overwrites those of its weights, and returns that of its
+# inputs, or None for the features. It owns whatever the layer has saved for it.
+Backward = Callable[[Array], Array]
+# From the inputs and the epoch to the result without its bias, which the stack adds.
+Layer = Callable[[Operand, int], tuple[Array, Backward]]
 
 
 class Stack(Network):
@@ -44,68 +41,64 @@ class Stack(Network):
         return weights
 
     def __init__(self, blueprint: Blueprint) -> None:
-        site, design = blueprint.streams.site, blueprint.design
-        self._backend, self._scratch, self._seed = site.backend, site.scratch, site.seed
-        self._design, self._parameters = design, blueprint.parameters
-        self._rows, self._node_ids = blueprint.graph.rows, blueprint.graph.node_ids
-        self._rate = design.dropout if blueprint.training else 0.0
-        self._input_rate = design.input_dropout if blueprint.training else 0.0
-        self._last = len(design.widths) - 2
+        self._backend, self._seed = blueprint.backend, blueprint.streams.seed
+        self._design, self._parameters = blueprint.design, blueprint.parameters
+        self._node_ids, self._last = blueprint.graph.node_ids, blueprint.design.layers - 1
         self._features, first = self.first_layer(blueprint)
-        self._inputs = self._features.blank() if self._input_rate else self._features
         self._layers = [first, *(self.later_layer(blueprint, i + 1) for i in range(self._last))]
 
-    def forward(self, epoch: int = 0) -> Array:
-        if dropout := self._dropout(self._input_rate, epoch, 0):
-            self._inputs.drop_from(self._features, dropout)
-        for index, layer in enumerate(self._layers):
-            out, bias = self._output(index), self._parameters[f"layers.{index}.bias"]
-            layer.forward(self._input(index), out, epoch)
-            if self._is_residual(index):
-                self._backend.combine(1, out, 1, self._output(index - 1), out)
-            if index == self._last:
-                self._backend.add_row(bias, out)
-            else:
-                dropout = self._dropout(self._rate, epoch, index + 1)
-                self._backend.activate(out, bias, self._norm(index), dropout)
-        return out
+    def forward(self, epoch: int) -> tuple[Array, Callable[[Array], None]]:
+        inputs, tape = self._features, []
+        if dropout := self._dropout(self._design.input_dropout, epoch, 0):
+            inputs = inputs.dropped(dropout)
+        for index in range(self._last + 1):
+            dropout = self._dropout(self._design.dropout, epoch, index + 1)
+            out, layer_backward = self._step(index, inputs, dropout, epoch)
+            inputs = DenseRows(self._backend, out)
+            tape.append(layer_backward)
 
-    def backward(self, gradient: Array, epoch: int) -> None:
-        for index, layer in reversed(list(enumerate(self._layers))):
-            bias_gradient = self._parameters.gradient(f"layers.{index}.bias")
-            if index == self._last:
-                self._backend.column_sums(gradient, bias_gradient)
-            else:
-                out, norm = self._output(index), self._norm(index)
-                self._backend.activate_backward(gradient, out, self._rate, norm, bias_gradient)
-            below = self._input_gradient(index)
-            layer.backward(self._input(index), gradient, below, epoch)
-            if self._is_residual(index):
-                self._backend.combine(1, below, 1, gradient, below)
-            gradient = below
+        def backward(gradient: Array) -> None:
+            while tape:  # each layer's saved rows go back to the pool as soon as it is done
+                gradient = tape.pop()(gradient)
 
-    def embeddings(self) -> Array:
-        return self._output(max(0, self._last - 1))
+        return out, backward
 
-    def _buffer(self, name: str, width: int) -> Array:
-        return self._scratch.array(name, (self._rows, width))
+    def infer(self, epoch: int = 0) -> tuple[Array, Array]:
+        out, below = self._step(0, self._features, None, epoch)[0], None
+        for index in range(1, self._last + 1):
+            below = out
+            out = self._step(index, DenseRows(self._backend, below), None, epoch)[0]
+        return out, out if below is None else below
 
-    def _output(self, index: int) -> Array:
-        return self._buffer(f"output {index}", self._design.widths[index + 1])
-
-    def _input(self, index: int) -> Operand:
-        return DenseRows(self._backend, self._output(index - 1)) if index else self._inputs
-
-    def _input_gradient(self, index: int) -> Array | None:
-        """Hidden layers have one width, so it takes the place of the output, which is spent."""
-        if index == 0:
-            return None
+    def _step(
+        self, index: int, inputs: Operand, dropout: Dropout | None, epoch: int
+    ) -> tuple[Array, Backward]:
+        backend, bias = self._backend, f"layers.{index}.bias"
+        out, layer_backward = self._layers[index](inputs, epoch)
         if index == self._last:
-            return self._buffer("gradient", self._design.widths[index])
-        return self._output(index)
+            backend.add_row(self._parameters[bias], out)
 
-    def _is_residual(self, index: int) -> bool:
-        return self._design.residual and 0 < index < self._last
+            def last_backward(gradient: Array) -> Array:
+                backend.column_sums(gradient, self._parameters.gradient(bias))
+                return layer_backward(gradient)
+
+            return out, last_backward
+
+        if residual := self._design.residual and index > 0:
+            assert isinstance(inputs, DenseRows)
+            backend.combine(1, out, 1, inputs.rows, out)
+        norm, rate, saved = self._norm(index, out), dropout.rate if dropout else 0.0, [out]
+        backend.activate(out, self._parameters[bias], norm, dropout)
+
+        def backward(gradient: Array) -> Array:
+            bias_gradient = self._parameters.gradient(bias)
+            backend.activate_backward(gradient, saved.pop(), rate, norm, bias_gradient)
+            below = layer_backward(gradient)
+            if residual:
+                backend.combine(1, below, 1, gradient, below)
+            return below
+
+        return out, backward
 
     def _dropout(self, rate: float, epoch: int, index: int) -> Dropout | None:
         """The mask on the inputs of layer `index`."""
@@ -113,7 +106,7 @@ class Stack(Network):
             return None
         return Dropout(rate, random_key(self._seed, "dropout", epoch, index), self._node_ids)
 
-    def _norm(self, index: int) -> Norm | None:
+    def _norm(self, index: int, rows: Array) -> Norm | None:
         if not self._design.layer_norm:
             return None
         gain, shift = f"norms.{index}.weight", f"norms.{index}.bias"
@@ -122,6 +115,6 @@ class Stack(Network):
             self._parameters[shift],
             self._parameters.gradient(gain),
             self._parameters.gradient(shift),
-            self._buffer(f"standardised {index}", self._design.widths[index + 1]),
-            self._scratch.array(f"deviation {index}", (self._rows,)),
+            self._backend.empty(rows.shape),
+            self._backend.empty(len(rows)),
         )

@@ -1,10 +1,11 @@
 """About how much memory a rank needs to train a GCN on one part."""
 
 from snimpi.graph.manifest import Contents
+from snimpi.halo.options import PolicyOptions
+from snimpi.planning.workload import FLOAT, Gcn
 
 PROCESS_BYTES = 135 << 20  # Python, NumPy, SciPy, HDF5 and MPI
 EDGE_BYTES = 20
-SNI_COPIES = 2  # of each stream's halo and boundary rows, from which forecasts start
 
 
 def exact_bytes(
@@ -20,12 +21,11 @@ def exact_bytes(
     return PROCESS_BYTES + 4 * floats + EDGE_BYTES * edges
 
 
-def training_bytes(
-    contents: Contents, part: int, *, layers: int = 3, hidden: int = 128, sni: bool = True
-) -> int:
-    exchanged = contents.part_halo_rows[part] + contents.part_sent_rows[part]
-    own = contents.part_rows[part], contents.part_edges[part]
-    # The first layer's halo is fetched once, and the last is exchanged on its narrower side.
-    streams = (layers - 2) * hidden + min(hidden, contents.classes) if layers > 1 else 0
-    kept = 4 * exchanged * sni * SNI_COPIES * streams
-    return round(exact_bytes(contents, *own, exchanged, layers, hidden) + kept)
+def training_bytes(contents: Contents, part: int, layers: int, hidden: int, policy: str) -> int:
+    halo = contents.part_halo_rows[part]
+    own = contents.part_rows[part], contents.part_edges[part], halo + contents.part_sent_rows[part]
+    choices, kept = PolicyOptions(halo=policy).choices(), 0.0
+    for each in Gcn(contents, layers, hidden).exchanges():
+        choice = choices[each.role.backward]
+        kept += each.width * choice.policy.cost(choice.settings, each.width, each.role).kept
+    return round(exact_bytes(contents, *own, layers, hidden) + FLOAT * halo * kept)

@@ -1,21 +1,21 @@
 """Projects an epoch's time and a rank's memory under each policy, and recommends one."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from snimpi.errors import InputError
 from snimpi.graph import read_manifest
-from snimpi.halo.policies import POLICIES
+from snimpi.halo.options import Choice, PolicyOptions
+from snimpi.halo.policies import KEEP_THE_SCORE, POLICIES
 from snimpi.planning.memory import exact_bytes
 from snimpi.planning.rates import GIGA, PlanOptions
-from snimpi.planning.traffic import traffic
 from snimpi.planning.workload import FLOAT, Gcn, Share, shares
 
 MOST_RANKS = 1024
 PAYLOAD_SHARE = 0.95  # of a link's nominal rate, after headers
-KEEP_THE_SCORE = ("exact", "corrected", "sni")  # in order of preference
 WORTHWHILE = 0.95  # a later one must cut the epoch to this
+_AT_DEFAULTS = [PolicyOptions(halo=name) for name in POLICIES]
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Projection:
 
 
 def project(graph: Path, options: PlanOptions, ranks: int) -> dict[str, Projection]:
-    """For each policy, the slowest rank's epoch."""
+    """The slowest rank's epoch under each policy: the chosen one as set, the others by default."""
     contents = read_manifest(graph)
     if not contents.features or not contents.classes:
         raise InputError(f"{graph} has no features or no labels, so its model's size is unknown.")
@@ -38,12 +38,13 @@ def project(graph: Path, options: PlanOptions, ranks: int) -> dict[str, Projecti
             f"{graph} has one part, and so no halo to project from.\nPartition it into several."
         )
     model, own = Gcn(contents, options.layers, options.hidden), shares(contents, ranks)
+    chosen = {each.choices()[0].name: each.choices() for each in [*_AT_DEFAULTS, options]}
     return {
-        policy: max(
-            (_epoch(model, share, ranks, policy, options) for share in own),
+        name: max(
+            (_epoch(model, share, ranks, choices, options) for share in own),
             key=lambda each: each.seconds,
         )
-        for policy in POLICIES
+        for name, choices in chosen.items()
     }
 
 
@@ -59,14 +60,19 @@ def recommend(projections: dict[str, Projection], options: PlanOptions) -> str |
     return best
 
 
-def _epoch(model: Gcn, share: Share, ranks: int, policy: str, options: PlanOptions) -> Projection:
+def _epoch(
+    model: Gcn, whole: Share, ranks: int, choices: tuple[Choice, Choice], options: PlanOptions
+) -> Projection:
     link = PAYLOAD_SHARE * options.link_gbps * GIGA / 8
     latency = options.latency_us / 1e6
-    computing = model.dense_flops(share) / options.dense_gflops / GIGA
+    computing = model.dense_flops(whole) / options.dense_gflops / GIGA
     waiting = 2 * (math.log2(ranks) * latency + (1 - 1 / ranks) * FLOAT * model.weights() / link)
     sent = kept = on_link_later = on_predictor = 0.0
     for exchange in model.exchanges():
-        each, row = traffic(policy, exchange), FLOAT * exchange.width
+        choice, row = choices[exchange.role.backward], FLOAT * exchange.width
+        each = choice.policy.cost(choice.settings, exchange.width, exchange.role)
+        used = exchange.row_share(whole)
+        share = replace(whole, halo_rows=used * whole.halo_rows, sent_rows=used * whole.sent_rows)
         local, halo = _aggregation(share, row, exchange.edge_share, each.edges, options)
         computing += local + halo + each.passes * row * share.sent_rows / options.memory_gbs / GIGA
         computing += each.flops * share.halo_rows / options.dense_gflops / GIGA
@@ -78,7 +84,7 @@ def _epoch(model: Gcn, share: Share, ranks: int, policy: str, options: PlanOptio
         sent += each.sends * each.size * row * share.sent_rows
         kept += each.kept * row * share.halo_rows
     seconds = max(computing + waiting, on_link_later, on_predictor)
-    sizes = share.rows, share.edges, share.halo_rows + share.sent_rows
+    sizes = whole.rows, whole.edges, whole.halo_rows + whole.sent_rows
     memory = exact_bytes(model.contents, *sizes, model.layers, model.hidden) + kept
     return Projection(seconds, seconds - computing, sent, memory)
 

@@ -2,12 +2,14 @@
 
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from snimpi.errors import InputError
 from snimpi.graph import read_manifest
-from snimpi.options import Options, option
+from snimpi.halo.options import PolicyOptions
+from snimpi.halo.policies import REFERENCE
+from snimpi.options import option
 from snimpi.planning.workload import FLOAT, Gcn, Share, shares
 from snimpi.training.summary import SETTLING_EPOCHS
 
@@ -15,7 +17,7 @@ GIGA = 1e9
 
 
 @dataclass(frozen=True, kw_only=True)
-class PlanOptions(Options):
+class PlanOptions(PolicyOptions):
     layers: int = option(3, "of the GCN", least=1, most=1000)
     hidden: int = option(128, "its width", least=1, most=65536)
     link_gbps: float = option(10.0, "Gbit/s that each rank can send", above=0)
@@ -31,19 +33,21 @@ class PlanOptions(Options):
     near_memory_link_gbs: float = option(16.0, "GB/s of packed rows to and from them", above=0)
 
 
-def calibrated(
-    options: PlanOptions, summary: dict[str, Any], metrics: list[dict[str, Any]]
-) -> PlanOptions:
-    """The options with the compute rates that an exact run of a GCN reached."""
+def measured_rates(summary: dict[str, Any], metrics: list[dict[str, Any]]) -> dict[str, float]:
+    """The compute rates that an exact run of a GCN reached."""
     config = summary["config"]
     contents, steady = read_manifest(config["graph"]), metrics[SETTLING_EPOCHS:]
     model, own = (
         Gcn(contents, config["layers"], config["hidden"]),
         shares(contents, summary["ranks"]),
     )
-    if (config["model"], config["halo"]) != ("gcn", "exact") or not steady or not model.exchanges():
+    if (
+        (config["model"], config["halo"]) != ("gcn", REFERENCE)
+        or not steady
+        or not model.exchanges()
+    ):
         raise InputError(
-            "--calibrate needs a run of --model gcn and --halo exact, "
+            f"--calibrate needs a run of --model gcn and --halo {REFERENCE}, "
             f"with 2 or more layers and over {SETTLING_EPOCHS} epochs."
         )
 
@@ -55,14 +59,13 @@ def calibrated(
 
     per_edge = FLOAT * sum(each.width * each.edge_share for each in model.exchanges())
     per_row = FLOAT * sum(each.width for each in model.exchanges())
-    packing = giga(lambda s: per_row * s.sent_rows) / seconds("policy") or options.memory_gbs
+    packing = giga(lambda s: per_row * s.sent_rows) / seconds("policy") or PlanOptions.memory_gbs
     moved = giga(lambda s: per_row * 2 * s.rows)
     # On a small graph, overheads make packing look so slow that no time would be left for edges.
     memory_gbs = max(packing, moved / (0.9 * seconds("local_spmm")))
     on_edges = seconds("local_spmm") - moved / memory_gbs
-    return replace(
-        options,
-        dense_gflops=giga(model.dense_flops) / seconds("dense"),
-        spmm_gbs=giga(lambda s: per_edge * s.local_edges) / on_edges,
-        memory_gbs=memory_gbs,
-    )
+    return {
+        "dense_gflops": giga(model.dense_flops) / seconds("dense"),
+        "spmm_gbs": giga(lambda s: per_edge * s.local_edges) / on_edges,
+        "memory_gbs": memory_gbs,
+    }

@@ -46,15 +46,11 @@ def round_trips(options: PredictorOptions) -> list[RoundTrip]:
 
 def _check(predictor: Predictor, backend: Backend, name: str) -> None:
     random, reference = np.random.default_rng(0), Forecaster(*CHECKED_SHAPE, name)
-    index = np.arange(0, CHECKED_SHAPE[0], 7, dtype=np.int32)
     with closing(predictor.open(*CHECKED_SHAPE, name)) as history:
         for epoch in (0, 1, 2, 7, 12):
             rows = epoch + random.standard_normal(CHECKED_SHAPE, np.float32)
-            changes = rows[: len(index)]
             history.push(backend.upload(rows), epoch)
-            history.update(backend.upload(index), backend.upload(changes))
             reference.push(rows, epoch)
-            reference.update(index, changes)
         history.load_state(_arrived(history.export_state()))
         history.request(15)
         _compare(backend.download(_arrived(history.collect())), reference.forecast(15), name)

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from snimpi.graph.manifest import Contents
+from snimpi.halo.channel import Role
 from snimpi.models.features import SPARSE_COST, stay_sparse
 
 FLOAT = 4
-THIN_COST = 0.5  # of a product that skips the zeros of ReLU and dropout, against a full one
+SKIPPING_COST = 0.5  # of a product that skips the zeros of ReLU and dropout, against a full one
 ROW_KERNEL_COST = 50  # multiply-adds per value, forward and backward together
 
 
@@ -33,9 +34,14 @@ class Exchange:
     """One stream of an epoch."""
 
     width: int
-    backward: bool
-    first: bool  # of the first layer
+    role: Role
     edge_share: float  # the last layer works only on the edges of training nodes
+
+    def row_share(self, share: Share) -> float:
+        """Of the halo: forward those with an edge into a training node, backward those nodes'."""
+        if self.role.backward or not share.halo_rows:
+            return self.edge_share
+        return float(1 - (1 - self.edge_share) ** (share.cut_edges / share.halo_rows))
 
 
 def shares(contents: Contents, ranks: int) -> list[Share]:
@@ -90,7 +96,7 @@ class Gcn:
     def exchanges(self) -> list[Exchange]:
         trained = self.contents.train_nodes / self.contents.nodes
         return [
-            Exchange(min(pair), backward, index == 0, trained if index == self.layers - 1 else 1)
+            Exchange(min(pair), Role(index, backward), trained if index == self.layers - 1 else 1)
             for index, pair in enumerate(pairwise(self.widths))
             for backward in (False, True)
             if index or self.sparse_first
@@ -102,7 +108,7 @@ class Gcn:
         if self.sparse_first:
             entries = self.contents.feature_entries / self.contents.nodes
             first = round(SPARSE_COST * entries * self.widths[1])
-        products = (1 + THIN_COST) * first + (1 + 2 * THIN_COST) * sum(later)
+        products = (1 + SKIPPING_COST) * first + (1 + 2 * SKIPPING_COST) * sum(later)
         return 2 * share.rows * (products + ROW_KERNEL_COST * sum(self.widths[1:]))
 
     def weights(self) -> int:

@@ -18,14 +18,6 @@ class History(ABC):
         """Record every row's true value at `epoch`, without waiting."""
 
     @abstractmethod
-    def update(self, index: Array, changes: Array) -> None:
-        """Add `changes` to the newest value of the distinct int32 rows `index`, without waiting.
-
-        It is one float32 addition per value on every placement, so a sender can mirror it bit for
-        bit. Before any push, all rows are zero.
-        """
-
-    @abstractmethod
     def request(self, epoch: int) -> None:
         """Start forecasting `epoch`. That changes no state, so asking twice gives the same rows."""
 

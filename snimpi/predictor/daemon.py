@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from snimpi import _core
 from snimpi.backends.base import Backend
 from snimpi.errors import InputError
-from snimpi.predictor.notice import Notice
+from snimpi.predictor.node_warning import NodeWarning
 from snimpi.predictor.pipeline import Pipeline
 from snimpi.predictor.remote import RemoteSite
 from snimpi.predictor.window import Window
@@ -35,7 +35,7 @@ def open_daemon(timeout: float, backend: Backend, team: "Team") -> Pipeline:
         return [value for node, value in every if node == team.node_of[team.rank]]
 
     cores = set().union(*on_this_node(os.sched_getaffinity(0)))
-    notice = Notice(team)
+    warning = NodeWarning(team)
     daemon, path = None, None
     with contextlib.ExitStack() as meeting, contextlib.ExitStack() as undo:
         with team.together():
@@ -52,7 +52,7 @@ def open_daemon(timeout: float, backend: Backend, team: "Team") -> Pipeline:
                 undo.callback(daemon.kill)
         path = on_this_node(path)[0]
         with team.together():
-            site = RemoteSite(lambda: SocketLink(path, timeout, daemon), notice, maps_windows=True)
+            site = RemoteSite(lambda: SocketLink(path, timeout, daemon), warning, maps_windows=True)
             pipeline = Pipeline("daemon", site, backend, cure="Use --predictor host.")
             undo.callback(pipeline.close)
         undo.pop_all()

@@ -53,18 +53,6 @@ KERNEL blend_record(const float *__restrict__ rows, float *ring, int64_t size, i
         partial[thread_number() * PRODUCTS + k] = sums[k];
 }
 
-/* Adds `changes` to the distinct rows `index` of `newest`. */
-KERNEL update(const int32_t *index, const float *changes, float *newest, int64_t count, int width)
-{
-    Quad quad(width, rows_aligned(width, changes, newest));
-    if (quad.row >= count)
-        return;
-    Four values = quad.load(newest, index[quad.row]), added = quad.load(changes, quad.row);
-    for (int k = 0; k < 4; k++)
-        values.at[k] = exact_add(values.at[k], added.at[k]);
-    quad.store(newest, index[quad.row], values);
-}
-
 /* Overwrites `out`. Blocks after the first may be null. */
 KERNEL weighted_sum(const float *first, float first_weight, const float *second,
                     float second_weight, const float *third, float third_weight,

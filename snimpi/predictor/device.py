@@ -67,12 +67,6 @@ class DeviceHistory(History):
             record(rows.size, rows, blocks[0], blocks[1], rows.size, gap)
         self._header.end_push(epoch)
 
-    def update(self, index: Array, changes: Array) -> None:
-        require_shapes((changes.shape, (len(index), self._shape[1])))
-        self._catch_up()
-        newest = self._blocks[self._header.block(0)]
-        kernels.update(quad_threads(changes), index, changes, newest, *changes.shape)
-
     def request(self, epoch: int) -> None:
         """Nothing is gained by starting early: the forecast would run on the model's own stream."""
         self._requested = epoch
@@ -105,7 +99,7 @@ class DeviceHistory(History):
     def _blend(self, rows: Array) -> Copy:
         backend, header = self._backend, self._header
         threads = max(1, min(rows.size // VALUES_PER_THREAD, BLEND_THREADS))
-        sums = backend.scratch.array("products", (threads + 1, PRODUCTS))
+        sums = backend.empty((threads + 1, PRODUCTS))
         ring = (self._blocks, rows.size, header.block(0), min(header.pushes, RING))
         kernels.blend_record(threads, rows, *ring, sums[1:], threads)
         backend.column_sums(sums[1:], sums[0])

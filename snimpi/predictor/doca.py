@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from snimpi.backends.base import Backend
 from snimpi.errors import InputError
-from snimpi.predictor.notice import Notice
+from snimpi.predictor.node_warning import NodeWarning
 from snimpi.predictor.pipeline import Pipeline
 from snimpi.predictor.remote import RemoteSite
 from snimpi.predictor.window import Window
@@ -21,13 +21,13 @@ CURE = "Start snimpi-dpu on the BlueField, and check with `snimpi doctor --predi
 
 
 def open_doca(addresses: str | None, timeout: float, backend: Backend, team: "Team") -> Pipeline:
-    notice = Notice(team)
+    warning = NodeWarning(team)
     with contextlib.ExitStack() as undo:
         with team.together():
             address = address_of_rank(addresses, team.node_rank, team.node_size)
             binding = load_binding()
             site = RemoteSite(
-                lambda: DocaLink(binding, address, timeout), notice, maps_windows=False
+                lambda: DocaLink(binding, address, timeout), warning, maps_windows=False
             )
             pipeline = Pipeline("doca", site, backend, cure=CURE)
             undo.callback(pipeline.close)

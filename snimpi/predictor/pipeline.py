@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from snimpi._core.forecaster import check_state, state_bytes
-from snimpi.backends.base import Array, Backend, Copy, HostArray
+from snimpi.backends.base import Array, Backend, Copy, HostArray, require_shapes
 from snimpi.errors import InputError
 from snimpi.predictor.base import History, Predictor
 from snimpi.predictor.site import Forecasting, LostError, Site
@@ -99,15 +99,14 @@ class PipelinedHistory(History):
         pipeline.submit(open_on_site).result()
 
     def push(self, rows: Array, epoch: int) -> None:
-        staged = self._window.block(self._free_inbox())
-        self._send([(rows, staged)], lambda: self._forecaster.push(staged, epoch))
-
-    def update(self, index: Array, changes: Array) -> None:
-        inbox, count = self._free_inbox(), len(index)
-        staged = self._window.index(inbox, count), self._window.block(inbox, count)
-        self._send(
-            [(index, staged[0]), (changes, staged[1])], lambda: self._forecaster.update(*staged)
-        )
+        self._await_sends(leaving=SLOTS - 1)
+        staged = self._window.block(self._inboxes[0])
+        require_shapes((rows.shape, staged.shape))
+        self._pipeline.count(staged.nbytes)
+        copy = self._backend.copy_to_host(rows, staged)
+        push = self._pipeline.submit(lambda: self._forecaster.push(staged, epoch), after=[copy])
+        self._sending.append(push)
+        self._inboxes.rotate()
 
     def request(self, epoch: int) -> None:
         out = self._window.block(self._outboxes[0])
@@ -151,22 +150,9 @@ class PipelinedHistory(History):
         self._window.close()
         vars(self).pop("_forecaster", None)
 
-    def _free_inbox(self) -> HostArray:
-        self._await_sends(leaving=SLOTS - 1)
-        return self._inboxes[0]
-
     def _await_sends(self, leaving: int) -> None:
         while len(self._sending) > leaving:
             self._sending.popleft().result()
-
-    def _send(self, arrays: list[tuple[Array, HostArray]], job: Callable[[], None]) -> None:
-        """Copy each array to its place in the free inbox, and then have the worker run `job`."""
-        if any(source.shape != staged.shape for source, staged in arrays):
-            raise ValueError("the rows do not have the history's shape")
-        self._pipeline.count(sum(staged.nbytes for _, staged in arrays))
-        copies = [self._backend.copy_to_host(source, staged) for source, staged in arrays]
-        self._sending.append(self._pipeline.submit(job, after=copies))
-        self._inboxes.rotate()
 
     def _take_outbox(self) -> Array:
         rows = self._window.block(self._outboxes[0])

@@ -11,7 +11,7 @@ import numpy as np
 
 from snimpi._core.forecaster import HEADER_BYTES, NAMES, state_bytes
 from snimpi.backends.base import HostArray
-from snimpi.predictor.notice import Notice
+from snimpi.predictor.node_warning import NodeWarning
 from snimpi.predictor.site import Forecasting, LostError, Site
 from snimpi.predictor.window import Window, address
 
@@ -43,9 +43,11 @@ class Link(Protocol):
 
 
 class RemoteSite(Site):
-    def __init__(self, dial: Callable[[], Link], notice: Notice, *, maps_windows: bool) -> None:
+    def __init__(
+        self, dial: Callable[[], Link], warning: NodeWarning, *, maps_windows: bool
+    ) -> None:
         self.maps_windows = maps_windows
-        self._dial, self._notice = dial, notice
+        self._dial, self._warning = dial, warning
         self._link: Link | None = None
         self._in_step = False  # every request so far has had its reply
         self._sequence = 0
@@ -72,12 +74,12 @@ class RemoteSite(Site):
         self.call(Operation.HELLO)
 
     def give_up(self, reason: str) -> None:
-        self._notice.give(f"warning: {reason}. Going on without it.")
+        self._warning.give(f"warning: {reason}. Going on without it.")
         self._hang_up()
 
     def close(self) -> None:
         self._hang_up()
-        self._notice.close()
+        self._warning.close()
 
     def _hang_up(self) -> None:
         if self._link is None:
@@ -127,9 +129,6 @@ class RemoteForecaster:
 
     def push(self, rows: HostArray, epoch: int) -> None:
         self._call(Operation.PUSH, epoch, rows)
-
-    def update(self, index: HostArray, changes: HostArray) -> None:
-        self._call(Operation.UPDATE, len(index), changes)
 
     def forecast(self, epoch: int, out: HostArray) -> None:
         self._call(Operation.FORECAST, epoch, out)

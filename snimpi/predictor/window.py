@@ -20,12 +20,12 @@ def address(array: HostArray) -> int:
 class Window:
     """Page-aligned slots: inboxes for what goes to the predictor, outboxes for what comes back.
 
-    A slot holds a block of rows, an update (its changes, then its index) or a state's header.
+    A slot holds a block of rows or a state's header.
     """
 
     def __init__(self, rows: int, width: int, *, shared: bool) -> None:
         self.rows, self.width = rows, width
-        needed = max(4 * rows * (width + 1), HEADER_BYTES)
+        needed = max(4 * rows * width, HEADER_BYTES)
         slot_bytes = -(-needed // mmap.PAGESIZE) * mmap.PAGESIZE
         size = 2 * SLOTS * slot_bytes
         self.file = _sealed_file(size) if shared else -1
@@ -36,14 +36,8 @@ class Window:
         slots = list(self.memory.reshape(2 * SLOTS, slot_bytes))
         self.inboxes, self.outboxes = slots[:SLOTS], slots[SLOTS:]
 
-    def block(self, slot: HostArray, count: int | None = None) -> HostArray:
-        """The first `count` rows in a slot; by default, all."""
-        count = self.rows if count is None else count
-        return slot[: 4 * count * self.width].view(np.float32).reshape(count, self.width)
-
-    def index(self, slot: HostArray, count: int) -> HostArray:
-        """The index that follows `count` changed rows."""
-        return slot[4 * count * self.width :][: 4 * count].view(np.int32)
+    def block(self, slot: HostArray) -> HostArray:
+        return slot[: 4 * self.rows * self.width].view(np.float32).reshape(self.rows, self.width)
 
     def offset(self, view: HostArray) -> int:
         return address(view) - address(self.memory)

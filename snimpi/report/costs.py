@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from snimpi.report import style
-from snimpi.report.runs import Run
+from snimpi.report.runs import RunRecord
 from snimpi.transport.ledger import KINDS
 
 SETTLING_EPOCHS = 2
@@ -29,7 +29,7 @@ KIND_COLOURS = ("#d94801", "#fdae6b", "#4292c6", "#9ecae1", "#41ab5d", "#999999"
 MATRICES_ACROSS = 4
 
 
-def time_split(runs: Sequence[Run]) -> Figure | None:
+def time_split(runs: Sequence[RunRecord]) -> Figure | None:
     if not (runs := [run for run in runs if run.metrics]):
         return None
     steady = [run.metrics[SETTLING_EPOCHS:] or run.metrics for run in runs]
@@ -43,20 +43,20 @@ def time_split(runs: Sequence[Run]) -> Figure | None:
     return plot
 
 
-def bytes_by_kind(runs: Sequence[Run]) -> Figure | None:
+def bytes_by_kind(runs: Sequence[RunRecord]) -> Figure | None:
     if not (runs := [run for run in runs if run.sent_in_all]):
         return None
     kinds = zip(KINDS, KIND_COLOURS, strict=True)
     parts = {kind: ([run.sent[kind] for run in runs], colour) for kind, colour in kinds}
     plot, panel = _stacked(runs, parts, "B")
-    exact = [run.sent["halo_if_exact"] for run in runs]
+    exact = [run.sent["halo_under_exact"] for run in runs]
     panel.plot(exact, range(len(runs)), "k|", markersize=22, label="halo, were it exact")
     panel.set_xlabel("bytes sent in the whole run")
     plot.legend(loc="outside lower center", ncols=7)
     return plot
 
 
-def bytes_by_pair(runs: Sequence[Run]) -> Figure | None:
+def bytes_by_pair(runs: Sequence[RunRecord]) -> Figure | None:
     if not (runs := [run for run in runs if np.any(run.facts.get("halo_bytes_by_pair") or 0)]):
         return None
     lines = math.ceil(len(runs) / MATRICES_ACROSS)
@@ -74,7 +74,7 @@ def bytes_by_pair(runs: Sequence[Run]) -> Figure | None:
 
 
 def _stacked(
-    runs: Sequence[Run], parts: dict[str, tuple[Any, str]], unit: str
+    runs: Sequence[RunRecord], parts: dict[str, tuple[Any, str]], unit: str
 ) -> tuple[Figure, Axes]:
     plot = style.figure(1.2 + 0.38 * len(runs))
     panel, ends, places = plot.subplots(), np.zeros(len(runs)), range(len(runs))

@@ -8,11 +8,11 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from snimpi.backends.base import HostArray
 from snimpi.report import style
-from snimpi.report.runs import TRAJECTORIES, Run
+from snimpi.report.runs import TRAJECTORIES, RunRecord
 from snimpi.transport.ledger import KINDS
 
 
-def scores(runs: Sequence[Run]) -> Figure | None:
+def scores(runs: Sequence[RunRecord]) -> Figure | None:
     runs = [run for run in runs if any(r.get("valid_score") is not None for r in run.metrics)]
     if not runs:
         return None
@@ -35,7 +35,7 @@ def scores(runs: Sequence[Run]) -> Figure | None:
     return plot
 
 
-def losses(runs: Sequence[Run]) -> Figure | None:
+def losses(runs: Sequence[RunRecord]) -> Figure | None:
     if not (runs := [run for run in runs if run.metrics]):
         return None
     plot = style.figure(3.0)
@@ -52,7 +52,7 @@ def losses(runs: Sequence[Run]) -> Figure | None:
     return plot
 
 
-def forecast_errors(runs: Sequence[Run]) -> Figure | None:
+def forecast_errors(runs: Sequence[RunRecord]) -> Figure | None:
     series = [
         (run, name, run.trace.epochs, errors, run.trace.exchanged[name])
         for run in runs
@@ -82,7 +82,7 @@ def forecast_errors(runs: Sequence[Run]) -> Figure | None:
     return plot
 
 
-def trajectories(runs: Sequence[Run]) -> Figure | None:
+def trajectories(runs: Sequence[RunRecord]) -> Figure | None:
     traced = [(run, run.trace) for run in runs if run.trace and run.trace.trajectories]
     if not traced:
         return None
@@ -102,7 +102,7 @@ def trajectories(runs: Sequence[Run]) -> Figure | None:
     return plot
 
 
-def _column(run: Run, key: str) -> HostArray:
+def _column(run: RunRecord, key: str) -> HostArray:
     return np.array([record.get(key) for record in run.metrics], float)
 
 

@@ -19,7 +19,7 @@ from snimpi import __version__
 from snimpi.disk import replacing, require_own
 from snimpi.errors import InputError
 from snimpi.report import costs, curves, style
-from snimpi.report.runs import Run, read_runs
+from snimpi.report.runs import RunRecord, read_runs
 from snimpi.training.record import UNREMARKABLE
 
 PAGE = "report.html"
@@ -32,7 +32,7 @@ NEEDS_TRACE = "It needs a run with --trace"
 class Section:
     name: str
     title: str
-    draw: Callable[[Sequence[Run]], Figure | None]
+    draw: Callable[[Sequence[RunRecord]], Figure | None]
     caption: str
     absence: str
 
@@ -135,7 +135,7 @@ def _is_of_a_report(path: Path) -> bool:
     )
 
 
-def _png(section: Section, runs: Sequence[Run]) -> bytes | None:
+def _png(section: Section, runs: Sequence[RunRecord]) -> bytes | None:
     with mpl.rc_context(style.SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # its number still identifies the run
         if (plot := section.draw(runs)) is None:
@@ -145,7 +145,7 @@ def _png(section: Section, runs: Sequence[Run]) -> bytes | None:
     return image.getvalue()
 
 
-def _settings(runs: Sequence[Run]) -> dict[str, Any]:
+def _settings(runs: Sequence[RunRecord]) -> dict[str, Any]:
     configs = [run.facts["config"] for run in runs]
     names = dict.fromkeys(name for each in configs for name in each if name not in UNREMARKABLE)
     values = {name: [each.get(name) for each in configs] for name in names}

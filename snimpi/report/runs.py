@@ -14,7 +14,7 @@ from snimpi.report.forecasts import squared_norms
 from snimpi.report.trace import Trace
 from snimpi.training.folder import METRICS, TRACE, read_metrics
 from snimpi.training.record import SETTINGS, SUMMARY, read_record
-from snimpi.transport.ledger import KINDS
+from snimpi.transport.ledger import KINDS, halo_under_exact
 
 MOST_RUNS = 64
 MOST_VALUES = 2**24  # of one stream of a trace
@@ -42,7 +42,7 @@ class TraceDigest:
 
 
 @dataclass(frozen=True)
-class Run:
+class RunRecord:
     number: int  # from 1; with it, runs of like names stay apart
     name: str
     facts: dict[str, Any]  # summary.json, or run.json until there is one
@@ -53,17 +53,18 @@ class Run:
     def sent(self) -> dict[str, int]:
         """Bytes by kind. Until the run ends, those of its set-up are missing."""
         records = [self.facts] if "bytes" in self.facts else self.metrics
-        return {kind: sum(r["bytes"].get(kind, 0) for r in records) for kind in _COUNTS}
+        counts = [r["bytes"] | {"halo_under_exact": halo_under_exact(r["bytes"])} for r in records]
+        return {kind: sum(each.get(kind, 0) for each in counts) for kind in _COUNTS}
 
     @property
     def sent_in_all(self) -> int:
         return sum(self.sent[kind] for kind in KINDS)
 
 
-_COUNTS = (*KINDS, "halo_if_exact", "predictor_link")
+_COUNTS = (*KINDS, "halo_under_exact", "predictor_link")
 
 
-def read_runs(folders: Sequence[Path]) -> list[Run]:
+def read_runs(folders: Sequence[Path]) -> list[RunRecord]:
     if len(folders) > MOST_RUNS:
         raise InputError(f"A report compares at most {MOST_RUNS} runs, not {len(folders)}.")
     names = [folder.resolve().name for folder in folders]
@@ -73,7 +74,7 @@ def read_runs(folders: Sequence[Path]) -> list[Run]:
     ]
 
 
-def _read(number: int, name: str, folder: Path) -> Run:
+def _read(number: int, name: str, folder: Path) -> RunRecord:
     if not ((folder / SETTINGS).is_file() and (folder / METRICS).is_file()):
         raise InputError(
             f"{folder} is not a run: it lacks {SETTINGS} or {METRICS}.\n"
@@ -82,7 +83,7 @@ def _read(number: int, name: str, folder: Path) -> Run:
     path = folder / (SUMMARY if (folder / SUMMARY).exists() else SETTINGS)
     facts = read_record(path)
     readable = name.encode(errors="replace").decode()  # a file's name need not be UTF-8
-    return Run(number, readable, facts, read_metrics(folder / METRICS), _trace_of(folder))
+    return RunRecord(number, readable, facts, read_metrics(folder / METRICS), _trace_of(folder))
 
 
 def _trace_of(folder: Path) -> TraceDigest | None:

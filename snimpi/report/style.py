@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from snimpi.report.runs import Run
+from snimpi.report.runs import RunRecord
 
 WIDTH = 11.0  # inches
 LONGEST_LABEL = 28
@@ -28,16 +28,16 @@ SETTINGS: Any = {
 }
 
 
-def colour(run: Run) -> str:
+def colour(run: RunRecord) -> str:
     return COLOURS[(run.number - 1) % len(COLOURS)]
 
 
-def line(run: Run) -> dict[str, Any]:
+def line(run: RunRecord) -> dict[str, Any]:
     dashes = DASHES[(run.number - 1) // len(COLOURS) % len(DASHES)]
     return {"color": colour(run), "linestyle": dashes, "linewidth": 1.5}
 
 
-def label(run: Run) -> str:
+def label(run: RunRecord) -> str:
     """The end of a long name is kept, since that is where those of a sweep differ."""
     name = " ".join(run.name.split())
     short = name if len(name) <= LONGEST_LABEL else "…" + name[1 - LONGEST_LABEL :]
@@ -48,7 +48,7 @@ def figure(height: float) -> Figure:
     return Figure((WIDTH, height), layout="constrained")
 
 
-def legend_of_runs(plot: Figure, runs: Sequence[Run]) -> None:
+def legend_of_runs(plot: Figure, runs: Sequence[RunRecord]) -> None:
     columns = 4 if max(len(label(run)) for run in runs) > 16 else 6
     plot.set_figheight(plot.get_figheight() + 0.22 * math.ceil(len(runs) / columns))
     handles = [Line2D([], [], label=label(run), **line(run)) for run in runs]

@@ -7,6 +7,7 @@ import numpy as np
 
 from snimpi.backends.stopwatch import ACTIVITIES
 from snimpi.halo.streams import Streams
+from snimpi.transport.ledger import halo_under_exact
 
 MOST_RANK_PAIRS = 256**2  # beyond this the table of bytes by pair is left out
 
@@ -15,12 +16,13 @@ class Accounts:
     """The results are rank 0's, but all ranks must make each call."""
 
     def __init__(self, streams: Streams, began: float) -> None:
-        self._streams, self._site, self._began = streams, streams.site, began
+        self._streams, self._team, self._began = streams, streams.team, began
         self._reported = self._counts()
         self._earlier: dict[str, Any] = {}  # totals of the jobs that this one resumes
 
     def carry_over(self, totals: dict[str, Any]) -> None:
-        self._earlier = totals
+        sizes = totals["bytes"] | {"halo_under_exact": halo_under_exact(totals["bytes"])}
+        self._earlier = totals | {"bytes": sizes}
 
     def of_epoch(self, seconds: dict[str, float], evaluation_seconds: float) -> dict[str, Any]:
         """Times are means over the ranks; bytes are sums, since the last call."""
@@ -28,7 +30,7 @@ class Accounts:
         spent = [count - self._reported[name] for name, count in counts.items()]
         self._reported = counts
         own = np.array([*seconds.values(), *spent], np.float64)
-        times, sizes = np.split(self._site.team.gather_record(own), [len(ACTIVITIES)], axis=1)
+        times, sizes = np.split(self._team.gather_record(own), [len(ACTIVITIES)], axis=1)
         return {
             "seconds": float(times.sum(1).mean()),
             "time": dict(zip(ACTIVITIES, times.mean(0).tolist(), strict=True)),
@@ -37,7 +39,7 @@ class Accounts:
         }
 
     def totals(self) -> dict[str, Any]:
-        team, predictor, earlier = self._site.team, self._site.predictor, self._earlier
+        team, predictor, earlier = self._team, self._streams.predictor, self._earlier
         counts = self._counts()
         own = np.array([*counts.values(), predictor.fallbacks if predictor else 0], np.int64)
         *sizes, fallbacks = team.gather_record(own).sum(0).tolist()
@@ -60,11 +62,11 @@ class Accounts:
         return totals
 
     def _counts(self) -> dict[str, int]:
-        team, predictor = self._site.team, self._site.predictor
+        team, predictor = self._team, self._streams.predictor
         near = np.equal(team.node_of, team.node_of[team.rank])
         return team.ledger.by_kind | {
             "halo_within_nodes": int(team.ledger.halo_by_peer[near].sum()),
             "halo_between_nodes": int(team.ledger.halo_by_peer[~near].sum()),
-            "halo_if_exact": self._streams.bytes_if_exact,
+            **self._streams.plain_bytes(),
             "predictor_link": predictor.link_bytes if predictor else 0,
         }

@@ -36,6 +36,7 @@ class Checkpoint:
     progress: dict[str, Any]  # plain values that all ranks share
     shared: Arrays
     own: Arrays | None  # this rank's policies; None if they have to warm up again
+    compact: bool  # False from release 0.1, whose state has rows that no training node uses
 
 
 class Checkpoints:
@@ -53,7 +54,7 @@ class Checkpoints:
         record = json.loads(json.dumps(options.record()))  # as it will be read back
         model = [name for name in options.of(ModelOptions) if name not in MAY_CHANGE]
         rows = team.allgather(hashlib.sha256(node_ids.tobytes()).digest())
-        halo = {name: record[name] for name in options.of(HaloOptions)}
+        halo = {name: record[name] for name in [*options.of(HaloOptions), *options.policy_record()]}
         self._identity: Record = {
             "graph": graph,
             "model": {name: record[name] for name in [*model, "metric", "inductive"]},
@@ -64,6 +65,7 @@ class Checkpoints:
     def save(self, checkpoint: Checkpoint) -> None:
         team, target = self._team, self._folder / f"epoch-{checkpoint.epochs:06}"
         notes = {"epochs": checkpoint.epochs, "progress": checkpoint.progress, **self._identity}
+        notes["compact"] = checkpoint.compact
         own = (checkpoint.own or {}) | {"epochs": np.array(checkpoint.epochs)}
         files = {f"rank-{team.rank}.npz": own}
         if team.rank == 0:
@@ -94,7 +96,8 @@ class Checkpoints:
             self._say(
                 logging.INFO, f"Resuming at epoch {notes['epochs']}{afresh if own is None else ''}."
             )
-            return Checkpoint(notes["epochs"], notes["progress"], shared, own)
+            compact = own is None or notes.get("compact", False)
+            return Checkpoint(notes["epochs"], notes["progress"], shared, own, compact)
         if saved:
             raise InputError(
                 f"No checkpoint in {self._folder} can be read.\n"

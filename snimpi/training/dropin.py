@@ -1,7 +1,8 @@
 """`snimpi.HaloExchange`: the policies and the predictor, inside someone else's trainer."""
 
 import importlib
-from contextlib import ExitStack, closing
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,15 +12,13 @@ from scipy.sparse import csr_array
 
 from snimpi.backends.base import Array, HostArray
 from snimpi.errors import InputError
-from snimpi.halo.channel import Site
+from snimpi.halo.operations import GatherHalo
+from snimpi.halo.operator import Operator
 from snimpi.halo.options import HaloOptions
-from snimpi.halo.plan import Operator
 from snimpi.halo.policy import State
-from snimpi.halo.route import gathering
-from snimpi.halo.stream import Stream
-from snimpi.halo.streams import Streams
+from snimpi.halo.streams import open_streams
 from snimpi.options import option, options_from
-from snimpi.predictor import PredictorOptions, open_predictor
+from snimpi.predictor import PredictorOptions
 from snimpi.transport.devices import DeviceOptions, open_devices
 from snimpi.transport.directory import positions_of
 from snimpi.transport.job import joined
@@ -48,19 +47,17 @@ class HaloExchange:
         self, own_ids: Any, edge_index: Any, *, comm: MPI.Intracomm | None = None, **options: Any
     ) -> None:
         settings = options_from(ExchangeOptions, {"device": "cpu", **options})
-        if "auto" in (settings.ratio, settings.backward_ratio):
+        if any(choice.settings.get("ratio") == "auto" for choice in settings.choices()):
             raise InputError("HaloExchange cannot time your epochs: give `ratio` as a number.")
         with ExitStack() as stack:
             team = stack.enter_context(joined(comm, settings.timeout))
             backend, transport = team.cleanup.enter_context(open_devices(settings, team))
-            self._site = Site(team, backend, transport, seed=settings.seed)
+            self._backend = backend
+            self._streams = open_streams(settings, team, backend, transport, settings.seed)
             self._plan(np.asarray(own_ids), np.asarray(edge_index), team)
-            if any(choice.policy.uses_predictor for choice in settings.choices()):
-                predictor = open_predictor(settings, backend, team)
-                self._site.predictor = team.cleanup.enter_context(closing(predictor))
-            self._streams = Streams(self._site, settings)
-            self._layers: list[tuple[Stream, Stream]] = []
-            self._started: tuple[Stream, bool, bool] | None = None
+            self._layers: list[tuple[GatherHalo, int]] = []
+            self._exact: dict[int, GatherHalo] = {}  # by width
+            self._open: dict[tuple[int, bool], Callable[[], Array]] = {}  # oldest first
             self._stack = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -73,7 +70,8 @@ class HaloExchange:
 
     def add_layer(self, width: int) -> int:
         """Open a layer's forward and backward streams, and return its number."""
-        self._layers.append(self._streams.nonlinear_pair(self._route, width, len(self._layers) + 1))
+        gather = GatherHalo(self._streams, self._operator, width, len(self._layers) + 1)
+        self._layers.append((gather, width))
         return len(self._layers) - 1
 
     def start(self, layer: int, rows: Any, epoch: int, *, backward: bool = False) -> None:
@@ -81,44 +79,47 @@ class HaloExchange:
 
         They are float32, in a NumPy, CuPy or any DLPack array, and stay unchanged until `finish`.
         """
-        if self._started:
-            raise InputError("HaloExchange carries one exchange at a time: `finish` the last one.")
-        stream = self._layers[layer][backward]
-        given, on_host = self._on_device(rows, (stream.route.pack.shape[1], stream.width))
-        stream.start(given, epoch)
-        self._started = stream, backward, on_host
+        if (layer, backward) in self._open:
+            raise InputError(f"Layer {layer} has such an exchange open: `finish` that one first.")
+        gather, width = self._layers[layer]
+        own_shape, halo_shape = ((count, width) for count in gather.route.remote.shape)
+        given, on_host = self._on_device(rows, halo_shape if backward else own_shape)
+        end: Any = (gather.backward if backward else gather.forward)(given, epoch)
 
-    def finish(self) -> Array:
-        """New rows for `halo_ids` or, if backward, the gradients that peers add to the own rows.
+        def finish() -> Array:
+            out = self._backend.zeros(own_shape if backward else halo_shape)
+            if backward:
+                end(out)
+            elif (found := end().rows) is not None:
+                self._backend.copy(found, out)
+            return self._for_caller(out, on_host)
 
-        They are a NumPy array if the rows came from the host, else a CuPy array. Rows that the
+        self._open[layer, backward] = finish
+
+    def finish(self, layer: int | None = None, *, backward: bool = False) -> Array:
+        """End that layer's exchange, or else the oldest one that is open.
+
+        The result is new rows for `halo_ids` or, if backward, the gradients that peers add to the
+        own rows: a NumPy array if the rows came from the host, else a CuPy array. Rows that the
         policy leaves out are zero.
         """
-        if not self._started:
+        which = next(iter(self._open), None) if layer is None else (layer, backward)
+        if which not in self._open:
             raise InputError("HaloExchange.finish needs a `start` before it.")
-        (stream, backward, on_host), self._started = self._started, None
-        backend, halo = self._site.backend, stream.finish()
-        matrix = self._site.matrix(stream.route, "remote") if backward else self._identity
-        out = backend.zeros((matrix.shape[0], stream.width))
-        if halo.rows is not None:
-            backend.spmm(matrix, halo.rows, out, present=halo.present)
-        return self._for_caller(out, on_host)
+        return self._open.pop(which)()
 
     def fetch(self, rows: Any) -> Array:
         """The true halo rows, for evaluation. No policy's state changes."""
-        site, route, width = self._site, self._route, rows.shape[-1]
-        given, on_host = self._on_device(rows, (route.pack.shape[1], width))
-        sent = site.scratch.array("fetched", (route.outgoing.rows, width))
-        site.backend.gather(given, site.matrix(route, "pack").columns, sent)
-        out = site.backend.zeros((route.incoming.rows, width))
-        sends, receives = route.outgoing.messages(sent), route.incoming.messages(out)
-        site.transport.exchange(sends, receives, "evaluation", tag=0).wait()
-        return self._for_caller(out, on_host)
+        width = rows.shape[-1]
+        given, on_host = self._on_device(rows, (self._operator.forward.pack.shape[1], width))
+        if width not in self._exact:
+            self._exact[width] = GatherHalo(self._streams.exact(), self._operator, width, 0)
+        return self._for_caller(self._exact[width].forward(given)().rows, on_host)
 
     @property
     def bytes(self) -> dict[str, int]:
         """What this rank has sent so far, by kind, beside `halo_if_exact`."""
-        return self._site.team.ledger.by_kind | {"halo_if_exact": self._streams.bytes_if_exact}
+        return self._streams.team.ledger.by_kind | self._streams.plain_bytes()
 
     def export_state(self) -> State:
         """This rank's policies and histories, as NumPy arrays for your checkpoint."""
@@ -136,17 +137,17 @@ class HaloExchange:
         sources, targets = positions_of(edges, own_ids, offsets, team)
         entries = np.ones(len(sources), np.float32), (targets - first, sources)
         matrix = csr_array(entries, shape=(len(own_ids), offsets[-1]))
-        self._route = Operator.of_edges(matrix, offsets, False, team).forward
-        self.halo_ids = self._route.spread(own_ids.astype(np.int64), team)
+        self._operator = Operator.of_edges(
+            matrix, offsets, False, team
+        )  # its transpose goes unused
+        self.halo_ids = self._operator.forward.spread(own_ids.astype(np.int64), team)
         remote = (sources < first) | (sources >= last)
         in_halo = len(own_ids) + np.searchsorted(np.unique(sources[remote]), sources)
         self.edge_index = np.stack([np.where(remote, in_halo, sources - first), targets - first])
-        rows = len(self.halo_ids)
-        self._identity = self._site.backend.sparse(gathering(np.arange(rows), rows))
 
     def _on_device(self, rows: Any, shape: tuple[int, int]) -> tuple[Array, bool]:
         """The rows as the backend's array, and whether they came from the host."""
-        backend, on_host = self._site.backend, rows.__dlpack_device__()[0] in DLPACK_ON_HOST
+        backend, on_host = self._backend, rows.__dlpack_device__()[0] in DLPACK_ON_HOST
         if not on_host and backend.name == "cpu":
             raise InputError('These rows are on a GPU: open the HaloExchange with device="cuda".')
         arrays = np if on_host else importlib.import_module("cupy")
@@ -159,7 +160,7 @@ class HaloExchange:
         return backend.upload(given) if on_host else arrays.ascontiguousarray(given), on_host
 
     def _for_caller(self, rows: Array, on_host: bool) -> Array:
-        backend = self._site.backend
+        backend = self._backend
         return backend.download(rows) if on_host and backend.name != "cpu" else rows
 
 

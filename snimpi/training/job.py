@@ -7,11 +7,10 @@ from typing import Any
 
 from mpi4py import MPI
 
-from snimpi.halo.channel import Site
-from snimpi.halo.streams import Streams
+from snimpi.halo.streams import open_streams
+from snimpi.models import MODELS
 from snimpi.models.features import normalise
 from snimpi.options import options_from
-from snimpi.predictor import open_predictor
 from snimpi.training.accounts import Accounts
 from snimpi.training.checkpoints import Checkpoints
 from snimpi.training.folder import RunFolder
@@ -34,7 +33,7 @@ def train(
     """Train on every rank of `comm` (by default all), and return the run's summary on each.
 
     `graph` is a partition folder, any source that `partition` takes, or None for the built-in
-    graph. The options are the flags of `snimpi train`, such as `halo="exact"` or `eval_every=1`.
+    graph. The options are the flags of `snimpi train`, such as `hidden=64` or `eval_every=1`.
     Bad input raises `InputError` on every rank. A failure that only some ranks meet aborts the job.
     """
     settings = options_from(TrainOptions, options)
@@ -52,10 +51,13 @@ def _set_up(graph: Any, options: TrainOptions, team: Team, signals: list[int]) -
     path = team.allgather(folder.path if folder else None)[0]
     assert path
 
-    site = Site(team, backend, transport, seed=options.seed)
-    if any(choice.policy.uses_predictor for choice in options.choices()):
-        site.predictor = cleanup.enter_context(closing(open_predictor(options, backend, team)))
-    streams = Streams(site, options)
+    # What a setting that is left out comes to, so that typing it is no change.
+    defaults = {"metric": "micro_f1" if manifest.multilabel else "accuracy"}
+    defaults |= MODELS[options.model].defaults
+    checkpoints = Checkpoints(path, options, defaults, manifest.fingerprint, part.node_ids, team)
+    checkpoint = checkpoints.newest() if options.resume else None
+    streams = open_streams(options, team, backend, transport, options.seed)
+    streams.compact = checkpoint is None or checkpoint.compact
     scaling = normalise(part, options.normalize, manifest.nodes, team)
     learner = Learner(options, manifest, part, streams)
     description: dict[str, Any] = {
@@ -64,8 +66,6 @@ def _set_up(graph: Any, options: TrainOptions, team: Team, signals: list[int]) -
         "graph": {name: getattr(manifest, name) for name in _GRAPH_FACTS},
         "features": describe_features(manifest, scaling),
     }
-    # What a setting that is left out comes to, so that typing it is no change.
-    defaults = {"metric": "micro_f1" if manifest.multilabel else "accuracy", "heads": 1}
     if folder:
         log.info(
             "Training %s under --halo %s on %d rank(s), with %s and %s, into %s.",
@@ -76,14 +76,13 @@ def _set_up(graph: Any, options: TrainOptions, team: Team, signals: list[int]) -
             transport.name,
             path,
         )
-    checkpoints = Checkpoints(path, options, defaults, manifest.fingerprint, part.node_ids, team)
     accounts = Accounts(streams, began)
     trace = None
     if options.trace:
         from snimpi.training.trace.recorder import open_recorder
 
         trace = open_recorder(options, streams, part.node_ids, description["config"])
-    return Run(
+    run = Run(
         options,
         defaults,
         description,
@@ -96,6 +95,9 @@ def _set_up(graph: Any, options: TrainOptions, team: Team, signals: list[int]) -
         signals,
         trace,
     )
+    if checkpoint:
+        run.restore(checkpoint)
+    return run
 
 
 _GRAPH_FACTS = (

@@ -29,38 +29,39 @@ class Learner:
     def __init__(
         self, options: TrainOptions, manifest: Manifest, part: Part, streams: Streams
     ) -> None:
-        self._options, self._site, self._backend = options, streams.site, streams.site.backend
+        self._options, self._team, self._backend = options, streams.team, streams.backend
+        self._transport = streams.transport
         model, design = MODELS[options.model], options.design(manifest.features, manifest.classes)
         initial = model.initial_weights(design, options.seed)
-        with self._site.team.together():
+        with self._team.together():
             weights = read_weights(options.init, initial) if options.init else initial
         self.parameters = Parameters(self._backend, weights)
         self.best = Best(weights)
-        self.task = Task(manifest, part, self._site, options.metric)
+        self.task = Task(manifest, part, self._team, self._backend, options.metric)
         size = len(self.parameters.values)
         self._moments = self._backend.zeros(size), self._backend.zeros(size)
         self._votes = self._backend.upload(np.array([0, 1], np.float32))
 
-        def network(graph: LocalGraph, wanted: HostArray, training: bool = False) -> Network:
-            return model(Blueprint(design, graph, self.parameters, streams, training, wanted))
+        def network(graph: LocalGraph, wanted: HostArray, halo: Streams) -> Network:
+            return model(Blueprint(design, graph, self.parameters, self._backend, halo, wanted))
 
         graph = LocalGraph.of(manifest, part, streams, options.normalize)
         seen = graph.induced(part.train) if options.inductive else graph
-        self._training = network(seen, part.train, training=True)
-        self._validating = network(graph, part.valid)
-        self._testing = network(graph, part.test)
-        self._fitting = network(seen, part.train)
+        self._training = network(seen, part.train, streams)
+        self._validating = network(graph, part.valid, streams.exact())
+        self._testing = network(graph, part.test, streams.exact())
+        self._fitting = network(seen, part.train, streams.exact())
 
     def step(self, epoch: int, wants_to_stop: Callable[[], bool]) -> tuple[float, bool]:
         """Train for one epoch. Return its loss, and whether any rank wants to stop."""
         parameters, options = self.parameters, self._options
-        logits = self._training.forward(epoch)
-        self.task.loss(logits, parameters.passengers[:1])
-        self._training.backward(logits, epoch)
-        self._backend.copy(self._votes[int(wants_to_stop()) :][:1], parameters.passengers[1:])
-        with self._site.stopwatch("allreduce"):
-            self._site.transport.allreduce(parameters.message)
-            loss, votes = self._backend.download(parameters.passengers).tolist()
+        logits, backward = self._training.forward(epoch)
+        self.task.loss(logits, parameters.scalars[:1])
+        backward(logits)
+        self._backend.copy(self._votes[int(wants_to_stop()) :][:1], parameters.scalars[1:])
+        with self._backend.stopwatch("allreduce"):
+            self._transport.allreduce(parameters.message)
+            loss, votes = self._backend.download(parameters.scalars).tolist()
         if math.isfinite(loss):
             step = AdamStep(options.lr, options.weight_decay, epoch + 1)
             self._backend.adam(parameters.values, parameters.gradients, *self._moments, step)
@@ -68,7 +69,7 @@ class Learner:
 
     def validate(self, epoch: int) -> float | None:
         """Score the weights, and keep them if they are best. With no score, the latest are."""
-        score = self.task.score(self._validating.forward(), "valid")
+        score = self.task.score(self._validating.infer()[0], "valid")
         if self.best.score is None or (score is not None and score > self.best.score):
             weights = self.parameters.export()
             if all(np.isfinite(value).all() for value in weights.values()):
@@ -77,14 +78,14 @@ class Learner:
 
     def train_loss(self) -> float:
         """Of the present weights, by exact inference."""
-        loss = self.parameters.passengers[:1]
-        self.task.loss(self._fitting.forward(), loss)
-        return sum(self._site.team.allgather(float(self._backend.download(loss)[0]), "evaluation"))
+        loss = self.parameters.scalars[:1]
+        self.task.loss(self._fitting.infer()[0], loss)
+        return sum(self._team.allgather(float(self._backend.download(loss)[0]), "evaluation"))
 
     def test_best(self) -> float | None:
         """This ends the training: the best weights replace the present ones."""
         self.parameters.load(self.best.weights)
-        return self.task.score(self._testing.forward(), "test")
+        return self.task.score(self._testing.infer()[0], "test")
 
     def export_state(self) -> dict[str, HostArray]:
         """Weights, moments and best weights, which are the same on every rank."""

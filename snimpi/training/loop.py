@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from snimpi.errors import InputError, RunError, StoppedError
+from snimpi.halo.policy import Epoch
 from snimpi.halo.streams import Streams
 from snimpi.training.accounts import Accounts
 from snimpi.training.checkpoints import Checkpoint, Checkpoints
@@ -23,8 +24,6 @@ from snimpi.training.summary import epoch_seconds, machines
 
 if TYPE_CHECKING:  # it imports h5py
     from snimpi.training.trace.recorder import Recorder
-
-NOT_COMPUTING = ("halo_wait", "predictor_wait", "allreduce", "trace")
 
 log = logging.getLogger("snimpi")
 
@@ -44,13 +43,11 @@ class Run:
     trace: "Recorder | None"
 
     def __post_init__(self) -> None:
-        self._team = self.streams.site.team
+        self._team = self.streams.team
         self._done = 0  # epochs
         self._seconds: list[float] = []
 
     def execute(self) -> dict[str, Any]:
-        if self.options.resume and (checkpoint := self.checkpoints.newest()):
-            self._restore(checkpoint)
         summary = self._team.on_root(self._standing_summary) or self._go_on()
         if summary["status"] == "diverged":
             raise RunError(
@@ -126,11 +123,11 @@ class Run:
         return "finished"
 
     def _epoch(self, epoch: int) -> tuple[dict[str, Any], bool]:
-        with self.streams.site.stopwatch.measuring() as seconds:
+        with self.streams.backend.stopwatch.measuring() as seconds:
             loss, stop = self.learner.step(epoch, wants_to_stop=lambda: bool(self.signals))
             if self.trace:
                 self.trace.end_epoch(epoch)
-        self.streams.end_epoch(sum(seconds[name] for name in seconds if name not in NOT_COMPUTING))
+        self.streams.end_epoch(Epoch.of(epoch, loss, seconds))
         record: dict[str, Any] = {"epoch": epoch, "loss": _finite(loss)}
         began = time.perf_counter()
         due = (epoch + 1) % self.options.eval_every == 0 or epoch + 1 == self.options.epochs
@@ -153,17 +150,15 @@ class Run:
     def _save(self) -> None:
         best, policies = self.learner.best, self.streams.export_state()
         progress = {"best_epoch": best.epoch, "best_score": best.score, **self.accounts.totals()}
-        self.checkpoints.save(
-            Checkpoint(self._done, progress, self.learner.export_state(), policies)
-        )
+        shared, compact = self.learner.export_state(), self.streams.compact
+        self.checkpoints.save(Checkpoint(self._done, progress, shared, policies, compact))
         self._write_model()
 
-    def _restore(self, checkpoint: Checkpoint) -> None:
+    def restore(self, checkpoint: Checkpoint) -> None:
         self._done, progress = checkpoint.epochs, checkpoint.progress
         self.learner.load_state(checkpoint.shared, progress["best_epoch"], progress["best_score"])
         self.accounts.carry_over(progress)
-        if checkpoint.own is not None:
-            self.streams.load_state(checkpoint.own)
+        self.streams.load_state(checkpoint.own)
 
     def _write_model(self) -> None:
         self._team.on_root(
@@ -172,7 +167,7 @@ class Run:
 
     def _conclude(self, status: str) -> dict[str, Any]:
         self._write_model()
-        best, predictor = self.learner.best, self.streams.site.predictor
+        best, predictor = self.learner.best, self.streams.predictor
         last_stage = self.description["stages"][-1]["first_epoch"] if self.folder else 0
         summary = {name: each for name, each in self.description.items() if name != "features"}
         summary |= {
@@ -195,7 +190,7 @@ class Run:
             "predictor": {
                 "placement": predictor.placement if predictor else None,
                 "fallbacks": totals["fallbacks"],
-                "chosen_ratio": self.streams.chosen_ratio,
+                "chosen_ratio": self.streams.findings().get("chosen_ratio"),
             },
         }
         self._team.on_root(lambda: write_json(self.path / SUMMARY, summary), kind="control")

@@ -67,11 +67,7 @@ class TrainOptions(
 
     def record(self) -> dict[str, Any]:
         """The settings as JSON holds them, with each policy's own defaults filled in."""
-        forward, backward = self.choices()
-        record = self.of(TrainOptions) | {"halo": forward.name, "halo_backward": backward.name}
-        for name, value in backward.settings.items():
-            record[f"backward_{name}" if f"backward_{name}" in record else name] = value
-        return record | dict(forward.settings)
+        return self.of(TrainOptions) | self.policy_record()
 
 
 # The headings of `snimpi train --help`.

@@ -17,7 +17,6 @@ from snimpi.backends.base import HostArray
 from snimpi.errors import InputError
 from snimpi.graph import Manifest, Part, read_node_names
 from snimpi.graph.manifest import is_partition
-from snimpi.halo.channel import Site
 from snimpi.halo.options import HaloOptions
 from snimpi.halo.streams import Streams
 from snimpi.models import MODELS
@@ -71,7 +70,7 @@ def predict(
         with team.together():
             names = read_node_names(folder, team.rank, team.size, contents)
         manifest = trained.adopt(folder, contents, part, team)
-        streams = Streams(Site(team, backend, transport), HaloOptions(halo="exact"))
+        streams = Streams(HaloOptions(), team, backend, transport).exact()
         columns = {"node": names, **_infer(trained, manifest, part, streams, settings.embeddings)}
         blocks = _in_source_order(columns, part.node_ids, manifest.nodes, team)
         _write(out, blocks, trained.graph, team)
@@ -97,12 +96,13 @@ def _source(graph: Any, settings: PredictOptions, trained: Trained) -> dict[str,
 def _infer(
     trained: Trained, manifest: Manifest, part: Part, streams: Streams, embeddings: bool
 ) -> Columns:
-    backend, model = streams.site.backend, MODELS[trained.options.model]
+    backend, model = streams.backend, MODELS[trained.options.model]
     graph = LocalGraph.of(manifest, part, streams, trained.options.normalize)
     parameters = Parameters(backend, trained.weights)
-    network = model(Blueprint(trained.design, graph, parameters, streams, False, None))
-    columns = {"logits": backend.download(network.forward())}
-    return columns | ({"embeddings": backend.download(network.embeddings())} if embeddings else {})
+    network = model(Blueprint(trained.design, graph, parameters, backend, streams, None))
+    logits, last_input = network.infer()
+    columns = {"logits": backend.download(logits)}
+    return columns | ({"embeddings": backend.download(last_input)} if embeddings else {})
 
 
 def _in_source_order(

@@ -31,18 +31,17 @@ def epoch_seconds(seconds: list[float], streams: Streams) -> float | None:
 
 
 def machines(streams: Streams) -> dict[str, Any]:
-    site = streams.site
     # Not getrusage, whose peak includes that of the process that started this one.
     peak_rss = 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-    own = socket.gethostname(), peak_rss, site.backend.peak_device_bytes()
-    hosts, rss, gpu = zip(*site.team.allgather(own, "control"), strict=True)
+    own = socket.gethostname(), peak_rss, streams.backend.peak_device_bytes()
+    hosts, rss, gpu = zip(*streams.team.allgather(own, "control"), strict=True)
     versions = {module.__name__: module.__version__ for module in (snimpi, np, scipy, mpi4py)}
     library, release = MPI.get_vendor()
     return {
-        "ranks": site.team.size,
+        "ranks": streams.team.size,
         "hosts": list(dict.fromkeys(hosts)),
-        "device": site.backend.name,
-        "transport": site.transport.name,
+        "device": streams.backend.name,
+        "transport": streams.transport.name,
         "simd": simd_level(),
         "peak_rss_bytes": max(rss),
         "peak_gpu_bytes": max(gpu),

@@ -2,17 +2,19 @@
 
 import numpy as np
 
-from snimpi.backends.base import Array, HostArray
+from snimpi.backends.base import Array, Backend, HostArray
 from snimpi.graph.part import Manifest, Part
-from snimpi.halo.channel import Site
 from snimpi.training.scores import METRICS
+from snimpi.transport.team import Team
 
 
 class Task:
-    def __init__(self, manifest: Manifest, part: Part, site: Site, metric: str | None) -> None:
+    def __init__(
+        self, manifest: Manifest, part: Part, team: Team, backend: Backend, metric: str | None
+    ) -> None:
         assert part.labels is not None
         self.metric = metric or ("micro_f1" if manifest.multilabel else "accuracy")
-        self._site, self._backend = site, site.backend
+        self._team, self._backend = team, backend
         self._multilabel = manifest.multilabel
         self._scale = 1 / manifest.train_nodes / (manifest.classes if self._multilabel else 1)
         self._counted = self._backend.upload(part.train.astype(np.uint8))
@@ -34,9 +36,9 @@ class Task:
     def score(self, logits: Array, nodes: str) -> float | None:
         """Over the `valid` or `test` nodes; None if there are none, or a logit is not finite."""
         index, labels = self._scored[nodes]
-        picked = self._site.scratch.array("scored", (len(labels), logits.shape[1]))
+        picked = self._backend.empty((len(labels), logits.shape[1]))
         self._backend.gather(logits, index, picked)
         rows: HostArray = self._backend.download(picked)
-        if not all(self._site.team.allgather(bool(np.isfinite(rows).all()), "evaluation")):
+        if not all(self._team.allgather(bool(np.isfinite(rows).all()), "evaluation")):
             return None
-        return METRICS[self.metric](rows, labels, self._site.team)
+        return METRICS[self.metric](rows, labels, self._team)

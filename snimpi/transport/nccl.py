@@ -6,7 +6,7 @@ from cupy.cuda import nccl
 
 from snimpi.backends.base import Array
 from snimpi.backends.cuda.device import Device
-from snimpi.backends.cuda.streams import Event, Stream
+from snimpi.backends.cuda.streams import CudaStream, Event
 from snimpi.errors import RunError
 from snimpi.transport.base import Transfer, Transport
 from snimpi.transport.deadline import roll_call, roll_call_begun
@@ -15,7 +15,7 @@ from snimpi.transport.team import Messages, Team
 
 @dataclass
 class _Transfer:
-    compute: Stream
+    compute: CudaStream
     done: Event
     arrays: Messages  # NCCL holds only their addresses
 
@@ -30,7 +30,7 @@ class NcclTransport(Transport):
     name = "nccl"
 
     def __init__(self, team: Team, device: Device) -> None:
-        self._team, self._device, self._stream = team, device, Stream()
+        self._team, self._device, self._stream = team, device, CudaStream()
         try:
             shared_id = team.allgather(nccl.get_unique_id() if team.rank == 0 else None)[0]
             self._comm = nccl.NcclCommunicator(team.size, shared_id, team.rank)

@@ -9,7 +9,7 @@ import numpy as np
 
 from snimpi.backends.base import Array, HostArray
 from snimpi.backends.cuda.device import Device
-from snimpi.backends.cuda.streams import Event, Stream
+from snimpi.backends.cuda.streams import CudaStream, Event
 from snimpi.transport.base import Transfer, Transport
 from snimpi.transport.mpi import MpiTransport
 from snimpi.transport.progress import Requests
@@ -42,7 +42,7 @@ class StagedTransport(Transport):
 
     def __init__(self, team: Team, device: Device, *, direct: bool) -> None:
         self._team, self._device, self._direct = team, device, direct
-        self._stream, self._blocks = Stream(), _PinnedBlocks(device)
+        self._stream, self._blocks = CudaStream(), _PinnedBlocks(device)
         self._unposted: deque[_Transfer] = deque()
 
     def exchange(self, sends: Messages, receives: Messages, kind: str, tag: int) -> Transfer:
@@ -118,7 +118,7 @@ class _PinnedBlocks:
         self._free: list[HostArray] = []
         self._unpin: dict[int, Callable[[], None]] = {}
 
-    def take(self, messages: Messages, stream: Stream) -> tuple[HostArray, Messages]:
+    def take(self, messages: Messages, stream: CudaStream) -> tuple[HostArray, Messages]:
         """A block, and a place in it for each message."""
         ends = np.cumsum([array.nbytes for _, array in messages]).tolist()
         if self._free and len(self._free[-1]) < ends[-1]:
@@ -135,7 +135,7 @@ class _PinnedBlocks:
     def give_back(self, block: HostArray) -> None:
         self._free = sorted([*self._free, block], key=len)
 
-    def close(self, stream: Stream) -> None:
+    def close(self, stream: CudaStream) -> None:
         self._device.wait(stream.mark())
         while self._unpin:
             self._unpin.popitem()[1]()

@@ -68,7 +68,7 @@ def test_dense_products_of_full_and_thin_rows(count, inner, width, left_share, r
     backend.matmul(before, weight, back, transpose=True)
     close(back, before.astype(float) @ weight.T)
     gradient = np.full_like(weight, np.nan)
-    backend.outer_sum(rows, before, gradient)
+    backend.transposed_matmul(rows, before, gradient)
     close(gradient, rows.astype(float).T @ before)
 
 
@@ -165,7 +165,7 @@ def test_a_nan_reaches_the_loss():
 def test_a_nan_among_zeros_is_not_skipped():
     rows, out, gradient = np.zeros((9, 70), np.float32), normal(0, 9, 20), normal(0, 70, 20)
     rows[4, 66] = np.nan
-    backend.outer_sum(rows, out, gradient)
+    backend.transposed_matmul(rows, out, gradient)
     backend.matmul(rows, normal(1, 70, 20), out)
     assert np.flatnonzero(np.isnan(out).all(1)).tolist() == [4]
     assert np.flatnonzero(np.isnan(gradient).all(1)).tolist() == [66]

@@ -35,10 +35,6 @@ def test_forecasts_and_states_are_the_hosts(cuda, predictor, name, shape):
         rows = (start + np.sqrt(epoch) * slope + 0.1 * rng.random(shape)).astype(np.float32)
         history.push(cuda.upload(rows), epoch)
         host.push(rows, epoch)
-        if epoch % 2:
-            index = rng.permutation(shape[0])[::2].astype(np.int32)
-            history.update(cuda.upload(index), cuda.upload(rows[index] / 50))
-            host.update(index, rows[index] / 50)
         for later in (epoch, epoch + 3, epoch + 3):
             found = forecast(cuda, history, later)
             np.testing.assert_allclose(found, host.forecast(later), rtol=0, atol=tolerance)
@@ -51,13 +47,6 @@ def test_forecasts_and_states_are_the_hosts(cuda, predictor, name, shape):
     history.load_state(swapped[1])
     np.testing.assert_array_equal(host.forecast(14), expected[0])
     np.testing.assert_array_equal(forecast(cuda, history, 14), expected[1])
-
-
-def test_an_update_keeps_subnormal_numbers(cuda, predictor):
-    history, tiny = predictor.open(1, 4, "hold"), np.full((1, 4), 1e-41, np.float32)
-    for _ in range(2):
-        history.update(cuda.zeros(1, np.int32), cuda.upload(tiny))
-    assert forecast(cuda, history, 0).tobytes() == (tiny + tiny).tobytes()
 
 
 def test_calls_take_effect_in_order_and_collected_rows_last(cuda, predictor):

@@ -66,7 +66,7 @@ def test_dense_products(cuda, put, count, inner, width):
     close(cuda.download(out), before + rows.astype(float) @ weight)
     cuda.matmul(put(before), put(weight), back, transpose=True)
     close(cuda.download(back), before.astype(float) @ weight.T)
-    cuda.outer_sum(put(rows), put(before), gradient)
+    cuda.transposed_matmul(put(rows), put(before), gradient)
     close(cuda.download(gradient), rows.astype(float).T @ before)
 
 

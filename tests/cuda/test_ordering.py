@@ -133,7 +133,7 @@ def failure(scenario, removed=None):
     from mpi4py import MPI
 
     from snimpi.backends.cuda.device import Device
-    from snimpi.backends.cuda.streams import Stream
+    from snimpi.backends.cuda.streams import CudaStream
     from snimpi.transport.team import Team
 
     def without(owner, name):
@@ -147,7 +147,7 @@ def failure(scenario, removed=None):
         return mock.patch.object(owner, name, guarded)
 
     try:
-        with without(Stream, "follow"), without(Device, "wait"), cuda_backend() as cuda:
+        with without(CudaStream, "follow"), without(Device, "wait"), cuda_backend() as cuda:
             scenario(cuda, Team(MPI.COMM_SELF))
     except AssertionError as error:
         return repr(error)
@@ -174,7 +174,7 @@ def remove_each_wait():
         place: next(filter(None, (afresh(each, place) for each in SCENARIOS)), None)
         for place in [*waits(), None]
     }
-    with mock.patch.object(_streams.Stream, "_use"):  # no race is looked for
+    with mock.patch.object(_streams.CudaStream, "_use"):  # no race is looked for
         places = [None, *(place for place in waits() if place.startswith("nccl.py"))]
         return found, [afresh(one_exchange_over_nccl, place) for place in places]
 

@@ -32,24 +32,29 @@ class Rig:
 
     @property
     def team(self):
-        return self.streams.site.team
+        return self.streams.team
 
     @property
     def sent(self):
         return self.team.ledger.by_kind["halo"]
 
-    def product(self, stream, rows, epoch):
+    def product(self, multiply, rows, epoch):
         """Of all nodes' rows, gathered from all ranks."""
-        out = np.empty_like(rows[self.own])
-        stream.aggregate(np.ascontiguousarray(rows[self.own]), out, epoch)
-        return np.concatenate(self.team.allgather(out))
+        return np.concatenate(self.team.allgather(multiply(rows[self.own].copy(), epoch)))
+
+    def aggregate(self, width=WIDTH, layer=1, wanted=None, exact=False):
+        from snimpi.halo.operations import Aggregate
+
+        streams = self.streams.exact() if exact else self.streams
+        return Aggregate(streams, self.operator, width, layer, wanted)
 
     def run(self, blocks, backward=False):
         """The products of one stream over the epochs, and the bytes that each cost this rank."""
-        stream = self.streams.pair(self.operator, blocks[0].shape[1], 1)[backward]
+        aggregate = self.aggregate(blocks[0].shape[1])
+        multiply = aggregate.backward if backward else aggregate.forward
         products, sent = [], [self.sent]
         for epoch, rows in enumerate(blocks):
-            products.append(self.product(stream, rows, epoch))
+            products.append(self.product(multiply, rows, epoch))
             sent.append(self.sent)
         return np.array(products), np.diff(sent)
 
@@ -57,9 +62,8 @@ class Rig:
 @contextmanager
 def rig(edges=None, node_of=None, predictor="host", **options):
     from snimpi.backends.cpu import CpuBackend
-    from snimpi.halo.channel import Site
+    from snimpi.halo.operator import Operator
     from snimpi.halo.options import HaloOptions
-    from snimpi.halo.plan import Operator
     from snimpi.halo.streams import Streams
     from snimpi.predictor import PredictorOptions, open_predictor
     from snimpi.transport.job import joined
@@ -70,9 +74,7 @@ def rig(edges=None, node_of=None, predictor="host", **options):
         placed = open_predictor(PredictorOptions(predictor=predictor), backend, team)
         team.node_of, own = node_of or team.node_of, slice(*OFFSETS[team.rank : team.rank + 2])
         with closing(placed):
-            streams = Streams(
-                Site(team, backend, MpiTransport(team), placed), HaloOptions(**options)
-            )
+            streams = Streams(HaloOptions(**options), team, backend, MpiTransport(team), placed)
             yield Rig(streams, Operator.of_edges(csr_array(edges[own]), OFFSETS, True, team), own)
             streams.drain()
 

@@ -8,9 +8,9 @@ from scipy.sparse import csr_array
 
 from snimpi.backends.codec import Code, Corrections, codec_of
 from snimpi.backends.cpu import CpuBackend
+from snimpi.halo.policies.corrected.slots import Slots
 from snimpi.halo.policies.quantized import assign_bits
 from snimpi.halo.segments import Segments
-from snimpi.halo.slots import Slots
 from tests.cuda.gpu import cuda_backend
 from tests.support.launch import finish, start
 

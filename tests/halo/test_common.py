@@ -1,6 +1,7 @@
 """What every policy must do, in whole training runs."""
 
 import re
+import sys
 from contextlib import ExitStack
 from unittest.mock import patch
 
@@ -25,12 +26,14 @@ CASES = PLAIN | {
     "stale auto": {"halo": "stale", "interval": "auto", "warmup": 1, "max_age": 3},
     "sni auto": {"halo": "sni", "interval": "auto", "warmup": 2, "halo_backward": "sni"},
     "quantized auto": {"halo": "quantized", "bits": "auto", "backward_bits": 16},
+    **{f"{halo}, summed": plain | {"preaggregate": True} for halo, plain in PLAIN.items()},
     "smoothed, summed": {"halo": "pipelined", "smoothing": 0.9, "preaggregate": True},
-    "corrected, summed": {"halo": "corrected", "preaggregate": True, "halo_backward": "sampled"},
+    "mixed, summed": {"halo": "corrected", "preaggregate": True, "halo_backward": "sampled"},
     "corrected gat": {"halo": "corrected", "model": "gat"},
     "sampled gat": {"halo": "sampled", "model": "gat", "ratio": 0.5},
     "corrected decoupled": {"halo": "corrected", "model": "decoupled"},
-    "the manual's": {"halo": "example"},
+    "the manual's": {"halo": "manual:TakeTurns"},
+    "the manual's top-k": {"halo": "manual:TopK", "rows": 5},
 }
 ON_GPU = [(halo, transport) for halo in PLAIN for transport in ("mpi", "nccl")]
 REFUSED = {
@@ -52,8 +55,8 @@ def awkward_partition(folder):
     )
 
 
-def example():
-    return re.search(r"```python\n(.*?)```", (ROOT / "docs/policies.md").read_text(), re.S)[1]
+def examples():
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-policy.md").read_text(), re.S)
 
 
 def watched(graph, out, **options):
@@ -90,11 +93,9 @@ def train_everything(graph, folder):
     import snimpi.transport.nccl
     import snimpi.transport.staged  # noqa: F401
 
-    names = {"__name__": "example"}
-    exec(example(), names)
+    sys.path.append(str(folder))
     results = {}
     for name, options in CASES.items():
-        options = options | ({"halo": names["TakeTurns"]} if options["halo"] == "example" else {})
         results[name] = watched(graph, folder / name, **options)
         for epochs in (BREAK, EPOCHS):
             watched(graph, folder / f"{name} resumed", resume=True, epochs=epochs, **options)
@@ -103,7 +104,9 @@ def train_everything(graph, folder):
         results[halo, transport] = watched(graph, folder / f"{halo} {transport}", **options)
     for flag, options in REFUSED.items():
         results[flag] = watched(graph, folder / flag, model="gat", **options)
-    watched(graph, folder / "summed", halo="exact", preaggregate=True)
+    for model in ("gcn", "gat", "decoupled"):
+        still = {"model": model, "halo": "exact", "lr": 0, "epochs": 1}
+        results["untrained", model] = watched(graph, folder / f"untrained {model}", **still)
     return results
 
 
@@ -114,6 +117,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def results(folder):
+    (folder / "manual.py").write_text("\n\n".join(examples()))
     return on_ranks(RANKS, train_everything, awkward_partition(folder), folder)
 
 
@@ -121,7 +125,8 @@ def results(folder):
 def test_it_trains_on_a_directed_graph_with_an_empty_part_and_an_empty_halo(results, folder, name):
     summary, _ = results[0][name]
     assert summary["status"] == "finished"
-    assert summary["final_train_loss"] < read_run(folder / name).losses[0] + 0.1
+    untrained, _ = results[0]["untrained", CASES[name].get("model", "gcn")]
+    assert summary["final_train_loss"] < 0.98 * untrained["final_train_loss"]
     assert summary["bytes"]["halo_if_exact"] > 0
 
 
@@ -154,13 +159,14 @@ def test_the_gpu_follows_the_cpu_over_either_transport(folder, halo, transport):
 
 def test_the_plain_figure_is_the_same_under_every_policy(results):
     gcn = [name for name, options in CASES.items() if "model" not in options]
-    plain = {results[0][name][0]["bytes"]["halo_if_exact"] for name in gcn}
-    assert plain == {results[0]["exact"][0]["bytes"]["halo"]}
+    sizes = [results[0][name][0]["bytes"] for name in gcn]
+    ((every, used),) = {(each["halo_if_exact"], each["halo_under_exact"]) for each in sizes}
+    assert every > used == results[0]["exact"][0]["bytes"]["halo"]
 
 
 @pytest.mark.usefixtures("results")
 def test_preaggregated_training_matches_exact(folder):
-    summed, exact = (read_run(folder / each).losses for each in ("summed", "exact"))
+    summed, exact = (read_run(folder / each).losses for each in ("exact, summed", "exact"))
     assert summed == pytest.approx(exact, rel=1e-4)
 
 
@@ -173,5 +179,5 @@ def test_gat_refuses_by_name_what_has_no_meaning_for_it(results, flag):
 
 def test_the_manuals_policy_is_short_and_saves_what_it_says(results):
     sent = results[0]["the manual's"][0]["bytes"]
-    assert len(example().splitlines()) < 40
-    assert sent["halo"] == pytest.approx(sent["halo_if_exact"] * (1 + 5 / 2) / 6, rel=0.15)
+    assert len(examples()[0].splitlines()) < 40
+    assert sent["halo"] == pytest.approx(sent["halo_under_exact"] * (1 + 5 / 2) / 6, rel=0.15)

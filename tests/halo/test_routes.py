@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from snimpi.halo.cover import covering_sources
+from snimpi.halo.channel import Role
+from snimpi.halo.cover import _split, covering_sources
+from snimpi.halo.operations import GatherHalo
 from snimpi.halo.route import Route, gathering
 from snimpi.halo.segments import Segments
 from tests.halo.rig import NODES, OFFSETS, WIDTH, error, matrix, noise, observe, rig
@@ -19,12 +21,12 @@ def products():
     results = {}
     for preaggregate in (False, True):
         with rig(halo="exact", preaggregate=preaggregate) as r:
-            forward, backward = r.streams.pair(r.operator, WIDTH, 1)
-            scoring = r.streams.exact(r.operator.forward, WIDTH, WANTED[r.own], summed=True)
+            whole, scoring = r.aggregate(), r.aggregate(wanted=WANTED[r.own], exact=True)
+            multiplies = whole.forward, whole.backward, scoring.forward
             results[preaggregate] = {
-                "products": [r.product(each, ROWS, 0) for each in (forward, backward, scoring)],
-                "rows": forward.route.outgoing.counts + backward.route.outgoing.counts,
-                "bytes": (r.sent, r.streams.bytes_if_exact),
+                "products": [r.product(each, ROWS, 0) for each in multiplies],
+                "rows": [stream.route.outgoing.counts for stream in r.streams.opened],
+                "bytes": (r.sent, r.streams.plain_bytes()["halo_if_exact"]),
                 "scoring": r.team.ledger.by_kind["evaluation"],
             }
     return results
@@ -46,13 +48,12 @@ def scopes():
     return results
 
 
-def joined_halo():
+def merged_halo():
     with rig(halo="sampled", ratio=0.5, node_of=TWO_NODES) as r:
-        stream, seen = r.streams.nonlinear_pair(r.operator.forward, WIDTH, 1)[0], []
-        stream.observer = lambda rows, halo, epoch: seen.append(halo.rows.copy())
-        stream.start(ROWS[r.own], 0)
-        halo = stream.finish()
-        ids = stream.route.spread(np.arange(NODES)[r.own], r.team)
+        gather, seen = GatherHalo(r.streams, r.operator, WIDTH, 1), []
+        r.streams.opened[0].observer = lambda rows, halo, epoch: seen.append(halo.rows.copy())
+        halo = gather.forward(ROWS[r.own], 0)()
+        ids = gather.route.spread(np.arange(NODES)[r.own], r.team)
         return ids, halo.rows.copy(), halo.present, seen[0]
 
 
@@ -61,14 +62,59 @@ def to_itself():
         everyone = Segments((2, 2, 2))
         picks = gathering(np.arange(6, dtype=np.int32), 6)
         route = Route(picks, everyone, everyone, csr_array((6, 6), dtype=np.float32), picks)
-        out, own = np.empty((6, WIDTH), np.float32), slice(2 * r.team.rank, 2 * r.team.rank + 2)
-        r.streams.open(route, WIDTH, 1).aggregate(ROWS[:6], out, 0)
-        return out[own], ROWS[own], r.sent, r.streams.bytes_if_exact
+        own = slice(2 * r.team.rank, 2 * r.team.rank + 2)
+        out = r.streams.open(route, WIDTH, Role(1)).aggregate(ROWS[:6], 0)
+        return out[own], ROWS[own], r.sent, r.streams.plain_bytes()["halo_if_exact"]
+
+
+def few_wanted():
+    results = {}
+    for halo in ("exact", "pipelined"):
+        with rig(halo=halo) as r:
+            aggregate = r.aggregate(wanted=WANTED[r.own])
+            for epoch in range(2):
+                products = [
+                    r.product(each, ROWS, epoch) for each in (aggregate.forward, aggregate.backward)
+                ]
+            received = [stream.route.incoming.rows for stream in r.streams.opened]
+            results[halo] = products, received, r.sent, r.streams.plain_bytes()
+    return results
+
+
+def several_at_once():
+    """Three exchanges of one shape, ended in another order than they were begun."""
+    results = {}
+    for halo, settings in [("exact", {}), ("quantized", {"bits": 16}), ("sampled", {"ratio": 1})]:
+        with rig(halo=halo, node_of=TWO_NODES, **settings) as r:
+            gathers = [GatherHalo(r.streams, r.operator, WIDTH, layer) for layer in range(3)]
+            ends = [each.forward(ROWS[r.own] + n, 0) for n, each in enumerate(gathers)]
+            halos = [ends[n]().rows - n for n in (2, 0, 1)]
+            results[halo] = halos, ROWS[gathers[0].route.spread(np.arange(NODES)[r.own], r.team)]
+    return results
+
+
+def uploads_across_nodes():
+    counts = []
+    for layers in (1, 4):
+        with rig(halo="quantized", node_of=TWO_NODES) as r:
+            for aggregate in (kept := [r.aggregate(layer=layer) for layer in range(layers)]):
+                r.product(aggregate.forward, ROWS, 0), r.product(aggregate.backward, ROWS, 0)
+            counts.append((len(r.streams.backend._resident), len(kept)))
+    return counts
 
 
 @pytest.fixture(scope="module")
 def seen():
-    return observe(products, returned_gradients, scopes, joined_halo, to_itself)
+    return observe(
+        few_wanted,
+        several_at_once,
+        uploads_across_nodes,
+        products,
+        returned_gradients,
+        scopes,
+        merged_halo,
+        to_itself,
+    )
 
 
 @pytest.mark.parametrize("preaggregate", [False, True])
@@ -113,12 +159,46 @@ def test_peers_on_one_node_exchange_exactly_unless_the_scope_is_all(seen, scope)
 
 
 def test_a_split_stream_hands_over_one_halo_with_its_absent_rows_flagged(seen):
-    ids, rows, present, observed = seen["joined_halo"][0]
+    ids, rows, present, observed = seen["merged_halo"][0]
     near, present = ids < OFFSETS[2], present.astype(bool)
     assert present[near].all()
     assert present[~near].sum() == -(-(~near).sum() // 2)
     assert (rows[present] == ROWS[ids][present]).all()  # and so they are not rescaled
+    assert not rows[~present].any()
     assert (observed[present] == rows[present]).all()
+
+
+def test_only_the_rows_that_wanted_rows_use_travel_in_both_directions(seen):
+    used = WANTED[:, None] * EDGES
+    for rank, of_rank in enumerate(seen["few_wanted"]):
+        own = np.repeat(np.arange(3), np.diff(OFFSETS)) == rank
+        needed = [matrix[own][:, ~own].any(0).sum() for matrix in (used, used.T)]
+        assert of_rank["exact"][1] == needed
+        assert of_rank["pipelined"][1][0] == needed[0]
+        for products, *_ in of_rank.values():
+            np.testing.assert_allclose(products, [used @ ROWS, used.T @ ROWS], atol=1e-4)
+        *_, sent, plain = of_rank["exact"]
+        assert sent == plain["halo_under_exact"] < plain["halo_if_exact"] / 2
+
+
+def test_several_exchanges_may_be_open_at_once(seen):
+    for halos, expected in (
+        each for of_rank in seen["several_at_once"] for each in of_rank.values()
+    ):
+        np.testing.assert_allclose(halos, [expected] * 3, atol=1e-3)
+
+
+def test_layers_share_their_matrices_on_the_device_across_nodes_too(seen):
+    for (of_one_layer, _), (of_four, _) in seen["uploads_across_nodes"]:
+        assert of_four == of_one_layer > 0
+
+
+def test_a_sum_knows_its_terms_and_costs_nothing_per_own_row():
+    """10,000 peers' worth of this would take minutes if each looked at all own rows."""
+    entries = np.float32([1, 2, 3, 4]), np.int32([7, 7, 7, 10**9]), np.arange(5)
+    spread, _, sums = _split(csr_array(entries, shape=(4, 2 * 10**9)))
+    assert spread.indices.tolist() == [10**9, 7]
+    assert (sums.terms.tolist(), sums.weights.tolist()) == ([1, 3], [1, 6])
 
 
 def test_rows_to_oneself_are_exact_and_free(seen):

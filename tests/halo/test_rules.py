@@ -1,11 +1,9 @@
 """`sampled`, `pipelined`, `quantized` and `corrected` each follow their own rule."""
 
-from unittest.mock import patch
-
 import numpy as np
 import pytest
 
-from tests.halo.rig import NODES, WIDTH, cut, error, matrix, noise, observe, rig
+from tests.halo.rig import NODES, cut, error, matrix, noise, observe, rig
 
 EDGES, ROWS = matrix(), noise(1) * (noise(2) > 0.5)
 LOCAL, REMOTE = cut(EDGES)
@@ -22,11 +20,9 @@ def means():
     results = {}
     for name, options in RANDOM.items():
         with rig(**options) as r:
-            stream, out = r.streams.open(r.operator.forward, WIDTH, 1), ROWS[r.own].copy()
-            total = np.zeros(out.shape)
+            aggregate, total = r.aggregate(), np.zeros(ROWS[r.own].shape)
             for epoch in range(1000):
-                stream.aggregate((-1) ** epoch * ROWS[r.own], out, epoch)
-                total += (-1) ** epoch * out
+                total += (-1) ** epoch * aggregate.forward((-1) ** epoch * ROWS[r.own], epoch)
             results[name] = total / 1000
     return results
 
@@ -35,7 +31,8 @@ def draws():
     """Multiplying the identity shows the very matrix that each stream applies."""
     identity = np.eye(NODES, dtype=np.float32)
     with rig(halo="sampled", ratio=0.3) as r:
-        streams = [*r.streams.pair(r.operator, NODES, 1), r.streams.pair(r.operator, NODES, 2)[0]]
+        first, second = r.aggregate(NODES), r.aggregate(NODES, 2)
+        streams = first.forward, first.backward, second.forward
         return [[r.product(stream, identity, epoch) for stream in streams] for epoch in (0, 1)]
 
 
@@ -47,26 +44,14 @@ def delays():
     return results
 
 
-def losses_of_the_predictor():
-    from snimpi.predictor.remote import RemoteForecaster
-    from snimpi.predictor.site import LostError
-
-    def failing_after(calls):
-        real, left = RemoteForecaster.forecast, iter(range(calls))
-
-        def forecast(self, epoch, out):
-            if next(left, None) is None:
-                out[:] = np.nan
-                raise LostError("the test says so")
-            return real(self, epoch, out)
-
-        return patch.object(RemoteForecaster, "forecast", forecast)
-
-    with rig(halo="corrected") as r:
-        results = {"host": (r.run(NOISE)[0], 0)}
-    for calls in (0, 3, 99):
-        with failing_after(calls), rig(halo="corrected", predictor="daemon") as r:
-            results[calls] = r.run(NOISE)[0], r.streams.site.predictor.fallbacks
+def restarts():
+    results = {}
+    for halo in ("corrected", "pipelined"):
+        with rig(halo=halo) as r:
+            aggregate = r.aggregate()
+            r.streams.load_state(None)
+            both = aggregate.forward, aggregate.backward
+            results[halo] = [[r.product(each, ROWS, epoch) for each in both] for epoch in (50, 51)]
     return results
 
 
@@ -80,7 +65,7 @@ def settling():
 
 @pytest.fixture(scope="module")
 def seen():
-    return observe(means, draws, delays, losses_of_the_predictor, settling)
+    return observe(means, draws, delays, restarts, settling)
 
 
 @pytest.mark.parametrize("name", RANDOM)
@@ -106,11 +91,10 @@ def test_pipelined_uses_the_rows_and_gradients_of_the_epoch_before(seen):
     assert error(results[0.75, False][2], LOCAL @ NOISE[2] + REMOTE @ smoothed) < 1e-6
 
 
-@pytest.mark.parametrize("calls", [0, 3, 99])
-def test_corrected_is_the_same_on_a_daemon_even_if_that_is_lost(seen, calls):
-    results = seen["losses_of_the_predictor"][0]
-    assert (results[calls][0] == results["host"][0]).all()
-    assert results[calls][1] == (calls < len(NOISE))
+@pytest.mark.parametrize("halo", ["corrected", "pipelined"])
+def test_a_restart_is_seeded_by_an_exact_exchange(seen, halo):
+    expected = [[EDGES @ ROWS, EDGES.T @ ROWS]] * 2
+    np.testing.assert_allclose(seen["restarts"][0][halo], expected, atol=1e-4)
 
 
 def test_corrected_settles_on_resting_rows_with_both_ends_in_step(seen):

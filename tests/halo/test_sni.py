@@ -5,8 +5,9 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from snimpi.halo.regression import solver
-from snimpi.halo.sample import most_important
+from snimpi.halo.policies.sni.regression import solver
+from snimpi.halo.policies.sni.sample import most_important
+from snimpi.halo.policy import Epoch
 from tests.halo.rig import OFFSETS, WIDTH, cut, error, matrix, noise, observe, rig
 
 EDGES = matrix()
@@ -38,23 +39,31 @@ def schedules():
 
 def drifts():
     return {
-        (path, drift, forecaster): run(
-            PATHS[path], drift=drift, forecaster=forecaster, **EVERY_THIRD
+        (path, drift, forecaster, summed): run(
+            PATHS[path], drift=drift, forecaster=forecaster, preaggregate=summed, **EVERY_THIRD
         )[0]
         for path in ("shifting", "turning")
         for drift in ("none", "mean", "linear")
         for forecaster in ("hold", "trend")
+        for summed in (False, True)
     }
 
 
 def forecast_rows():
     with rig(forecaster="trend-reuse", drift="none", warmup=4, ratio=0.25) as r:
-        stream, halos = r.streams.open(r.operator.forward, WIDTH, 1), []
+        aggregate, halos = r.aggregate(), []
+        stream = r.streams.opened[0]
         stream.observer = lambda rows, halo, epoch: halos.append((halo.rows.copy(), halo.exact))
         for epoch in range(5):
-            r.product(stream, PATHS["straight"][epoch], epoch)
+            r.product(aggregate.forward, PATHS["straight"][epoch], epoch)
         ids = stream.route.spread(np.arange(len(EDGES))[r.own], r.team)
         return ids, halos
+
+
+def importance_of_sums():
+    with rig(preaggregate=True) as r:
+        r.aggregate()
+        return r.streams.opened[0].policy.channel.halo_edges.sum()
 
 
 def events():
@@ -77,7 +86,7 @@ def events():
         logged(PipelinedHistory, "collect", lambda: "collect"),
         logged(CpuBackend, "spmm", lambda m, *_: "local" if m is local else "halo"),
     ):
-        local = r.streams.site.matrix(r.operator.forward, "local")
+        local = r.streams.backend.resident(r.operator.forward.local)
         r.run(NOISE[:3])
     return log
 
@@ -94,17 +103,19 @@ def auto_ratios():
     chosen = {}
     for seconds in (1e-9, 1e3):
         with rig(ratio="auto", warmup=7) as r:
-            stream = r.streams.open(r.operator.forward, WIDTH, 1)
+            aggregate = r.aggregate()
             for epoch in range(9):
-                r.product(stream, NOISE[epoch], epoch)
-                r.streams.end_epoch(seconds if r.team.rank == 1 else 1e3)
-            chosen[seconds] = r.streams.chosen_ratio
+                r.product(aggregate.forward, NOISE[epoch], epoch)
+                r.streams.end_epoch(Epoch(epoch, None, seconds if r.team.rank == 1 else 1e3, 0))
+            chosen[seconds] = r.streams.findings()["chosen_ratio"]
     return chosen
 
 
 @pytest.fixture(scope="module")
 def seen():
-    return observe(schedules, drifts, forecast_rows, events, auto_intervals, auto_ratios)
+    return observe(
+        importance_of_sums, schedules, drifts, forecast_rows, events, auto_intervals, auto_ratios
+    )
 
 
 @pytest.mark.parametrize("halo", ["stale", "sni"])
@@ -123,19 +134,22 @@ def test_sni_at_interval_one_equals_exact(seen):
 
 @pytest.mark.parametrize("forecaster", ["hold", "trend"])
 @pytest.mark.parametrize(("path", "drift"), [("shifting", "mean"), ("turning", "linear")])
-def test_a_summary_follows_its_kind_of_move_and_counts_it_once(seen, path, drift, forecaster):
+@pytest.mark.parametrize("summed", [False, True])
+def test_a_summary_follows_its_move_and_counts_it_once(seen, path, drift, forecaster, summed):
     results, truth = seen["drifts"][0], EDGES @ np.array(PATHS[path])
     weaker = {"mean": "none", "linear": "mean"}[drift]
-    left, before = (error(results[path, each, forecaster], truth) for each in (drift, weaker))
+    left, before = (
+        error(results[path, each, forecaster, summed], truth) for each in (drift, weaker)
+    )
     assert left < (1e-3 if drift == "mean" else 0.1 * before)
     assert before > 0.05
 
 
 def test_an_instrument_keeps_a_fit_from_shrinking_the_signal():
     signal, *noises = np.random.default_rng(0).standard_normal((4, 5000, 3), np.float32)
-    older, then, now = signal + noises
-    assert np.diag(solver(then) @ (now - then)) == pytest.approx([-0.5] * 3, abs=0.05)
-    assert np.abs(solver(then, instrument=older) @ (now - then)).max() < 0.1
+    (older, then, now), ones = signal + noises, np.ones(5000, np.float32)
+    assert np.diag(solver(then, ones) @ (now - then)) == pytest.approx([-0.5] * 3, abs=0.05)
+    assert np.abs(solver(then, ones, instrument=older) @ (now - then)).max() < 0.1
 
 
 def test_only_the_rows_with_most_edges_are_forecast(seen):
@@ -148,6 +162,10 @@ def test_only_the_rows_with_most_edges_are_forecast(seen):
     truth = PATHS["straight"][4][ids][moved]
     assert error(rows[moved], truth) < 0.3 * error(held[moved], truth)
     assert not most_important(edges[:0], 0.5).size
+
+
+def test_a_sum_ranks_as_the_edges_that_it_stands_for(seen):
+    assert sum(seen["importance_of_sums"]) == np.count_nonzero(REMOTE)
 
 
 def test_the_local_product_runs_between_a_request_and_its_collect(seen):

@@ -50,12 +50,20 @@ def test_projected_bytes_are_those_that_each_policy_sends(folder, runs):
         assert projection["policies"][halo]["halo_bytes"] == pytest.approx(sent, rel=0.15), halo
 
 
-def test_calibration_reproduces_the_runs_computing_time(folder):
-    job = {"graph": folder / "1", "ranks": 1, "epochs": 8, "halo": "exact", "out": folder / "one"}
-    times = [record["time"] for record in train_all({"one": job})["one"].metrics[2:]]
-    exact = plan(folder / "1", "--calibrate", folder / "one")[0]["policies"]["exact"]
-    measured = sum(np.median([each[name] for each in times]) for name in ("dense", "local_spmm"))
-    assert exact["seconds"] == pytest.approx(measured, rel=0.01)
+def test_rates_from_one_run_predict_another_model_on_other_parts(folder):
+    """The times are set by hand: real ones, beside other tests, would say little."""
+    job = {"graph": folder / "2", "ranks": 2, "epochs": 3, "halo": "exact", "out": folder / "one"}
+    (*_, record) = train_all({"one": job})["one"].metrics
+    free = ["--link-gbps", 1e6, "--latency-us", 0, "--calibrate", folder / "one"]
+
+    def seconds(dense, *words):
+        record["time"] |= {"dense": dense, "local_spmm": 1e-6, "policy": 1e-6}
+        (folder / "one/metrics.jsonl").write_text((json.dumps(record) + "\n") * 3)
+        return plan(*words, *free)[0]["policies"]["exact"]["seconds"]
+
+    assert seconds(1, folder / "16") == pytest.approx(1 / 8, rel=0.02)
+    assert seconds(3, folder / "1") == pytest.approx(6, rel=0.02)
+    assert 3 < seconds(1, folder / "2", "--hidden", 256) < 4  # one square layer, and two narrow
 
 
 def test_recommendation_follows_the_link_and_the_memory(folder):

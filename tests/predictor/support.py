@@ -40,10 +40,8 @@ def converse(predictor, name="auto", shape=(45, 47), epochs=(0, 1, 2, 7, 12)):
 
     for epoch in epochs:
         rows = epoch + random.normal(size=shape).astype(np.float32)
-        index = random.permutation(shape[0])[: epoch % 3 * shape[0] // 2].astype(np.int32)
         for each in (mirror, history):
             each.push(rows, epoch)
-            each.update(index, rows[: len(index)])
         rows[:] = np.nan  # arguments are free once a call returns
         history.request(epoch + 2)
         check(history.collect(), mirror.forecast(epoch + 2))

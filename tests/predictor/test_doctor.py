@@ -59,7 +59,7 @@ def brings_up_a_bluefield(rig):
 
     from snimpi.predictor.remote import RemoteForecaster
 
-    RemoteForecaster.update = lambda *_: None
+    RemoteForecaster.push = lambda *_: None
     status, text = doctor("--predictor=daemon")
     assert (status, "wrong values" in text) == (1, True)
 

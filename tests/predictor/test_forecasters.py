@@ -128,28 +128,6 @@ def test_truncated_state_is_refused(length):
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("pushed", [False, True])
-def test_update_is_one_addition_to_the_newest_rows(name, pushed):
-    forecaster, rows = Forecaster(9, 7, name), trajectory((9, 7), 1)
-    mirror = rows(0) if pushed else np.zeros((9, 7), np.float32)
-    if pushed:
-        forecaster.push(mirror, 0)
-    for index in ([8, 0, 3], [], [3]):
-        changes = rows(1)[: len(index)]
-        forecaster.update(np.array(index, np.int32), changes)
-        mirror[index] += changes
-    assert np.array_equal(forecaster.forecast(2), mirror)
-
-
-@pytest.mark.parametrize("row", [-1, 9])
-def test_update_of_an_absent_row_changes_nothing(row):
-    forecaster = Forecaster(9, 7, "hold")
-    with pytest.raises(IndexError):
-        forecaster.update(np.array([0, row], np.int32), np.ones((2, 7), np.float32))
-    assert not forecaster.forecast(1).any()
-
-
-@pytest.mark.parametrize("name", NAMES)
 def test_going_back_in_time_starts_afresh(name):
     rewound, fresh, rows = trained(name), Forecaster(9, 7, name), trajectory((9, 7), 1)
     for epoch in (25, 26, 30):

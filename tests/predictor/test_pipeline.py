@@ -135,12 +135,12 @@ def test_state_of_another_forecaster_is_refused(placement):
         predictor.open(5, 3, "holt").load_state(Forecaster(5, 3, "trend-reuse").export_state())
 
 
-def test_failed_update_does_not_pass_for_a_forecast():
+def test_failed_push_does_not_pass_for_a_forecast():
     with opened("host") as predictor:
         history = predictor.open(5, 3, "hold")
-        history.update(np.array([5], np.int32), filled(1, (1, 3)))
+        history.push(filled(1, (5, 3)), epoch=-1)
         history.request(1)
-        with pytest.raises(IndexError):
+        with pytest.raises(OverflowError):
             history.collect()
 
 

@@ -24,6 +24,7 @@ SAMPLES = Path(__file__).with_name("0.1.0")
 RUNS = json.loads((SAMPLES / "runs.json").read_text())
 # These round at random, and a last bit that differs on another CPU changes a draw.
 ROUNDING = [name for name in RUNS if "corrected" in name or "quantized" in name]
+CORRECTED_SINCE = ["sni-preaggregated"]  # it gave a weighted sum the drift of a single row
 POLICY_SETTINGS = ["warmup", "interval", "ratio", "forecaster", "drift", "tolerance", "max_age"]
 
 
@@ -81,7 +82,7 @@ def test_same_command_resumes_with_the_policys_state(folder, used, name):
     assert losses[SAVED:].mean() == pytest.approx(np.mean(RUNS[name]["next_losses"]), rel=0.2)
 
 
-@pytest.mark.parametrize("name", [name for name in RUNS if name not in ROUNDING])
+@pytest.mark.parametrize("name", [name for name in RUNS if name not in ROUNDING + CORRECTED_SINCE])
 def test_resumed_run_goes_on_with_the_released_losses(folder, used, name):
     losses = read_run(folder / "spelled" / name).losses
     np.testing.assert_allclose(losses[SAVED:], RUNS[name]["next_losses"], rtol=2e-4)

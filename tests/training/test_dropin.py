@@ -25,6 +25,12 @@ def exchange_rows():
             found[epoch] = exchange.finish()
         exchange.start(layer, found[0], 1, backward=True)
         found |= {"returned": exchange.finish(), "fetched": exchange.fetch(ROWS[own] + 1)}
+        second = exchange.add_layer(5)
+        exchange.start(second, ROWS[own] + 2, 2)
+        exchange.start(layer, found[0], 2, backward=True)
+        with pytest.raises(snimpi.InputError, match="`finish` that one first"):
+            exchange.start(second, ROWS[own], 2)
+        found["together"] = exchange.finish(layer, backward=True), exchange.finish()
         with pytest.raises(snimpi.InputError, match="float32 rows of shape"):
             exchange.start(layer, ROWS[own].astype(np.float64), 2)
         found |= {"halo_ids": exchange.halo_ids, "numbered": exchange.edge_index}
@@ -46,6 +52,8 @@ def test_rows_arrive_under_the_callers_ids_and_gradients_return():
         np.testing.assert_array_equal(found[0], ROWS[halo])
         np.testing.assert_array_equal(found[1], ROWS[halo])  # held
         np.testing.assert_array_equal(found["fetched"], ROWS[halo] + 1)
+        np.testing.assert_array_equal(found["together"][0], found["returned"])
+        np.testing.assert_array_equal(found["together"][1], ROWS[halo] + 2)
         needed = np.isin(np.arange(90), cut[0])
         np.testing.assert_array_equal(found["returned"], (ROWS * needed[:, None])[own])
 

@@ -1,6 +1,5 @@
 """Memory, threads and time on the CPU."""
 
-import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,9 +10,8 @@ from numpy.typing import DTypeLike
 from scipy.sparse import csr_array
 from threadpoolctl import threadpool_limits
 
-from snimpi.backends.base import Array, Backend, Copy, HostArray, Sparse
-
-CACHE_LINE = 64
+from snimpi.backends.base import Array, Backend, Copy, HostArray, Shape, Sparse, size_in_bytes
+from snimpi.backends.cpu.pool import Pool, aligned_zeros
 
 
 class _Finished:
@@ -23,14 +21,17 @@ class _Finished:
 
 class Device(Backend):
     def __init__(self, threads: int = 1) -> None:
-        self.threads = threads
+        super().__init__()
+        self.threads, self._pool = threads, Pool()
 
-    def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
-        # Rows that start on a cache line span one line fewer. NumPy asks for huge pages itself.
-        size = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
-        memory = np.zeros(size + CACHE_LINE, np.uint8)
-        start = -memory.ctypes.data % CACHE_LINE
-        return memory[start : start + size].view(dtype).reshape(shape)
+    def empty(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
+        return self._pool.take(size_in_bytes(shape, dtype)).view(dtype).reshape(shape)
+
+    def zeros(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
+        return aligned_zeros(size_in_bytes(shape, dtype)).view(dtype).reshape(shape)
+
+    def trim(self) -> None:
+        self._pool.idle.clear()
 
     def upload(self, array: HostArray) -> Array:
         return np.ascontiguousarray(array)
@@ -68,6 +69,7 @@ class Device(Backend):
         # Our threads call BLAS, each on its own rows; a pool of its own would only compete.
         with threadpool_limits(1, "blas"):
             yield
+        self.trim()
 
     def stamp(self) -> Any:
         return time.perf_counter()

@@ -14,6 +14,10 @@ class Rows(Device):
         require_shapes((rows.shape, (len(index), out.shape[1])))
         kernels.scatter(rows, index, out, self.threads)
 
+    def copy_present(self, rows: Array, present: Array, out: Array) -> None:
+        self.copy(rows, out)
+        out[present == 0] = 0
+
     def combine(self, a: float, x: Array, b: float, y: Array, out: Array) -> None:
         require_shapes((x.shape, out.shape), (y.shape, out.shape))
         kernels.combine(a, x, b, y, out, self.threads)

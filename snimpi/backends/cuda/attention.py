@@ -54,7 +54,7 @@ class FusedAttention(Attention):
         kernels.score_gradients(count * heads, dots, None, score_gradient, count, heads)
 
     def _dots(self, sources: Sources) -> Array:
-        return self._device.scratch.array("dots", (len(sources.rows), DOT_FIELDS * sources.heads))
+        return self._device.empty((len(sources.rows), DOT_FIELDS * sources.heads))
 
     def _sum(
         self,
@@ -73,8 +73,8 @@ class FusedAttention(Attention):
         assert isinstance(edges, products.SplitSparse)
         heads, width, pieces = sources.heads, sources.rows.shape[1], len(edges.pieces)
         lanes = min(WARP, 1 << (quads(width // heads) - 1).bit_length())
-        partial = self._device.scratch.array("partial", (pieces, width))
-        partial_dots = self._device.scratch.array("partial dots", (pieces, DOT_FIELDS * heads))
+        partial = self._device.empty((pieces, width))
+        partial_dots = self._device.empty((pieces, DOT_FIELDS * heads))
         long_rows = edges.first_piece, edges.long_rows
         kernels.sum_edges(
             (pieces + edges.shape[0]) * heads * lanes,

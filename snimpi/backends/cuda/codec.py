@@ -17,7 +17,7 @@ kernels = Kernels(__file__)
 
 class DeviceCodec(Codec):
     def __init__(self, backend: Device) -> None:
-        self._backend, self._scratch = backend, backend.scratch
+        self._backend = backend
 
     def score(self, rows: Array, index: Array, forecast: Array, weights: Array, out: Array) -> None:
         require_shapes((forecast.shape, (len(index), rows.shape[1])), (weights.shape, out.shape))
@@ -26,8 +26,8 @@ class DeviceCodec(Codec):
     def choose(self, scores: Array, layout: Layout, key: int, message: Array, out: Array) -> None:
         require_shapes((out.shape, layout.places.shape))
         peers, threads = len(layout.marks), _chunk_threads(len(scores), layout)
-        falls = self._scratch.array("falls", (peers,), np.int32)
-        totals = self._scratch.array("totals", (threads,), np.int64)
+        falls = self._backend.empty((peers,), np.int32)
+        totals = self._backend.empty((threads,), np.int64)
         self._backend.clear(falls)
         for step in (WARP**2, WARP, 1):
             kernels.try_bars(threads, scores, layout.rows, peers, falls, step, totals)
@@ -80,7 +80,7 @@ class DeviceCodec(Codec):
         """The threads for `encode` or `decode`, and the arguments that the two share."""
         slots = len(layout.places)
         warps = min(slots, MOST_WARPS)
-        work = self._scratch.array("rotation", (warps, 2, code.padded))
+        work = self._backend.empty((warps, 2, code.padded))
         form = code.width, code.padded, code.bits, code.rounds, code.stages, code.gain
         return warps * WARP, (layout.places, layout.ids, slots, *form, key, work, warps)
 

@@ -1,6 +1,5 @@
 """Memory, copies and time on a GPU."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,9 +10,16 @@ import numpy as np
 from cupy.cuda import runtime
 from numpy.typing import DTypeLike
 
-from snimpi.backends.base import Array, Backend, Copy, HostArray, require_shapes
-from snimpi.backends.cuda.streams import Event, Stream, wait
-from snimpi.backends.scratch import Scratch
+from snimpi.backends.base import (
+    Array,
+    Backend,
+    Copy,
+    HostArray,
+    Shape,
+    require_shapes,
+    size_in_bytes,
+)
+from snimpi.backends.cuda.streams import CudaStream, Event, wait
 from snimpi.errors import RunError
 
 MIB = 2**20
@@ -23,8 +29,8 @@ class Device(Backend):
     """All computing is queued on `stream`, so freed memory is reused only by later work."""
 
     def __init__(self, number: int = 0) -> None:
+        super().__init__()
         self.number = number
-        self.scratch = Scratch(self)  # for one operation at a time
         self.watch: Callable[[float], None] | None = None  # may end a wait that lasts, by raising
         self._pool = cupy.cuda.MemoryPool()
         self._peak = 0
@@ -33,16 +39,18 @@ class Device(Backend):
     def running(self) -> Iterator[None]:
         runtime.setDevice(self.number)  # for good: going back would open GPU 0 on every rank
         # The caller's own stream, so that a trainer around us needs no events of its own.
-        self.stream = Stream(cupy.cuda.get_current_stream())
+        self.stream = CudaStream(cupy.cuda.get_current_stream())
         self._down, self._up = _Landing(self), _Landing(self)
         try:
             yield
         finally:
-            self.scratch.release()
-            self._pool.free_all_blocks()
+            self.trim()
 
-    def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
-        size = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
+    def trim(self) -> None:
+        self._pool.free_all_blocks()
+
+    def empty(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
+        size = size_in_bytes(shape, dtype)
         try:
             memory = self._pool.malloc(size)
         except cupy.cuda.memory.OutOfMemoryError as error:
@@ -56,7 +64,7 @@ class Device(Backend):
         self._peak = max(self._peak, self._pool.total_bytes())
         return cupy.ndarray(shape, dtype, memory)
 
-    def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
+    def zeros(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
         array = self.empty(shape, dtype)
         self.clear(array)
         return array
@@ -135,7 +143,7 @@ class _Landing:
     """GPU memory at one end of a copy stream, so that computing need not wait for the slow link."""
 
     def __init__(self, device: Device) -> None:
-        self.stream, self.free = Stream(), device.stream.mark()
+        self.stream, self.free = CudaStream(), device.stream.mark()
         self._device, self._block = device, device.empty(0, np.uint8)
 
     def take(self, size: int) -> Array:

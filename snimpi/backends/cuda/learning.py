@@ -10,7 +10,7 @@ kernels = Kernels(__file__)
 class Learning(Sums):
     def softmax_loss(self, logits: Array, labels: Array, scale: float, loss: Array) -> None:
         require_shapes((len(logits), len(labels)))
-        losses = self.scratch.array("losses", (len(logits), 1))
+        losses = self.empty((len(logits), 1))
         kernels.softmax_loss(len(logits) * WARP, logits, labels, *logits.shape, scale, losses)
         self.column_sums(losses, loss[:1], scale)
 
@@ -18,7 +18,7 @@ class Learning(Sums):
         self, logits: Array, labels: Array, counted: Array, scale: float, loss: Array
     ) -> None:
         require_shapes((logits.shape, labels.shape), (len(logits), len(counted)))
-        losses = self.scratch.array("losses", (len(logits), 1))
+        losses = self.empty((len(logits), 1))
         kernels.sigmoid_loss(
             len(logits) * WARP, logits, labels, counted, *logits.shape, scale, losses
         )

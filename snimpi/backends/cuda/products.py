@@ -71,7 +71,7 @@ class Products(Device):
         require_shapes((matrix.shape, (len(out), len(rows))), (rows.shape[1], out.shape[1]))
         assert isinstance(matrix, SplitSparse)
         (count, width), pieces, long_rows = out.shape, matrix.pieces, matrix.long_rows
-        partial = self.scratch.array("partial", (len(pieces), width))
+        partial = self.empty((len(pieces), width))
         kernels.spmm(
             (len(pieces) + count) * quads(width),
             *(matrix.starts, matrix.columns, matrix.values, rows, present, out, count, width, add),
@@ -89,7 +89,7 @@ class Products(Device):
         require_shapes((shape, (rows.shape[1], out.shape[1])), (len(rows), len(out)))
         self._gemm(rows, False, weight, transpose, out, add)
 
-    def outer_sum(self, left: Array, right: Array, out: Array) -> None:
+    def transposed_matmul(self, left: Array, right: Array, out: Array) -> None:
         require_shapes((out.shape, (left.shape[1], right.shape[1])), (len(left), len(right)))
         self._gemm(left, True, right, False, out, False)
 

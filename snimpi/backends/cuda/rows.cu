@@ -14,6 +14,14 @@ KERNEL move_rows(const float *__restrict__ rows, const int32_t *__restrict__ fro
                    quad.load(rows, from ? from[quad.row] : quad.row));
 }
 
+/* Overwrites `out`. */
+KERNEL copy_present(const float *rows, const uint8_t *present, float *out, int64_t count, int width)
+{
+    Quad quad(width, rows_aligned(width, rows, out));
+    if (quad.row < count)
+        quad.store(out, quad.row, present[quad.row] ? quad.load(rows, quad.row) : Four{});
+}
+
 /* Overwrites `out`, which may be `x` or `y`. */
 KERNEL combine(float a, const float *x, float b, const float *y, float *out, int64_t count,
                int width)

@@ -27,6 +27,10 @@ class Rows(Sums):
         require_shapes((rows.shape, (len(index), out.shape[1])))
         kernels.move_rows(quad_threads(rows), rows, None, out, index, *rows.shape)
 
+    def copy_present(self, rows: Array, present: Array, out: Array) -> None:
+        require_shapes((rows.shape, out.shape), (len(rows), len(present)))
+        kernels.copy_present(quad_threads(out), rows, present, out, *out.shape)
+
     def combine(self, a: float, x: Array, b: float, y: Array, out: Array) -> None:
         require_shapes((x.shape, out.shape), (y.shape, out.shape))
         kernels.combine(quad_threads(out), a, x, b, y, out, *out.shape)
@@ -50,13 +54,13 @@ class Rows(Sums):
         self, gradient: Array, rows: Array, rate: float, norm: Norm | None, bias_gradient: Array
     ) -> None:
         require_shapes((gradient.shape, rows.shape))
-        sums = self.partial_sums("partial", rows)
+        sums = self.partial_sums(rows)
         arguments = (gradient, rows, rows.size, 1 / (1 - rate), sums, sums.size)
         if not norm:
             kernels.relu_backward(sums.size, *arguments, None, None)
             self.join_sums(sums, bias_gradient)
             return
-        gain_sums = self.partial_sums("gain", rows)
+        gain_sums = self.partial_sums(rows)
         kernels.relu_backward(sums.size, *arguments, norm.standardised, gain_sums)
         self.join_sums(sums, norm.shift_gradient)
         self.join_sums(gain_sums, norm.gain_gradient)

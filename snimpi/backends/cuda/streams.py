@@ -22,7 +22,7 @@ NOT_READY = 600  # cudaErrorNotReady
 URGENT = {} if cupy.__version__.startswith("13.") else {"priority": -1}
 
 
-class Stream:
+class CudaStream:
     """A queue of work that runs beside the others, but for the events that it is told to follow."""
 
     def __init__(self, existing: Any = None) -> None:

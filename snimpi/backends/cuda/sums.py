@@ -13,15 +13,15 @@ kernels = Kernels(__file__)
 
 class Sums(Device):
     def column_sums(self, rows: Array, out: Array, scale: float = 1) -> None:
-        partial = self.partial_sums("partial", rows)
+        partial = self.partial_sums(rows)
         kernels.share_sums(partial.size, rows, rows.size, partial, partial.size)
         self.join_sums(partial, out, scale)
 
-    def partial_sums(self, name: str, rows: Array) -> Array:
-        """Scratch with a row for each share of `rows`, and a value for each thread."""
+    def partial_sums(self, rows: Array) -> Array:
+        """A buffer with a row for each share of `rows`, and a value for each thread."""
         count, width = rows.shape
         shares = min(count // ROWS_PER_SHARE, THREADS // max(1, width), MOST_SHARES)
-        return self.scratch.array(name, (max(1, shares), width))
+        return self.empty((max(1, shares), width))
 
     def join_sums(self, partial: Array, out: Array, scale: float = 1) -> None:
         require_shapes((partial.shape[1], out.size))

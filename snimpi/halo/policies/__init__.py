@@ -1,4 +1,4 @@
-"""One file per policy."""
+"""The table of policies. Each is one file, or one folder with its helpers."""
 
 from snimpi.halo.policies.corrected import Corrected
 from snimpi.halo.policies.exact import Exact
@@ -20,3 +20,6 @@ POLICIES: dict[str, type[Policy]] = {
     "pipelined": Pipelined,
     "quantized": Quantized,
 }
+DEFAULT = "sni"
+REFERENCE = "exact"  # for evaluation, within a node, and as the measure of the others
+KEEP_THE_SCORE = (REFERENCE, "corrected", "sni")  # what `plan` may recommend, the best first

@@ -6,9 +6,10 @@ from snimpi.halo.policy import Halo, Policy
 
 class Exact(Policy):
     def start(self, rows: Array, epoch: int) -> None:
-        self._halo = self.channel.scratch("halo", self.channel.incoming.rows)
-        self._transfer = self.channel.exchange(self.channel.boundary(rows), self._halo)
+        channel = self.channel
+        self._exchange = channel.exchange(
+            channel.boundary(rows), channel.empty(channel.incoming.rows)
+        )
 
     def finish(self) -> Halo:
-        self._transfer.wait()
-        return Halo(self._halo, exact=True)
+        return Halo(self._exchange.wait(), exact=True)

@@ -1,11 +1,18 @@
 """No halo after the first layer: the floor that shows whether a graph needs its halo at all."""
 
 from snimpi.backends.base import Array
+from snimpi.halo.channel import Role
 from snimpi.halo.policies.exact import Exact
-from snimpi.halo.policy import Halo
+from snimpi.halo.policy import Cost, Halo, Settings
 
 
 class Local(Exact):
+    omits_rows = True
+
+    @classmethod
+    def cost(cls, settings: Settings, width: int, role: Role) -> Cost:
+        return Cost(sends=0, edges=0, passes=0) if role.layer else Cost()
+
     def start(self, rows: Array, epoch: int) -> None:
         if self.channel.layer == 0:
             super().start(rows, epoch)

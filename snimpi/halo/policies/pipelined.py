@@ -1,46 +1,62 @@
 """Use the last epoch's rows while this epoch's travel, as PipeGCN does (Wan et al. 2022)."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from snimpi.backends.base import Array
-from snimpi.halo.channel import Channel
-from snimpi.halo.policy import Halo, Policy, State
-from snimpi.transport.base import Transfer
+from snimpi.halo.channel import Channel, Exchange, Role
+from snimpi.halo.policy import Cost, Halo, Policy, Settings, State
+from snimpi.options import Rule
 
 
 class Pipelined(Policy):
-    defaults: ClassVar[Mapping[str, Any]] = {"smoothing": 0.0}
+    defaults: ClassVar[Settings] = {"smoothing": 0.0}
+    rules: ClassVar[Mapping[str, Rule]] = {
+        "smoothing": Rule("share of the old rows that is kept, such as 0.95", least=0, below=1)
+    }
     returns_gradients = True
 
-    def __init__(self, channel: Channel, settings: Mapping[str, Any]) -> None:
+    @classmethod
+    def cost(cls, settings: Settings, width: int, role: Role) -> Cost:
+        return Cost(kept=3, late=True)
+
+    def __init__(self, channel: Channel, settings: Settings) -> None:
         super().__init__(channel, settings)
         self._sent, self._arriving, self._rows = (
             self.backend.zeros((segments.rows, channel.width))
             for segments in (channel.outgoing, channel.incoming, channel.incoming)
         )
-        self._transfer: Transfer | None = None
+        self._exchange: Exchange | None = None
         self._begun = False  # whether any rows have arrived
+        self._seeding = False
 
     def start(self, rows: Array, epoch: int) -> None:
         self.drain()
         boundary = self.channel.boundary(rows, self._sent)
-        self._transfer = self.channel.exchange(boundary, self._arriving)
+        self._exchange = self.channel.exchange(boundary, self._arriving)
 
     def finish(self) -> Halo:
+        if self._seeding:
+            self.drain()
+            self._seeding = False
+            return Halo(self._rows, exact=True)
         return Halo(self._rows if self._begun else None)
 
+    def restart(self) -> None:
+        """Trained weights would be thrown off by an epoch without a halo, so wait for the first."""
+        self._seeding = True
+
     def drain(self) -> None:
-        if self._transfer is None:
+        if self._exchange is None:
             return
-        self._transfer.wait()
+        self._exchange.wait()
         if self._begun and (kept := self.settings["smoothing"]):
             self.backend.combine(kept, self._rows, 1 - kept, self._arriving, self._rows)
         else:
             self._rows, self._arriving = self._arriving, self._rows
-        self._transfer, self._begun = None, True
+        self._exchange, self._begun = None, True
 
     def export_state(self) -> State:
         return {"rows": self.backend.download(self._rows), "begun": np.array(self._begun)}

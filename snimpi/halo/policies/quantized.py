@@ -1,27 +1,33 @@
 """Every row, rounded at random to a few bits, as AdaQP does (Wan et al. 2023)."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from snimpi.backends.base import Array, HostArray
-from snimpi.halo.channel import Channel
-from snimpi.halo.policy import Halo, Policy, State, require_among
-from snimpi.halo.rounding import Rounding
+from snimpi.backends.codec import RANGE_BYTES
+from snimpi.halo.channel import Channel, Role
+from snimpi.halo.policies.rounding import Rounding
+from snimpi.halo.policy import Cost, Halo, Policy, Settings, State
+from snimpi.options import Rule
 
 AUTO_BITS = 4  # per value, on average
 AUTO_PERIOD = 25  # epochs from one assignment to the next
 
 
 class Quantized(Policy):
-    defaults: ClassVar[Mapping[str, Any]] = {"bits": 2}
+    defaults: ClassVar[Settings] = {"bits": 2}
+    rules: ClassVar[Mapping[str, Rule]] = {
+        "bits": Rule("bits per value sent", ["auto"], among=(2, 4, 8, 16), per_direction=True)
+    }
 
     @classmethod
-    def check(cls, settings: Mapping[str, Any], flags: Mapping[str, str]) -> None:
-        require_among(settings["bits"], (2, 4, 8, 16, "auto"), flags["bits"], "quantized")
+    def cost(cls, settings: Settings, width: int, role: Role) -> Cost:
+        bits = AUTO_BITS if settings["bits"] == "auto" else settings["bits"]
+        return Cost(size=(bits / 8 + RANGE_BYTES / width) / 4, passes=3)
 
-    def __init__(self, channel: Channel, settings: Mapping[str, Any]) -> None:
+    def __init__(self, channel: Channel, settings: Settings) -> None:
         super().__init__(channel, settings)
         adaptive = settings["bits"] == "auto"
         self._weights = channel.boundary_weights() if adaptive else None
@@ -37,7 +43,7 @@ class Quantized(Policy):
             self._use(bits, channel.announce(bits, channel.outgoing, channel.incoming))
             self._assigned = epoch
         rows, index = channel.boundary_in_place(rows)
-        self._transfer = channel.exchange(
+        self._exchange = channel.exchange(
             self._out.encode(rows, index, epoch),
             self._in.inbox(),
             self._out.message,
@@ -45,10 +51,7 @@ class Quantized(Policy):
         )
 
     def finish(self) -> Halo:
-        rows = self.channel.scratch("halo", self.channel.incoming.rows)
-        self._transfer.wait()
-        self._in.decode(rows)
-        return Halo(rows)
+        return Halo(self._in.decode(self._exchange.wait()))
 
     def _use(self, sent: HostArray | int, received: HostArray | int) -> None:
         self._out = Rounding(self.channel, self.channel.outgoing, sent)

@@ -2,27 +2,31 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from snimpi.backends.base import Array, HostArray
-from snimpi.halo.channel import Channel
-from snimpi.halo.policy import Halo, Policy, require_number
+from snimpi.halo.channel import Channel, Role
+from snimpi.halo.policy import Cost, Halo, Policy, Settings
 from snimpi.halo.segments import Segments
+from snimpi.options import Rule
 
 
 class Sampled(Policy):
     """Both ends make the same draw, for every layer and both directions, so no ids travel."""
 
-    defaults: ClassVar[Mapping[str, Any]] = {"ratio": 0.1}
-    returns_gradients = True
+    defaults: ClassVar[Settings] = {"ratio": 0.1}
+    rules: ClassVar[Mapping[str, Rule]] = {
+        "ratio": Rule("share of the rows that is drawn", above=0, most=1, per_direction=True)
+    }
+    returns_gradients = repeats_draw = omits_rows = True
 
     @classmethod
-    def check(cls, settings: Mapping[str, Any], flags: Mapping[str, str]) -> None:
-        require_number(settings["ratio"], flags["ratio"], "sampled")
+    def cost(cls, settings: Settings, width: int, role: Role) -> Cost:
+        return Cost(size=settings["ratio"], edges=max(0.3, settings["ratio"]))
 
-    def __init__(self, channel: Channel, settings: Mapping[str, Any]) -> None:
+    def __init__(self, channel: Channel, settings: Settings) -> None:
         super().__init__(channel, settings)
         self._outgoing = channel.outgoing.share(settings["ratio"])
         self._incoming = channel.incoming.share(settings["ratio"])
@@ -36,16 +40,15 @@ class Sampled(Policy):
         key, backward = channel.random_key("sampled", epoch), channel.role.backward
         sent = _draw(key, channel.outgoing, ratio, channel.rank, not backward)
         self._drawn = _draw(key, channel.incoming, ratio, channel.rank, backward)
-        self._received = channel.scratch("received", self._incoming.rows)
-        boundary = channel.some_boundary(rows, self.backend.upload(sent), self._scales)
-        self._transfer = channel.exchange(boundary, self._received, self._outgoing, self._incoming)
+        boundary, received = channel.empty(len(sent)), channel.empty(self._incoming.rows)
+        channel.codec.pick(channel.pack, self.backend.upload(sent), self._scales, rows, boundary)
+        self._exchange = channel.exchange(boundary, received, self._outgoing, self._incoming)
 
     def finish(self) -> Halo:
-        rows = self.channel.scratch("halo", self.channel.incoming.rows)
+        rows = self.channel.empty(self.channel.incoming.rows)
         present = np.zeros(len(rows), np.uint8)
         present[self._drawn] = 1
-        self._transfer.wait()
-        self.backend.scatter(self._received, self.backend.upload(self._drawn), rows)
+        self.backend.scatter(self._exchange.wait(), self.backend.upload(self._drawn), rows)
         return Halo(rows, self.backend.upload(present))
 
 

@@ -1,19 +1,26 @@
 """Exchange now and then, and hold the last rows in between, as SANCUS does (Peng et al. 2022)."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from snimpi.backends.base import Array
-from snimpi.halo.channel import Channel
-from snimpi.halo.held import DEFAULTS, held_rows
-from snimpi.halo.policy import Halo, Policy, State
+from snimpi.halo.channel import Channel, Role
+from snimpi.halo.policies.held import DEFAULTS, RULES, held_rows, sending_share
+from snimpi.halo.policy import Cost, Halo, Policy, Settings, State
+from snimpi.options import Rule
 
 
 class Stale(Policy):
-    defaults: ClassVar[Mapping[str, Any]] = DEFAULTS
+    defaults: ClassVar[Settings] = DEFAULTS
+    rules: ClassVar[Mapping[str, Rule]] = RULES
     exact_backward = True
 
-    def __init__(self, channel: Channel, settings: Mapping[str, Any]) -> None:
+    @classmethod
+    def cost(cls, settings: Settings, width: int, role: Role) -> Cost:
+        sends = sending_share(settings)
+        return Cost(sends=sends, edges=min(1, 2 * sends), passes=sends, kept=2)
+
+    def __init__(self, channel: Channel, settings: Settings) -> None:
         super().__init__(channel, settings)
         self._held = held_rows(channel, settings)
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from snimpi.backends.base import Array, HostArray
-from snimpi.halo.channel import Site
 from snimpi.halo.policy import Halo
+from snimpi.halo.segments import messages
+from snimpi.halo.stream import Stream
 from snimpi.training.trace.options import Selection
 from snimpi.training.trace.rows import TracedRows
 from snimpi.transport.base import Transfer
@@ -16,11 +17,13 @@ class Probe:
     """A stream's observer. On a `lone` rank the own rows stand in for the halo."""
 
     def __init__(
-        self, site: Site, traced: TracedRows, width: int, epochs: Selection, *, lone: bool
+        self, stream: Stream, traced: TracedRows, epochs: Selection, *, lone: bool
     ) -> None:
-        self.traced, self.width = traced, width
+        channel, width = stream.policy.channel, stream.width
+        self.traced, self.width, self._tag = traced, width, stream.observer_tag
         self.exact = False  # whether the rows last seen were the true ones
-        self._site, self._backend, self._epochs, self._lone = site, site.backend, epochs, lone
+        self._transport, self._backend = channel.transport, channel.backend
+        self._epochs, self._lone = epochs, lone
         self._index = self._backend.upload(traced.index)
         self._pack = self._backend.sparse(traced.pack)
         self._sent, self._true, self._used = (
@@ -29,8 +32,6 @@ class Probe:
         )
         self._present: Array | None = None
         self._absence = "none"  # or "some", or "all"
-        site.channels += 1
-        self._tag = site.channels
 
     def __call__(self, rows: Array, halo: Halo, epoch: int) -> None:
         if epoch not in self._epochs:
@@ -48,9 +49,9 @@ class Probe:
 
     def fetch_truth(self, exact: Sequence[bool]) -> Transfer:
         """Send the true rows to the ranks whose halo was not `exact`."""
-        sends = [each for each in self.traced.outgoing.messages(self._sent) if not exact[each[0]]]
-        receives = [] if self.exact else self.traced.incoming.messages(self._true)
-        return self._site.transport.exchange(sends, receives, "trace", self._tag)
+        sends = [each for each in messages(self._sent, self.traced.outgoing) if not exact[each[0]]]
+        receives = [] if self.exact else messages(self._true, self.traced.incoming)
+        return self._transport.exchange(sends, receives, "trace", self._tag)
 
     def download(self) -> dict[str, HostArray]:
         """The true and the used rows, once the truth has arrived. Absent rows are NaN."""

@@ -10,7 +10,6 @@ import numpy as np
 
 from snimpi.backends.base import HostArray
 from snimpi.errors import InputError
-from snimpi.halo.channel import Site
 from snimpi.halo.stream import Stream
 from snimpi.halo.streams import Streams
 from snimpi.training.files import writing
@@ -26,36 +25,34 @@ def open_recorder(
     options: TraceOptions, streams: Streams, node_ids: HostArray, config: dict[str, Any]
 ) -> "Recorder | None":
     """All ranks call this, and the recorder's methods, together. None if no row can be traced."""
-    site, probes, own_rows = streams.site, {}, False
+    team, probes, own_rows = streams.team, {}, False
     epochs = Selection(options.trace_epochs or DEFAULT_EPOCHS, "trace_epochs")
-    for stream in _chosen(streams.training, options):
-        lone = site.team.size == 1 and not stream.route.incoming.rows
+    for stream in _chosen(streams.opened, options):
+        lone = team.size == 1 and not stream.route.incoming.rows
         route = own_rows_as_halo(stream.route) if lone else stream.route
-        traced = choose_rows(route, node_ids, options, site.team)
-        if any(site.team.allgather(len(traced.index), "trace")):
-            stream.observer = probes[stream.name] = Probe(
-                site, traced, stream.width, epochs, lone=lone
-            )
+        traced = choose_rows(route, node_ids, options, team)
+        if any(team.allgather(len(traced.index), "trace")):
+            stream.observer = probes[stream.role.name] = Probe(stream, traced, epochs, lone=lone)
             own_rows |= lone
     if not probes and options.trace_nodes:
         raise InputError(
             "No node of --trace-nodes is in any rank's halo.\n"
             "Name nodes with an edge into another part, or leave the choice to --trace-rows."
         )
-    if site.team.rank == 0 and not probes:
+    if team.rank == 0 and not probes:
         log.warning("warning: no trace is written: this run's training exchanges no rows.")
     if own_rows:
         log.info("One rank has no halo, so the trace holds its own rows.")
     notes = {"own_rows": own_rows, "config": config}
-    return Recorder(site, probes, epochs, notes) if probes else None
+    return Recorder(streams, probes, epochs, notes) if probes else None
 
 
 def _chosen(streams: list[Stream], options: TraceOptions) -> list[Stream]:
-    offered = [each for each in streams if options.trace_backward or each.name.endswith("forward")]
+    offered = [each for each in streams if options.trace_backward or not each.role.backward]
     layers = Selection(options.trace_layers or ":", "trace_layers")
-    chosen = [each for each in offered if each.policy.channel.layer in layers]
+    chosen = [each for each in offered if each.role.layer in layers]
     if offered and not chosen:
-        numbers = sorted({each.policy.channel.layer for each in offered})
+        numbers = sorted({each.role.layer for each in offered})
         raise InputError(
             f"--trace-layers {options.trace_layers} names no layer that exchanges rows.\n"
             f"Choose among {', '.join(map(str, numbers))}."
@@ -65,9 +62,9 @@ def _chosen(streams: list[Stream], options: TraceOptions) -> list[Stream]:
 
 class Recorder:
     def __init__(
-        self, site: Site, probes: dict[str, Probe], epochs: Selection, notes: dict[str, Any]
+        self, streams: Streams, probes: dict[str, Probe], epochs: Selection, notes: dict[str, Any]
     ) -> None:
-        self._site, self._team, self._probes = site, site.team, probes
+        self._stopwatch, self._team, self._probes = streams.backend.stopwatch, streams.team, probes
         self._epochs, self._notes = epochs, notes
 
     def begin(self, folder: Path, first_epoch: int) -> None:
@@ -94,7 +91,7 @@ class Recorder:
     def end_epoch(self, epoch: int) -> None:
         if epoch not in self._epochs:
             return
-        with self._site.stopwatch("trace"):
+        with self._stopwatch("trace"):
             own = [probe.exact for probe in self._probes.values()]
             by_stream = zip(*self._team.allgather(own, "trace"), strict=True)
             exact = dict(zip(self._probes, by_stream, strict=True))

@@ -49,11 +49,6 @@ class Operator:
             forward, self.backward.scaled(column_scale, row_scale, self.team), self.team
         )
 
-    def only_rows(self, wanted: HostArray) -> "Operator":
-        """Compute only these result rows; the others, and their gradients, count as zero."""
-        backward = self.backward.only_columns(wanted, self.team)
-        return Operator(self.forward.only_rows(wanted), backward, self.team)
-
     def subgraph(self, nodes: HostArray) -> "Operator":
         """Keep only the edges with both ends among the own rows that each rank marks."""
 

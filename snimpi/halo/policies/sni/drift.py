@@ -1,6 +1,7 @@
 """Drift summaries: on a skipped epoch, each owner tells each peer how its rows moved in common.
 
 Stale rows all lag the weights in one direction, and that harms training more than their noise.
+A row's mass is how often it takes a common move: 1, or a pre-aggregated sum's total weight.
 """
 
 from collections.abc import Sequence
@@ -10,10 +11,10 @@ import numpy as np
 
 from snimpi.backends.base import Array, HostArray
 from snimpi.halo.channel import Channel
+from snimpi.halo.policies.rounding import Rounding
+from snimpi.halo.policies.sni.regression import solver, spaced
+from snimpi.halo.policies.sni.sample import Sample
 from snimpi.halo.policy import State
-from snimpi.halo.regression import solver, thinned
-from snimpi.halo.rounding import Rounding
-from snimpi.halo.sample import Sample
 from snimpi.halo.segments import Peers, Segments
 
 BITS = 16
@@ -36,9 +37,11 @@ class NoDrift:
     def wait(self) -> None:
         """End that."""
 
-    def move(self, held: Array, out: Array) -> None:
-        """Overwrite `out` with the held rows, moved as their owners say."""
+    def moved(self, held: Array) -> Array:
+        """A copy of the held rows, moved as their owners say."""
+        out = self.channel.empty(len(held))
         self.backend.copy(held, out)
+        return out
 
     def refine(self, forecast: Array, moved: Array, sample: Sample) -> Array:
         """The forecast, with the common part of its own move replaced by the true one."""
@@ -62,6 +65,7 @@ class MeanDrift(NoDrift):
         self._in = Rounding(channel, self._incoming, BITS)
         self._in_order = self.backend.upload(np.arange(self._outgoing.rows, dtype=np.int32))
         self._means = np.zeros((len(channel.outgoing.counts), channel.width), np.float32)
+        self._sent_mass, self._halo_mass = channel.route.masses()
 
     def remember(self, boundary: Array, peers: Peers) -> None:
         self._means[sorted(peers)] = self._means_of(boundary, peers)
@@ -69,19 +73,16 @@ class MeanDrift(NoDrift):
     def start(self, rows: Array, epoch: int, to: Peers, coming: Peers) -> None:
         channel, self._coming, sent = self.channel, coming, None
         if to:
-            # Other peers' true rows may be on their way out of the usual scratch.
-            boundary = channel.boundary(rows, channel.scratch("halo", channel.outgoing.rows))
-            summaries = self.backend.upload(self._summaries(boundary, to))
+            summaries = self.backend.upload(self._summaries(channel.boundary(rows), to))
             sent = self._out.encode(summaries, self._in_order, epoch)
         outgoing, incoming = self._out.message.only(to), self._in.message.only(coming)
-        self._transfer = channel.exchange(sent, self._in.inbox(), outgoing, incoming)
+        self._exchange = channel.exchange(sent, self._in.inbox(), outgoing, incoming)
 
     def wait(self) -> None:
-        self._transfer.wait()
+        self._message = self._exchange.wait()
 
-    def move(self, held: Array, out: Array) -> None:
-        received = self.channel.scratch("summaries", self._incoming.rows)
-        self._in.decode(received)
+    def moved(self, held: Array) -> Array:
+        received, out = self._in.decode(self._message), self.channel.empty(len(held))
         for (peer, run), (_, place) in zip(self.channel.incoming, self._incoming, strict=True):
             offset, linear = received[place][0], received[place][1:]
             if peer in self._coming and len(linear):
@@ -89,17 +90,27 @@ class MeanDrift(NoDrift):
             else:
                 self.backend.copy(held[run], out[run])
             if peer in self._coming:
-                self.backend.add_row(offset, out[run])
+                self._add(offset, self._halo_mass[run], out[run])
+        return out
 
     def refine(self, forecast: Array, moved: Array, sample: Sample) -> Array:
-        gap, shift = sample.of(moved), self.channel.scratch("shift", 1)
-        rows = self._aligned(forecast, gap)
+        gap, shift = sample.of(moved), self.channel.empty(1)
+        mass = self._halo_mass[sample.chosen]
+        rows = self._aligned(forecast, gap, mass)
         self.backend.combine(1, gap, -1, rows, gap)
         for _, run in sample.segments:
             self.backend.column_sums(gap[run], shift[0])
-            self.backend.combine(1 / (run.stop - run.start), shift, 0, shift, shift)
-            self.backend.add_row(shift[0], rows[run])
+            self.backend.combine(1 / (float(mass[run].sum()) or 1), shift, 0, shift, shift)
+            self._add(shift[0], mass[run], rows[run])
         return rows
+
+    def _add(self, offset: Array, mass: HostArray, out: Array) -> None:
+        if self.channel.route.sums is None:
+            self.backend.add_row(offset, out)
+        else:
+            self.backend.matmul(
+                self.backend.upload(mass[:, None]), offset.reshape(1, -1), out, add=True
+            )
 
     def _summary_rows(self, segment_rows: int) -> int:
         return min(1, segment_rows)
@@ -107,7 +118,7 @@ class MeanDrift(NoDrift):
     def _maps(self, boundary: Array, peers: Peers) -> dict[int, HostArray]:
         return {}
 
-    def _aligned(self, forecast: Array, target: Array) -> Array:
+    def _aligned(self, forecast: Array, target: Array, mass: HostArray) -> Array:
         """The forecast, which may now be overwritten, as near the target as a map takes it."""
         return forecast
 
@@ -123,25 +134,28 @@ class MeanDrift(NoDrift):
         return summaries
 
     def _means_of(self, boundary: Array, peers: Peers) -> HostArray:
-        outgoing, sums = self.channel.outgoing, self.channel.scratch("sums", len(peers))
+        outgoing, sums = self.channel.outgoing, self.channel.empty(len(peers))
         for place, (_, run) in enumerate(outgoing.only(peers)):
             self.backend.column_sums(boundary[run], sums[place])
-        counts = np.array(outgoing.counts, np.float32)[sorted(peers), None]
-        return np.asarray(self.backend.download(sums) / counts)
+        masses = [self._sent_mass[run].sum() or 1 for _, run in outgoing.only(peers)]
+        return np.asarray(self.backend.download(sums) / np.array(masses, np.float32)[:, None])
 
     def export_state(self) -> State:
         return {"means": self._means.copy()}
 
     def load_state(self, state: State) -> None:
         self._means = state["means"].copy()
+        for peer, run in () if "weighs_sums" in state else self.channel.outgoing:
+            self._means[peer] /= self._sent_mass[run].mean() or 1  # release 0.1 took them per row
 
 
 class _Fit:
     """A sample of some peers' boundary rows, as they were at the last two exchanges."""
 
-    def __init__(self, channel: Channel, peers: Peers) -> None:
+    def __init__(self, channel: Channel, peers: Peers, mass: HostArray) -> None:
         runs = [np.arange(run.start, run.stop) for _, run in channel.outgoing.only(peers)]
-        self._index = channel.backend.upload(thinned(np.concatenate(runs), channel.width))
+        index = spaced(np.concatenate(runs), channel.width)
+        self._index, self._mass = channel.backend.upload(index), mass[index]
         self._channel = channel
         self.load(np.zeros((2, len(self._index), channel.width), np.float32))
 
@@ -158,7 +172,7 @@ class _Fit:
 
     @cached_property
     def _solver(self) -> HostArray:
-        return solver(self.sent[1], instrument=self.sent[0])
+        return solver(self.sent[1], self._mass, instrument=self.sent[0])
 
 
 class LinearDrift(MeanDrift):
@@ -167,7 +181,9 @@ class LinearDrift(MeanDrift):
     def __init__(self, channel: Channel, groups: Sequence[Peers]) -> None:
         super().__init__(channel, groups)
         mapped = {peer for peer, count in enumerate(self._outgoing.counts) if count > 1}
-        self._fits = {group: _Fit(channel, group) for group in groups if group & mapped}
+        self._fits = {
+            group: _Fit(channel, group, self._sent_mass) for group in groups if group & mapped
+        }
 
     def remember(self, boundary: Array, peers: Peers) -> None:
         super().remember(boundary, peers)
@@ -183,14 +199,17 @@ class LinearDrift(MeanDrift):
         maps = {group: fit.map_to(boundary) for group, fit in self._fits.items() if group <= peers}
         return {peer: linear for group, linear in maps.items() for peer in group}
 
-    def _aligned(self, forecast: Array, target: Array) -> Array:
+    def _aligned(self, forecast: Array, target: Array, mass: HostArray) -> Array:
         channel = self.channel
         if len(forecast) < MAPPED_FROM_ROWS_PER_COLUMN * channel.width:
             return forecast
-        index = self.backend.upload(thinned(np.arange(len(forecast)), channel.width))
+        picks = spaced(np.arange(len(forecast)), channel.width)
+        index = self.backend.upload(picks)
         start, goal = (_picked(channel, rows, index) for rows in (forecast, target))
-        linear = np.eye(channel.width, dtype=np.float32) + solver(start) @ (goal - start)
-        rows = channel.scratch("aligned", len(forecast))
+        linear = np.eye(channel.width, dtype=np.float32) + solver(start, mass[picks]) @ (
+            goal - start
+        )
+        rows = channel.empty(len(forecast))
         self.backend.matmul(forecast, self.backend.upload(linear), rows)
         return rows
 
@@ -205,7 +224,7 @@ class LinearDrift(MeanDrift):
 
 
 def _picked(channel: Channel, rows: Array, index: Array) -> HostArray:
-    picked = channel.scratch("picked", len(index))
+    picked = channel.empty(len(index))
     channel.backend.gather(rows, index, picked)
     return channel.backend.download(picked)
 

@@ -1,18 +1,22 @@
 """SNI-GNN (Yu et al. 2026): between exchanges, a predictor forecasts the rows that matter most."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from snimpi.backends.base import Array
 from snimpi.errors import InputError
-from snimpi.halo.channel import Channel
-from snimpi.halo.drift import DRIFTS
-from snimpi.halo.held import DEFAULTS, held_rows
-from snimpi.halo.policy import Halo, Policy, State
-from snimpi.halo.sample import Sample, most_important
+from snimpi.halo.channel import Channel, Role
+from snimpi.halo.policies.held import DEFAULTS, RULES, held_rows, sending_share
+from snimpi.halo.policies.sni.drift import DRIFTS
+from snimpi.halo.policies.sni.ratio import largest_hidden_ratio
+from snimpi.halo.policies.sni.sample import Sample, most_important
+from snimpi.halo.policy import Cost, Epoch, Halo, Policy, Settings, State
 from snimpi.halo.segments import Peers
+from snimpi.options import Rule
+from snimpi.predictor.base import FORECASTERS
+from snimpi.transport.team import Team
 
 # The history begins after these first warm-up epochs. `--ratio auto` measures during them, so a
 # run that is given the chosen ratio repeats it exactly.
@@ -20,35 +24,64 @@ PROBE_EPOCHS = 3
 
 
 class Sni(Policy):
-    defaults: ClassVar[Mapping[str, Any]] = DEFAULTS | {
+    defaults: ClassVar[Settings] = DEFAULTS | {
         "ratio": 0.3,
         "forecaster": "auto",
         "drift": "linear",
+    }
+    rules: ClassVar[Mapping[str, Rule]] = RULES | {
+        "ratio": Rule(
+            "share of the rows that is forecast", ["auto"], above=0, most=1, per_direction=True
+        ),
+        "forecaster": Rule("how rows are forecast", FORECASTERS),
+        "drift": Rule("what owners send on a skipped epoch", DRIFTS),
     }
     exact_backward = True
     uses_predictor = True
 
     @classmethod
-    def check(cls, settings: Mapping[str, Any], flags: Mapping[str, str]) -> None:
+    def check(cls, settings: Settings, flags: Mapping[str, str]) -> None:
         if settings["ratio"] == "auto" and settings["warmup"] <= 2 * PROBE_EPOCHS:
             raise InputError(
                 f"{flags['ratio']} auto measures during the warm-up.\n"
                 f"Give --warmup {2 * PROBE_EPOCHS + 1} or more."
             )
 
-    def __init__(self, channel: Channel, settings: Mapping[str, Any]) -> None:
+    @classmethod
+    def cost(cls, settings: Settings, width: int, role: Role) -> Cost:
+        sends, ratio = sending_share(settings), settings["ratio"]
+        ratio = 1 if ratio == "auto" else ratio
+        mapping = (settings["drift"] == "linear") * (1 - sends) * (1 + ratio) * 2 * width**2
+        return Cost(sends=sends, passes=5, flops=mapping, kept=3 + 8 * ratio, forecast=ratio)
+
+    def __init__(self, channel: Channel, settings: Settings) -> None:
         super().__init__(channel, settings)
         self._held = held_rows(channel, settings)
         self._history_from = PROBE_EPOCHS if settings["warmup"] > 2 * PROBE_EPOCHS else 0
         self._drift = DRIFTS[settings["drift"]](channel, self._held.groups(channel.outgoing))
         self._samples: dict[Peers, Sample] = {}  # by the owners whose rows arrive together
         self.ratio: float | None = None  # until `--ratio auto` has chosen
+        self._quickest_epoch = np.inf  # seconds
         if settings["ratio"] != "auto":
             self.choose_ratio(settings["ratio"])
 
     @property
     def epochs_run(self) -> int:
         return self._held.schedule.age(self._epoch) + 1
+
+    @classmethod
+    def end_epoch(cls, policies: Sequence[Self], epoch: Epoch, team: Team) -> None:
+        if not (undecided := [policy for policy in policies if policy.ratio is None]):
+            return
+        first = undecided[0]
+        first._quickest_epoch = min(first._quickest_epoch, epoch.computing_seconds)
+        if first.epochs_run >= PROBE_EPOCHS:
+            ratio = largest_hidden_ratio(undecided, first._quickest_epoch, team)
+            for policy in undecided:
+                policy.choose_ratio(ratio)
+
+    def findings(self) -> dict[str, Any]:
+        return {"chosen_ratio": self.ratio} if self.settings["ratio"] == "auto" else {}
 
     def choose_ratio(self, ratio: float) -> None:
         for sample in self._samples.values():
@@ -63,9 +96,9 @@ class Sni(Policy):
 
     def start(self, rows: Array, epoch: int) -> None:
         held, channel, self._epoch = self._held, self.channel, epoch
-        held.start(rows, epoch)
+        sent = held.start(rows, epoch)
         if held.sending:
-            self._drift.remember(held.sent, held.sending)
+            self._drift.remember(sent, held.sending)
         to, coming = channel.outgoing.peers - held.sending, channel.incoming.peers - held.receiving
         self._drift.start(rows, epoch, to, coming)
 
@@ -82,9 +115,7 @@ class Sni(Policy):
 
     def _estimate(self) -> Halo:
         """Sampled rows are forecast, the others held; the drift summary then moves them all."""
-        held = self._held.rows
-        rows = self.channel.scratch("halo", len(held))
-        self._drift.move(held, rows)
+        rows = self._drift.moved(self._held.rows)
         for group, sample in self._samples.items():
             if not group - self._held.receiving:
                 continue
@@ -102,7 +133,7 @@ class Sni(Policy):
 
     def export_state(self) -> State:
         state = self._held.export_state() | self._drift.export_state()
-        state["epoch"] = np.array(self._epoch)
+        state |= {"epoch": np.array(self._epoch), "weighs_sums": np.array(True)}
         if self.ratio:
             state["ratio"] = np.array(self.ratio)
         for number, sample in enumerate(self._samples.values()):
@@ -116,9 +147,11 @@ class Sni(Policy):
         self._epoch = int(state["epoch"])
         if "ratio" in state:
             self.choose_ratio(float(state["ratio"]))
+        # Release 0.1 ranked a sum as one edge, and so its history is of other rows.
+        same_rows = "weighs_sums" in state or self.channel.route.sums is None
         for number, sample in enumerate(self._samples.values()):
-            if f"history{number}" in state:
+            if same_rows and f"history{number}" in state:
                 sample.history.load_state(state[f"history{number}"])
-            else:  # the predictor had been lost, so begin anew from the held rows
+            else:  # or the predictor had been lost: begin anew from the held rows
                 sample.history.push(sample.of(self._held.rows), self._held.schedule.last_exchange)
         self._request(self._epoch + 1)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:  # importing it starts MPI
     from snimpi.transport.team import Team
 
 
-class Notice:
+class NodeWarning:
     """Ranks lose a daemon at different times and off their MPI thread, so they cannot confer.
 
     Instead, the first to take a name in the node's table of abstract sockets speaks for all.

@@ -19,18 +19,18 @@ class Rounding:
         self._channel = channel
 
     def encode(self, rows: Array, index: Array, epoch: int) -> Array:
-        """The message for `rows[index]`, in scratch."""
+        """The message for `rows[index]`."""
         channel = self._channel
         key = channel.random_key("rounding", channel.role.name, channel.rank, epoch)
-        message = channel.flat_scratch("sent", self.message.rows)
+        message = self.inbox()
         bits, places = self._plan
         channel.codec.quantize(rows, index, bits, places, key, message)
         return message
 
     def inbox(self) -> Array:
-        return self._channel.flat_scratch("received", self.message.rows)
+        return self._channel.backend.empty(self.message.rows, np.uint8)
 
-    def decode(self, out: Array) -> None:
-        """Overwrite `out` with the rows that have arrived in the inbox."""
-        bits, places = self._plan
-        self._channel.codec.dequantize(self.inbox(), bits, places, out)
+    def decode(self, message: Array) -> Array:
+        out, (bits, places) = self._channel.empty(len(self.bits)), self._plan
+        self._channel.codec.dequantize(message, bits, places, out)
+        return out

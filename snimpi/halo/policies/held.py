@@ -1,17 +1,22 @@
 """Halo rows that are held between exchanges, and the two rules for when those happen."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 from snimpi.backends.base import Array, HostArray
 from snimpi.halo.channel import Channel
-from snimpi.halo.policy import State
-from snimpi.halo.schedule import Schedule
+from snimpi.halo.policies.schedule import Schedule
+from snimpi.halo.policy import Settings, State
 from snimpi.halo.segments import Peers, Segments
+from snimpi.options import Rule
 
 DEFAULTS = {"warmup": 20, "interval": 5, "tolerance": 0.2, "max_age": 10}
+_AUTO = "interval", "auto"
+RULES = {
+    "warmup": Rule("first epochs, which all exchange", least=0),
+    "interval": Rule("epochs from one exchange to the next", ["auto"], least=1, per_direction=True),
+    "tolerance": Rule("relative move at which --interval auto sends rows", least=0, needs=_AUTO),
+    "max_age": Rule("the longest interval under --interval auto", least=1, needs=_AUTO),
+}
 
 
 class Held:
@@ -22,18 +27,22 @@ class Held:
         self.schedule = Schedule(warmup, interval)
         self.rows = self.backend.zeros((channel.incoming.rows, channel.width))
 
-    def start(self, rows: Array, epoch: int) -> None:
-        """Settle who is `sending` and `receiving`, and begin; `fresh` if no row stays old."""
+    def start(self, rows: Array, epoch: int) -> Array:
+        """Settle who is `sending` and `receiving`, and begin. Return the boundary if any is sent.
+
+        The halo is `fresh` if none of its rows stays old.
+        """
         channel = self.channel
         self.sending, self.receiving, self.fresh = self._turns(rows, epoch)
-        self.sent = channel.boundary(rows) if self.sending else None
+        sent = channel.boundary(rows) if self.sending else None
         outgoing, incoming = channel.outgoing, channel.incoming
-        self._transfer = channel.exchange(
-            self.sent, self.rows, outgoing.only(self.sending), incoming.only(self.receiving)
+        self._exchange = channel.exchange(
+            sent, self.rows, outgoing.only(self.sending), incoming.only(self.receiving)
         )
+        return sent
 
     def wait(self) -> None:
-        self._transfer.wait()
+        self._exchange.wait()
 
     def may_skip(self, epoch: int) -> bool:
         return not self.schedule.due(epoch)
@@ -74,10 +83,11 @@ class HeldUntilMoved(Held):
             for segments in (channel.outgoing, channel.incoming)
         ]
 
-    def start(self, rows: Array, epoch: int) -> None:
-        super().start(rows, epoch)
+    def start(self, rows: Array, epoch: int) -> Array:
+        sent = super().start(rows, epoch)
         for _, run in self.channel.outgoing.only(self.sending):
-            self.backend.copy(self.sent[run], self._then[run])  # type: ignore[index]
+            self.backend.copy(sent[run], self._then[run])
+        return sent
 
     def may_skip(self, epoch: int) -> bool:
         return self.schedule.age(epoch) >= self._warmup
@@ -100,7 +110,7 @@ class HeldUntilMoved(Held):
 
     def _due(self, rows: Array) -> HostArray:
         self._ages += 1
-        origin = self.channel.scratch("origin", len(self._then))
+        origin = self.channel.empty(len(self._then))
         self.backend.clear(origin)
         moved, size = self._squared_distances(rows, self._then, origin)
         self._noise = np.where(self._ages == 1, moved, self._noise)
@@ -111,7 +121,7 @@ class HeldUntilMoved(Held):
         """From each block to the boundary rows, weighted and summed by peer."""
         channel = self.channel
         rows, index = channel.boundary_in_place(rows)
-        scores, sums = channel.flat_scratch("scores", len(index), np.float32), []
+        scores, sums = self.backend.empty(len(index)), []
         for block in blocks:
             channel.codec.score(rows, index, block, self._weights, scores)
             squares = self.backend.download(scores).astype(np.float64) ** 2
@@ -128,7 +138,13 @@ class HeldUntilMoved(Held):
         self.backend.copy(self.backend.upload(state["sent"]), self._then)
 
 
-def held_rows(channel: Channel, settings: Mapping[str, Any]) -> Held:
+def sending_share(settings: Settings) -> float:
+    """Of the epochs after the warm-up; a guess under `--interval auto`."""
+    auto = settings["interval"] == "auto"
+    return float(min(1, 2 / settings["max_age"]) if auto else 1 / settings["interval"])
+
+
+def held_rows(channel: Channel, settings: Settings) -> Held:
     warmup = settings["warmup"]
     if settings["interval"] == "auto":
         return HeldUntilMoved(channel, warmup, settings["tolerance"], settings["max_age"])

@@ -1,4 +1,4 @@
-/* Dense products in which one operand is thin: mostly zero, as rows are after ReLU and dropout.
+/* Dense products in which one operand is mostly zero, as rows are after ReLU and dropout.
  *
  * The full operand is cut into panels of DEPTH rows, which fit the first-level cache. A mask says
  * which of a panel's rows an output row needs, and the others cost nothing. */
@@ -10,7 +10,7 @@
 enum {
     DEPTH = 64,
     PANEL_VECTORS = 8,
-    THIN_BLOCK = 256,  /* output rows for which a panel is laid out once */
+    ROW_BLOCK = 256,  /* output rows for which a panel is laid out once */
     ROWS_AHEAD = 4,
     LEAST_WIDTH = 16,  /* of the full operand, whose row must fill the widest vector */
 };
@@ -29,8 +29,8 @@ struct factors {
 
 static inline size_t at_most(size_t limit, size_t size) { return size < limit ? size : limit; }
 
-#define SIMD_BODY "cpu/thin_body.h"
+#define SIMD_BODY "cpu/zero_skipping_body.h"
 #include "simd/each_level.h"
 
-#define thin_times(level, ...) SIMD_PICK(level, thin_times)(__VA_ARGS__)
-#define thin_outer_sum(level, ...) SIMD_PICK(level, thin_outer_sum)(__VA_ARGS__)
+#define sparse_matmul(level, ...) SIMD_PICK(level, sparse_matmul)(__VA_ARGS__)
+#define sparse_transposed_matmul(level, ...) SIMD_PICK(level, sparse_transposed_matmul)(__VA_ARGS__)

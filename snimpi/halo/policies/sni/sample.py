@@ -17,12 +17,14 @@ class Sample:
     """Rows of a channel's halo that the mask `chosen` marks, and their history on the predictor."""
 
     def __init__(self, channel: Channel, chosen: HostArray, forecaster: str) -> None:
+        assert channel.predictor
+        self.chosen = chosen
         self.segments = channel.incoming.subset(chosen)
         self.index = channel.backend.upload(np.flatnonzero(chosen).astype(np.int32))
         self.history = channel.predictor.open(self.segments.rows, channel.width, forecaster)
         self._channel = channel
 
     def of(self, halo: Array) -> Array:
-        rows = self._channel.scratch("sample", self.segments.rows)
+        rows = self._channel.empty(self.segments.rows)
         self._channel.backend.gather(halo, self.index, rows)
         return rows

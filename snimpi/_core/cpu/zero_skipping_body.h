@@ -2,7 +2,7 @@ typedef float LEVEL(lanes) __attribute__((vector_size(4 * LANES), aligned(4), ma
 #define VECTOR(pointer) (*(LEVEL(lanes) *)(pointer))
 
 /* `vectors` is a constant once inlined. They cover `span` columns, so the last may overlap. */
-ALWAYS_INLINE void LEVEL(panel_product)(int vectors, size_t span, struct factors thin,
+ALWAYS_INLINE void LEVEL(panel_product)(int vectors, size_t span, struct factors sparse,
                                         struct block full, float *out, bool add)
 {
 #define PLACE(v) ((v) == vectors - 1 ? span - LANES : (size_t)(v) * LANES)
@@ -11,15 +11,15 @@ ALWAYS_INLINE void LEVEL(panel_product)(int vectors, size_t span, struct factors
     for (size_t k = 0; k < full.count; k++) {
         EACH_VECTOR panel[k * vectors + v] = VECTOR(full.values + k * full.width + PLACE(v));
     }
-    for (size_t i = 0; i < thin.count; i++, out += full.width) {
+    for (size_t i = 0; i < sparse.count; i++, out += full.width) {
         LEVEL(lanes) sums[PANEL_VECTORS] = {0};
         if (add) {
             EACH_VECTOR sums[v] = VECTOR(out + PLACE(v));
         }
         EACH_VECTOR __builtin_prefetch(out + ROWS_AHEAD * full.width + PLACE(v), 1);
-        for (uint64_t mask = thin.masks[i]; mask; mask &= mask - 1) {
+        for (uint64_t mask = sparse.masks[i]; mask; mask &= mask - 1) {
             size_t k = (size_t)__builtin_ctzll(mask);
-            float factor = thin.values[i * thin.across + k * thin.down];
+            float factor = sparse.values[i * sparse.across + k * sparse.down];
             EACH_VECTOR sums[v] += factor * panel[k * vectors + v];
         }
         EACH_VECTOR VECTOR(out + PLACE(v)) = sums[v];
@@ -29,13 +29,13 @@ ALWAYS_INLINE void LEVEL(panel_product)(int vectors, size_t span, struct factors
 }
 
 /* `full` has at most DEPTH rows. */
-static void LEVEL(masked_product)(struct factors thin, struct block full, float *out, bool add)
+static void LEVEL(masked_product)(struct factors sparse, struct block full, float *out, bool add)
 {
     size_t left = (full.width + LANES - 1) / LANES, done = 0;
     for (size_t panels = (left + PANEL_VECTORS - 1) / PANEL_VECTORS; panels; panels--) {
         size_t vectors = left / panels, span = panels > 1 ? vectors * LANES : full.width - done;
         switch (vectors) {
-#define PANEL(n) case n: LEVEL(panel_product)(n, span, thin, full, out + done, add); break;
+#define PANEL(n) case n: LEVEL(panel_product)(n, span, sparse, full, out + done, add); break;
             PANEL(1) PANEL(2) PANEL(3) PANEL(4) PANEL(5) PANEL(6) PANEL(7) PANEL(8)
 #undef PANEL
         }
@@ -55,34 +55,34 @@ ALWAYS_INLINE uint64_t LEVEL(nonzero)(const float *values, int count)
     return mask;
 }
 
-/* Overwrites `out` with `thin @ full`, or adds. `thin` has at most THIN_BLOCK rows. */
-static void LEVEL(thin_times)(struct block thin, struct block full, float *out, bool add)
+/* Overwrites `out` with `sparse @ full`, or adds. `sparse` has at most ROW_BLOCK rows. */
+static void LEVEL(sparse_matmul)(struct block sparse, struct block full, float *out, bool add)
 {
-    uint64_t masks[THIN_BLOCK];
-    for (size_t k = 0; k < thin.width; k += DEPTH) {
-        size_t depth = at_most(DEPTH, thin.width - k);
+    uint64_t masks[ROW_BLOCK];
+    for (size_t k = 0; k < sparse.width; k += DEPTH) {
+        size_t depth = at_most(DEPTH, sparse.width - k);
         int low = (int)at_most(32, depth), high = (int)depth - low;
-        for (size_t i = 0; i < thin.count; i++) {
-            const float *row = thin.values + i * thin.width + k;
+        for (size_t i = 0; i < sparse.count; i++) {
+            const float *row = sparse.values + i * sparse.width + k;
             masks[i] = depth == DEPTH /* constant counts are unrolled */
                            ? LEVEL(nonzero)(row, 32) | LEVEL(nonzero)(row + 32, 32) << 32
                            : LEVEL(nonzero)(row, low) | LEVEL(nonzero)(row + low, high) << 32;
         }
-        LEVEL(masked_product)((struct factors){masks, thin.values + k, thin.count, thin.width, 1},
+        LEVEL(masked_product)((struct factors){masks, sparse.values + k, sparse.count, sparse.width, 1},
                               (struct block){full.values + k * full.width, depth, full.width}, out,
                               add || k);
     }
 }
 
-/* Adds `thin.T @ full` to `out`, for at most DEPTH rows and the first `columns` of `thin`. */
-static void LEVEL(add_outer)(struct block thin, size_t columns, struct block full, float *out)
+/* Adds `sparse.T @ full` to `out`, for at most DEPTH rows and the first `columns` of `sparse`. */
+static void LEVEL(add_transposed)(struct block sparse, size_t columns, struct block full, float *out)
 {
-    enum { PADDED = THIN_BLOCK + 16 }; /* so that a column does not fall into one cache set */
+    enum { PADDED = ROW_BLOCK + 16 }; /* so that a column does not fall into one cache set */
     _Alignas(64) float values[DEPTH * PADDED];
-    uint32_t halves[2][THIN_BLOCK] = {0};
-    uint64_t masks[THIN_BLOCK];
-    for (size_t k = 0; k < thin.count; k++) {
-        const float *row = thin.values + k * thin.width;
+    uint32_t halves[2][ROW_BLOCK] = {0};
+    uint64_t masks[ROW_BLOCK];
+    for (size_t k = 0; k < sparse.count; k++) {
+        const float *row = sparse.values + k * sparse.width;
 #pragma omp simd
         for (size_t j = 0; j < columns; j++) {
             values[k * PADDED + j] = row[j];
@@ -94,15 +94,15 @@ static void LEVEL(add_outer)(struct block thin, size_t columns, struct block ful
     LEVEL(masked_product)((struct factors){masks, values, columns, 1, PADDED}, full, out, true);
 }
 
-/* Overwrites `out` with `thin.T @ full`. */
-static void LEVEL(thin_outer_sum)(struct block thin, struct block full, float *out)
+/* Overwrites `out` with `sparse.T @ full`. */
+static void LEVEL(sparse_transposed_matmul)(struct block sparse, struct block full, float *out)
 {
-    memset(out, 0, sizeof *out * thin.width * full.width);
-    for (size_t k = 0; k < thin.count; k += DEPTH) {
-        size_t depth = at_most(DEPTH, thin.count - k);
-        for (size_t j = 0; j < thin.width; j += THIN_BLOCK)
-            LEVEL(add_outer)((struct block){thin.values + k * thin.width + j, depth, thin.width},
-                             at_most(THIN_BLOCK, thin.width - j),
+    memset(out, 0, sizeof *out * sparse.width * full.width);
+    for (size_t k = 0; k < sparse.count; k += DEPTH) {
+        size_t depth = at_most(DEPTH, sparse.count - k);
+        for (size_t j = 0; j < sparse.width; j += ROW_BLOCK)
+            LEVEL(add_transposed)((struct block){sparse.values + k * sparse.width + j, depth, sparse.width},
+                             at_most(ROW_BLOCK, sparse.width - j),
                              (struct block){full.values + k * full.width, depth, full.width},
                              out + j * full.width);
     }

@@ -4,8 +4,8 @@ import math
 import time
 from collections.abc import Sequence
 
-from snimpi.halo.policies.sni import Sni
-from snimpi.halo.sample import Sample, most_important
+from snimpi.halo.policies.sni.sample import Sample, most_important
+from snimpi.halo.policy import Policy
 from snimpi.transport.team import Team
 
 PROBED_SHARE = 0.25
@@ -14,7 +14,7 @@ MARGIN = 0.5  # of an epoch, so that jitter and a slower peer's turn on the pred
 STEP = 0.01
 
 
-def choose_ratio(policies: Sequence[Sni], computing_seconds: float, team: Team) -> float:
+def largest_hidden_ratio(policies: Sequence[Policy], computing_seconds: float, team: Team) -> float:
     """A forecast is asked for one epoch ahead, so all streams' forecasts must fit in that time.
 
     Ranks probe at the same moment, and so load a shared predictor as they will in training.
@@ -24,12 +24,12 @@ def choose_ratio(policies: Sequence[Sni], computing_seconds: float, team: Team) 
     return round(max(STEP, math.floor(min(team.allgather(hidden)) / STEP) * STEP), 2)
 
 
-def _full_latency(policy: Sni) -> float:
+def _full_latency(policy: Policy) -> float:
     """Seconds from pushing the whole halo to holding its forecast, scaled up from a share."""
     channel = policy.channel
     chosen = most_important(channel.halo_edges, PROBED_SHARE)
     sample = Sample(channel, chosen, policy.settings["forecaster"])
-    rows = channel.scratch("sample", sample.segments.rows)
+    rows = channel.empty(sample.segments.rows)
     channel.backend.clear(rows)
     seconds = []
     for epoch in range(RING_DEPTH + 3):

@@ -1,4 +1,4 @@
-"""The room that `corrected` has in each peer's message."""
+"""Where corrections lie in each peer's message."""
 
 from dataclasses import dataclass
 

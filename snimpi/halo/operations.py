@@ -1,0 +1,144 @@
+"""The two differentiable operations by which a layer reaches across ranks.
+
+On `streams.exact()` they are exact, and open their backward stream only if it is ever used.
+`wanted` is a mask of the result rows that are used; the others, and their gradients, count as zero.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+
+from snimpi.backends.base import Array, HostArray, Sparse
+from snimpi.errors import InputError
+from snimpi.halo.channel import Role
+from snimpi.halo.cover import preaggregated
+from snimpi.halo.operator import Operator
+from snimpi.halo.policy import Halo
+from snimpi.halo.route import Route
+from snimpi.halo.stream import Stream
+from snimpi.halo.streams import Streams
+
+
+class Aggregate:
+    """`M @ rows`, for a sparse M over the whole graph. The local edges hide the exchange."""
+
+    def __init__(
+        self,
+        streams: Streams,
+        operator: Operator,
+        width: int,
+        layer: int,
+        wanted: HostArray | None = None,
+        *,
+        label: str = "",
+        needs_gradient: bool = True,
+        summable: bool = True,
+    ) -> None:
+        """Where rows are `summable`, owners pre-aggregate: outside training always."""
+        self._streams, self._operator, self._wanted = streams, operator, wanted
+        self._width, self._layer, self._label = width, layer, label
+        asked = streams.preaggregate or not streams.training
+        self._summing = summable and asked and streams.team.size > 1
+        used = _only_rows(streams, operator.forward, wanted)
+        role = Role(layer, label=label)
+        self._forward = streams.open(self._summed(used), width, role, operator.forward, used)
+        if streams.training and needs_gradient:
+            self._backward  # noqa: B018, so that its state can be loaded
+
+    def forward(self, rows: Array, epoch: int = 0) -> Array:
+        return self._forward.aggregate(rows, epoch)
+
+    def backward(self, gradient: Array, epoch: int = 0) -> Array:
+        return self._backward.aggregate(gradient, epoch)
+
+    @cached_property
+    def _backward(self) -> Stream:
+        """Gradients are pulled over the route of Mᵀ, unless the policy returns them."""
+        streams, whole, forward = self._streams, self._operator.backward, self._forward.route
+        used = whole
+        if self._wanted is not None:
+            used = whole.only_columns(self._wanted, streams.team)
+            used = used.compact(streams.team) if streams.compact else used
+        if streams.backward.policy.returns_gradients:
+            route = forward.derived("transposed", lambda: forward.transpose(used.local))
+        else:
+            route = self._summed(used)
+        return streams.open(
+            route, self._width, Role(self._layer, True, label=self._label), whole, used
+        )
+
+    def _summed(self, route: Route) -> Route:
+        if not self._summing:
+            return route
+        return route.derived("summed", lambda: preaggregated(route, self._streams.team))
+
+
+class GatherHalo:
+    """The halo's rows themselves, for a layer that does more than sum them.
+
+    Each direction starts an exchange and returns the function that ends it.
+    """
+
+    def __init__(
+        self,
+        streams: Streams,
+        operator: Operator,
+        width: int,
+        layer: int,
+        wanted: HostArray | None = None,
+    ) -> None:
+        _refuse_senseless(streams)
+        self._streams, self._operator, self._wanted = streams, operator, wanted
+        self._width, self._layer, self._resident = width, layer, streams.backend.resident
+        self.route = _only_rows(streams, operator.forward, wanted)
+        role = Role(layer, linear=False)
+        self._forward = streams.open(self.route, width, role, operator.forward, self.route)
+        if streams.training:
+            self._backward  # noqa: B018, so that its state can be loaded
+
+    def forward(self, rows: Array, epoch: int = 0) -> Callable[[], Halo]:
+        self._forward.start(rows, epoch)
+        return self._forward.finish
+
+    def backward(self, halo_gradient: Array, epoch: int = 0) -> Callable[[Array], None]:
+        """The function adds what the peers return to the own rows' gradient."""
+        self._backward.start(halo_gradient, epoch)
+        return self._backward.finish_into
+
+    def edges(self) -> tuple[Sparse, Sparse]:
+        """Into the own rows: from the own rows, and from the halo."""
+        return self._resident(self.route.local), self._resident(self.route.remote)
+
+    def transposed_edges(self) -> tuple[Sparse, Sparse]:
+        route, local = self.route, self._operator.backward.local
+        if self._wanted is not None:
+            local = route.derived("local.T", lambda: route.local.T.tocsr())
+        remote = route.derived("remote.T", lambda: route.remote.T.tocsr())
+        return self._resident(local), self._resident(remote)
+
+    @cached_property
+    def _backward(self) -> Stream:
+        whole, used = (
+            r.derived("returning", r.returning) for r in (self._operator.forward, self.route)
+        )
+        return self._streams.open(used, self._width, Role(self._layer, True, False), whole, used)
+
+
+def _only_rows(streams: Streams, route: Route, wanted: HostArray | None) -> Route:
+    if wanted is None:
+        return route
+    route = route.only_rows(wanted)
+    return route.compact(streams.team) if streams.compact else route
+
+
+def _refuse_senseless(streams: Streams) -> None:
+    if streams.preaggregate:
+        raise InputError(
+            "--preaggregate means nothing to a layer that needs each halo row, such as GAT's.\n"
+            "Leave it out."
+        )
+    if streams.backward.policy.repeats_draw and streams.backward != streams.forward:
+        name = streams.backward.name
+        raise InputError(
+            f"--halo-backward {name} returns the gradients of the rows that this layer drew.\n"
+            f"Give it only with --halo {name}, and the same settings."
+        )
