@@ -156,7 +156,7 @@ def test_another_rank_count_keeps_weights_and_optimiser(folder, results):
 def test_another_rank_count_warms_the_halo_up_again(folder, results):
     assert "warms up again" in results["grown"][1]
     sent = [record["bytes"] for record in read_run(folder / "grown").metrics[8:]]
-    assert [each["halo"] == each["halo_if_exact"] for each in sent] == [1, 1, 1, 0, 0, 1]
+    assert [each["halo"] == each["halo_under_exact"] for each in sent] == [1, 1, 1, 0, 0, 1]
 
 
 def test_no_damaged_byte_passes_for_other_values(tmp_path):

@@ -174,7 +174,7 @@ def remove_each_wait():
         place: next(filter(None, (afresh(each, place) for each in SCENARIOS)), None)
         for place in [*waits(), None]
     }
-    with mock.patch.object(_streams.CudaStream, "_use"):  # no race is looked for
+    with mock.patch.object(_streams.Stream, "_use"):  # no race is looked for
         places = [None, *(place for place in waits() if place.startswith("nccl.py"))]
         return found, [afresh(one_exchange_over_nccl, place) for place in places]
 

@@ -46,7 +46,7 @@ def test_page_is_whole_and_keeps_names_text(runs, tmp_path):
         assert f"data:image/png;base64,{base64.b64encode(png).decode()}" in page.addresses
     summary = json.loads((awkward / "summary.json").read_text())
     assert f"{summary['test_score']:.2%}" in page.text
-    assert f"{summary['bytes']['halo'] / summary['bytes']['halo_if_exact']:.2%}" in page.text
+    assert f"{summary['bytes']['halo'] / summary['bytes']['halo_under_exact']:.2%}" in page.text
 
 
 def test_plots_show_the_runs_figures(runs):

@@ -51,12 +51,16 @@ def test_bytes_are_what_the_partition_implies(runs, tmp_path):
     folder = snimpi.partition(GRAPH, 4, tmp_path / "parts", method="range")
     for rank in range(4):
         part[read_part(folder, rank, 4).node_ids] = rank
-    halo_rows = len(
-        {(s, part[t]) for s, t in zip(source, target, strict=True) if part[s] != part[t]}
-    )
+
+    def halo_rows(edges):
+        cut = edges & (part[source] != part[target])
+        return len({*zip(source[cut], part[target[cut]], strict=True)})
+
     summary, sent = runs["plain"].summary, runs["plain"].summary["bytes"]
-    assert sent["halo"] == 20 * 2 * halo_rows * (16 + 4) * 4  # epochs, directions, widths, float32
-    assert sent["halo"] == sent["halo_if_exact"] == np.sum(summary["halo_bytes_by_pair"])
+    every, last = halo_rows(True), [halo_rows(GRAPH["train_mask"][end]) for end in (target, source)]
+    assert sent["halo_if_exact"] == 20 * 2 * every * (16 + 4) * 4  # epochs, directions, widths
+    assert sent["halo"] == 20 * (2 * every * 16 + sum(last) * 4) * 4
+    assert sent["halo"] == sent["halo_under_exact"] == np.sum(summary["halo_bytes_by_pair"])
     assert sent["halo"] == sum(record["bytes"]["halo"] for record in runs["plain"].metrics)
     weights = sum(
         value.size for name, value in runs["plain"].weights.items() if name.startswith("layers")

@@ -60,7 +60,7 @@ class MemoryPointer:
 
 class MemoryPool:
     def __init__(self, allocator=None):
-        self._used, self._freed = 0, []
+        self._used, self._most, self._freed = 0, 0, []
 
     def malloc(self, size):
         if not size:
@@ -69,7 +69,9 @@ class MemoryPool:
             self._settle()
             if self._used + size > _machine.capacity:
                 raise OutOfMemoryError(size)
-            _machine.counts["allocations"] += 1
+            if self._used + size > self._most:  # only then must the real pool ask the driver
+                _machine.counts["allocations"] += 1
+                self._most = self._used + size
             block, stream = _guarded(size), _streams.get_current_stream()
             # The memory may have been freed just now, with work on it still queued on this stream.
             stream._push(lambda: None, writes=[(block, block.start, size)])
