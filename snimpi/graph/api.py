@@ -14,7 +14,8 @@ from snimpi.graph.describe import summary
 from snimpi.graph.limits import MOST_PARTS
 from snimpi.graph.manifest import FORMAT_VERSION, is_partition, parts_of_rank, read_manifest
 from snimpi.graph.readers import read_source, source_files
-from snimpi.graph.readers.memory import named_arrays
+from snimpi.graph.readers.memory import is_networkx, named_arrays
+from snimpi.graph.readers.part_files import part_files
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.synthetic import built_in_graph
 from snimpi.graph.writing import staged
@@ -23,7 +24,7 @@ from snimpi.options import flag
 log = logging.getLogger("snimpi")
 HOME = Path("partitions")
 # Raise it whenever a source would be read or stored differently, so that `train` partitions anew.
-IMPORT_VERSION = 1
+IMPORT_VERSION = 2
 
 
 def partition(
@@ -31,9 +32,9 @@ def partition(
 ) -> Path:
     """Split a graph into `parts` files under `out` (by default partitions/NAME-PARTS).
 
-    `source` is a path, a mapping of NumPy or SciPy arrays under PyG's names, or a PyG `Data`.
-    The options are the flags of `snimpi partition`. An earlier partition at `out` is replaced
-    once the new one is whole.
+    `source` is a path, a mapping of NumPy or SciPy arrays under PyG's names, a PyG `Data` or a
+    NetworkX graph. The options are the flags of `snimpi partition`. An earlier partition at `out`
+    is replaced once the new one is whole.
     """
     settings, source = PartitionOptions.from_keywords(**options), _path_or_arrays(source)
     if isinstance(source, Path) and is_partition(source):
@@ -85,11 +86,15 @@ def _build(source: Any, parts: int, out: Path, options: PartitionOptions, *, rep
     log.info("%s\nWrote %s.", summary(contents), out)
 
 
-def _path_or_arrays(source: Any) -> Path | dict[str, Any]:
+def _path_or_arrays(source: Any) -> Any:
+    if is_networkx(source):
+        from snimpi.graph.readers.networks import Network
+
+        return Network(source, "The graph in memory")
     return Path(source) if isinstance(source, str | os.PathLike) else named_arrays(source)
 
 
-def _short_name(source: Path | dict[str, Any]) -> str:
+def _short_name(source: Any) -> str:
     if not isinstance(source, Path):
         return "graph"
     path = source.resolve()
@@ -98,13 +103,15 @@ def _short_name(source: Path | dict[str, Any]) -> str:
     return f"{path.parent.name}-{name}" if name in ("graph", "edges", "data") else name
 
 
-def _stamp(source: Path | dict[str, Any], options: PartitionOptions) -> str:
+def _stamp(source: Any, options: PartitionOptions) -> str:
     """Changes whenever the source, a file beside it or an option does."""
     digest = hashlib.sha256(repr((FORMAT_VERSION, IMPORT_VERSION, options.given())).encode())
     extras = options.split, options.assignment, options.features, options.nodes
-    files = [Path(name) for name in extras if name]
+    files = [file for name in extras if name for file in part_files(Path(name))]
     if isinstance(source, Path):
         files += source_files(source, options)
+    elif not isinstance(source, dict):
+        digest.update(source.content())
     else:
         for name, array in sorted(source.items()):
             digest.update(repr((name, array.shape, array.dtype)).encode())

@@ -12,7 +12,7 @@ from typing import IO
 from snimpi.errors import InputError
 from snimpi.graph.limits import in_units
 
-SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
+SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2")
 MOST_MEMBERS = 10_000
 
 

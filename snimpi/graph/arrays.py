@@ -16,7 +16,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, load_npz
 
 from snimpi.errors import InputError
 from snimpi.graph import limits
@@ -125,6 +125,20 @@ def open_npz(path: Path) -> dict[str, StoredArray]:
         for name, size in sizes.items()
         if name.endswith(".npy")
     }
+
+
+def load_sparse(path: Path) -> Any:
+    """What `scipy.sparse.save_npz` wrote, whole in memory."""
+    needed = sum(math.prod(each.shape) * each.dtype.itemsize for each in open_npz(path).values())
+    limits.check_memory(needed, str(path), "Use a machine with more memory.")
+    with reading(path):
+        try:
+            matrix = load_npz(path)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise ValueError(error) from error
+        if hasattr(matrix, "check_format"):  # SciPy's loops trust the indices
+            matrix.check_format(full_check=True)
+    return matrix
 
 
 @contextmanager

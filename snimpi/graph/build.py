@@ -59,7 +59,7 @@ class Build:
         self.features, self.feature_rows = None, Spool(self.scratch)
         self.row_entries = np.zeros(0, np.int64)
         if self.source.features is not None and 0 not in self.source.features.shape[1:]:
-            self.features, counts = Features(self.source), []
+            self.features, counts = Features(self.source, self.options.fill_empty), []
             for block in self.features.blocks():
                 self.feature_rows.put(block)
                 dense = np.full(block.shape[0], block.shape[1])

@@ -20,7 +20,9 @@ MOST_NAME_BYTES = 1 << 19  # of all features' names, which every rank reads in t
 
 
 class Features:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, fill: float | None) -> None:
+        """`fill` stands in for NaN."""
+        self.fill, self.filled = fill, 0
         self.source, shape = source, tuple(source.features.shape)
         if len(shape) not in (1, 2) or shape[0] != source.nodes:
             raise InputError(
@@ -58,17 +60,27 @@ class Features:
                     self._refuse(block, rows.start)
                 self.entries += int(np.count_nonzero(values))
                 yield block
+        if self.filled:
+            log.info("Filled %s empty features with %g.", f"{self.filled:,}", self.fill)
 
     def _as_float32(self, block: Any) -> Any:
         if block.dtype.kind not in "biuf":
             raise InputError(f"{self.source.name}: the features are {block.dtype}. Save numbers.")
         with np.errstate(over="ignore"):
             if not isinstance(block, csr_array):
-                return np.ascontiguousarray(block, np.float32).reshape(-1, self.width)
+                return self._filled(np.ascontiguousarray(block, np.float32).reshape(-1, self.width))
             block = block.astype(np.float32)
+            block.data = self._filled(block.data)
         block.sum_duplicates()
         block.eliminate_zeros()
         return block
+
+    def _filled(self, values: Any) -> Any:
+        if self.fill is None:
+            return values
+        empty = np.isnan(values)
+        self.filled += int(empty.sum())
+        return np.where(empty, np.float32(self.fill), values)
 
     def _refuse(self, block: Any, first: int) -> None:
         if isinstance(block, csr_array):
@@ -81,5 +93,6 @@ class Features:
         raise InputError(
             f"{self.source.name}: feature {column} of node "
             f"{first + row if names is None else names[first + row]} is {block[row, column]}.\n"
-            "Replace NaN and infinite features with numbers that fit float32."
+            "Replace NaN and infinite features with numbers that fit float32; "
+            "`snimpi partition --fill-empty 0` replaces NaN."
         )

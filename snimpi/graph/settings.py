@@ -1,6 +1,7 @@
 """The settings of `snimpi partition`."""
 
 import dataclasses
+import numbers
 from typing import Any
 
 from snimpi.errors import InputError
@@ -9,7 +10,7 @@ from snimpi.options import Options, flag, option, options_from
 METHOD_NAMES = ("metis", "random", "range", "streaming")
 FORMAT_NAMES = (
     *("npz", "hdf5", "planetoid", "ogb", "reddit", "graphsaint", "igb"),
-    *("mtx", "metis", "snap", "table"),
+    *("mtx", "metis", "snap", "table", "konect", "graphml", "gml", "adjlist", "mat"),
 )
 EXCLUSIVE = [
     ("method", "assignment"),
@@ -31,7 +32,20 @@ class PartitionOptions(Options):
     split: str | None = option(None, "node ids under train, valid and test", metavar="FILE")
     split_index: int | None = option(None, "which of several stored splits (default: 0)", least=0)
     split_seed: int = option(0, "seed of the 60/20/20 split of a graph that has none", least=0)
-    features: str | None = option(None, "features, one row per node", metavar="FILE.npy")
+    features: str | None = option(
+        None,
+        "features: a row per node (.npy, sparse .npz) or a list per id (.json)",
+        metavar="FILE",
+    )
+    lists: str | None = option(
+        None,
+        "what a list of features holds: values, or the columns that are 1 (default: by content)",
+        words=("values", "columns"),
+    )
+    fill_empty: float | None = option(None, "stands in for empty and NaN features")
+    unlabelled: str | None = option(
+        None, "labels that mean none, joined by commas", metavar="VALUE"
+    )
     weighted: bool | None = option(
         None, "read edge weights (default: only those named edge_weight or weight)"
     )
@@ -57,6 +71,9 @@ class PartitionOptions(Options):
     decimal: str | None = option(
         None, "the tables' decimal mark (default: by their content)", words=("point", "comma")
     )
+    comments: bool | None = option(
+        None, "whether a line such as `#Nodes 4` is a comment (default: by the content)"
+    )
     drop_unknown: bool = option(False, "drop edges to nodes that the node table lacks")
 
     def __post_init__(self) -> None:
@@ -67,9 +84,12 @@ class PartitionOptions(Options):
 
     @classmethod
     def from_keywords(cls, **options: Any) -> "PartitionOptions":
-        """None stands for a setting's default, and columns may come as a list."""
-        if isinstance(columns := options.get("feature_columns"), list | tuple):
-            options["feature_columns"] = ",".join(map(str, columns))
+        """None stands for a setting's default, and columns or labels may come as a list."""
+        for name in ("feature_columns", "unlabelled"):
+            if isinstance(values := options.get(name), list | tuple):
+                options[name] = ",".join(map(str, values))
+        if isinstance(options.get("unlabelled"), numbers.Real):
+            options["unlabelled"] = str(options["unlabelled"])
         return options_from(cls, options)
 
     def has_header(self, table: str) -> bool | None:

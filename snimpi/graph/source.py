@@ -1,6 +1,7 @@
 """A graph as a reader finds it: what is per node in memory, edges and features still on disk."""
 
 import errno
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import InitVar, dataclass, field
@@ -14,7 +15,9 @@ from numpy.typing import NDArray
 from snimpi.errors import InputError
 from snimpi.graph.limits import check_node_count
 
+log = logging.getLogger("snimpi")
 SPLITS = ("train", "valid", "test")
+MOST_NAMED = 200  # unused things in one message
 
 
 class Edges(NamedTuple):
@@ -36,14 +39,23 @@ class Source:
     features: Any = None  # any matrix that `arrays.row_blocks` takes
     feature_names: Iterable[str] | None = None  # one for each feature; read once
     labels: NDArray[Any] | None = None  # numbers or text; NaN, -1 or "" for none
+    labels_are_cells: bool = False  # text that stands for numbers, if all of it does
     split: dict[str, NDArray[Any]] = field(default_factory=dict)  # masks or indices, by SPLITS
     node_names: NDArray[Any] | None = None  # the user's ids, unless they are the indices
+    table_rows: NDArray[Any] | None = None  # each node's row in the user's table of nodes
     first_id: InitVar[int] = 0  # of a layout that numbers its nodes in a row
 
     def __post_init__(self, first_id: int) -> None:
         check_node_count(self.name, self.nodes)
         if first_id:
             self.node_names = np.arange(first_id, first_id + self.nodes)
+
+
+def report_unused(name: object, things: list[str]) -> None:
+    """As a warning, which Python shows unasked."""
+    if things:
+        more = f" and {len(things) - MOST_NAMED:,} more" * (len(things) > MOST_NAMED)
+        log.warning("%s: unused: %s%s.", name, ", ".join(things[:MOST_NAMED]), more)
 
 
 @contextmanager

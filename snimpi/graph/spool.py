@@ -3,6 +3,7 @@
 import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse, vstack
+
+from snimpi.graph.arrays import even_bounds
 
 
 class Spool:
@@ -75,3 +78,17 @@ class Reordered:
         for pile in range(*np.searchsorted(self.bounds, [first, last])):
             positions, blocks = zip(*self.spool.drain(pile), strict=True)
             yield stacked(list(blocks))[np.argsort(np.concatenate(positions))]
+
+
+@dataclass(frozen=True)
+class MovedRows:
+    """A dense matrix whose rows come in another order than the nodes'."""
+
+    shape: tuple[int, ...]
+    rows: Iterator[Any]
+    nodes: NDArray[Any]  # of the rows
+    scratch: Path
+
+    def blocks(self) -> Iterator[Any]:
+        bounds = even_bounds(self.shape[0], self.shape[-1] if len(self.shape) > 1 else 1)
+        return Reordered(self.rows, self.nodes, bounds, self.scratch).take(0, self.shape[0])

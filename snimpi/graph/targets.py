@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 
 from snimpi.errors import InputError
 from snimpi.graph.arrays import check_indices, open_npz
+from snimpi.graph.labels import classes_of
 from snimpi.graph.settings import PartitionOptions
-from snimpi.graph.source import SPLITS, Source, reading
+from snimpi.graph.source import SPLITS, Source, reading, report_unused
+from snimpi.graph.spelling import as_array, find_names, words_of
 
 log = logging.getLogger("snimpi")
 SPLIT_WORDS = {
@@ -21,6 +23,7 @@ SPLIT_WORDS = {
     "valid": ("valid", "val", "validation", "va", "dev"),
     "test": ("test", "testing", "te"),
 }
+FILLERS = {"mask", "masks", "idx", "index", "indices", "id", "ids", "node", "nodes", "set", "is"}
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,11 @@ class Targets:
 
 
 def targets_of(source: Source, options: PartitionOptions) -> Targets:
-    labels, names, known = _classes(source)
+    labels, names, known = classes_of(source, options.unlabelled)
     if options.split:
+        report_unused(
+            source.name, ["its own split, which --split replaces"] if source.split else []
+        )
         masks = _masks(_read_split(Path(options.split), source), source.nodes, options.split)
     elif source.split:
         masks = _masks(source.split, source.nodes, source.name)
@@ -41,66 +47,6 @@ def targets_of(source: Source, options: PartitionOptions) -> Targets:
         masks = _masks(_drawn_split(known, options.split_seed), source.nodes, source.name)
     masks = {name: mask & known for name, mask in masks.items()}
     return Targets(labels, names, source.nodes - int(known.sum()), masks)
-
-
-def _classes(source: Source) -> tuple[NDArray[Any] | None, list[Any], NDArray[np.bool_]]:
-    """Each node's class, each class's label, and which nodes have one."""
-    if (labels := source.labels) is None:
-        return None, [], np.zeros(source.nodes, bool)
-    if labels.ndim not in (1, 2) or len(labels) != source.nodes or not labels.size:
-        raise InputError(
-            f"{source.name}: the labels have shape {labels.shape}, but there are "
-            f"{source.nodes:,} nodes.\nGive each node one label, or one row of 0s and 1s."
-        )
-    if labels.size > len(labels):
-        return _label_rows(labels, source.name)
-    labels = labels.ravel()
-    if labels.dtype.kind in "OSU":
-        with reading(source.name):
-            labels = np.char.decode(labels) if labels.dtype.kind == "S" else labels
-        labels = np.array([_label_text(label) for label in labels], object)
-        known = labels != ""
-    else:
-        known = _known_numbers(labels, source.name)
-        labels = np.where(known, labels, 0).astype(np.int64)
-    names = np.array(sorted(set(labels[known].tolist())), labels.dtype)
-    if len(names) == 1:
-        log.warning("%s: every label is %s; -1 stands for none.", source.name, names[0])
-    classes = np.full(source.nodes, -1, np.int32)
-    classes[known] = np.searchsorted(names, labels[known])
-    return classes if len(names) else None, names.tolist(), known
-
-
-def _label_text(label: Any) -> str:
-    if isinstance(label, bytes):
-        return label.decode(errors="backslashreplace")
-    return "" if label is None or label != label else str(label)
-
-
-def _known_numbers(labels: NDArray[Any], name: str) -> NDArray[np.bool_]:
-    if labels.dtype.kind not in "biuf":
-        raise InputError(f"{name}: the labels are {labels.dtype}. Save whole numbers or text.")
-    values = labels.astype(np.float64)
-    known: NDArray[np.bool_] = ~np.isnan(values) & (values != -1)
-    if (wrong := known & ((values < 0) | (values != np.floor(values)) | (values >= 2**63))).any():
-        raise InputError(
-            f"{name}: node {wrong.argmax()} has the label {labels[wrong.argmax()]}.\n"
-            "Labels are classes: whole numbers from 0, or text, with -1 or NaN for none."
-        )
-    return known
-
-
-def _label_rows(rows: NDArray[Any], name: str) -> tuple[NDArray[Any], list[Any], NDArray[np.bool_]]:
-    known = np.asarray(((rows == 0) | (rows == 1)).all(axis=1))
-    if (wrong := ~known & ~((rows != rows) | (rows == -1)).all(axis=1)).any():
-        raise InputError(
-            f"{name}: row {wrong.argmax()} of the labels holds values other than 0 and 1.\n"
-            "Give each node one label, a row of 0s and 1s, or a whole row of -1 or NaN for none."
-        )
-    flags = (rows == 1).astype(np.uint8)
-    if (flags.sum(axis=1)[known] == 1).all():
-        log.warning("%s: the labels are one-hot rows, which train as a multi-label task.", name)
-    return flags, list(range(rows.shape[1])), known
 
 
 def _drawn_split(known: NDArray[np.bool_], seed: int) -> dict[str, NDArray[Any]]:
@@ -113,15 +59,15 @@ def _drawn_split(known: NDArray[np.bool_], seed: int) -> dict[str, NDArray[Any]]
 
 def _masks(split: dict[str, NDArray[Any]], nodes: int, name: str) -> dict[str, NDArray[np.bool_]]:
     masks = {key: np.zeros(nodes, bool) for key in SPLITS}
-    for key, members in split.items():
-        if members.dtype != bool:
-            check_indices(members, nodes, f"{name}: a node of the {key} set")
-            masks[key][members.astype(np.int64)] = True
-        elif members.shape == (nodes,):
-            masks[key] = members
+    for key, listed in split.items():
+        if listed.dtype != bool:
+            check_indices(listed, nodes, f"{name}: a node of the {key} set")
+            masks[key][listed.astype(np.int64)] = True
+        elif listed.shape == (nodes,):
+            masks[key] = listed
         else:
             raise InputError(
-                f"{name}: the {key} mask has shape {members.shape}, but there are {nodes:,} "
+                f"{name}: the {key} mask has shape {listed.shape}, but there are {nodes:,} "
                 "nodes.\nGive it one value per node."
             )
     for first, second in combinations(SPLITS, 2):
@@ -130,47 +76,63 @@ def _masks(split: dict[str, NDArray[Any]], nodes: int, name: str) -> dict[str, N
     return masks
 
 
+def split_named(name: str) -> str | None:
+    """Which set a name such as `val_mask` or `idx_train` stands for."""
+    words = " ".join(word for word in words_of(name) if word not in FILLERS)
+    return next((key for key, spellings in SPLIT_WORDS.items() if words in spellings), None)
+
+
 def read_id_lists(path: Path) -> dict[str, NDArray[Any]]:
     """The train, valid and test sets of an .npz or JSON file."""
     stored: Any
     with reading(path):
         is_json = path.suffix.lower() == ".json"
         stored = json.loads(path.read_bytes()) if is_json else open_npz(path)
-        found = {key.lower(): stored[key] for key in stored} if isinstance(stored, dict) else {}
+        found = list(stored) if isinstance(stored, dict) else []
+        keys = {role: key for key in sorted(found, key=_rank) if (role := split_named(key))}
         lists = {
-            name: np.asarray(found[key]) if is_json else found[key].load()
-            for name, words in SPLIT_WORDS.items()
-            for key in (word + end for word in words for end in ("", "_mask", "_idx"))
-            if key in found
+            role: as_array(stored[key]) if is_json else stored[key].load()
+            for role, key in keys.items()
         }
     if "train" not in lists or len(lists) < min(len(found), len(SPLITS)):
         raise InputError(
             f"{path} holds {', '.join(found) or 'no named lists'}.\n"
             "A split holds node ids under `train`, `valid` and `test`."
         )
+    report_unused(path, [f"`{key}`" for key in found if key not in keys.values()])
     return lists
+
+
+def _rank(key: str) -> int:
+    """Of several names for one set, the highest counts."""
+    endings = ("", "_mask", "_idx")
+    names = [word + end for words in SPLIT_WORDS.values() for word in words for end in endings]
+    return names.index(key.lower()) if key.lower() in names else -1
+
+
+def members(listed: NDArray[Any], nodes: int, what: str) -> NDArray[Any]:
+    """A set of nodes as a flat mask, or else as flat ids."""
+    if sum(size > 1 for size in listed.shape) > 1:
+        raise InputError(f"{what} has shape {listed.shape}. Save one flat list of ids.")
+    ids = listed.ravel()
+    return ids.astype(bool) if len(ids) == nodes > 2 and np.isin(ids, (0, 1)).all() else ids
 
 
 def _read_split(path: Path, source: Source) -> dict[str, NDArray[Any]]:
     split = read_id_lists(path)
-    for key, ids in split.items():
-        if sum(size > 1 for size in ids.shape) > 1:
-            raise InputError(f"{path}: `{key}` has shape {ids.shape}. Save one flat list of ids.")
-        ids = ids.ravel()
-        if ids.dtype == bool or (len(ids) == source.nodes > 2 and np.isin(ids, (0, 1)).all()):
-            split[key] = ids.astype(bool)
-        elif source.node_names is not None:
-            split[key] = _indices_of(ids, source.node_names, f"{path}: `{key}`")
+    for key, listed in split.items():
+        split[key] = ids = members(listed, source.nodes, what := f"{path}: `{key}`")
+        if ids.dtype != bool and source.node_names is not None:
+            split[key] = _indices_of(ids, source.node_names, what)
     return split
 
 
-def _indices_of(ids: NDArray[Any], names: NDArray[Any], what: str) -> NDArray[np.intp]:
-    if not {ids.dtype.kind, names.dtype.kind} <= set("iu"):
-        ids, names = ids.astype(str).astype(object), names.astype(str, copy=False).astype(object)
-    order = np.argsort(names)
-    indices: NDArray[np.intp] = order[
-        np.searchsorted(names, ids, sorter=order).clip(max=len(names) - 1)
-    ]
-    if (wrong := names[indices] != ids).any():
+def _indices_of(ids: NDArray[Any], names: NDArray[Any], what: str) -> NDArray[Any]:
+    if ids.dtype.kind == names.dtype.kind == "i":  # such names are in rising order
+        indices = np.searchsorted(names, ids).clip(max=len(names) - 1)
+        indices[names[indices] != ids] = -1
+    else:
+        indices = find_names(ids, names)
+    if (wrong := indices < 0).any():
         raise InputError(f"{what} names {ids[wrong][0]}, which is no node's id. Correct it.")
     return indices

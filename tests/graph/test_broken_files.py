@@ -10,6 +10,7 @@ import zipfile
 from pathlib import Path
 
 import h5py
+import networkx as nx
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
@@ -56,6 +57,9 @@ def write_samples():
     Path("g.csv").write_text('src,dst,weight\n"a",b,1.5\nb,c,2\nc,a,3\n')
     Path("g.graph").write_text("3 2 1\n2 5\n1 5 3 1\n2 1\n")
     pyarrow.parquet.write_table(pa.table({"src": senders, "dst": receivers}), "g.parquet")
+    graph = nx.Graph([(0, 1, {"weight": 2}), (1, 2)])
+    for suffix in ("graphml", "gml", "adjlist", "edgelist"):
+        getattr(nx, f"write_{suffix}")(graph, f"g.{suffix}")
 
 
 def write_planetoid(folder, protocol=2):
@@ -138,7 +142,11 @@ def test_planetoid_pickles_of_any_protocol(protocol):
 
 
 @pytest.mark.parametrize(
-    "name", ["g.npz", "g.mtx", "g.graph", "g.csv", "g.parquet", "p/ind.g.tx", "p/ind.g.graph"]
+    "name",
+    [
+        *("g.npz", "g.mtx", "g.graph", "g.csv", "g.parquet", "p/ind.g.tx", "p/ind.g.graph"),
+        *("g.graphml", "g.gml", "g.adjlist", "g.edgelist"),
+    ],
 )
 def test_mangled_file_is_read_or_refused_but_never_crashes(name):
     write_samples()
@@ -157,3 +165,12 @@ def test_mangled_file_is_read_or_refused_but_never_crashes(name):
             assert imported(name.partition("/")[0]).manifest.nodes > 0
 
     mangle()
+
+
+def test_mat_file_that_crashes_scipy_is_refused():
+    scipy.io.savemat("g.mat", {"A": np.eye(3)})
+    data = bytearray(Path("g.mat").read_bytes())
+    data[176] = 0  # the type of the matrix's values
+    Path("g.mat").write_bytes(data)
+    with pytest.raises(InputError, match="damaged"):
+        imported("g.mat")

@@ -203,6 +203,7 @@ def test_ambiguous_tables_are_settled_by_a_flag():
         (EDGES, NODES.replace("41", ""), "line 3: `age` holds ''"),
         (EDGES, NODES.replace("41", "41 kg"), "line 3: `age` holds '41 kg'"),
         (EDGES, NODES.replace("-2.25", '"2,25"'), "line 3: `height`"),
+        (EDGES, NODES.replace("1.5", "(1.5)"), r"line 2: `height` holds '\(1.5\)'"),
         (EDGES, NODES.replace("test", "tset"), "line 3: `split` holds 'tset'"),
         (EDGES, NODES + "7,1,1,cat,\n", "line 6: the id 7 is there already, at 3"),
         (EDGES, NODES.replace("cat,train", '"cat,train'), "line 2: .*quotes in pairs"),

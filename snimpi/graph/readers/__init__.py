@@ -8,10 +8,12 @@ from typing import Any
 
 from snimpi.errors import InputError
 from snimpi.graph.archives import is_archive, unpack
-from snimpi.graph.arrays import open_npy
+from snimpi.graph.readers.array_names import Arrays
+from snimpi.graph.readers.feature_files import add_features
 from snimpi.graph.readers.named import from_named_arrays
+from snimpi.graph.readers.part_files import part_files
 from snimpi.graph.settings import PartitionOptions
-from snimpi.graph.source import Source
+from snimpi.graph.source import Source, report_unused
 from snimpi.options import flag
 
 
@@ -29,6 +31,7 @@ _NAMED = ("weighted", "split_index")
 _TABLE = (
     *("nodes", "id_column", "label_column", "feature_columns", "split_column", "drop_unknown"),
     *("source_column", "target_column", "weight_column", "weighted", "header", "decimal"),
+    "comments",
 )
 FORMATS = {
     "npz": Format("named.read_npz", (".npz",), options=_NAMED),
@@ -50,10 +53,16 @@ FORMATS = {
     "table": Format(
         "tables.read", (".csv", ".tsv", ".tab", ".cites", ".parquet", ".pq"), options=_TABLE
     ),
+    "konect": Format("tables.read_konect", options=_TABLE),
+    "graphml": Format("networks.read_graphml", (".graphml",), options=_TABLE),
+    "gml": Format("networks.read_gml", (".gml",), options=_TABLE),
+    "adjlist": Format("networks.read_adjacency_list", (".adjlist",), options=_TABLE),
+    "mat": Format("matlab.read", (".mat",), options=_NAMED),
 }
 
 
-def read_source(source: Path | dict[str, Any], options: PartitionOptions, scratch: Path) -> Source:
+def read_source(source: Any, options: PartitionOptions, scratch: Path) -> Source:
+    """`source` is a path, a dict of arrays or a `networks.Network`."""
     if isinstance(source, Path) and is_archive(source) and source.exists():
         inner = unpack(source, Path(tempfile.mkdtemp(dir=scratch), source.name), source)
         return replace(read_source(inner, options, scratch), name=str(source))
@@ -63,11 +72,14 @@ def read_source(source: Path | dict[str, Any], options: PartitionOptions, scratc
         module, function = FORMATS[name].reader.split(".")
         reader = getattr(importlib.import_module(f"{__name__}.{module}"), function)
         graph: Source = reader(path, options, scratch)
-    else:
+    elif isinstance(source, dict):
         _refuse_idle_options(options, _NAMED, "arrays in memory")
-        graph = from_named_arrays(source, "The graph in memory", options)
-    if options.features and not options.nodes:  # a node table puts them in its own order
-        graph.features = open_npy(Path(options.features))
+        graph = from_named_arrays(Arrays(source, "The graph in memory"), options)
+    else:
+        _refuse_idle_options(options, _TABLE, "a NetworkX graph")
+        graph = source.read(options, scratch)
+    if options.features:
+        add_features(graph, options, scratch)
     return graph
 
 
@@ -76,7 +88,8 @@ def source_files(source: Path, options: PartitionOptions) -> list[Path]:
     if is_archive(source):
         return [source]
     name, path = _locate(source, options)
-    return sorted(file for pattern in FORMATS[name].files for file in path.glob(pattern)) or [path]
+    files = sorted(file for pattern in FORMATS[name].files for file in path.glob(pattern))
+    return files or part_files(path)
 
 
 def _locate(path: Path, options: PartitionOptions) -> tuple[str, Path]:
@@ -97,6 +110,8 @@ def _locate(path: Path, options: PartitionOptions) -> tuple[str, Path]:
     for name, each in formats.items():
         if options.format or suffix in each.suffixes:
             return name, path
+    if path.name.startswith("out."):
+        return "konect", path
     if options.nodes:
         return "table", path
     raise InputError(
@@ -109,12 +124,27 @@ def _locate_in_folder(path: Path, formats: dict[str, Format]) -> tuple[str, Path
         for name, each in formats.items():
             if each.files and any(folder.glob(each.files[0])):
                 return name, folder
+    if (
+        "konect" in formats
+        and any(path.glob("meta.*"))
+        and (graph := min(path.glob("out.*"), default=None))
+    ):
+        report_unused(path, sorted(file.name for file in path.glob("ent.*")))
+        return "konect", graph
+    parts = part_files(path)
+    if formats.keys() & {"table", "snap"} and parts and all(map(_may_be_table, parts)):
+        return "table", path
     held = sorted(each.name for each in path.glob("*"))
     raise InputError(
         f"{path} is neither a partition nor a graph in a known layout; it holds "
         f"{', '.join(held[:6]) or 'nothing'}{', ...' * (len(held) > 6)}.\n"
         "Give the graph's own file or folder."
     )
+
+
+def _may_be_table(path: Path) -> bool:
+    others = (each for each in FORMATS.values() if each.reader != "tables.read")
+    return not path.name.lower().endswith((".npy", *(e for each in others for e in each.suffixes)))
 
 
 def _refuse_idle_options(options: PartitionOptions, taken: tuple[str, ...], source: str) -> None:

@@ -9,11 +9,11 @@ from numpy.lib.format import MAGIC_PREFIX
 from numpy.typing import NDArray
 
 from snimpi.errors import InputError
-from snimpi.graph.arrays import StoredArray, open_npy, open_npz
+from snimpi.graph.arrays import StoredArray, open_npy
 from snimpi.graph.limits import check_node_count
-from snimpi.graph.readers.named import matrix_edges, member, pair_edges
+from snimpi.graph.readers.named import matrix_edges, npz_arrays, pair_edges
 from snimpi.graph.settings import PartitionOptions
-from snimpi.graph.source import SPLITS, Source, reading
+from snimpi.graph.source import SPLITS, Source, reading, report_unused
 from snimpi.graph.targets import read_id_lists
 
 IGB_LABELS = {19: "node_label_19.npy", 2983: "node_label_2K.npy"}
@@ -24,23 +24,25 @@ IGB_FULL_LABELLED = {19: 227_130_858, 2983: 157_675_969}  # the first so many no
 
 def read_reddit(folder: Path, options: PartitionOptions, scratch: Path) -> Source:
     graph = min(folder.glob("reddit*graph.npz"), default=folder / "reddit_graph.npz")
-    nodes, edges = matrix_edges(open_npz(graph), str(graph), weighted=False)
-    arrays = open_npz(data := folder / "reddit_data.npz")
-    roles = member(arrays, "node_types", data).load()
+    nodes, edges = matrix_edges(npz_arrays(graph), weighted=False)
+    arrays = npz_arrays(folder / "reddit_data.npz")
+    features, labels, roles = arrays["feature"], arrays["label"].load(), arrays["node_types"].load()
+    arrays.account()
     return Source(
         name=str(folder),
         nodes=nodes,
         edges=edges,
-        features=member(arrays, "feature", data),
-        labels=member(arrays, "label", data).load(),
+        features=features,
+        labels=labels,
         split={name: roles == code for code, name in enumerate(SPLITS, 1)},
     )
 
 
 def read_graphsaint(folder: Path, options: PartitionOptions, scratch: Path) -> Source:
     graph = folder / "adj_full.npz"
-    nodes, edges = matrix_edges(open_npz(graph), str(graph), weighted=False)
+    nodes, edges = matrix_edges(npz_arrays(graph), weighted=False)
     check_node_count(graph, nodes)
+    report_unused(folder, [file.name for file in folder.glob("adj_train.npz")])
     return Source(
         name=str(folder),
         nodes=nodes,
@@ -72,6 +74,9 @@ def read_igb(folder: Path, options: PartitionOptions, scratch: Path) -> Source:
     labels = _npy_or_dump(folder / "paper" / IGB_LABELS[classes]).load()
     if len(labels) == IGB_FULL_NODES:
         labels = np.where(np.arange(len(labels)) < IGB_FULL_LABELLED[classes], labels, -1)
+    others = sorted(folder.glob("paper/*.npy"))
+    used = ("node_feat.npy", IGB_LABELS[classes])
+    report_unused(folder, [file.name for file in others if file.name not in used])
     pairs = open_npy(folder / "paper__cites__paper/edge_index.npy")
     return Source(
         name=str(folder),

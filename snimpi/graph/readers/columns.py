@@ -1,128 +1,219 @@
 """A table's columns, from delimited text or Parquet: which is which, and what a cell means."""
 
+import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet
 
 from snimpi.errors import InputError
-from snimpi.graph import limits
-from snimpi.graph.readers.delimited import SAMPLE_ROWS, Batch, Delimited, flags, is_number
-from snimpi.graph.source import reading
+from snimpi.graph.readers.delimited import SAMPLE_ROWS, Batch, Delimited, flags
+from snimpi.graph.readers.parquet import is_parquet, open_parquet
+from snimpi.graph.readers.part_files import part_files
+from snimpi.graph.readers.text import line_blocks
+from snimpi.graph.source import reading, report_unused
+from snimpi.graph.spelling import MISSING, is_number, plain
 
+log = logging.getLogger("snimpi")
 _ENDS = ("", "id", "node", "nodeid")
 # The names that give a column its role, without case, blanks or underscores; the surest first.
+# Those with a colon are Neo4j's.
 ROLES = {
-    "id": ("nodeid", "id", "node", "vertexid", "vertex", "paperid", "idid"),
-    "label": ("label", "class", "y", "labels", "classlabel", "target", "category"),
+    "id": (":id", "nodeid", "id", "node", "vertexid", "vertex", "paperid"),
+    "label": ("label", "class", "y", "labels", "classlabel", "target", "category", ":label"),
     "split": ("split", "set", "role"),
-    "source": (*(w + e for w in ("source", "src", "from") for e in _ENDS), "id1", "node1", "u"),
+    "source": (
+        ":startid",
+        *(w + e for w in ("source", "src", "from") for e in _ENDS),
+        *("id1", "node1", "u", "start", "startid"),
+    ),
     "target": (
+        ":endid",
         *(w + e for w in ("target", "dst", "dest", "destination", "to") for e in _ENDS),
-        *("id2", "node2", "v"),
+        *("id2", "node2", "v", "end", "endid"),
     ),
     "weight": ("weight", "weights", "edgeweight"),
-    "row number": ("", "unnamed0", "indexlevel0"),  # that pandas and R put first
+    "direction": ("type",),
 }
+FIELD = r"(?i):(id|start_id|end_id|label|type|ignore)(\(.*\))?(\{.*\})?$"
+TYPE = r"(?i):(int|long|short|byte|float|double|bool|boolean|string|char)(\[\])?$"
+NUMERIC = r"true|false|[\[({]?\s*[-+−]?[.,]?[0-9][-+0-9.,;|e\s]*[\])}]?|\[\]"
 
 
-def plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
+def _key(name: str) -> str:
+    """A name as `ROLES` has it: `weight` for `Weight:double`, `:id` for `paper:ID(Paper)`."""
+    field = re.search(FIELD, name)
+    return ":" + plain(field[1]) if field else plain(re.sub(TYPE, "", name))
+
+
+def roles_named(keys: list[str]) -> set[str]:
+    return {role for role, names in ROLES.items() for key in keys if key in names}
 
 
 def _names_on_sight(row: list[str]) -> bool:
-    roles = {role for role, names in ROLES.items() for cell in row if plain(cell) in names}
+    roles = roles_named([_key(cell) for cell in row])
     return {"source", "target"} <= roles or ("id" in roles and not is_number(row[0]))
 
 
 class Table:
     """Call `settle_header` before anything else."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.names = path, list[str]()
-        self.text: Delimited | None = None
-        if path.suffix.lower() in (".parquet", ".pq"):
-            with reading(path):
-                self.names = pyarrow.parquet.read_schema(path).names
-            first = next(self.batches(), Batch([], np.empty(0, np.int64)))
-            columns = [column[:SAMPLE_ROWS].to_pylist() for column in first.columns]
-            self.sample = [[str(cell) for cell in row] for row in zip(*columns, strict=True)]
-            self.width = len(self.names)
-        else:
-            self.text = Delimited(path, _names_on_sight)
-            self.sample, self.width = self.text.sample, self.text.width
+    def __init__(
+        self,
+        path: object,
+        names: list[str],
+        read: Callable[[], Iterable[Batch]],
+        *,
+        text: Delimited | None = None,
+        fixed: dict[str, int] | None = None,
+    ) -> None:
+        """`fixed` gives the columns whose role the layout defines."""
+        self.path, self.read, self.text, self.fixed = path, read, text, fixed or {}
+        self.absent_weight: float | None = None
+        self.width = text.width if text else len(names)
+        self.sample = text.sample if text else self._first_rows(SAMPLE_ROWS)
+        self._whole: dict[int, Any] = {}
+        self._name(names)
+
+    @classmethod
+    def open(cls, path: Path, comments: bool | None) -> "Table":
+        if not (files := part_files(path)):
+            raise InputError(f"{path} holds no numbered parts of one table. Give the table's file.")
+        if is_parquet(files[0]):
+            return cls(path, *open_parquet(path, files))
+        folders = {name for file in files for name in file.relative_to(path).parts[:-1]}
+        keys = {name.partition("=")[0] for name in folders if "=" in name}
+        report_unused(path, [f"`{key}` (only Parquet's folders are columns)" for key in keys])
+        text = Delimited(files, _names_on_sight, comments)
+        return cls(path, [], text.batches, text=text)
+
+    @classmethod
+    def of_edges(
+        cls, path: object, attributes: list[str], read: Callable[[], Iterable[Batch]]
+    ) -> "Table":
+        """NetworkX's edges: both ends, then the attributes. An edge without a weight has 1."""
+        table = cls(path, ["u", "v", *attributes], read, fixed={"source": 0, "target": 1})
+        table.absent_weight = 1
+        return table
+
+    def _name(self, names: list[str]) -> None:
+        self.names, self.keys = names, [_key(name) for name in names]
+        self.untyped_names = [re.sub(TYPE, "", name) for name in names]
+        spaces = {field[2] for name in names if (field := re.search(FIELD, name))} - {None}
+        if len(spaces) > 1:
+            raise InputError(
+                f"{self.path} links the id spaces {' and '.join(sorted(spaces))}, whose ids may "
+                "clash.\nMake the ids unique across them, and drop the spaces from the header."
+            )
 
     def settle_header(
-        self, told: bool | None, wanted: list[str | None], guess: Callable[[], bool | None]
+        self,
+        told: bool | None,
+        wanted: list[str | None],
+        guess: Callable[[list[str], list[list[str]]], bool | None],
     ) -> None:
         """Decide whether the first row names the columns; `wanted` are the user's column flags."""
         if not self.text or not self.sample:
             return
-        first = self.sample[0]
+        first, *rest = self.sample
         named = {plain(name) for name in wanted if name and not is_number(name)} - {""}
 
         def is_header(row: list[str]) -> bool:
             return _names_on_sight(row) or bool(named & set(map(plain, row)))
 
-        if not is_header(first) and is_header(commented := self.text.commented_names()):
-            self.names = commented
+        commented = [] if is_header(first) else self.text.commented_names()
+        if is_header(commented) or "label" in map(plain, commented):
+            self._name(commented)
             return
         if told is None:
-            told = is_header(first) or guess()
+            others = [row for row in rest if row != first] or rest  # a header may come again
+            told = is_header(first) or self.text.parts_start_alike() or guess(first, others)
         if told is None:
             raise InputError(
                 f"{self.path}, line {self.text.first_line}: {', '.join(first[:4])} could be column "
                 "names or data.\nSay which tables have a header: --header both|edges|nodes|none."
             )
         if told:
-            self.names, self.sample = first, self.sample[1:]
-            self.text.first_line += 1
+            self._name(self.text.take_header())
+            self.sample = self.text.sample
 
     def batches(self) -> Iterator[Batch]:
-        if self.text:
-            return self.text.batches()
-        return self._parquet_batches()
+        return (batch for batch in self.read() if len(batch.places))
 
-    def _parquet_batches(self) -> Iterator[Batch]:
-        rows, first = max(limits.BLOCK_ENTRIES // max(len(self.names), 64), 1), 1
-        with reading(self.path), pyarrow.parquet.ParquetFile(self.path) as file:
-            for batch in file.iter_batches(rows, use_threads=False):
-                yield Batch(batch.columns, np.arange(first, first + len(batch)))
-                first += len(batch)
+    def opening(self) -> str:
+        """The start of a text file, with its comments."""
+        return next(line_blocks(self.text.path)).text[:4096] if self.text else ""
+
+    def _first_rows(self, count: int) -> list[list[str]]:
+        rows: list[list[str]] = []
+        for batch in self.batches():
+            with reading(batch.file):
+                columns = [column[: count - len(rows)].to_pylist() for column in batch.columns]
+            for row in zip(*columns, strict=True):
+                rows.append(["" if cell is None else str(cell).strip() for cell in row])
+            if len(rows) == count:
+                break
+        return rows
+
+    def first_columns(self, cells: int) -> list[list[str]]:
+        """About so many cells in all, and never fewer rows than the sample has."""
+        rows = self._first_rows(max(cells // self.width, SAMPLE_ROWS))
+        return [[row[column] for row in rows] for column in range(self.width)]
+
+    def first_cells(self, column: int) -> list[str]:
+        return [row[column] for row in self.sample]
+
+    def whole(self, columns: list[int]) -> dict[int, Any]:
+        """All words of these columns, at the price of a pass over the table."""
+        runs: dict[int, list[Any]] = {c: [] for c in columns if c not in self._whole}
+        for batch in self.batches() if runs else ():
+            for column, words in runs.items():
+                words.append(self.words(batch, column))
+        self._whole |= {c: pa.chunked_array(words, pa.string()) for c, words in runs.items()}
+        return {column: self._whole[column] for column in columns}
+
+    def report(self, roles: dict[str, list[int]], unused: dict[int, str]) -> None:
+        """Say what each column is; `unused` may give reasons."""
+        said = (f"{role}: {listing(self, columns)}" for role, columns in roles.items())
+        log.info("%s: %s.", self.path, "; ".join(said))
+        titles = (
+            f"{self.title(c)} ({why})".removesuffix(" ()") for c, why in sorted(unused.items())
+        )
+        report_unused(self.path, list(titles))
 
     def title(self, column: int) -> str:
         named = self.names and self.names[column]
         return f"`{self.names[column]}`" if named else f"column {column + 1}"
 
     def where(self, batch: Batch, row: Any) -> str:
-        return f"{self.path}, {'line' if self.text else 'row'} {batch.places[row]}"
+        return f"{batch.file}, {'line' if self.text else 'row'} {batch.places[row]}"
 
     def is_text(self, column: int) -> bool:
         """Whether the first rows hold words, and no number."""
-        cells = [row[column].lower() for row in self.sample]
-        numeric = r"true|false|[\[(]?\s*[-+−]?[.,]?[0-9][-+0-9.,e\s]*[\])]?"
-        missing = ("", "na", "nan", "n/a", "null", "none", "inf", "-inf")
-        words = [cell for cell in cells if cell not in missing]
-        return bool(words) and not any(re.fullmatch(numeric, cell) for cell in words)
+        words = {cell.lower() for cell in self.first_cells(column)} - MISSING - {"inf", "-inf"}
+        dates = all(re.fullmatch("[0-9]{4}-[0-9]{2}-[0-9]{2}", word) for word in words)
+        return bool(words) and (dates or not any(re.fullmatch(NUMERIC, word) for word in words))
 
     def is_empty(self, column: int) -> bool:
         """As a separator at the end of each line leaves the last column."""
         return not (self.names and self.names[column]) and not any(r[column] for r in self.sample)
 
+    def all_by_role(self, role: str) -> Iterator[int]:
+        """The columns whose name suits the role, the surest first."""
+        if role in self.fixed:
+            yield self.fixed[role]
+        for key in ROLES[role]:
+            if self.keys.count(key) > 1:
+                raise InputError(f"{self.path} has two columns named `{key}`. Rename one.")
+            if key in self.keys and self.keys.index(key) not in self.fixed.values():
+                yield self.keys.index(key)
+
     def by_role(self, role: str) -> int | None:
-        names = [plain(name) for name in self.names[: 1 if role == "row number" else None]]
-        for name in ROLES[role]:
-            if names.count(name) > 1:
-                raise InputError(f"{self.path} has two columns named `{name}`. Rename one.")
-            if name in names:
-                return names.index(name)
-        return None
+        return next(self.all_by_role(role), None)
 
     def one(self, given: str | None, role: str) -> int | None:
         """The column that the user gave, or else the one whose name suits the role."""
@@ -159,14 +250,19 @@ class Table:
 
     def _named(self, given: str) -> list[int]:
         for form in (str.strip, lambda name: re.sub(r"[\s_]", "", name.casefold())):
-            if found := [c for c, name in enumerate(self.names) if form(name) == form(given)]:
-                return found
+            for names in (self.names, self.untyped_names):
+                if found := [c for c, name in enumerate(names) if form(name) == form(given)]:
+                    return found
         return []
 
     def words(self, batch: Batch, column: int) -> Any:
         """A column as text without padding; an empty cell is ""."""
         with reading(f"{self.path}: {self.title(column)}"):
             cells = batch.columns[column]
+            if pa.types.is_nested(cells.type):
+                cells = pa.array(
+                    [None if cell is None else str(cell) for cell in cells.to_pylist()], pa.string()
+                )
             if pa.types.is_floating(cells.type):  # pandas keeps integers with gaps as floats
                 cells = pc.if_else(pc.is_nan(cells), None, cells)
                 if not flags(pc.not_equal(pc.floor(cells), cells).fill_null(False)).any():

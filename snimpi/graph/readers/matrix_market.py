@@ -19,7 +19,7 @@ from snimpi.graph.readers.text import (
     whole_numbers,
 )
 from snimpi.graph.settings import PartitionOptions
-from snimpi.graph.source import Edges, Source
+from snimpi.graph.source import Source
 
 VALUES = {"pattern": 0, "integer": 1, "real": 1, "double": 1, "complex": 2}  # after the indices
 SYMMETRIES = ("general", "symmetric", "skew-symmetric", "hermitian")
@@ -40,10 +40,11 @@ def read(path: Path, options: PartitionOptions, scratch: Path) -> Source:
         entries = _dense_entries(path, body, nodes, values, symmetry)
     else:
         entries = _listed_entries(path, body, nodes, values, sizes[2])
+    valued = (_valued(*run, signed=bool(options.weighted)) for run in entries)
     return Source(
         name=str(path),
         nodes=nodes,
-        edges=(_edges(*run, weighted=bool(options.weighted)) for run in entries),
+        edges=nonzero_edges(valued, path, weighted=options.weighted),
         symmetric=symmetry != "general",
         first_id=1,
     )
@@ -58,11 +59,11 @@ def _banner(path: Path) -> tuple[bool, int, str]:
     raise unexpected(path, 1, line, "`%%MatrixMarket matrix coordinate FIELD SYMMETRY`")
 
 
-def _edges(rows: Any, columns: Any, values: Any, *, weighted: bool) -> Edges:
+def _valued(rows: Any, columns: Any, values: Any, *, signed: bool) -> tuple[Any, ...]:
+    """One value for each entry, where the file has none or two."""
     if not values.shape[1]:
-        return Edges(rows, columns)
-    sizes = values[:, 0] if weighted else np.abs(values).max(axis=1)
-    return nonzero_edges(rows, columns, sizes, weighted=weighted)
+        return rows, columns, np.ones(len(rows), bool)
+    return rows, columns, values[:, 0] if signed else np.abs(values).max(axis=1)
 
 
 def _listed_entries(

@@ -1,4 +1,4 @@
-"""Graphs that are Python objects. PyG and torch are recognised by behaviour, never imported."""
+"""Graphs that are Python objects. PyG, torch and NetworkX are recognised by behaviour."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,25 +7,39 @@ import numpy as np
 from scipy.sparse import coo_array, issparse
 
 from snimpi.errors import InputError
+from snimpi.graph.readers.array_names import USUAL, may_play
+from snimpi.graph.spelling import as_array
 
-NAMES = (
-    *("edge_index", "edge_weight", "adj", "num_nodes", "x", "y"),
-    *("train_mask", "val_mask", "valid_mask", "test_mask"),
-)
+
+def is_networkx(graph: Any) -> bool:
+    return hasattr(graph, "is_multigraph")
 
 
 def named_arrays(graph: Any) -> dict[str, Any]:
-    """NumPy or SciPy arrays under PyG's names, from a mapping, a `Data` or an adjacency matrix."""
+    """NumPy or SciPy arrays by name, from a mapping, a `Data` or an adjacency matrix."""
     if issparse(graph):
         return {"adj": graph}
     if not isinstance(graph, Mapping):
         if hasattr(graph, "edge_types") or not hasattr(graph, "edge_index"):
             raise InputError(
                 f"A {type(graph).__name__} is not a graph that snimpi takes.\n"
-                "Give a path, a dict of arrays under PyG's names, or a homogeneous PyG Data."
+                "Give a path, a dict of arrays under PyG's names, a homogeneous PyG Data "
+                "or a NetworkX graph."
             )
-        graph = {name: getattr(graph, name, None) for name in NAMES}
-    return {name: _as_array(graph[name], name) for name in NAMES if graph.get(name) is not None}
+        usual = {name: getattr(graph, name, None) for names in USUAL.values() for name in names}
+        graph = getattr(graph, "to_dict", dict)() | usual
+    arrays = {}
+    for key, value in graph.items():
+        if value is not None:
+            wanted = any(may_play(str(key), role) for role in USUAL)
+            arrays[str(key)] = _as_array(value, key) if wanted else _outline(value)
+    return arrays
+
+
+def _outline(value: Any) -> Any:
+    """Stands in for what will not be read: as many rows, and no content."""
+    rows = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())[:1]
+    return np.zeros((*rows, 0) if rows else ())
 
 
 def _as_array(value: Any, name: str) -> Any:
@@ -39,6 +53,6 @@ def _as_array(value: Any, name: str) -> Any:
             value = value.to_sparse_coo().coalesce()
             return coo_array((value.values().numpy(), value.indices().numpy()), tuple(value.shape))
     try:
-        return np.asarray(value)
+        return as_array(value)
     except ValueError as error:
         raise InputError(f"`{name}` is not an array: {error}") from error

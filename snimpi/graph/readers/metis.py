@@ -21,7 +21,7 @@ from snimpi.graph.readers.text import (
     whole_numbers,
 )
 from snimpi.graph.settings import PartitionOptions
-from snimpi.graph.source import Edges, Source
+from snimpi.graph.source import Edges, Source, report_unused
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,12 @@ def read(path: Path, options: PartitionOptions, scratch: Path) -> Source:
     header = Header(nodes, edges, code // 100 + code // 10 % 10 * (weights or 1), 1 + code % 10)
     if options.weighted and header.stride == 1:
         raise InputError(f"{path} has no edge weights. Drop --weighted.")
+    unused = {
+        "the nodes' sizes or weights": header.leading,
+        "the edges' weights (--weighted reads them)": header.stride > 1
+        and options.weighted is None,
+    }
+    report_unused(path, [what for what, present in unused.items() if present])
     runs = _edges(path, body, header, bool(options.weighted))
     return Source(name=str(path), nodes=nodes, edges=runs, symmetric=True, first_id=1)
 

@@ -1,6 +1,6 @@
 """Sets of named arrays: PyG's names, gnn-benchmark's, heterophilous-graphs' and SciPy's."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import pairwise, repeat
 from pathlib import Path
 from typing import Any
@@ -14,57 +14,72 @@ from snimpi.errors import InputError
 from snimpi.graph.arrays import (
     StoredArray,
     StoredCsr,
+    check_indices,
     even_bounds,
     load,
+    load_sparse,
     open_npz,
     pieces,
     row_blocks,
 )
 from snimpi.graph.limits import check_node_count
+from snimpi.graph.readers.array_names import USUAL, Arrays
 from snimpi.graph.settings import PartitionOptions
-from snimpi.graph.source import Edges, Source, reading
+from snimpi.graph.source import SPLITS, Edges, Source, reading, report_unused
 from snimpi.graph.spool import numbered
+from snimpi.graph.targets import members
 
-Arrays = Mapping[str, Any]
-MASKS = {
-    "train": ("train_mask", "train_masks"),
-    "valid": ("val_mask", "valid_mask", "val_masks"),
-    "test": ("test_mask", "test_masks"),
-}
+
+def npz_arrays(path: Path) -> Arrays:
+    held = open_npz(path)
+    held.pop("_is_array", None)  # SciPy's note to itself
+    if "format" in held and "data" in held and (len(held["data"].shape) > 1 or "coords" in held):
+        return Arrays({"adj": load_sparse(path)}, path)  # a form that is not read in blocks
+    return Arrays(held, path)
 
 
 def read_npz(path: Path, options: PartitionOptions, scratch: Path) -> Source:
-    return from_named_arrays(open_npz(path), str(path), options)
+    return from_named_arrays(npz_arrays(path), options)
 
 
 def read_hdf5(path: Path, options: PartitionOptions, scratch: Path) -> Source:
     with reading(path):
         file = h5py.File(path, "r", locking=False)  # closes with the last of its datasets
-        arrays = {name: each for name, each in file.items() if isinstance(each, h5py.Dataset)}
+        names = list(file)
+        file.visit(names.append)
+        held = {name: each for name in names if isinstance(each := file.get(name), h5py.Dataset)}
         if "num_nodes" in file.attrs:
-            arrays["num_nodes"] = np.asarray(file.attrs["num_nodes"])
-        return from_named_arrays(arrays, str(path), options)
+            held["num_nodes"] = np.asarray(file.attrs["num_nodes"])
+        return from_named_arrays(Arrays(held, path), options)
 
 
-def from_named_arrays(arrays: Arrays, name: str, options: PartitionOptions) -> Source:
-    features = _first(arrays, "x", "node_features", "attr_matrix")
-    if features is None:
-        features = sparse_matrix(arrays, name, "attr_", "attr_matrix.")
-    labels = _first(arrays, "y", "node_labels", "labels")
+def from_named_arrays(arrays: Arrays, options: PartitionOptions) -> Source:
+    name = arrays.name
+    usual = any(key in arrays for key in USUAL["features"])
+    features = None if usual else sparse_matrix(arrays, "attr_", "attr_matrix.")
+    features = arrays.take("features") if features is None else features
+    labels = arrays.take("labels")
     nodes = next((each.shape[0] for each in (features, labels) if _has_rows(each)), None)
     if "num_nodes" in arrays:
         [nodes] = _integers(arrays["num_nodes"], 1, f"{name}: `num_nodes`")
-    if (pairs := _first(arrays, "edge_index", "edges")) is not None:
-        weights = None if options.weighted is False else arrays.get("edge_weight")
+    if (pairs := arrays.take("edges")) is not None:
+        weights = None if options.weighted is False else arrays.take("weights")
         if options.weighted and weights is None:
             raise InputError(f"{name} has no `edge_weight`. Add it, or drop --weighted.")
-        by_row = "edge_index" not in arrays
+        by_row = "index" not in str(arrays.find("edges")).lower()
         edges = pair_edges(pairs, name, weights, by_row=by_row)
         if nodes is None:
             nodes = _nodes_reached(pair_edges(pairs, name, by_row=by_row))
     else:
-        nodes, edges = matrix_edges(arrays, name, weighted=bool(options.weighted))
+        nodes, edges = matrix_edges(arrays, weighted=options.weighted)
     check_node_count(name, nodes)
+    split = _split(arrays, nodes, options.split_index)
+    filled = {
+        "features": features is not None or options.features,
+        "labels": labels is not None,
+        "split": len(split) == len(SPLITS) or options.split,
+    }
+    arrays.account(*(role for role in filled if not filled[role]), nodes=nodes)
     return Source(
         name=name,
         nodes=nodes,
@@ -72,12 +87,8 @@ def from_named_arrays(arrays: Arrays, name: str, options: PartitionOptions) -> S
         symmetric="edges" in arrays and "node_features" in arrays,
         features=features,
         labels=None if labels is None else load(labels),
-        split=_split(arrays, name, options.split_index),
+        split=split,
     )
-
-
-def _first(arrays: Arrays, *names: str) -> Any:
-    return next((arrays[name] for name in names if name in arrays), None)
 
 
 def _has_rows(array: Any) -> bool:
@@ -119,49 +130,52 @@ def pair_edges(pairs: Any, name: str, weights: Any = None, *, by_row: bool) -> I
             yield Edges(run[:, 0], run[:, 1], value)
 
 
-def sparse_matrix(arrays: Arrays, name: str, *prefixes: str) -> StoredCsr | None:
+def sparse_matrix(arrays: Arrays, *prefixes: str) -> StoredCsr | None:
     for prefix in prefixes:
         if prefix + "indptr" in arrays:
             shape, indptr, indices, data = (
-                member(arrays, prefix + key, name) for key in ("shape", "indptr", "indices", "data")
+                arrays[prefix + key] for key in ("shape", "indptr", "indices", "data")
             )
-            rows, width = _integers(shape, 2, f"{name}: `{prefix}shape`")
-            return StoredCsr(f"{name}: `{prefix}*`", (rows, width), load(indptr), indices, data)
+            rows, width = _integers(shape, 2, f"{arrays.name}: `{prefix}shape`")
+            name = f"{arrays.name}: `{prefix}*`"
+            return StoredCsr(name, (rows, width), load(indptr), indices, data)
     return None
 
 
-def member(arrays: Arrays, key: str, name: object) -> Any:
-    if key not in arrays:
-        raise InputError(f"{name} has no `{key}`, only {', '.join(arrays) or 'no arrays'}. Add it.")
-    return arrays[key]
-
-
-def matrix_edges(arrays: Arrays, name: str, *, weighted: bool) -> tuple[int, Iterator[Edges]]:
+def matrix_edges(arrays: Arrays, *, weighted: bool | None) -> tuple[int, Iterator[Edges]]:
     """The node count and edges of an adjacency matrix: entry (i, j) goes from i to j."""
+    by_column = "format" in arrays and load(arrays["format"]).item() in (b"csc", "csc")
     if "row" in arrays and "col" in arrays:
-        shape = tuple(_integers(member(arrays, "shape", name), 2, f"{name}: `shape`"))
-        entries = _coo_entries(arrays, name)
+        shape = tuple(_integers(arrays["shape"], 2, f"{arrays.name}: `shape`"))
+        entries = _coo_entries(arrays)
     else:
-        matrix = arrays.get("adj", sparse_matrix(arrays, name, "adj_", "adj_matrix.", ""))
-        if matrix is None:
-            member(arrays, "edge_index", name)
-        by_column = "format" in arrays and load(arrays["format"]).item() in (b"csc", "csc")
+        matrix: Any = None if "adj" in arrays else sparse_matrix(arrays, "adj_", "adj_matrix.", "")
+        if matrix is None and (matrix := arrays.take("adjacency")) is None:
+            arrays["edge_index"]  # says what there is instead
         shape, entries = tuple(matrix.shape), _row_entries(matrix, by_column)
     if len(shape) != 2 or shape[0] != shape[1]:
-        raise InputError(f"{name}: the adjacency matrix has shape {shape}. Give a square one.")
-    return shape[0], (nonzero_edges(*run, weighted=weighted) for run in entries)
+        raise InputError(
+            f"{arrays.name}: the adjacency matrix has shape {shape}. Give a square one."
+        )
+    return shape[0], nonzero_edges(entries, arrays.name, weighted=weighted)
 
 
-def nonzero_edges(rows: Any, columns: Any, values: Any, *, weighted: bool) -> Edges:
-    """A stored zero is no edge."""
-    keep = values != 0
-    return Edges(rows[keep], columns[keep], values[keep] if weighted else None)
+def nonzero_edges(
+    entries: Iterable[tuple[Any, ...]], name: object, *, weighted: bool | None
+) -> Iterator[Edges]:
+    """From runs of a matrix's rows, columns and values. A stored zero is no edge."""
+    unread = False
+    for rows, columns, values in entries:
+        keep = values != 0
+        unread |= weighted is None and bool((values[keep] != 1).any())
+        yield Edges(rows[keep], columns[keep], values[keep] if weighted else None)
+    report_unused(name, ["the matrix's values (--weighted reads them)"] * unread)
 
 
-def _coo_entries(arrays: Arrays, name: str) -> Iterator[tuple[Any, ...]]:
-    columns = [member(arrays, key, name) for key in ("row", "col", "data")]
+def _coo_entries(arrays: Arrays) -> Iterator[tuple[Any, ...]]:
+    columns = [arrays[key] for key in ("row", "col", "data")]
     if len({each.shape for each in columns}) > 1 or len(columns[0].shape) != 1:
-        raise InputError(f"{name}: `row`, `col` and `data` differ in length. Save it again.")
+        raise InputError(f"{arrays.name}: `row`, `col` and `data` differ in length. Save it again.")
     bounds = even_bounds(columns[0].shape[0], 2)
     return zip(*(pieces(each, bounds) for each in columns), strict=True)
 
@@ -178,26 +192,35 @@ def _row_entries(matrix: Any, by_column: bool) -> Iterator[tuple[Any, ...]]:
         yield (column, line, values) if by_column else (line, column, values)
 
 
-def _split(arrays: Arrays, name: str, index: int | None) -> dict[str, NDArray[Any]]:
-    split: dict[str, NDArray[Any]] = {}
-    for role, keys in MASKS.items():
-        if key := next((key for key in keys if key in arrays), None):
-            masks = load(arrays[key])
-            if masks.ndim not in (1, 2) or not ((masks == 0) | (masks == 1)).all():
-                raise InputError(
-                    f"{name}: `{key}` is not a mask of 0s and 1s.\n"
-                    "Give lists of node ids in a file of their own, with --split."
-                )
-            # PyG keeps several splits as columns, heterophilous-graphs as rows.
-            masks = np.atleast_2d(masks if key.endswith("s") else masks.T)
-            # WikiCS has one test set for all of its splits.
-            shared = role == "test" and split and len(masks) == 1
-            if (index or 0) >= len(masks) and not shared:
-                raise InputError(
-                    f"{name}: `{key}` holds {len(masks)} splits, so --split-index is at most "
-                    f"{len(masks) - 1}."
-                )
-            split[role] = masks[0 if shared else index or 0].astype(bool)
+def _split(arrays: Arrays, nodes: int, index: int | None) -> dict[str, NDArray[Any]]:
+    name, split = arrays.name, dict[str, NDArray[Any]]()
+    for role in SPLITS:
+        key = arrays.find(role)
+        if not key or not ("mask" in key or split or role == "train"):  # `val` may mean values
+            continue
+        masks = load(arrays.take(role))
+        if "mask" not in key.lower():
+            masks = members(masks, nodes, f"{name}: `{key}`")
+            if masks.dtype != bool:
+                check_indices(masks, nodes, f"{name}: a node of `{key}`")
+                masks = np.isin(np.arange(nodes), masks)
+        if masks.ndim not in (1, 2) or not ((masks == 0) | (masks == 1)).all():
+            raise InputError(
+                f"{name}: `{key}` is not a mask of 0s and 1s.\n"
+                f"If it lists node ids, name it `{role}_idx`."
+            )
+        # PyG keeps several splits as columns, heterophilous-graphs as rows.
+        masks = np.atleast_2d(masks if key.endswith("s") else masks.T)
+        # WikiCS has one test set for all of its splits.
+        shared = role == "test" and split and len(masks) == 1
+        if (index or 0) >= len(masks) and not shared:
+            raise InputError(
+                f"{name}: `{key}` holds {len(masks)} splits, so --split-index is at most "
+                f"{len(masks) - 1}."
+            )
+        if index is None and role == "train" and len(masks) > 1:
+            report_unused(name, [f"all but the first of {len(masks)} splits (see --split-index)"])
+        split[role] = masks[0 if shared else index or 0].astype(bool)
     if index is not None and not split:
         raise InputError(f"{name} holds no split for --split-index. Use --split-seed to draw one.")
     return split

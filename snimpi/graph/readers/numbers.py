@@ -1,6 +1,7 @@
 """Reads a table's cells as numbers, with a decimal point or a decimal comma but never a guess."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,78 +11,106 @@ from numpy.typing import NDArray
 
 from snimpi.graph.readers.columns import Table
 from snimpi.graph.readers.delimited import Batch, flags
+from snimpi.graph.readers.lists import BETWEEN, BRACKETS, entries
+from snimpi.graph.spelling import MISSING
 
 NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 GROUPED = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # 1,234 may be a thousand and more
-VECTOR = r"^[\[(]|,.*,|\..*,.*\."
+VECTOR = r"^\[|^\(.*[, ]|,.*,|\..*,.*\.|[0-9][;| ]+[-0-9]"
 
 
 class Numbers:
-    def __init__(self, table: Table, columns: list[int], decimal: str | None) -> None:
-        self.table, self.columns = table, columns
+    def __init__(
+        self,
+        table: Table,
+        columns: list[int],
+        decimal: str | None,
+        empty: float | None = None,
+        *,
+        fillable: bool = False,
+    ) -> None:
+        """An empty cell is `empty`, or else an error, which names --fill-empty if `fillable`."""
+        self.table, self.columns, self.empty, self.fillable = table, columns, empty, fillable
         self.mark = {"point": ".", "comma": ","}.get(decimal or "")
-        self.lengths: dict[int, int] = {}  # by column, since a cell may hold a whole vector
-
-    def names(self) -> Iterator[str]:
-        """One for each value of a row. Those of a vector are numbered: `emb[0]`, `emb[1]`."""
-        for column in self.columns:
-            name, length = self.table.names[column], self.lengths.get(column, 1)
-            yield from (f"{name}[{at}]" if length > 1 else name for at in range(length))
+        self.lengths, self.vectors = dict.fromkeys(columns, 1), set[int]()
+        for column in columns:  # a cell may hold a whole vector
+            filled = (row[column] for row in table.sample if row[column].lower() not in MISSING)
+            if re.search(VECTOR, first := next(filled, "")):
+                self.lengths[column] = max(len(entries(first)), 1)
+                self.vectors.add(column)
 
     def read(self, batch: Batch) -> NDArray[np.float64]:
-        """A finite row for each of the batch's."""
-        rows = len(batch.places)
-        if self.table.text:  # one pass over all cells is far quicker than one per column
+        """A row for each of the batch's."""
+        if self.table.text and not self.vectors:  # one pass is far quicker than one per column
             cells = pa.concat_arrays([batch.columns[column] for column in self.columns])
-            cells = pc.utf8_trim_whitespace(cells)
-            if not pc.any(pc.match_substring_regex(cells[::rows], VECTOR)).as_py():
-                return self._parse(cells, batch, self.columns).reshape(-1, rows).T
+            rows = len(batch.places)
+            values = self._parse(
+                pc.utf8_trim_whitespace(cells),
+                batch,
+                lambda at: min(zip(at % rows, np.take(self.columns, at // rows), strict=True)),
+            )
+            return values.reshape(-1, rows).T
         return np.hstack([self._column(batch, column) for column in self.columns])
 
     def _column(self, batch: Batch, column: int) -> NDArray[np.float64]:
-        cells, length = batch.columns[column], 1
-        if not pa.types.is_nested(cells.type) and not pa.types.is_floating(cells.type):
-            cells = self.table.words(batch, column)
-            if pc.match_substring_regex(cells[:1], VECTOR)[0].as_py():
-                cells = pc.split_pattern_regex(pc.utf8_trim(cells, "[]() "), r"\s*,\s*|\s+")
-        if hasattr(cells, "value_lengths"):
-            lengths = cells.value_lengths().fill_null(0).to_numpy()
-            if (wrong := (lengths != lengths[0]) | (lengths == 0)).any():
-                fault = "a vector of another length than the first. Give all the same."
-                raise self.table.refuse(batch, wrong.argmax(), column, fault)
-            cells, length = cells.flatten(), int(lengths[0])
-        if pa.types.is_nested(cells.type):
+        cells, length = batch.columns[column], self.lengths[column]
+        if column not in self.vectors and not pa.types.is_nested(cells.type):
+            cells = cells if pa.types.is_floating(cells.type) else self.table.words(batch, column)
+            return self._parse(cells, batch, lambda at: (at[0], column)).reshape(-1, 1)
+        values, lengths = self.lists(batch, column)
+        if (wrong := (lengths != length) & ((lengths > 0) | (self.empty is None))).any():
+            fault = "a vector of another length than the first.\nGive all the same"
+            fault += ", or see --fill-empty and --lists." if self.fillable else "."
+            raise self.table.refuse(batch, wrong.argmax(), column, fault)
+        block = np.full((len(lengths), length), np.nan)
+        block[lengths > 0] = values.reshape(-1, length)
+        return block
+
+    def lists(self, batch: Batch, column: int) -> tuple[NDArray[np.float64], NDArray[Any]]:
+        """The numbers of all cells, end to end, and how many each has."""
+        cells = batch.columns[column]
+        if not pa.types.is_nested(cells.type):
+            cells = pc.utf8_trim(self.table.words(batch, column), BRACKETS + ",")
+            cells = pc.split_pattern_regex(pc.if_else(_is_missing(cells), None, cells), BETWEEN)
+        if not hasattr(cells, "value_lengths") or pa.types.is_nested(cells.type.value_type):
             raise self.table.refuse(batch, 0, column, "which is neither a number nor a vector.")
-        if self.lengths.setdefault(column, length) != length:
-            raise self.table.refuse(batch, 0, column, "unlike the rows above in length.")
-        return self._parse(cells, batch, [column], length).reshape(-1, length)
+        lengths = cells.value_lengths().fill_null(0).to_numpy()
+
+        def place(at: NDArray[Any]) -> tuple[Any, int]:
+            return np.searchsorted(lengths.cumsum(), at[0], "right"), column
+
+        return self._parse(cells.flatten(), batch, place, listed=True), lengths
 
     def _parse(
-        self, cells: Any, batch: Batch, columns: list[int], length: int = 1
+        self, cells: Any, batch: Batch, place: Callable[[Any], Any], *, listed: bool = False
     ) -> NDArray[np.float64]:
-        """`cells` holds the columns one after the other, with `length` values per row."""
+        """`place` gives the row and column of the first of some cells."""
 
         def refuse(wrong: NDArray[np.bool_], fault: str) -> Exception:
-            by_row = wrong.reshape(len(columns), -1, length).any(axis=2).T
-            row, column = np.unravel_index(by_row.argmax(), by_row.shape)
-            return self.table.refuse(batch, row, columns[column], fault)
+            row, column = place(np.flatnonzero(wrong))
+            return self.table.refuse(batch, row, column, fault)
 
-        if pa.types.is_string(cells.type):
-            if length == 1 and (doubtful := self._settle_mark(cells)) is not None:
+        numbers = cells
+        if is_text := pa.types.is_string(cells.type):
+            if not listed and (doubtful := self._settle_mark(cells)) is not None:
                 raise refuse(
                     doubtful,
                     "whose mark may be decimal or group thousands.\n"
                     "Give --decimal point or --decimal comma, and save without grouping.",
                 )
-            cells = _as_floats(cells, comma=length == 1 and self.mark == ",")
-        values: NDArray[np.float64] = cells.cast(pa.float64(), safe=False).to_numpy(False)
-        if not np.isfinite(values).all():
+            numbers = _as_floats(cells, comma=not listed and self.mark == ",")
+        values: NDArray[np.float64] = numbers.cast(pa.float64(), safe=False).to_numpy(False)
+        if np.isfinite(values).all():
+            return values
+        empty = flags(_is_missing(cells)) if is_text else np.isnan(values)
+        if (wrong := ~np.isfinite(values) & (~empty | (self.empty is None))).any():
             mark = " with a decimal comma" * (self.mark == ",")
-            raise refuse(
-                ~np.isfinite(values),
-                f"which is not a finite number{mark}.\nCorrect it, or choose other columns.",
+            fill = ", give --fill-empty VALUE" * (self.fillable and bool(empty[wrong].all()))
+            fault = (
+                f"which is not a finite number{mark}.\nCorrect it{fill}, or choose other columns."
             )
-        return values
+            raise refuse(wrong, fault)
+        return np.where(empty, self.empty or 0, values)
 
     def _settle_mark(self, cells: Any) -> NDArray[np.bool_] | None:
         """Learn the decimal mark from the first cells that have one; return those in doubt."""
@@ -95,6 +124,10 @@ class Numbers:
                 self.mark = mark
                 break
         return None
+
+
+def _is_missing(cells: Any) -> Any:
+    return pc.is_in(pc.utf8_lower(cells), pa.array(MISSING))
 
 
 def _as_floats(cells: Any, *, comma: bool) -> Any:

@@ -10,15 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snimpi.errors import InputError
-from snimpi.graph.arrays import open_npz
-from snimpi.graph.readers.named import member, pair_edges
+from snimpi.graph.readers.array_names import Arrays
+from snimpi.graph.readers.named import npz_arrays, pair_edges
 from snimpi.graph.readers.pickles import load_torch_arrays
 from snimpi.graph.readers.text import Lines, check_count, line_blocks, number_rows
 from snimpi.graph.settings import PartitionOptions
-from snimpi.graph.source import SPLITS, Edges, Source
+from snimpi.graph.source import SPLITS, Edges, Source, report_unused
 
 # Only their split's name tells that products and proteins store each undirected edge once.
 UNDIRECTED_SPLITS = {"sales_ranking", "species"}
+READ = ("data", "edge", "node-feat", "node-label", "num-node-list", "num-edge-list")  # in raw/
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ def read(folder: Path, options: PartitionOptions, scratch: Path) -> Source:
     if (raw / "triplet-type-list.csv.gz").exists():
         raise InputError(f"{folder} has several types of node. Export one type and its edges.")
     source = _read_binary(raw) if (raw / "data.npz").exists() else _read_text(raw)
+    files = sorted(file.name for file in raw.glob("[!.]*"))
+    report_unused(raw, [name for name in files if name.partition(".")[0] not in READ])
     splits = sorted(each for each in folder.glob("split/*") if each.is_dir())
     source.symmetric = any(each.name in UNDIRECTED_SPLITS for each in splits)
     if options.split_index is None and len(splits) < 2:
@@ -92,18 +95,21 @@ def _read_text(raw: Path) -> Source:
 
 
 def _read_binary(raw: Path) -> Source:
-    arrays, labels = open_npz(data := raw / "data.npz"), raw / "node-label.npz"
-    return Source(
+    arrays, labels = npz_arrays(data := raw / "data.npz"), raw / "node-label.npz"
+    source = Source(
         name=str(raw.parent),
-        nodes=_only_count(member(arrays, "num_nodes_list", data).load(), data),
-        edges=pair_edges(member(arrays, "edge_index", data), str(data), by_row=False),
-        features=arrays.get("node_feat"),
-        labels=member(open_npz(labels), "node_label", labels).load() if labels.exists() else None,
+        nodes=_only_count(arrays["num_nodes_list"].load(), data),
+        edges=pair_edges(arrays["edge_index"], str(data), by_row=False),
+        features=arrays["node_feat"] if "node_feat" in arrays else None,  # noqa: SIM401
+        labels=npz_arrays(labels)["node_label"].load() if labels.exists() else None,
     )
+    arrays.used.add("num_edges_list")  # only repeats the shape of the edges
+    arrays.account()
+    return source
 
 
 def _read_split(folder: Path) -> dict[str, NDArray[Any]]:
     if (pickled := folder / "split_dict.pt").exists():
-        arrays = load_torch_arrays(pickled)
-        return {name: member(arrays, name, pickled).ravel() for name in SPLITS}
+        arrays = Arrays(load_torch_arrays(pickled), pickled)
+        return {name: arrays[name].ravel() for name in SPLITS}
     return {name: NumberFile(folder / f"{name}.csv.gz", np.int64).load().ravel() for name in SPLITS}

@@ -37,8 +37,8 @@ def line_blocks(path: Path, least: int = 0) -> Iterator[Lines]:
                     text += _through_next_quote(file)
                 if "\0" in text:
                     raise UnicodeError
-                if len(text) - text.rfind("\n") > LONGEST_LINE:
-                    raise InputError(f"{path} has a line of over {LONGEST_LINE:,} characters.")
+                if len(text) > LONGEST_LINE and max(map(len, text.split("\n"))) >= LONGEST_LINE:
+                    raise InputError(f"{path} has a line of over {LONGEST_LINE - 1:,} characters.")
                 yield Lines(first, text.removesuffix("\n"))
                 first += text.count("\n")
         except UnicodeError as error:

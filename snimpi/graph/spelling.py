@@ -1,0 +1,60 @@
+"""How people and their tools spell numbers, ids and names. Text is never padded to its longest."""
+
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"])  # in lower case
+
+
+def plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def words_of(name: str) -> list[str]:
+    """Those of `train_idx` or `userId`, in lower case."""
+    return re.findall(r"[a-z]+", re.sub("([a-z])([A-Z])", r"\1 \2", name).lower())
+
+
+def is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+−]?([0-9][0-9.,]*|[.,][0-9]+)([eE][-+]?[0-9]+)?", cell))
+
+
+def is_integer(cell: str) -> bool:
+    return bool(re.fullmatch("0|-?[1-9][0-9]{0,99}", cell))
+
+
+def as_integer(cell: str) -> str:
+    """`5` for `5.0` or `5.0e+00`. Other text stays, as does a float that may have lost digits."""
+    if match := re.fullmatch(
+        r"-?(?:0|[1-9][0-9]*)(?:\.0+|(?:\.([0-9]+))?[eE]\+([0-9]{1,2}))", cell
+    ):
+        value, decimals = Decimal(cell), len(match[1] or "")
+        rounded = 1 < decimals < int(match[2] or 0)  # as 1.23457e+06 is, but not R's 1e+05
+        if abs(value) < 2**53 and value == int(value) and not rounded:
+            return str(int(value))
+    return cell
+
+
+def as_array(values: Any) -> NDArray[Any]:
+    """As `np.asarray`, but text and huge integers stay objects, which it would pad or round."""
+    if isinstance(values, list | tuple) and values and not getattr(values[0], "shape", ()):
+        objects = np.array(values, object)
+        for each in objects.ravel():
+            if isinstance(each, str | bytes) or (isinstance(each, int) and each >= 2**63):
+                return objects
+    return np.asarray(values)
+
+
+def find_names(ids: Iterable[Any], names: Iterable[Any]) -> NDArray[np.int64]:
+    """Each id's place among `names`, or -1. Both are compared as text."""
+    places = {str(name): at for at, name in enumerate(names)}
+    texts = (
+        each.decode(errors="replace") if isinstance(each, bytes) else str(each) for each in ids
+    )
+    found = (places[text] if text in places else places.get(as_integer(text), -1) for text in texts)
+    return np.fromiter(found, np.int64)
