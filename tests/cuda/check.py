@@ -21,6 +21,7 @@ PYTEST = [sys.executable, "-m", "pytest", "-q", "-rs", "--tb=short", "-o", "addo
 BENCHMARK = [sys.executable, "-m", "benchmarks.gpu"]
 KERNEL_TESTS = ["tests/cuda/test_operations.py", "tests/cuda/test_device_predictor.py"]
 PROBE = "import cupy; cupy.show_config(); assert cupy.cuda.runtime.getDeviceCount()"
+TORCH_PROBE = "import torch, torch_geometric; assert torch.cuda.is_available()"
 
 
 class Step:
@@ -63,8 +64,12 @@ def steps(benchmark_flags):
         if not result[0]:
             return
     deadline = time.monotonic() + SECONDS
+    has_torch, section = Step("torch", [sys.executable, "-c", TORCH_PROBE]).finish(deadline)
+    if not has_torch:
+        yield True, f"## PyTorch: not run, since it needs PyG and a torch with CUDA\n\n#{section}"
     together = [
         Step("Tests", [*PYTEST, "tests/cuda"]),
+        *([Step("PyTorch", [*PYTEST, "tests/pytorch/test_front_end.py"])] if has_torch else []),
         Step("Graphs", [*BENCHMARK, "--prepare", *benchmark_flags]),
     ]
     if sanitizer := shutil.which("compute-sanitizer"):

@@ -5,7 +5,7 @@ import pytest
 
 import snimpi
 from tests.support.graphs import random_graph
-from tests.support.launch import ROOT, finish, on_ranks, start
+from tests.support.launch import on_ranks
 
 IDS = np.random.default_rng(0).choice(10**12, 90, replace=False)
 EDGES = random_graph(90)["edge_index"]
@@ -56,22 +56,3 @@ def test_rows_arrive_under_the_callers_ids_and_gradients_return():
         np.testing.assert_array_equal(found["together"][1], ROWS[halo] + 2)
         needed = np.isin(np.arange(90), cut[0])
         np.testing.assert_array_equal(found["returned"], (ROWS * needed[:, None])[own])
-
-
-def test_pytorch_example_matches_one_rank_and_learns_under_sni(tmp_path):
-    graph = random_graph(400)
-    edges = np.hstack([graph["edge_index"], graph["edge_index"][::-1]])
-    graph["edge_index"] = np.unique(edges[:, edges[0] != edges[1]], axis=1)
-    np.savez(tmp_path / "graph.npz", **graph)
-
-    def run(ranks, policy):
-        done = finish(
-            start([ROOT / "examples/pytorch_gcn.py", tmp_path / "graph.npz", policy], ranks)
-        )
-        assert done.returncode == 0, done.stderr
-        return [float(word) for word in done.stdout.split()[1::2]]
-
-    alone, exact, sni = run(1, "exact"), run(2, "exact"), run(2, "sni")
-    assert exact[0] == pytest.approx(alone[0], rel=1e-3)
-    assert sni[1] >= exact[1] - 0.03 > 0.7
-    assert sni[2] == pytest.approx(exact[2] * (60 + 28) / 120, rel=0.02)  # 20 + 8 exchanges

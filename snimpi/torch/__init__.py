@@ -1,0 +1,7 @@
+"""Any PyG model on a whole graph that is split over MPI ranks. It needs the extra `torch`."""
+
+from snimpi.torch.graph import Graph
+from snimpi.torch.loading import load
+from snimpi.torch.model import distribute
+
+__all__ = ["Graph", "distribute", "load"]

@@ -1,0 +1,55 @@
+"""snimpi's linear operations as differentiable functions of tensors."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from snimpi.backends.base import Array
+from snimpi.torch.arrays import as_array, as_tensor
+from snimpi.torch.steps import Steps
+
+Map = Callable[[Array], Array]  # its result is a new array
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, steps: Steps, forward: Map, adjoint: Map) -> Tensor:
+        ctx.reversed = steps, adjoint, forward
+        return as_tensor(forward(as_array(rows)))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        ctx.reversed[0].end_after_backward()
+        return linear(gradient, *ctx.reversed), None, None, None
+
+
+def linear(rows: Tensor, steps: Steps, forward: Map, adjoint: Map) -> Tensor:
+    """Apply a linear map, in float32. Its gradient is the adjoint map's result."""
+    result: Tensor = _Linear.apply(rows.float(), steps, forward, adjoint)  # type: ignore[no-untyped-call]
+    return result.to(rows.dtype)
+
+
+def total(values: Tensor, steps: Steps) -> Tensor:
+    """The sum over the ranks. Each rank then holds a share of the result's gradient."""
+    if steps.team.size == 1:
+        return values
+    if not values.is_floating_point():
+        return values.new_tensor(sum(steps.team.allgather(values.numpy(force=True), "control")))
+    backend = steps.streams.backend
+
+    def summed(array: Array) -> Array:
+        out = backend.empty(array.shape)
+        backend.copy(array, out)
+        steps.streams.transport.allreduce(out)
+        return out
+
+    return linear(values.reshape(-1), steps, summed, summed).view(values.shape)
+
+
+def total_and_count(sums: Tensor, count: int, steps: Steps) -> tuple[Tensor, Tensor]:
+    """Both totals, from one all-reduce."""
+    counted = sums.new_tensor([count], dtype=torch.float32)
+    both = total(torch.cat([sums.reshape(-1).float(), counted]), steps)
+    return both[:-1].view(sums.shape).to(sums.dtype), both[-1].detach()

@@ -1,0 +1,119 @@
+"""What a user's script sees of the graph."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from snimpi.errors import InputError
+from snimpi.torch import products
+from snimpi.torch.arrays import on_host
+from snimpi.torch.constants import keep
+from snimpi.torch.directory import Directory
+from snimpi.torch.edges import Edges
+from snimpi.torch.functions import total_and_count
+from snimpi.torch.gradients import Loss
+from snimpi.torch.share import Share
+
+NODE_MEMBERS = "x", "y", "train_mask", "val_mask", "test_mask", "node_ids", "node_type"
+EDGE_MEMBERS = "edge_weight", "edge_attr", "edge_type"
+
+
+class Graph:
+    """One rank's share of a graph, from `load`. All ranks make every call, in the same order.
+
+    A tensor that the graph does not have is None.
+    """
+
+    x: Tensor
+    y: Tensor
+    train_mask: Tensor
+    val_mask: Tensor
+    test_mask: Tensor
+    node_ids: Tensor  # each own node's index in the source
+    node_type: Tensor
+    edge_index: Tensor  # into the own nodes; a source from `num_nodes` up is in the halo
+    edge_weight: Tensor
+    edge_type: Tensor
+    num_classes: int
+    node_type_names: list[Any] | None
+    edge_type_names: list[Any] | None
+    close: Callable[[], None]  # ends its use before the script ends
+
+    def __init__(self, share: Share, members: dict[str, Any], *, symmetric: bool = False) -> None:
+        self._share, self._steps = share, share.steps
+        self._edges = Edges.of(share.edges, share)
+        self._edge_attr, self._edge_attr_read = members.pop("edge_attr"), False
+        vars(self).update(members, edge_index=self._edges)
+        self.rank, self.ranks, self.device = share.team.rank, share.team.size, share.device
+        self.num_nodes, self.total_nodes = share.own, int(share.offsets[-1])
+        self.num_features = 0 if members["x"] is None else members["x"].shape[1]
+        for each in (self.x, self._edges, self.edge_weight):
+            if each is not None:
+                keep(each, symmetric=symmetric)
+
+    @property
+    def edge_attr(self) -> Tensor:
+        self._edge_attr_read = True
+        return self._edge_attr  # type: ignore[no-any-return]
+
+    @edge_attr.setter
+    def edge_attr(self, values: Tensor) -> None:
+        self._edge_attr = values
+
+    def mean(self, values: Tensor) -> Tensor:
+        """The mean of all entries of all ranks' `values`: the same on each, and differentiable."""
+        own = values.as_subclass(Tensor).sum(dtype=torch.float32)
+        return Loss.of(torch.div(*total_and_count(own, values.numel(), self._steps)), self._steps)
+
+    def aggregate(self, rows: Tensor, how: str) -> Tensor:
+        """Each own node's weighted "sum" or "mean" of its sources' rows, or "gcn"'s `Â @ rows`."""
+        if how not in ("sum", "mean", "gcn"):
+            raise InputError(f'graph.aggregate takes "sum", "mean" or "gcn", not {how!r}.')
+        edges, weights = self._edges, self.edge_weight
+        if how == "gcn":
+            edges, weights = products.gcn_norm(edges, weights, self.num_nodes)
+        out = products.aggregate(rows, edges, weights, mean=how == "mean" and weights is None)
+        if how != "mean" or weights is None:
+            return out
+        sums = weights.new_zeros(self.num_nodes).index_add_(0, edges[1], weights)
+        return out / sums.where(sums != 0, 1).view(-1, *[1] * (rows.dim() - 1))
+
+    def rows(self, own_rows: Tensor, node_ids: Any) -> Tensor:
+        """The rows of any nodes, named by their index in the source. Exact and differentiable."""
+        ids = on_host(node_ids) if isinstance(node_ids, Tensor) else np.asarray(node_ids)
+        return self._directory.rows(own_rows, ids)
+
+    def gather(self, own_rows: Tensor) -> Tensor | None:
+        """All nodes' rows in the source's order, on rank 0's CPU. Other ranks get None."""
+        team = self._share.team
+        with team.together("control"):
+            self._share.require_own(own_rows)
+        ids, rows = (team.collect(on_host(t), "evaluation") for t in (self.node_ids, own_rows))
+        return torch.from_numpy(rows[np.argsort(ids)]) if team.rank == 0 else None
+
+    def state_dict(self) -> dict[str, Any]:
+        """This rank's policies and their epoch, to save beside the optimiser's state."""
+        return self._steps.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go on from that state. If it is of other ranks or policies, they begin anew."""
+        self._steps.load_state_dict(state)
+
+    @property
+    def bytes(self) -> dict[str, int]:
+        """What this rank has sent so far, by kind, beside `halo_if_exact`."""
+        forecast, exact = (
+            s.plain_bytes() for s in (self._steps.streams, self._steps.exact["halo"])
+        )
+        return self._share.team.ledger.by_kind | {key: forecast[key] + exact[key] for key in exact}
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self  # a model that holds the graph can be copied
+
+    @cached_property
+    def _directory(self) -> Directory:
+        return Directory(self._share, on_host(self.node_ids))

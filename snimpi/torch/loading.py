@@ -1,0 +1,124 @@
+"""`snimpi.torch.load`: joins the job and reads this rank's part."""
+
+import os
+from contextlib import ExitStack
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from mpi4py import MPI
+from threadpoolctl import threadpool_limits
+
+from snimpi.backends.base import Backend
+from snimpi.backends.cpu import CpuBackend
+from snimpi.errors import InputError
+from snimpi.graph import Manifest, Part, ensure_partition, read_manifest, read_part
+from snimpi.halo.streams import open_streams
+from snimpi.models.features import dense, normalise
+from snimpi.options import option, options_from
+from snimpi.torch.graph import Graph
+from snimpi.torch.job import JOBS
+from snimpi.torch.share import Share
+from snimpi.torch.steps import Steps
+from snimpi.training.dropin import ExchangeOptions
+from snimpi.training.options import SourceOptions
+from snimpi.transport.devices import open_devices
+from snimpi.transport.job import joined
+from snimpi.transport.team import Team
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadOptions(SourceOptions, ExchangeOptions):
+    normalize: str = option("none", "how to scale the features", words=("none", "row", "standard"))
+
+
+def load(graph: Any = None, *, comm: MPI.Intracomm | None = None, **options: Any) -> Graph:
+    """This rank's share of a graph. Every rank of `comm` (by default all) calls it.
+
+    `graph` is a partition folder, any source that `snimpi.partition` takes, or None for the
+    built-in graph. The options are `snimpi.train`'s for the source, the halo, the predictor and
+    the machine, and `normalize` and `seed`. From now on, an exception on one rank ends the job.
+    """
+    JOBS.watch()
+    has_cuda = torch.backends.cuda.is_built()  # type: ignore[no-untyped-call]
+    if options.get("device") in (None, "auto") and not has_cuda:
+        options["device"] = "cpu"
+    settings = options_from(LoadOptions, options)
+    if settings.device == "cuda" and not has_cuda:
+        raise InputError(
+            "This torch is built without CUDA. Install another, or drop device='cuda'."
+        )
+    with ExitStack() as job:
+        team = job.enter_context(joined(comm, settings.timeout))
+        with threadpool_limits(None):  # which undoes the backend's hold on BLAS
+            backend, transport = team.cleanup.enter_context(open_devices(settings, team))
+        _suit_torch_to(backend, settings)
+        manifest, part, identity = _read(graph, settings, team)
+        streams = open_streams(settings, team, backend, transport, settings.seed)
+        policies = streams.forward, streams.backward, settings.halo_scope, settings.preaggregate
+        named = [(each.name, dict(each.settings)) for each in policies[:2]]
+        steps = Steps(streams, repr((identity, team.rank, team.node_of, named, policies[2:])))
+        result = _graph_of(manifest, part, steps)
+        job.push(lambda failure, *_: steps.close() if failure is None else None)
+        JOBS.open[kept := job.pop_all()] = team.size
+    result.close = partial(JOBS.close, kept)
+    return result
+
+
+def _suit_torch_to(backend: Backend, settings: LoadOptions) -> None:
+    if not isinstance(backend, CpuBackend):
+        torch.cuda.set_device(backend.number)  # type: ignore[attr-defined]
+        return
+    if settings.threads:
+        torch.set_num_threads(settings.threads)
+    elif "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > backend.threads:
+        torch.set_num_threads(backend.threads)  # torch counts the cores of the node's other ranks
+
+
+def _read(graph: Any, settings: LoadOptions, team: Team) -> tuple[Manifest, Part, str]:
+    source = {field.name: getattr(settings, field.name) for field in fields(SourceOptions)}
+    folder = team.on_root(lambda: ensure_partition(graph, team.size, **source), patient=True)
+    manifest = team.on_root(lambda: read_manifest(folder))
+    with team.together():
+        if settings.normalize != "none" and not manifest.features:
+            raise InputError(f"{folder} has no node features to normalise. Drop `normalize`.")
+        part = read_part(folder, team.rank, team.size, manifest)
+    if manifest.features:
+        normalise(part, settings.normalize, manifest.nodes, team)
+    return manifest, part, manifest.identity
+
+
+def _graph_of(manifest: Manifest, part: Part, steps: Steps) -> Graph:
+    typed = getattr(part, "typed_edges", None)
+    if typed is None:
+        entries = part.edges.tocoo(copy=False)
+        (sources, targets), weights = (entries.col, entries.row), entries.data
+    else:
+        (sources, targets), weights = typed, getattr(part, "typed_weights", None)
+    share, labels = Share(steps, part.offsets, sources, targets), part.labels
+    if labels is not None:
+        labels = labels.astype(np.float32 if manifest.multilabel else np.int64)
+    arrays = {
+        "x": None if part.features is None else dense(part.features),
+        "y": labels,
+        "train_mask": part.train,
+        "val_mask": part.valid,
+        "test_mask": part.test,
+        "node_ids": part.node_ids,
+        "node_type": getattr(part, "node_type", None),
+        "edge_weight": weights if manifest.weighted else None,
+        "edge_attr": getattr(part, "edge_attr", None),
+        "edge_type": getattr(part, "edge_type", None),
+    }
+    members: dict[str, Any] = {
+        name: None if array is None else torch.from_numpy(array).to(share.device)
+        for name, array in arrays.items()
+    }
+    members |= {
+        "num_classes": manifest.classes,
+        "node_type_names": getattr(manifest, "node_type_names", None),
+        "edge_type_names": getattr(manifest, "edge_type_names", None),
+    }
+    return Graph(share, members, symmetric=not manifest.directed and typed is None)

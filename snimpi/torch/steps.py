@@ -1,0 +1,152 @@
+"""Training steps: which stream serves which exchange, and when an epoch ends."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch.nn import Module
+
+from snimpi.halo.policy import Epoch, State
+from snimpi.halo.stream import Stream
+from snimpi.halo.streams import Streams
+from snimpi.torch import calls
+
+T = TypeVar("T")
+log = logging.getLogger("snimpi")
+
+FORMAT_VERSION = 1
+MOST_EXCHANGES = 256  # of one module in a step; forward passes that end in no step add up
+
+
+def after_backward(work: Callable[[], None]) -> None:
+    """From within a backward pass: do the work when that pass ends."""
+    torch.autograd.Variable._execution_engine.queue_callback(work)
+
+
+def in_backward() -> bool:
+    return torch._C._current_graph_task_id() >= 0
+
+
+class Steps:
+    """A step runs from a forward pass in training mode to the end of the next backward pass.
+
+    A *site* is a module's first, second, ... exchange in a step. Each has streams of its own.
+    """
+
+    def __init__(self, streams: Streams, identity: str = "") -> None:
+        """`identity` says whose state fits: that of this rank, partition and policy."""
+        self.streams, self.team, self._identity = streams, streams.team, identity
+        self.exact = {kind: streams.exact(kind) for kind in (streams.kind, "evaluation", "setup")}
+        self.model: Module | None = None  # the latest in use, whose mode holds between calls
+        self.epoch = 0
+        self.loss: float | None = None  # of the backward pass under way
+        self.sites: list[str] = []  # in the order of their layer numbers
+        self.last_sites: set[str] = set()  # those whose rows become a model's result
+        self._opened: dict[Hashable, Any] = {}
+        self._uses: Counter[str] = Counter()
+        self._saved: tuple[list[str], State] | None = None  # for streams that open later
+        self._clock, self._ending = ExitStack(), False
+        self._seconds: dict[str, float] | None = None
+        self._said: set[str] = set()
+
+    @property
+    def training(self) -> bool:
+        call = calls.innermost()
+        module = call.module if call else self.model
+        return torch.is_grad_enabled() and (module is None or module.training)
+
+    def begin(self) -> None:
+        if self._seconds is None and self.streams.training:
+            self._seconds = self._clock.enter_context(self.streams.backend.stopwatch.measuring())
+
+    def operation(self, make: Callable[..., T], operator: Any, width: int, *, exact: bool) -> T:
+        """The `Aggregate` or `GatherHalo` for the exchange that comes next."""
+        call = calls.innermost()
+        name = call.name if call else "graph"
+        if not self.training:
+            return self.exactly(make, operator, width, "evaluation")
+        self.begin()
+        if exact or self._uses[name] >= MOST_EXCHANGES:
+            return self.exactly(make, operator, width, self.streams.kind)
+        self._uses[name] += 1
+        site = f"{name}/{self._uses[name]}/{make.__name__}/{width}"
+        if (site, operator) not in self._opened:
+            self.sites.append(site)
+            before = len(self.streams.opened)
+            self._opened[site, operator] = make(self.streams, operator, width, len(self.sites))
+            self._restore(self.streams.opened[before:])
+        return self._opened[site, operator]  # type: ignore[no-any-return]
+
+    def exactly(self, make: Callable[..., T], operator: Any, width: int, kind: str) -> T:
+        """An exact operation, whose bytes are counted under `kind`."""
+        key = make, operator, width, kind if self.streams.training else "setup"
+        if key not in self._opened:
+            self._opened[key] = make(self.exact[key[-1]], operator, width, 0)
+        return self._opened[key]  # type: ignore[no-any-return]
+
+    def end_after_backward(self) -> None:
+        if not self._ending:
+            self._ending = True
+            after_backward(self._end)
+
+    def note(self, text: str) -> None:
+        """Tell the user once."""
+        if self.team.rank == 0 and text not in self._said:
+            self._said.add(text)
+            log.warning(text)
+
+    def close(self) -> None:
+        self._clock.close()
+        self.streams.drain()
+
+    def state_dict(self) -> dict[str, Any]:
+        sites, state = self._saved or ([], {})
+        state = state | self.streams.export_state()
+        return {
+            "format_version": FORMAT_VERSION,
+            "identity": self._identity,
+            "epoch": self.epoch,
+            "sites": self.sites + sites[len(self.sites) :],
+            "policies": {key: torch.from_numpy(np.array(value)) for key, value in state.items()},
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        own = (state["format_version"], state["identity"]) == (FORMAT_VERSION, self._identity)
+        everyone = self.team.allgather((own, state["epoch"]))
+        self.epoch, self._saved = everyone[0][1], ([], {})
+        if set(everyone) == {(True, self.epoch)}:
+            arrays = {key: value.numpy(force=True) for key, value in state["policies"].items()}
+            self._saved = list(state["sites"]), arrays
+        else:
+            self.note(
+                "note: the policies begin anew, since this state is of another rank, partition "
+                "or policy. Each rank saves and loads a `graph.state_dict()` of its own."
+            )
+        self.streams.drain()
+        self._restore(self.streams.opened)
+
+    def _restore(self, opened: list[Stream]) -> None:
+        if self._saved is None:
+            return
+        sites, state = self._saved
+        for stream in opened:
+            place, prefix = slice(stream.role.layer - 1, stream.role.layer), f"{stream.role.name}/"
+            keys = [key for key in state if key.startswith(prefix)]
+            own = {key.removeprefix(prefix): state.pop(key).copy() for key in keys}
+            if sites[place] == self.sites[place]:
+                stream.policy.load_state(own)
+            else:
+                stream.policy.restart()
+
+    def _end(self) -> None:
+        seconds, loss = self._seconds, self.loss
+        self._seconds, self.loss, self._ending = None, None, False
+        if seconds is not None:
+            self._clock.close()
+            self.streams.end_epoch(Epoch.of(self.epoch, loss, seconds))
+            self.epoch += 1
+            self._uses.clear()

@@ -1,0 +1,331 @@
+"""The graph's own operations, and what a training script does around the model.
+
+Each check asserts on every rank. They share one job, since importing torch takes seconds.
+"""
+
+import copy
+import io
+
+import numpy as np
+import pytest
+import torch
+import torch_geometric.nn as pyg
+from threadpoolctl import threadpool_info, threadpool_limits
+from torch.nn.functional import cross_entropy
+from torch_geometric.data import Data
+from torch_geometric.utils import dropout_edge, to_dense_adj
+
+import snimpi
+import snimpi.torch as st
+from snimpi.halo.policies import POLICIES
+from tests.pytorch import models
+from tests.pytorch.graphs import difference, whole_edges
+from tests.pytorch.models import CLASSES, FEATURES, WIDTH, Net, Plain
+
+CHECKS = {}
+
+
+class Case:
+    def __init__(self, folder, source, directed, device):
+        self.folder, self.device, self.source = folder, device, source
+        self.edges = whole_edges(source, directed)
+        self.x, self.y, self.train = (torch.from_numpy(source[n]) for n in ("x", "y", "train_mask"))
+        self.opened = []
+
+    def load(self, halo="exact", **options):
+        self.opened.append(st.load(self.folder, halo=halo, device=self.device, **options))
+        return self.opened[-1]
+
+    def loss(self, model):
+        """Of one process."""
+        return cross_entropy(model(self.x, edge_index=self.edges)[self.train], self.y[self.train])
+
+
+def run_checks(names, *arguments):
+    """A failure ends the job with its traceback, so return the names of those that passed."""
+    case = Case(*arguments)
+    names = list(CHECKS) if names is None else names
+    for name in names:
+        CHECKS[name](case)
+        while case.opened:
+            case.opened.pop().close()
+    return names
+
+
+def check(function):
+    CHECKS[function.__name__] = function
+    return function
+
+
+def loss_of(model, graph):
+    out = model(graph.x, edge_index=graph.edge_index)[graph.train_mask]
+    return graph.mean(cross_entropy(out, graph.y[graph.train_mask], reduction="none"))
+
+
+def both(make, graph):
+    torch.manual_seed(0)
+    alone = make()
+    return st.distribute(copy.deepcopy(alone), graph), alone
+
+
+def assert_same_gradients(model, alone):
+    for ours, theirs in zip(model.parameters(), alone.parameters(), strict=True):
+        assert difference(ours.grad, theirs.grad) < 1e-5
+
+
+def gcn(dropout=0.0):
+    return Plain(pyg.GCNConv(FEATURES, WIDTH), pyg.GCNConv(WIDTH, CLASSES), dropout=dropout)
+
+
+def mixed():
+    """A sum on a route, attention, a sum over changing edges, and code without MessagePassing."""
+    middle = pyg.GATv2Conv(WIDTH, WIDTH), models.TutorialGCN(), models.Function(models.by_hand)
+    return Plain(pyg.SAGEConv(FEATURES, WIDTH), *middle, pyg.GCNConv(WIDTH, CLASSES), dropout=0.1)
+
+
+def train(model, graph, optimiser, epochs):
+    losses = []
+    for epoch in epochs:
+        torch.manual_seed(epoch)
+        optimiser.zero_grad()
+        losses.append(loss_of(model.train(), graph))
+        losses[-1].backward()
+        optimiser.step()
+    return [each.item() for each in losses]
+
+
+@check
+def aggregate_equals_dense_products(case):
+    graph = case.load()
+    adjacency = to_dense_adj(case.edges, max_num_nodes=len(case.x))[0].T
+    looped = adjacency + torch.eye(len(adjacency))
+    scale, ids = looped.sum(1).rsqrt(), graph.node_ids.cpu()
+    mean = adjacency / adjacency.sum(1, keepdim=True).clamp(min=1)
+    for how, matrix in {
+        "sum": adjacency,
+        "mean": mean,
+        "gcn": scale[:, None] * looped * scale,
+    }.items():
+        own, whole = graph.x.clone().requires_grad_(), case.x.clone().requires_grad_()
+        found, expected = graph.aggregate(own, how), matrix @ whole
+        graph.mean(found.sin()).backward()
+        expected.sin().mean().backward()
+        assert difference(found, expected[ids]) < 1e-5
+        assert difference(1000 * own.grad, 1000 * whole.grad[ids]) < 1e-5
+        assert difference(graph.aggregate(graph.x, how), expected[ids]) < 1e-5
+    graph.x.mul_(2)  # which outdates the aggregate that was kept
+    assert difference(graph.aggregate(graph.x, "gcn"), 2 * expected[ids]) < 1e-5
+    with pytest.raises(snimpi.InputError, match="not 'max'"):
+        graph.aggregate(graph.x, "max")
+
+
+@check
+def rows_come_from_any_rank_and_gather_in_order(case):
+    graph = case.load()
+    asked = [np.random.default_rng(r).integers(len(case.x), size=(2, 40 * r)) for r in range(3)]
+    asked = asked[-graph.ranks :]
+    own, whole = graph.x.clone().requires_grad_(), case.x.clone().requires_grad_()
+    found = graph.rows(own, torch.from_numpy(asked[graph.rank]))
+    graph.mean(found.sin()).backward()
+    whole[np.hstack(asked)].sin().mean().backward()
+    assert torch.equal(found.cpu(), case.x[asked[graph.rank]])
+    assert difference(1000 * own.grad, 1000 * whole.grad[graph.node_ids.cpu()]) < 1e-5
+    assert graph.rows(graph.y, [7, 2, 7]).tolist() == case.y[[7, 2, 7]].tolist()
+    gathered = graph.gather(graph.x)
+    assert torch.equal(gathered, case.x) if graph.rank == 0 else gathered is None
+    assert graph.mean(graph.train_mask).item() == pytest.approx(case.train.float().mean())
+    with pytest.raises(snimpi.InputError, match="node ids from 0 to"):
+        graph.rows(graph.x, [len(case.x) * (graph.rank == 0)])
+
+
+@check
+def penalties_and_accumulated_gradients_count_once(case):
+    graph = case.load()
+    model, alone = both(gcn, graph)
+    for each, loss in [(model, lambda: loss_of(model, graph)), (alone, lambda: case.loss(alone))]:
+        (loss() + sum(weight.square().sum() for weight in each.parameters())).backward()
+        (loss() * loss()).backward()
+    assert_same_gradients(model, alone)
+    loss, expected = loss_of(model, graph), case.loss(alone)
+    assert f"{loss:.3f}" == f"{expected:.3f}"
+    found = torch.autograd.grad(loss, list(model.parameters()))
+    for pair in zip(found, torch.autograd.grad(expected, list(alone.parameters())), strict=True):
+        assert difference(*pair) < 1e-5
+    assert_same_gradients(model, alone)
+
+    twin = copy.deepcopy(model)
+    for each in (twin, alone):
+        each.zero_grad()
+    loss_of(twin, graph).backward()
+    case.loss(alone).backward()
+    assert_same_gradients(twin, alone)
+
+
+class Encoder(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = pyg.GCNConv(FEATURES, CLASSES)
+
+    def encode(self, x, edge_index):
+        rows = self.conv(x, edge_index)
+        return rows / rows.std(0)
+
+    def forward(self, data):
+        return self.encode(data.x, data.edge_index)
+
+
+class Holding(torch.nn.Module):
+    def __init__(self, graph):
+        super().__init__()
+        self.graph, self.edges, self.conv = graph, graph.edge_index, pyg.GCNConv(FEATURES, CLASSES)
+
+    def forward(self, x):
+        rows = self.conv(self.graph.aggregate(x, "sum"), self.edges)
+        return rows - self.graph.mean(rows)
+
+
+@check
+def models_may_be_called_in_other_ways(case):
+    graph = case.load()
+    model, alone = both(Encoder, graph)
+    ids, expected = graph.node_ids.cpu(), alone.encode(case.x, case.edges)
+    data = Data(x=graph.x, edge_index=graph.edge_index)
+    for found in (model.encode(graph.x, graph.edge_index), model(graph), model(data)):
+        assert difference(found, expected[ids]) < 1e-5
+    assert (
+        difference(model.conv(graph.x, graph.edge_index), alone.conv(case.x, case.edges)[ids])
+        < 1e-5
+    )
+
+    holding = st.distribute(Holding(graph), graph)
+    holding.load_state_dict(alone.state_dict())
+    rows = alone.conv(pyg.SimpleConv()(case.x, case.edges), case.edges)
+    graph.mean(holding(graph.x).sin()).backward()
+    (rows - rows.mean()).sin().mean().backward()
+    assert_same_gradients(holding, alone)
+
+    graph.close()
+    graph = case.load()
+    graph.mean(st.distribute(model, graph)(graph).sin()).backward()
+    alone.zero_grad()
+    alone.encode(case.x, case.edges).sin().mean().backward()
+    assert_same_gradients(model, alone)
+
+
+@check
+def edges_may_change_from_step_to_step(case):
+    graph = case.load()
+    model, alone = both(gcn, graph)
+    ends = graph.node_ids[graph.edge_index]
+    for step in range(3):
+        own, whole = ((each.sum(0) + step) % 3 > 0 for each in (ends, case.edges))
+        graph.mean(model(graph.x, graph.edge_index[:, own]).sin()).backward()
+        alone(case.x, case.edges[:, whole]).sin().mean().backward()
+        assert_same_gradients(model, alone)
+    dropping = Net(
+        pyg.GCNConv(WIDTH, WIDTH), lambda f, h, d: f(h, dropout_edge(d["edge_index"])[0])
+    )
+    assert loss_of(st.distribute(dropping, graph), graph).isfinite()
+
+
+@check
+def dropout_keeps_its_rate_and_its_mask(case):
+    graph = case.load()
+    model = st.distribute(torch.nn.Dropout(0.25), graph)
+    ones = torch.ones(graph.num_nodes, 400, device=graph.device, requires_grad=True)
+    first, second = model(ones), model(ones)
+    first.sum().backward()
+    assert first.unique().tolist() == pytest.approx([0, 4 / 3])
+    assert graph.mean(first).item() == pytest.approx(1, abs=0.02)
+    assert graph.mean(first != second).item() == pytest.approx(2 * 0.25 * 0.75, abs=0.02)
+    assert torch.equal(ones.grad, first)
+
+
+@check
+def unfit_models_are_refused_by_distribute(case):
+    graph = case.load()
+    with pytest.raises(snimpi.InputError, match=r"layers.1 \(Function\) cannot be distributed"):
+        st.distribute(Ranked(), graph)
+    with pytest.raises(snimpi.InputError, match="weight of this Embedding differs in shape"):
+        st.distribute(torch.nn.Embedding(5 + graph.rank, 2), graph)
+    unchecked = st.distribute(Ranked(), graph, check=False)
+    assert len(unchecked(graph.x, graph.edge_index)) == graph.num_nodes
+
+
+class Ranked(Plain):
+    def __init__(self):
+        super().__init__(pyg.GCNConv(FEATURES, WIDTH), models.Function(lambda x, _: x.sort(0)[0]))
+
+    def forward(self, x, edge_index):
+        return super().forward(x, edge_index)
+
+
+@check
+def every_policy_learns_and_resumes(case):
+    def start(policy):
+        graph = case.load(policy, **({"warmup": 3} if policy in ("sni", "stale") else {}))
+        torch.manual_seed(0)
+        model = st.distribute(mixed(), graph, check=False)
+        return model, graph, torch.optim.Adam(model.parameters(), 0.03)
+
+    sent = {}
+    for policy in POLICIES:
+        run, file = start(policy), io.BytesIO()
+        first = train(*run, range(7))
+        torch.save([each.state_dict() for each in run], file)
+        unbroken = train(*run, range(7, 12))
+        sent[policy] = run[1].mean(torch.tensor([run[1].bytes["halo"]], device=run[1].device))
+        assert unbroken[-1] < first[0] - 0.02, policy
+
+        model, graph, _ = run = start(policy)
+        for each, state in zip(run, torch.load(io.BytesIO(file.getvalue())), strict=True):
+            each.load_state_dict(state)
+        resumed = train(*run, range(7, 9))
+        alone = mixed().eval()  # an evaluation in between is exact, and moves no state
+        alone.load_state_dict(model.state_dict())
+        assert difference(loss_of(model.eval(), graph), case.loss(alone)) < 1e-5, policy
+        assert resumed + train(*run, range(9, 12)) == pytest.approx(unbroken, abs=1e-5), policy
+    assert all(sent[name] < sent["exact"] for name in ("corrected", "sni", "sampled", "local"))
+
+    other = start("corrected")
+    other[1].load_state_dict(graph.state_dict())  # of another policy
+    assert np.isfinite(train(*other, range(2))).all()
+
+
+class Summing(pyg.MessagePassing):
+    def forward(self, x, edge_index):
+        return self.propagate(edge_index, x=x)
+
+    def message(self, x_j):
+        return x_j.abs()
+
+
+@check
+def sampled_sums_are_unbiased_and_attention_skips_absent_rows(case):
+    graph = case.load("sampled", ratio=0.5)
+    ones = torch.ones(graph.num_nodes, 1, device=graph.device, requires_grad=True)
+    edges = case.edges.shape[1] / len(case.x)
+    changing = models.Function(lambda x, e: graph_sum(x, e.clone()))
+    changing.layer = graph_sum = pyg.SimpleConv()
+    for layer in (pyg.SimpleConv(), changing, Summing()):
+        model, means = st.distribute(layer, graph, check=False), []
+        for _ in range(30):
+            means.append(graph.mean(model(ones, graph.edge_index)))
+            means[-1].backward()
+        means = torch.stack(means).detach()
+        assert means.std() > 0
+        assert means.mean().item() == pytest.approx(edges, rel=0.03)
+    attention = st.distribute(pyg.GATConv(1, 1, bias=False), graph)
+    assert difference(attention(ones, graph.edge_index), ones * attention.lin.weight) < 1e-5
+
+
+@check
+def threads_stay_as_they_were(case):
+    def blas():
+        return [each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"]
+
+    with threadpool_limits(2, "blas"):
+        before = blas()
+        case.load(threads=2)
+        assert (blas(), torch.get_num_threads()) == (before, 2)
+    torch.set_num_threads(1)
