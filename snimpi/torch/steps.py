@@ -1,5 +1,6 @@
 """Training steps: which stream serves which exchange, and when an epoch ends."""
 
+import copy
 import logging
 from collections import Counter
 from collections.abc import Callable, Hashable
@@ -8,12 +9,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import Module
 
 from snimpi.halo.policy import Epoch, State
 from snimpi.halo.stream import Stream
-from snimpi.halo.streams import Streams
+from snimpi.halo.streams import EXACT, Streams
 from snimpi.torch import calls
+from snimpi.torch.arrays import on_host
 
 T = TypeVar("T")
 log = logging.getLogger("snimpi")
@@ -48,7 +51,7 @@ class Steps:
         self.last_sites: set[str] = set()  # those whose rows become a model's result
         self._opened: dict[Hashable, Any] = {}
         self._uses: Counter[str] = Counter()
-        self._saved: tuple[list[str], State] | None = None  # for streams that open later
+        self._saved: tuple[list[str], State] | None = None  # for the streams of the next step
         self._clock, self._ending = ExitStack(), False
         self._seconds: dict[str, float] | None = None
         self._said: set[str] = set()
@@ -104,14 +107,18 @@ class Steps:
         self.streams.drain()
 
     def state_dict(self) -> dict[str, Any]:
-        sites, state = self._saved or ([], {})
-        state = state | self.streams.export_state()
+        sites, state = self._saved or (self.sites, self.streams.export_state())
         return {
             "format_version": FORMAT_VERSION,
             "identity": self._identity,
             "epoch": self.epoch,
-            "sites": self.sites + sites[len(self.sites) :],
-            "policies": {key: torch.from_numpy(np.array(value)) for key, value in state.items()},
+            "sites": list(sites),
+            "policies": {  # `torch.load` takes no NumPy arrays
+                key: value.tolist()
+                if value.dtype.kind == "U"
+                else torch.from_numpy(np.array(value))
+                for key, value in state.items()
+            },
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -119,7 +126,10 @@ class Steps:
         everyone = self.team.allgather((own, state["epoch"]))
         self.epoch, self._saved = everyone[0][1], ([], {})
         if set(everyone) == {(True, self.epoch)}:
-            arrays = {key: value.numpy(force=True) for key, value in state["policies"].items()}
+            arrays = {
+                key: on_host(value).copy() if isinstance(value, Tensor) else np.array(value, str)
+                for key, value in state["policies"].items()
+            }
             self._saved = list(state["sites"]), arrays
         else:
             self.note(
@@ -130,23 +140,23 @@ class Steps:
         self._restore(self.streams.opened)
 
     def _restore(self, opened: list[Stream]) -> None:
-        if self._saved is None:
+        """Streams that have no state, but meet trained weights, are told so."""
+        if self._saved is None and not self.epoch:
             return
-        sites, state = self._saved
+        (sites, state), some = self._saved or ([], {}), copy.copy(self.streams)
         for stream in opened:
-            place, prefix = slice(stream.role.layer - 1, stream.role.layer), f"{stream.role.name}/"
-            keys = [key for key in state if key.startswith(prefix)]
-            own = {key.removeprefix(prefix): state.pop(key).copy() for key in keys}
-            if sites[place] == self.sites[place]:
-                stream.policy.load_state(own)
-            else:
-                stream.policy.restart()
+            some.opened, number = [stream], stream.role.layer
+            some.load_state(state if sites[:number] == self.sites[:number] else None)
 
     def _end(self) -> None:
         seconds, loss = self._seconds, self.loss
         self._seconds, self.loss, self._ending = None, None, False
-        if seconds is not None:
-            self._clock.close()
-            self.streams.end_epoch(Epoch.of(self.epoch, loss, seconds))
-            self.epoch += 1
-            self._uses.clear()
+        if seconds is None:
+            return
+        self._clock.close()
+        if (self.streams.forward, self.streams.backward) != (EXACT, EXACT):
+            # Policies decide by it together, but a rank may have added a term of its own.
+            loss = self.team.allgather(loss, "control")[0]
+        self.streams.end_epoch(Epoch.of(self.epoch, loss, seconds))
+        self.epoch, self._saved = self.epoch + 1, None
+        self._uses.clear()

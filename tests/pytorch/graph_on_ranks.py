@@ -263,7 +263,8 @@ class Ranked(Plain):
 @check
 def every_policy_learns_and_resumes(case):
     def start(policy):
-        graph = case.load(policy, **({"warmup": 3} if policy in ("sni", "stale") else {}))
+        warmup = 3 if policy in ("sni", "stale") else None
+        graph = case.load(policy, halo_scope="all", warmup=warmup)
         torch.manual_seed(0)
         model = st.distribute(mixed(), graph, check=False)
         return model, graph, torch.optim.Adam(model.parameters(), 0.03)
