@@ -1,5 +1,7 @@
 """Turns a source's edges into sorted rows of in-edges on disk, without loops or duplicates."""
 
+import hashlib
+import logging
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -14,30 +16,56 @@ from snimpi.graph.arrays import block_bounds
 from snimpi.graph.limits import index_type
 from snimpi.graph.source import Edges, Source
 from snimpi.graph.spool import Spool, groups
+from snimpi.graph.type_names import TypeNames
+
+log = logging.getLogger("snimpi")
 
 
 class EdgeList:
     """A source's edges, checked and without loops, which can be read again and again."""
 
-    def __init__(self, source: Source, scratch: Path) -> None:
-        self.nodes, self.spool = source.nodes, Spool(scratch)
+    def __init__(self, source: Source, scratch: Path, fill: float | None) -> None:
+        """`fill` stands in for NaN among the attributes."""
+        self.nodes, self.spool, self.fill = source.nodes, Spool(scratch), fill
         self.sent, self.received = np.zeros((2, source.nodes), np.int64)
-        self.listed = self.loops = 0
-        self.weighted = False
-        for run in source.edges:
-            senders, receivers, weights = _checked(run, source, self.listed)
-            keep = senders != receivers
-            self.listed += len(keep)
-            self.loops += len(keep) - int(keep.sum())
-            self.weighted = weights is not None
-            kept = Edges(senders[keep], receivers[keep], None if weights is None else weights[keep])
+        self.listed = self.loops = self.width = self.not_finite = 0
+        self.weighted = self.typed = False
+        self.types = TypeNames(f"{source.name}: `edge_type`", source.edge_type_names)
+        self.digest = hashlib.sha256()  # of edges that have types or attributes
+        for given in source.edges:
+            run = _checked(given, source, self.listed)
+            self.weighted = run.weights is not None
+            if run.types is not None or run.width:
+                run = self._described(run)
+            kept = run.where(run.senders != run.receivers)
+            self.listed += len(run.senders)
+            self.loops += len(run.senders) - len(kept.senders)
             np.add.at(self.sent, kept.senders, 1)
             np.add.at(self.received, kept.receivers, 1)
             self.spool.put(kept)
+        if self.not_finite:
+            fact = f"{self.not_finite:,} edge attributes are NaN or infinite"
+            log.warning("%s: %s. --fill-empty replaces NaN.", source.name, fact)
+
+    def _described(self, run: Edges) -> Edges:
+        """With codes for types, and attributes as float32."""
+        self.typed, self.width = run.types is not None, run.width
+        if run.types is not None:
+            run = run._replace(types=self.types.codes(run.types))
+        if run.attributes is not None:
+            with np.errstate(over="ignore"):
+                values = run.attributes.astype(np.float32) + np.float32(0)  # -0 is 0
+            if self.fill is not None:
+                values[np.isnan(values)] = self.fill
+            self.not_finite += int(np.count_nonzero(~np.isfinite(values)))
+            run = run._replace(attributes=values)
+        for each in run:
+            self.digest.update(b"" if each is None else each.tobytes())
+        return run
 
 
 def _checked(edges: Edges, source: Source, before: int) -> Edges:
-    senders, receivers, weights = edges
+    senders, receivers, weights, *rest = edges
     if len(senders) and not {senders.dtype.kind, receivers.dtype.kind} <= set("iu"):
         raise InputError(f"{source.name}: edges hold {senders.dtype}. Save node ids as integers.")
     wrong = (np.minimum(senders, receivers) < 0) | (np.maximum(senders, receivers) >= source.nodes)
@@ -60,7 +88,7 @@ def _checked(edges: Edges, source: Source, before: int) -> Edges:
                 "Make weights finite and not negative, or ignore them with --no-weighted."
             )
     index = index_type(source.nodes)
-    return Edges(senders.astype(index), receivers.astype(index), weights)
+    return Edges(senders.astype(index), receivers.astype(index), weights, *rest)
 
 
 class Adjacency:
@@ -85,7 +113,7 @@ class Adjacency:
         """Give each block its entries as keys: row in the block, column, and a bit if mirrored."""
         count = len(bounds) - 1
         pile_of = np.repeat(np.arange(count, dtype=np.min_scalar_type(count)), np.diff(bounds))
-        for senders, receivers, weights in edges.spool.read():
+        for senders, receivers, weights, *_ in edges.spool.read():
             directions = [(receivers, senders), (senders, receivers)][: 1 + mirror]
             for mirrored, (rows, columns) in enumerate(directions):
                 for pile, chosen in groups(pile_of[rows]):

@@ -7,14 +7,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from snimpi.errors import InputError
 from snimpi.graph.describe import summary
 from snimpi.graph.limits import MOST_PARTS
 from snimpi.graph.manifest import FORMAT_VERSION, is_partition, parts_of_rank, read_manifest
 from snimpi.graph.readers import read_source, source_files
-from snimpi.graph.readers.memory import is_networkx, named_arrays
+from snimpi.graph.readers.heterogeneous import Heterogeneous
+from snimpi.graph.readers.memory import digest_of, is_networkx, named_arrays
 from snimpi.graph.readers.part_files import part_files
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.synthetic import built_in_graph
@@ -24,7 +23,7 @@ from snimpi.options import flag
 log = logging.getLogger("snimpi")
 HOME = Path("partitions")
 # Raise it whenever a source would be read or stored differently, so that `train` partitions anew.
-IMPORT_VERSION = 2
+IMPORT_VERSION = 3
 
 
 def partition(
@@ -32,9 +31,9 @@ def partition(
 ) -> Path:
     """Split a graph into `parts` files under `out` (by default partitions/NAME-PARTS).
 
-    `source` is a path, a mapping of NumPy or SciPy arrays under PyG's names, a PyG `Data` or a
-    NetworkX graph. The options are the flags of `snimpi partition`. An earlier partition at `out`
-    is replaced once the new one is whole.
+    `source` is a path, a mapping of NumPy or SciPy arrays under PyG's names, a PyG `Data` or
+    `HeteroData`, or a NetworkX graph. The options are the flags of `snimpi partition`. An earlier
+    partition at `out` is replaced once the new one is whole.
     """
     settings, source = PartitionOptions.from_keywords(**options), _path_or_arrays(source)
     if isinstance(source, Path) and is_partition(source):
@@ -91,6 +90,8 @@ def _path_or_arrays(source: Any) -> Any:
         from snimpi.graph.readers.networks import Network
 
         return Network(source, "The graph in memory")
+    if hasattr(source, "edge_types") and hasattr(source, "node_types"):
+        return Heterogeneous(source)
     return Path(source) if isinstance(source, str | os.PathLike) else named_arrays(source)
 
 
@@ -110,17 +111,8 @@ def _stamp(source: Any, options: PartitionOptions) -> str:
     files = [file for name in extras if name for file in part_files(Path(name))]
     if isinstance(source, Path):
         files += source_files(source, options)
-    elif not isinstance(source, dict):
-        digest.update(source.content())
     else:
-        for name, array in sorted(source.items()):
-            digest.update(repr((name, array.shape, array.dtype)).encode())
-            entries = array.tocoo() if hasattr(array, "tocoo") else None
-            for piece in [array] if entries is None else [entries.data, *entries.coords]:
-                if piece.dtype.hasobject:
-                    digest.update(repr(piece.tolist()).encode())
-                else:
-                    digest.update(np.ascontiguousarray(piece).data)
+        digest.update(digest_of(source) if isinstance(source, dict) else source.content())
     for file in filter(Path.exists, files):
         status = file.stat()  # unlike the time of modification, ctime survives no `cp -p`
         state = file.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns

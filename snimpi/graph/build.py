@@ -24,6 +24,8 @@ from snimpi.graph.source import Source
 from snimpi.graph.spool import Reordered, Spool
 from snimpi.graph.tally import Tally
 from snimpi.graph.targets import targets_of
+from snimpi.graph.type_names import TypeNames
+from snimpi.graph.typed_edges import TypedEdges
 from snimpi.graph.writing import PartWriter, writing_part
 
 log = logging.getLogger("snimpi")
@@ -33,7 +35,7 @@ class Build:
     def __init__(self, source: Source, parts: int, options: PartitionOptions, scratch: Path):
         """Read and check all of the source, so that bad input fails before the long steps."""
         self.source, self.parts, self.options, self.scratch = source, parts, options, scratch
-        self.directed = options.directed and not source.symmetric
+        self.directed = source.directed or (options.directed and not source.symmetric)
         if options.directed and source.symmetric:
             log.warning("%s stores undirected edges, so --directed changes nothing.", source.name)
         self.method = "assignment" if options.assignment else options.method or "metis"
@@ -41,18 +43,22 @@ class Build:
         self.digests: list[str] = []
         self._read_edges()
         self._read_features()
+        self._read_node_types()
         for values in (self.targets.labels, *self.targets.masks.values()):
             self.digests.append(_digest([] if values is None else [values]))
         self.digests.append(json.dumps(self.targets.label_names))
 
     def _read_edges(self) -> None:
-        edges = EdgeList(self.source, self.scratch)
+        self.edges = edges = EdgeList(self.source, self.scratch, self.options.fill_empty)
         self.graph = Adjacency(edges, self.scratch, mirror=not self.directed)
         self.symmetric = (
             Adjacency(edges, self.scratch, mirror=True) if self.directed else self.graph
         )
-        self.loops = edges.loops
-        edges.spool.discard()
+        self.typed = edges.typed or bool(edges.width)
+        self.edge_type_names = edges.types.settled()[0] or None
+        self.duplicates = self.graph.duplicates
+        if not self.typed:
+            edges.spool.discard()
         self.digests.append(_digest(self.graph.blocks()))
 
     def _read_features(self) -> None:
@@ -66,6 +72,14 @@ class Build:
                 counts.append(np.diff(block.indptr) if isinstance(block, csr_array) else dense)
             self.row_entries = np.concatenate(counts)
             self.digests.append(_digest(self.feature_rows.read()))
+
+    def _read_node_types(self) -> None:
+        self.node_types = self.node_type_names = None
+        if self.source.node_types is not None:
+            types = TypeNames(f"{self.source.name}: `node_type`", self.source.node_type_names)
+            codes = types.codes(self.source.node_types)
+            self.node_type_names, numbers = types.settled()
+            self.node_types = numbers[codes]
 
     def _owners(self) -> NDArray[Any]:
         if self.options.assignment:
@@ -81,6 +95,16 @@ class Build:
         fingerprint = hashlib.sha256(" ".join(self.digests).encode()).hexdigest()[:32]
         names = [] if self.source.node_names is None else self.source.node_names.tolist()
         placed = [_digest([layout.node_ids]), layout.offsets, fingerprint, names]
+        # Not in the fingerprint, to which a run is bound: the built-in models use neither.
+        if self.typed:
+            placed += [
+                self.edges.digest.hexdigest(),
+                self.edge_type_names,
+                [*self.edges.types.seen],
+            ]
+            typed = TypedEdges(self.edges, layout, self.scratch, mirror=not self.directed)
+        if self.node_types is not None:
+            placed += [_digest([self.node_types]), self.node_type_names]
         identity = hashlib.sha256(json.dumps(placed).encode()).hexdigest()[:32]
         edges = self._reordered(self.graph.spool.drain(), layout, self.graph.degrees)
         if self.features:
@@ -95,6 +119,15 @@ class Build:
                 if self.features:
                     blocks = features.take(first, last)
                     tally.feature_entries[part] = self._write_features(writer, blocks)
+                for records in typed.take(first, last) if self.typed else ():
+                    tally.typed_edges[part] += len(records)
+                    for name in typed.fields:
+                        writer.append(f"typed_edges/{name}", records[name], expected)
+        if self.typed:
+            self.duplicates = typed.duplicates
+            if typed.reversed and not self.source.symmetric:
+                added = f"added {typed.reversed:,} reverse edges of the same type and attributes"
+                log.warning("%s: %s; --directed adds none.", self.source.name, added)
         contents = self._contents(fingerprint, identity, tally)
         write_manifest(folder, contents)
         return contents
@@ -108,6 +141,8 @@ class Build:
             writer.append(name, mask[node_ids].view(np.uint8))
         if self.targets.labels is not None:
             writer.append("labels", self.targets.labels[node_ids])
+        if self.node_types is not None:
+            writer.append("node_type", self.node_types[node_ids])
         if self.source.node_names is not None:
             writer.append_names(self.source.node_names[node_ids])
 
@@ -137,6 +172,9 @@ class Build:
             features=features.width if features else 0,
             feature_names=features.names if features else None,
             feature_entries=features.entries if features else 0,
+            edge_features=self.edges.width,
+            edge_type_names=self.edge_type_names,
+            node_type_names=self.node_type_names,
             classes=len(targets.label_names),
             multilabel=targets.labels is not None and targets.labels.ndim == 2,
             label_names=targets.label_names,
@@ -148,8 +186,8 @@ class Build:
             source=self.source.name,
             method=self.method,
             sparse_features=bool(features and features.sparse),
-            duplicates=self.graph.duplicates,
-            loops=self.loops,
+            duplicates=self.duplicates,
+            loops=self.edges.loops,
             isolated=int(np.count_nonzero(self.symmetric.degrees == 0)),
             unlabelled=targets.unlabelled,
             part_rows=np.diff(tally.offsets).tolist(),
@@ -158,6 +196,7 @@ class Build:
             part_cut_edges=tally.cut_edges.tolist(),
             part_halo_rows=tally.halo_rows.tolist(),
             part_sent_rows=tally.sent_rows.tolist(),
+            part_typed_edges=tally.typed_edges.tolist() if self.typed else None,
         )
 
 

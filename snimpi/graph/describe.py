@@ -20,6 +20,7 @@ def summary(contents: Contents) -> str:
         "nodes": f"{contents.nodes:,} ({contents.isolated:,} isolated)",
         "edges": f"{contents.edges:,} ({'weighted, ' * contents.weighted}{kind}; "
         f"{contents.duplicates:,} duplicates merged, {contents.loops:,} self loops dropped)",
+        "typed": _typed(contents),
         "features": f"{contents.features:,} ({storage})" if contents.features else "none",
         "classes": f"{contents.classes:,} ({task}{contents.unlabelled:,} nodes unlabelled)"
         if contents.classes
@@ -30,4 +31,14 @@ def summary(contents: Contents) -> str:
         f"({sum(contents.part_cut_edges) / max(contents.edges, 1):.1%} of edges cut, "
         f"the busiest has {balance(contents):.2f} times the mean work)",
     }
-    return "\n".join(f"{name:<9} {fact}" for name, fact in facts.items())
+    return "\n".join(f"{name:<9} {fact}" for name, fact in facts.items() if fact)
+
+
+def _typed(contents: Contents) -> str:
+    counts = {
+        "node types": len(contents.node_type_names or ()),
+        "edge types": len(contents.edge_type_names or ()),
+        "attributes per edge": contents.edge_features,
+        "edges with parallel ones apart": sum(contents.part_typed_edges or ()),
+    }
+    return ", ".join(f"{count:,} {things}" for things, count in counts.items() if count)

@@ -34,7 +34,7 @@ def classes_of(
     if labels.dtype.kind in "OSU" and labels.ndim == 1:
         with reading(source.name):
             labels = np.char.decode(labels) if labels.dtype.kind == "S" else labels
-        labels = np.array([_label_text(label) for label in labels], object)
+        labels = np.array([label_text(label) for label in labels], object)
     labels = _cleared(labels, source, unlabelled)
     if labels.ndim == 2:
         return _label_rows(labels, source.name)
@@ -56,7 +56,7 @@ def classes_of(
     return classes if len(names) else None, names.tolist(), known
 
 
-def _label_text(label: Any) -> str:
+def label_text(label: Any) -> str:
     if isinstance(label, bytes):
         return label.decode(errors="backslashreplace")
     return "" if label is None or label != label else str(label)

@@ -12,6 +12,7 @@ from snimpi.graph.part import Manifest
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+IF_PRESENT = ("edge_features", "edge_type_names", "node_type_names", "part_typed_edges")
 CURE = "Copy the whole folder again, or run `snimpi partition` again."
 
 
@@ -33,6 +34,7 @@ class Contents(Manifest):
     part_cut_edges: list[int]  # in-edges from other parts
     part_halo_rows: list[int]
     part_sent_rows: list[int]  # boundary rows, once for each peer that needs them
+    part_typed_edges: list[int] | None = None
 
 
 def part_file(folder: Path, part: int) -> Path:
@@ -48,6 +50,7 @@ def is_partition(path: Path) -> bool:
 
 def write_manifest(folder: Path, contents: Contents) -> None:
     fields = dataclasses.asdict(contents)
+    fields = {name: value for name, value in fields.items() if value or name not in IF_PRESENT}
     stored = {"format_version": FORMAT_VERSION, "checksum": _checksum(fields), **fields}
     lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in stored.items())
     (folder / MANIFEST).write_text("{\n" + ",\n".join(lines) + "\n}\n")

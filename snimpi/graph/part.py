@@ -28,6 +28,9 @@ class Manifest:
     fingerprint: str  # of edges, features, labels and split: the same for any partition of them
     # A field with a default may be absent from an older partition.
     feature_names: list[str] | None = None  # one for each feature, if the source names them
+    edge_features: int = 0  # the width of `edge_attr`
+    edge_type_names: list[Any] | None = None  # the user's own name or number for each type
+    node_type_names: list[Any] | None = None
 
 
 @dataclass(kw_only=True)
@@ -42,3 +45,9 @@ class Part:
     train: NDArray[np.bool_]  # the three masks hold labelled nodes only
     valid: NDArray[np.bool_]
     test: NDArray[np.bool_]
+    node_type: NDArray[np.int64] | None = None
+    # If edges have types or attributes, several may join the two nodes of one entry of `edges`.
+    typed_edges: tuple[NDArray[np.int64], NDArray[np.int64]] | None = None  # positions, own rows
+    typed_weights: NDArray[np.float32] | None = None  # one for each of those, if weighted
+    edge_attr: NDArray[np.float32] | None = None
+    edge_type: NDArray[np.int64] | None = None

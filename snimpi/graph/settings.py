@@ -42,7 +42,9 @@ class PartitionOptions(Options):
         "what a list of features holds: values, or the columns that are 1 (default: by content)",
         words=("values", "columns"),
     )
-    fill_empty: float | None = option(None, "stands in for empty and NaN features")
+    fill_empty: float | None = option(
+        None, "stands in for empty and NaN features and edge attributes"
+    )
     unlabelled: str | None = option(
         None, "labels that mean none, joined by commas", metavar="VALUE"
     )
@@ -60,9 +62,14 @@ class PartitionOptions(Options):
         several=True,
     )
     split_column: str | None = option(None, "its column of train, valid or test", metavar="C")
+    node_type_column: str | None = option(None, "its column of node types", metavar="C")
     source_column: str | None = option(None, "the edge table's column of senders", metavar="C")
     target_column: str | None = option(None, "the edge table's column of receivers", metavar="C")
     weight_column: str | None = option(None, "the edge table's column of weights", metavar="C")
+    edge_type_column: str | None = option(None, "the edge table's column of types", metavar="C")
+    edge_attr_columns: str | None = option(
+        None, "the edge table's attributes, as for --feature-columns", metavar="C,C", several=True
+    )
     header: str | None = option(
         None,
         "which tables name their columns (default: by their content)",
@@ -85,7 +92,7 @@ class PartitionOptions(Options):
     @classmethod
     def from_keywords(cls, **options: Any) -> "PartitionOptions":
         """None stands for a setting's default, and columns or labels may come as a list."""
-        for name in ("feature_columns", "unlabelled"):
+        for name in ("feature_columns", "edge_attr_columns", "unlabelled"):
             if isinstance(values := options.get(name), list | tuple):
                 options[name] = ",".join(map(str, values))
         if isinstance(options.get("unlabelled"), numbers.Real):

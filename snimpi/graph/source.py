@@ -26,6 +26,15 @@ class Edges(NamedTuple):
     senders: NDArray[Any]
     receivers: NDArray[Any]
     weights: NDArray[Any] | None = None
+    types: NDArray[Any] | None = None  # numbers or text
+    attributes: NDArray[Any] | None = None  # a row for each edge
+
+    @property
+    def width(self) -> int:
+        return 0 if self.attributes is None else self.attributes.shape[1]
+
+    def where(self, keep: NDArray[np.bool_]) -> "Edges":
+        return Edges._make(None if each is None else each[keep] for each in self)
 
 
 @dataclass(kw_only=True)
@@ -36,6 +45,7 @@ class Source:
     nodes: int
     edges: Iterable[Edges]  # read once
     symmetric: bool = False  # the layout means each edge in both directions
+    directed: bool = False  # the layout means each edge in one direction only
     features: Any = None  # any matrix that `arrays.row_blocks` takes
     feature_names: Iterable[str] | None = None  # one for each feature; read once
     labels: NDArray[Any] | None = None  # numbers or text; NaN, -1 or "" for none
@@ -43,6 +53,9 @@ class Source:
     split: dict[str, NDArray[Any]] = field(default_factory=dict)  # masks or indices, by SPLITS
     node_names: NDArray[Any] | None = None  # the user's ids, unless they are the indices
     table_rows: NDArray[Any] | None = None  # each node's row in the user's table of nodes
+    node_types: NDArray[Any] | None = None  # numbers or text
+    node_type_names: list[Any] | None = None  # of types that are numbers
+    edge_type_names: list[Any] | None = None
     first_id: InitVar[int] = 0  # of a layout that numbers its nodes in a row
 
     def __post_init__(self, first_id: int) -> None:

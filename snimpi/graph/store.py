@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -19,17 +20,25 @@ from snimpi.graph.manifest import CURE, Contents, part_file, parts_of_rank, read
 from snimpi.graph.part import Part
 from snimpi.graph.source import SPLITS
 
+ANY = object()  # as a range of values: NaN too
+
 
 def read_part(
-    folder: str | os.PathLike[str], rank: int, ranks: int, manifest: Contents | None = None
+    folder: str | os.PathLike[str],
+    rank: int,
+    ranks: int,
+    manifest: Contents | None = None,
+    *,
+    typed: bool = True,
 ) -> Part:
     """The rows that `rank` owns among `ranks`, which must divide the number of parts.
 
     Given the `manifest` that a job has read, files of any other partitioning are refused.
+    Without `typed`, the edges' types and attributes stay on disk.
     """
     share = _Share(Path(folder), rank, ranks, manifest)
     contents = share.contents
-    share.check_size()
+    share.check_size(typed)
     edges = share.csr("edges", contents.part_edges, contents.nodes, contents.weighted)
     features: Any = None
     if contents.sparse_features:
@@ -41,16 +50,21 @@ def read_part(
         labels = share.rows("labels", np.uint8, contents.classes, within=(0, 2))
     elif contents.classes:
         labels = share.rows("labels", np.int32, within=(-1, contents.classes))
-    masks = {name: share.rows(name, np.uint8, within=(0, 2)).view(bool) for name in SPLITS}
+    masks: dict[str, Any] = {n: share.rows(n, np.uint8, within=(0, 2)).view(bool) for n in SPLITS}
     if labels is not None and labels.ndim == 1:
         masks = {name: mask & (labels >= 0) for name, mask in masks.items()}
+    node_type = None
+    if contents.node_type_names:
+        node_type = share.rows("node_type", np.int64, within=(0, len(contents.node_type_names)))
     return Part(
         offsets=np.cumsum([0, *contents.part_rows])[:: len(share.parts)].copy(),
         node_ids=share.rows("node_ids", np.int64, within=(0, contents.nodes)),
         edges=edges,
         features=features,
         labels=labels,
+        node_type=node_type,
         **masks,
+        **(share.typed_edges() if typed else {}),
     )
 
 
@@ -90,12 +104,14 @@ class _Share:
     def bounds(self, counts: list[int]) -> list[int]:
         return [0, *np.cumsum(counts[self.parts.start : self.parts.stop]).tolist()]
 
-    def check_size(self) -> None:
+    def check_size(self, typed: bool) -> None:
         cure = f"Use more ranks; {self.folder} has {self.contents.parts} parts."
         if (rows := self.row_bounds[-1]) > MOST_PART_ROWS:
             raise InputError(f"A rank would own {rows:,} rows, over {MOST_PART_ROWS:,}.\n{cure}")
         files = (part_file(self.folder, part) for part in self.parts)
         size = sum(file.stat().st_size for file in files if file.exists())
+        if not typed and (counts := self.contents.part_typed_edges):
+            size -= self.bounds(counts)[-1] * 4 * (2 + self.contents.edge_features)
         check_memory(size, f"One rank's share of {self.folder}", cure)
 
     @contextmanager
@@ -115,12 +131,34 @@ class _Share:
         except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
             raise InputError(f"{path} is damaged or cut short: {error}.\n{CURE}") from error
 
-    def rows(self, name: str, dtype: type, *width: int, within: Any = None) -> NDArray[Any]:
-        joined: NDArray[Any] = np.empty((self.row_bounds[-1], *width), dtype)
-        for part, (first, last) in zip(self.parts, pairwise(self.row_bounds), strict=True):
+    def rows(
+        self, name: str, dtype: type, *width: int, within: Any = None, counts: Any = None
+    ) -> NDArray[Any]:
+        """`counts` has each part's length, if that is not its number of rows."""
+        bounds = self.bounds(counts) if counts else self.row_bounds
+        concatenated: NDArray[Any] = np.empty((bounds[-1], *width), dtype)
+        for part, (first, last) in zip(self.parts, pairwise(bounds), strict=True):
             with self.opened(part) as file:
-                _fill(joined[first:last], file, name, within)
-        return joined
+                _fill(concatenated[first:last], file, name, within)
+        return concatenated
+
+    def typed_edges(self) -> dict[str, Any]:
+        """The fields of a `Part` that have an entry for each typed edge."""
+        contents, found = self.contents, dict[str, Any]()
+        if not contents.part_typed_edges:
+            return found
+        read = partial(self.rows, counts=contents.part_typed_edges)
+        first = sum(contents.part_rows[: self.parts.start])
+        sources = read("typed_edges/sources", np.int64, within=(0, contents.nodes))
+        targets = read("typed_edges/targets", np.int64, within=(first, first + self.row_bounds[-1]))
+        targets -= first
+        if contents.weighted:
+            found["typed_weights"] = read("typed_edges/weights", np.float32)
+        if names := contents.edge_type_names:
+            found["edge_type"] = read("typed_edges/types", np.int64, within=(0, len(names)))
+        if width := contents.edge_features:
+            found["edge_attr"] = read("typed_edges/attributes", np.float32, width, within=ANY)
+        return found | {"typed_edges": (sources, targets)}
 
     def csr(self, name: str, counts: list[int], width: int, valued: bool) -> csr_array:
         entries, height = self.bounds(counts), self.row_bounds[-1]
@@ -150,6 +188,8 @@ def _fill(out: NDArray[Any], file: h5py.File, name: str, within: Any = None) -> 
         dataset = file[name]
         _require(dataset.shape == out.shape, f"{name} has shape {dataset.shape}, not {out.shape}")
         dataset.read_direct(out)
+        if within is ANY:
+            return
         least, most = out.min(), out.max()
         low, high = within or (-np.inf, np.inf)
         valid = np.isfinite(least) and low <= least.item() and most.item() < high

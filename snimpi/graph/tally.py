@@ -13,6 +13,7 @@ class Tally:
         self.offsets = offsets
         counts = np.zeros((5, len(self.offsets) - 1), np.int64)
         self.edges, self.cut_edges, self.halo_rows, self.sent_rows, self.feature_entries = counts
+        self.typed_edges = np.zeros_like(self.edges)
 
     def counted(self, blocks: Iterable[csr_array], part: int) -> Iterator[csr_array]:
         first, last = self.offsets[part : part + 2]

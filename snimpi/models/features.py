@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array
 
 from snimpi.backends.base import HostArray
+from snimpi.graph.limits import check_memory
 from snimpi.graph.part import Manifest, Part
 from snimpi.transport.team import Team
 
@@ -33,6 +34,11 @@ def normalise(
     features = part.features
     assert features is not None
     if how == "standard":
+        if isinstance(features, csr_array):  # on every rank or none: the manifest decides
+            rows, width = features.shape
+            job = f"--normalize standard makes {width:,} sparse features dense, which"
+            with team.together():
+                check_memory(4 * rows * width, job, "Use --normalize row or none, or more ranks.")
         part.features = features = dense(features)
         scaling = scaling or _scaling(features, nodes, team)
         for block in _blocks(features):

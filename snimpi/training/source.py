@@ -1,5 +1,6 @@
 """Gets each rank its part of the user's graph."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,8 @@ from snimpi.errors import InputError
 from snimpi.graph import Manifest, Part, ensure_partition, read_manifest, read_part
 from snimpi.graph.manifest import Contents
 from snimpi.transport.team import Team
+
+log = logging.getLogger("snimpi")
 
 
 def load_part(graph: Any, options: dict[str, Any], team: Team) -> tuple[Path, Contents, Part]:
@@ -22,7 +25,14 @@ def load_part(graph: Any, options: dict[str, Any], team: Team) -> tuple[Path, Co
                 f"{folder} has no node features, which a model needs.\n"
                 "Partition it again with --features FILE.npy or --nodes TABLE."
             )
-        part = read_part(folder, team.rank, team.size, manifest)
+        part = read_part(folder, team.rank, team.size, manifest, typed=False)
+    extras = {
+        "edge_attr": manifest.edge_features,
+        "edge_type": manifest.edge_type_names,
+        "node_type": manifest.node_type_names,
+    }
+    if team.rank == 0 and (unused := ", ".join(f"`{name}`" for name in extras if extras[name])):
+        log.warning("note: the built-in models do not use %s; snimpi.torch can.", unused)
     return folder, manifest, part
 
 

@@ -222,7 +222,7 @@ def test_arrays_under_other_names_are_read_named_or_refused(path, save, caplog):
     arrays = {"edge_index": GRAPH["edge_index"], "node_attr": GRAPH["x"], "Label": GRAPH["y"]}
     for name, mask in [("train_idx", "train"), ("idx_val", "val"), ("test", "test")]:
         arrays[name] = np.flatnonzero(GRAPH[f"{mask}_mask"])
-    extra = {"edge_attr": np.ones(90), "edge_type": np.ones(90), "node_type": np.ones(30)}
+    extra = {"edge_time": np.ones(90), "node_year": np.ones(30)}
     assert_same(load(arrays | extra), GRAPH)
     assert all(f"`{name}`" in caplog.text for name in extra)
     for name, role in [("bow_feats", "features"), ("targets", "labels"), ("split", "split")]:

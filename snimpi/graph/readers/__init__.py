@@ -10,6 +10,7 @@ from snimpi.errors import InputError
 from snimpi.graph.archives import is_archive, unpack
 from snimpi.graph.readers.array_names import Arrays
 from snimpi.graph.readers.feature_files import add_features
+from snimpi.graph.readers.heterogeneous import Heterogeneous
 from snimpi.graph.readers.named import from_named_arrays
 from snimpi.graph.readers.part_files import part_files
 from snimpi.graph.settings import PartitionOptions
@@ -31,7 +32,7 @@ _NAMED = ("weighted", "split_index")
 _TABLE = (
     *("nodes", "id_column", "label_column", "feature_columns", "split_column", "drop_unknown"),
     *("source_column", "target_column", "weight_column", "weighted", "header", "decimal"),
-    "comments",
+    *("comments", "edge_attr_columns", "edge_type_column", "node_type_column"),
 )
 FORMATS = {
     "npz": Format("named.read_npz", (".npz",), options=_NAMED),
@@ -62,7 +63,7 @@ FORMATS = {
 
 
 def read_source(source: Any, options: PartitionOptions, scratch: Path) -> Source:
-    """`source` is a path, a dict of arrays or a `networks.Network`."""
+    """`source` is a path, a dict of arrays, a `Heterogeneous` or a `networks.Network`."""
     if isinstance(source, Path) and is_archive(source) and source.exists():
         inner = unpack(source, Path(tempfile.mkdtemp(dir=scratch), source.name), source)
         return replace(read_source(inner, options, scratch), name=str(source))
@@ -75,6 +76,9 @@ def read_source(source: Any, options: PartitionOptions, scratch: Path) -> Source
     elif isinstance(source, dict):
         _refuse_idle_options(options, _NAMED, "arrays in memory")
         graph = from_named_arrays(Arrays(source, "The graph in memory"), options)
+    elif isinstance(source, Heterogeneous):
+        _refuse_idle_options(options, _NAMED, "a HeteroData")
+        graph = source.read(options)
     else:
         _refuse_idle_options(options, _TABLE, "a NetworkX graph")
         graph = source.read(options, scratch)

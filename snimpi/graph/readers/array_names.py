@@ -4,7 +4,10 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+from scipy.sparse import issparse
+
 from snimpi.errors import InputError
+from snimpi.graph.arrays import StoredArray
 from snimpi.graph.source import SPLITS, report_unused
 from snimpi.graph.spelling import plain, words_of
 from snimpi.graph.targets import split_named
@@ -15,6 +18,9 @@ USUAL = {
     "edges": ("edge_index", "edges"),
     "adjacency": ("adj",),
     "weights": ("edge_weight",),
+    "edge_attr": ("edge_attr", "edge_feat", "edge_features"),
+    "edge_type": ("edge_type",),
+    "node_type": ("node_type",),
     "count": ("num_nodes",),
     "features": ("x", "node_features", "attr_matrix"),
     "labels": ("y", "node_labels", "labels"),
@@ -58,16 +64,20 @@ class Arrays:
 
     def __init__(self, held: Mapping[str, Any], name: object) -> None:
         self.held, self.name, self.used = dict(held), str(name), set[str]()
+        self.unfit: dict[str, str] = {}  # why an array was not read
 
     def __contains__(self, key: str) -> bool:
         return key in self.held
 
     def __getitem__(self, key: str) -> Any:
         if key not in self.held:
-            others = ", ".join(self.held) or "no arrays"
-            raise InputError(f"{self.name} has no `{key}`, only {others}. Add it.")
+            raise self.lacks(key)
         self.used.add(key)
         return self.held[key]
+
+    def lacks(self, key: str) -> InputError:
+        others = ", ".join(self.held) or "no arrays"
+        return InputError(f"{self.name} has no `{key}`, only {others}. Add it.")
 
     def find(self, role: str) -> str | None:
         if usual := [key for key in USUAL[role] if key in self.held]:
@@ -86,6 +96,20 @@ class Arrays:
             log.info("%s: read `%s` as `%s`.", self.name, key, USUAL[role][0])
         return key and self[key]
 
+    def take_fitting(self, role: str, rows: int, *, numbers: bool = False) -> Any:
+        """One value for each row, or a row of `numbers`. A graph is usable without such arrays."""
+        if not (key := self.find(role)):
+            return None
+        array = self.held[key]
+        shapes = [(rows,), (rows, max(array.shape[-1], 1) if numbers and array.shape else 1)]
+        pickled = array.dtype.hasobject and isinstance(array, StoredArray)
+        readable = array.dtype.kind in ("biuf" if numbers else "biufOSU") and not pickled
+        if tuple(array.shape) in shapes and readable and not issparse(array):
+            return self.take(role)
+        wanted = "dense rows of numbers" if numbers else "numbers or words"
+        self.unfit[key] = f" (it is not {rows:,} {wanted})"
+        return None
+
     def account(self, *vacant: str, nodes: int = 0) -> None:
         """Name the arrays that were not read, and refuse those that suit a `vacant` role."""
         unused = [key for key in self.held if key not in self.used]
@@ -99,4 +123,4 @@ class Arrays:
                         f"{self.name}: `{key}` looks like the {role}, but would go unread.\n"
                         f"{CURES[role]}; or rename it if it is something else."
                     )
-        report_unused(self.name, [f"`{key}`" for key in unused])
+        report_unused(self.name, [f"`{key}`{self.unfit.get(key, '')}" for key in unused])

@@ -37,6 +37,8 @@ ROLES = {
         *("id2", "node2", "v", "end", "endid"),
     ),
     "weight": ("weight", "weights", "edgeweight"),
+    "edge type": ("edgetype",),
+    "node type": ("nodetype",),
     "direction": ("type",),
 }
 FIELD = r"(?i):(id|start_id|end_id|label|type|ignore)(\(.*\))?(\{.*\})?$"

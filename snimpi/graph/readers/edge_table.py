@@ -24,7 +24,7 @@ ARROWS = ("|", "->", "--", "=>", "→")  # that stand between an edge's ends
 
 class Run(NamedTuple):
     ends: list[Any]  # Arrow arrays of ids
-    weights: NDArray[Any] | None
+    values: list[NDArray[Any] | None]  # weights, types and attributes, as `Edges` has them
     places: NDArray[np.int64]
     file: object
 
@@ -40,16 +40,19 @@ class EdgeTable:
                 "Separate them by a comma, a semicolon, a tab or blanks."
             )
         wanted = [options.source_column, options.target_column, options.weight_column]
+        wanted += [options.edge_type_column]
         table.settle_header(options.has_header("edges"), wanted, self._guess_header)
         self.opening, guessed = table.opening(), not any(wanted[:2])
         if guessed and plausible.is_edge_index(table):
             rows = Batch([*map(pa.array, table.sample)], np.arange(table.width) + 1, table.path)
             self.table = table = Table(table.path, ["line 1", "line 2"], lambda: [rows])
         self.weight = self._weight_column()
+        self.type = table.one(options.edge_type_column, "edge type")
+        self.attributes = table.select(told) if (told := options.edge_attr_columns) else []
         self.ends = self._end_columns()
         kinds = table.all_by_role("direction") if options.directed else ()
         self.kind = next((c for c in kinds if plausible.could_be_direction(table, c)), None)
-        used = [*self.ends, self.weight, self.kind]
+        used = [*self.ends, self.weight, self.kind, self.type, *self.attributes]
         extras = [c for c in range(table.width) if c not in used and not table.is_empty(c)]
         columns = table.first_columns(SURVEYED_CELLS)
         self.first_ids = [cell for column in self.ends for cell in columns[column]]
@@ -59,10 +62,10 @@ class EdgeTable:
         weights = [] if self.weight is None else [self.weight]
         offer = options.weighted is None and not weights and not table.names and extras == [2]
         offer = offer and not table.is_text(2)
-        table.report(
-            {"from": self.ends[:1], "to": self.ends[1:], "weight": weights},
-            dict.fromkeys(extras, "--weighted reads it" * offer),
-        )
+        roles = {"from": self.ends[:1], "to": self.ends[1:], "weight": weights}
+        roles |= {} if self.type is None else {"type": [self.type]}
+        roles |= {"attributes": self.attributes} if self.attributes else {}
+        table.report(roles, dict.fromkeys(extras, "--weighted reads it" * offer))
 
     def _guess_header(self, first: list[str], rest: list[list[str]]) -> bool | None:
         """Whether the first row is a header, if its cells or the ids elsewhere show it."""
@@ -96,7 +99,7 @@ class EdgeTable:
         arrows = [c for c in inner if {*table.first_cells(c)} in [{each} for each in ARROWS]]
         if named == (None, None) and len(arrows) == 1:
             return [arrows[0] - 1, arrows[0] + 1]
-        taken = (*named, self.weight, table.by_role("weight"))
+        taken = (*named, self.weight, table.by_role("weight"), self.type, *self.attributes)
         free = [c for c in range(table.width) if c not in taken and not table.is_empty(c)]
         needed = named.count(None)
         if len(free) > needed:
@@ -115,19 +118,25 @@ class EdgeTable:
         numbers = None
         if self.weight is not None:
             numbers = Numbers(table, [self.weight], self.options.decimal, table.absent_weight)
+        empty = None if self.options.fill_empty is None else np.nan  # `EdgeList` fills them
+        attributes = Numbers(table, self.attributes, self.options.decimal, empty, fillable=True)
         for batch in table.batches():
             ends = [read_ids(table, batch, column) for column in self.ends]
             if re.match(r"% *bip\b", self.opening):  # KONECT numbers each side from 1
                 sides = zip(("left", "right"), ends, strict=True)
                 ends = [pc.binary_join_element_wise(s, e.cast("string"), "-") for s, e in sides]
-            weights = self._weights(numbers, batch) if numbers else None
+            values = [
+                self._weights(numbers, batch) if numbers else None,
+                None if self.type is None else table.words(batch, self.type).to_numpy(False),
+                attributes.read(batch) if self.attributes else None,
+            ]
             found += len(batch.places)
-            yield Run(ends, weights, batch.places, batch.file)
+            yield Run(ends, values, batch.places, batch.file)
             if self.kind is not None:  # Gephi says of each edge whether it has a direction
                 both = flags(pc.equal(pc.utf8_lower(table.words(batch, self.kind)), "undirected"))
                 back = [end.filter(both) for end in reversed(ends)]
-                weights = None if weights is None else weights[both]
-                yield Run(back, weights, batch.places[both], batch.file)
+                values = [None if each is None else each[both] for each in values]
+                yield Run(back, values, batch.places[both], batch.file)
         self._check_declared(found)
 
     def _weights(self, numbers: Numbers, batch: Batch) -> NDArray[Any]:

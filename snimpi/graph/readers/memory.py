@@ -1,5 +1,6 @@
 """Graphs that are Python objects. PyG, torch and NetworkX are recognised by behaviour."""
 
+import hashlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,10 +21,10 @@ def named_arrays(graph: Any) -> dict[str, Any]:
     if issparse(graph):
         return {"adj": graph}
     if not isinstance(graph, Mapping):
-        if hasattr(graph, "edge_types") or not hasattr(graph, "edge_index"):
+        if not hasattr(graph, "edge_index"):
             raise InputError(
                 f"A {type(graph).__name__} is not a graph that snimpi takes.\n"
-                "Give a path, a dict of arrays under PyG's names, a homogeneous PyG Data "
+                "Give a path, a dict of arrays under PyG's names, a PyG Data or HeteroData, "
                 "or a NetworkX graph."
             )
         usual = {name: getattr(graph, name, None) for names in USUAL.values() for name in names}
@@ -34,6 +35,19 @@ def named_arrays(graph: Any) -> dict[str, Any]:
             wanted = any(may_play(str(key), role) for role in USUAL)
             arrays[str(key)] = _as_array(value, key) if wanted else _outline(value)
     return arrays
+
+
+def digest_of(arrays: dict[str, Any]) -> bytes:
+    digest = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        digest.update(repr((name, array.shape, array.dtype)).encode())
+        entries = array.tocoo() if issparse(array) else None
+        for piece in [array] if entries is None else [entries.data, *entries.coords]:
+            if piece.dtype.hasobject:
+                digest.update(repr(piece.tolist()).encode())
+            else:
+                digest.update(np.ascontiguousarray(piece).data)
+    return digest.digest()
 
 
 def _outline(value: Any) -> Any:

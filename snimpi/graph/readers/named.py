@@ -1,5 +1,6 @@
 """Sets of named arrays: PyG's names, gnn-benchmark's, heterophilous-graphs' and SciPy's."""
 
+import math
 from collections.abc import Iterable, Iterator
 from itertools import pairwise, repeat
 from pathlib import Path
@@ -62,18 +63,15 @@ def from_named_arrays(arrays: Arrays, options: PartitionOptions) -> Source:
     nodes = next((each.shape[0] for each in (features, labels) if _has_rows(each)), None)
     if "num_nodes" in arrays:
         [nodes] = _integers(arrays["num_nodes"], 1, f"{name}: `num_nodes`")
-    if (pairs := arrays.take("edges")) is not None:
-        weights = None if options.weighted is False else arrays.take("weights")
-        if options.weighted and weights is None:
-            raise InputError(f"{name} has no `edge_weight`. Add it, or drop --weighted.")
-        by_row = "index" not in str(arrays.find("edges")).lower()
-        edges = pair_edges(pairs, name, weights, by_row=by_row)
+    if key := arrays.find("edges"):
+        edges = listed_edges(arrays, options)
         if nodes is None:
-            nodes = _nodes_reached(pair_edges(pairs, name, by_row=by_row))
+            nodes = _nodes_reached(pair_edges(arrays[key], name, by_row="index" not in key.lower()))
     else:
         nodes, edges = matrix_edges(arrays, weighted=options.weighted)
     check_node_count(name, nodes)
     split = _split(arrays, nodes, options.split_index)
+    node_types = arrays.take_fitting("node_type", nodes)
     filled = {
         "features": features is not None or options.features,
         "labels": labels is not None,
@@ -88,6 +86,7 @@ def from_named_arrays(arrays: Arrays, options: PartitionOptions) -> Source:
         features=features,
         labels=None if labels is None else load(labels),
         split=split,
+        node_types=None if node_types is None else load(node_types).ravel(),
     )
 
 
@@ -107,7 +106,32 @@ def _nodes_reached(edges: Iterator[Edges]) -> int:
     return int(np.nan_to_num(max((end.max() for end in ends), default=-1))) + 1
 
 
-def pair_edges(pairs: Any, name: str, weights: Any = None, *, by_row: bool) -> Iterator[Edges]:
+def listed_edges(arrays: Arrays, options: PartitionOptions, width: int = 0) -> Iterator[Edges]:
+    """The edges with all that describes them, in runs that leave room for `width` attributes."""
+    name, pairs = arrays.name, arrays.take("edges")
+    if pairs is None:
+        raise arrays.lacks("edge_index")
+    weights = None if options.weighted is False else arrays.take("weights")
+    if options.weighted and weights is None:
+        raise InputError(f"{name} has no `edge_weight`. Add it, or drop --weighted.")
+    count = math.prod(pairs.shape) // 2
+    types = arrays.take_fitting("edge_type", count)
+    attributes = arrays.take_fitting("edge_attr", count, numbers=True)
+    width = max(width, 0 if attributes is None else math.prod(attributes.shape[1:]))
+    by_row = "index" not in str(arrays.find("edges")).lower()
+    return pair_edges(pairs, name, weights, types, attributes, by_row=by_row, width=width)
+
+
+def pair_edges(
+    pairs: Any,
+    name: str,
+    weights: Any = None,
+    types: Any = None,
+    attributes: Any = None,
+    *,
+    by_row: bool,
+    width: int = 0,
+) -> Iterator[Edges]:
     """The edges of a (2, E) or (E, 2) array. `by_row` settles which a 2 × 2 one is."""
     shape = tuple(pairs.shape)
     if len(shape) != 2 or 2 not in shape or issparse(pairs):
@@ -119,15 +143,19 @@ def pair_edges(pairs: Any, name: str, weights: Any = None, *, by_row: bool) -> I
             f"{name}: `edge_weight` has shape {weights.shape}, but there are {count:,} edges.\n"
             "Give each edge one weight."
         )
-    bounds = even_bounds(count, 2)
+    bounds = even_bounds(count, 2 + width)
     if by_row or isinstance(pairs, StoredArray):
         runs = pieces(pairs if by_row else pairs.transposed(), bounds)
     else:
         runs = (pairs[:, first:last].T for first, last in pairwise(bounds))
-    values = repeat(None) if weights is None else map(np.ravel, pieces(weights, bounds))
+    flat = (
+        repeat(None) if x is None else map(np.ravel, pieces(x, bounds)) for x in (weights, types)
+    )
+    rows = repeat(None) if attributes is None else pieces(attributes, bounds)
     with reading(name):
-        for run, value in zip(runs, values, strict=False):
-            yield Edges(run[:, 0], run[:, 1], value)
+        for run, weight, kind, row in zip(runs, *flat, rows, strict=False):
+            row = None if row is None else row.reshape(len(run), -1)
+            yield Edges(run[:, 0], run[:, 1], weight, kind, row)
 
 
 def sparse_matrix(arrays: Arrays, *prefixes: str) -> StoredCsr | None:
@@ -151,7 +179,7 @@ def matrix_edges(arrays: Arrays, *, weighted: bool | None) -> tuple[int, Iterato
     else:
         matrix: Any = None if "adj" in arrays else sparse_matrix(arrays, "adj_", "adj_matrix.", "")
         if matrix is None and (matrix := arrays.take("adjacency")) is None:
-            arrays["edge_index"]  # says what there is instead
+            raise arrays.lacks("edge_index")
         shape, entries = tuple(matrix.shape), _row_entries(matrix, by_column)
     if len(shape) != 2 or shape[0] != shape[1]:
         raise InputError(

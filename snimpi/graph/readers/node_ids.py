@@ -45,7 +45,7 @@ def sort_order(ids: Any) -> NDArray[np.int64]:
     return np.asarray(pc.sort_indices(ids), np.int64)
 
 
-def joined(runs: list[Any]) -> Any:
+def concatenated(runs: list[Any]) -> Any:
     kind = pa.int64() if all(run.type == pa.int64() for run in runs) else pa.large_string()
     return pa.concat_arrays([pa.array([], kind), *(run.cast(kind) for run in runs)])
 
@@ -56,8 +56,8 @@ def distinct(runs: Iterable[Any]) -> Any:
     for run in runs:
         backlog.append(pc.unique(run))
         if sum(map(len, backlog)) > 2 * len(backlog[0]):
-            backlog = [pc.unique(joined(backlog))]
-    ids = pc.unique(joined(backlog))
+            backlog = [pc.unique(concatenated(backlog))]
+    ids = pc.unique(concatenated(backlog))
     return ids.take(sort_order(ids))
 
 

@@ -16,7 +16,13 @@ from snimpi.graph.readers import plausible
 from snimpi.graph.readers.columns import Table, listing
 from snimpi.graph.readers.delimited import Batch, flags
 from snimpi.graph.readers.feature_columns import FeatureColumns
-from snimpi.graph.readers.node_ids import NodeIndex, joined, read_ids, sort_order, whole_floats
+from snimpi.graph.readers.node_ids import (
+    NodeIndex,
+    concatenated,
+    read_ids,
+    sort_order,
+    whole_floats,
+)
 from snimpi.graph.readers.numbers import Numbers
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.source import Source
@@ -30,6 +36,7 @@ class NodeTable:
     def __init__(self, table: Table, options: PartitionOptions) -> None:
         self.table, self.options = table, options
         wanted = [options.id_column, options.label_column, options.split_column]
+        wanted += [options.node_type_column]
         table.settle_header(options.has_header("nodes"), wanted, self._guess_header)
         self.told_id = table.one(options.id_column, "id") if options.id_column else None
 
@@ -69,10 +76,11 @@ class NodeTable:
             roles.append(self._read_split(batch))
             features.add(batch)
         check_node_count(table.path, sum(map(len, runs)))
-        ids = joined(runs)
+        ids = concatenated(runs)
         if (integers := whole_floats(ids)) is not None and not {*edge_ids} & {*ids.to_pylist()}:
             ids = integers
         order = self._sort(ids, places)
+        types = table.whole(self.type_columns)
         return Source(
             name=str(table.path),
             nodes=len(order),
@@ -84,6 +92,7 @@ class NodeTable:
             split={key: np.concatenate([each[key] for each in roles])[order] for key in roles[0]},
             node_names=self.index.names,
             table_rows=order,
+            node_types=types[self.type_columns[0]].to_numpy()[order] if types else None,
         )
 
     def _choose_columns(self) -> list[int]:
@@ -91,7 +100,11 @@ class NodeTable:
         table, options = self.table, self.options
         told = table.select(options.feature_columns) if options.feature_columns else []
         splits, unused = self._choose_split()
-        rest = [c for c in range(table.width) if c not in (self.id_column, *splits)]
+        kind = table.one(options.node_type_column, "node type")
+        # Numbers are features, unless the flag says otherwise.
+        typed = kind is not None and (options.node_type_column or table.is_text(kind))
+        self.type_columns = types = [kind] if kind is not None and typed else []
+        rest = [c for c in range(table.width) if c not in (self.id_column, *splits, *types)]
         unused |= self._choose_labels([c for c in rest if not table.is_empty(c)], told)
         if leaked := sorted(set(told) & set(self.label_columns)):
             raise InputError(
@@ -107,6 +120,7 @@ class NodeTable:
             unused |= plausible.feature_doubts(table, rest, self.id_column, filled=filled)
         features = told or [c for c in rest if c not in unused]
         roles = {"id": [self.id_column], "label": self.label_columns, "split": splits}
+        roles |= {"type": types} if types else {}
         unused = {c: unused[c] for c in unused.keys() - told - {*self.label_columns}}
         table.report(roles | {"features": features}, unused)
         if not self.label_columns and rest and plausible.looks_like_classes(table, rest[-1]):

@@ -51,7 +51,13 @@ def from_tables(
         node_table = Table.open(Path(options.nodes), options.comments)
     if node_table:
         return _with_nodes(edge_table, NodeTable(node_table, options), options, scratch)
-    for name in ("id_column", "label_column", "feature_columns", "split_column"):
+    for name in (
+        "id_column",
+        "label_column",
+        "feature_columns",
+        "split_column",
+        "node_type_column",
+    ):
         if getattr(options, name):
             raise InputError(f"{flag(name)} describes the table of nodes. Give that with --nodes.")
     if not options.features:
@@ -118,7 +124,7 @@ def _between(
 ) -> Iterator[Edges]:
     """The edges between the nodes of `index`, which messages call `known`."""
     table, listed, unknown, first = edges.table, 0, 0, ""
-    for ends, weights, places, file in runs:
+    for ends, values, places, file in runs:
         senders, receivers = map(index.find, ends)
         keep: Any = (senders >= 0) & (receivers >= 0)
         if not first and not keep.all():
@@ -127,7 +133,7 @@ def _between(
             first = f"{name!r} in {'line' if table.text else 'row'} {places[row]}"
             first += f" of {file}" * (file != table.path)
         listed, unknown = listed + len(keep), unknown + len(keep) - int(keep.sum())
-        yield Edges(senders[keep], receivers[keep], None if weights is None else weights[keep])
+        yield Edges(senders, receivers, *values).where(keep)
     if not unknown:
         return
     count = f"{unknown:,} edges name" if unknown != 1 else "1 edge names"

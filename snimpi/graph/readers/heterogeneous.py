@@ -1,0 +1,146 @@
+"""A PyG `HeteroData` as one graph, in the order of its `to_homogeneous`: type after type."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array, issparse
+
+from snimpi.errors import InputError
+from snimpi.graph.arrays import check_indices, even_bounds, row_blocks
+from snimpi.graph.readers.array_names import Arrays
+from snimpi.graph.readers.memory import digest_of, named_arrays
+from snimpi.graph.readers.named import from_named_arrays, listed_edges
+from snimpi.graph.settings import PartitionOptions
+from snimpi.graph.source import SPLITS, Edges, Source, report_unused
+
+log = logging.getLogger("snimpi")
+NAME = "The graph in memory"
+
+
+class Heterogeneous:
+    def __init__(self, graph: Any) -> None:
+        self.counts = {kind: graph[kind].num_nodes for kind in graph.node_types}
+        for kind in [*self.counts, *(end for each in graph.edge_types for end in each[::2])]:
+            if self.counts.get(kind) is None:
+                raise InputError(f"{NAME}: `{kind}` has no `x` and no `num_nodes`. Set either.")
+        self.stores = {kind: named_arrays(each) for kind, each in graph.to_dict().items()}
+        self.relations = list(graph.edge_types)
+
+    def content(self) -> bytes:
+        """Changes whenever the graph does."""
+        arrays = [(kind, digest_of(each)) for kind, each in self.stores.items()]
+        return repr([self.counts, arrays]).encode()
+
+    def read(self, options: PartitionOptions) -> Source:
+        report_unused(NAME, [f"the graph's `{k}`" for k in self.stores.get("_global_store", ())])
+        kinds = [self._nodes(kind, options) for kind, count in self.counts.items() if count]
+        counts = list(self.counts.values())
+        names = (f"{kind}-{at}" for kind, count in self.counts.items() for at in range(count))
+        return Source(
+            name=NAME,
+            nodes=sum(counts),
+            edges=self._edges(options),
+            directed=True,
+            features=Padded(kinds) if any(each.features is not None for each in kinds) else None,
+            labels=_labels(kinds),
+            split={
+                key: np.concatenate([k.split.get(key, np.zeros(k.nodes, bool)) for k in kinds])
+                for key in SPLITS
+                if any(key in each.split for each in kinds)
+            },
+            node_names=np.fromiter(names, object),
+            node_types=np.repeat(np.arange(len(counts)), counts),
+            node_type_names=list(self.counts),
+            edge_type_names=["__".join(relation) for relation in self.relations],
+        )
+
+    def _nodes(self, kind: str, options: PartitionOptions) -> Source:
+        """The nodes of one type, as a graph without edges."""
+        bare = {"edge_index": np.zeros((2, 0), int), "num_nodes": np.array(self.counts[kind])}
+        arrays = Arrays(self.stores[kind] | bare, f"{NAME}: `{kind}`")
+        index = options.split_index if arrays.find("train") else None
+        nodes = from_named_arrays(arrays, replace(options, weighted=None, split_index=index))
+        for values in (nodes.features, nodes.labels, *nodes.split.values()):
+            if values is not None and (values.shape[:1] != (nodes.nodes,) or values.ndim > 2):
+                raise InputError(
+                    f"{arrays.name} has {nodes.nodes:,} nodes, but an array of shape "
+                    f"{values.shape}.\nGive each node one row."
+                )
+        return nodes
+
+    def _edges(self, options: PartitionOptions) -> Iterator[Edges]:
+        firsts = dict(zip(self.counts, accumulate(self.counts.values(), initial=0), strict=False))
+        stores = [Arrays(self.stores[each], f"{NAME}: {each}") for each in self.relations]
+        weighted = options.weighted is not False and any(each.find("weights") for each in stores)
+        if options.weighted and not weighted:
+            raise InputError(f"{NAME} has no `edge_weight`. Add it, or drop --weighted.")
+        options = replace(options, weighted=None if weighted else False)
+        openings = (next(listed_edges(each, options), None) for each in stores)
+        width = max((run.width for run in openings if run), default=0)
+        for number, ((start, _, end), arrays) in enumerate(
+            zip(self.relations, stores, strict=True)
+        ):
+            for run in listed_edges(arrays, options, width):
+                check_indices(run.senders, self.counts[start], f"{arrays.name}: a source")
+                check_indices(run.receivers, self.counts[end], f"{arrays.name}: a target")
+                count = len(run.senders)
+                yield Edges(
+                    run.senders.astype(np.int64) + firsts[start],
+                    run.receivers.astype(np.int64) + firsts[end],
+                    np.ones(count) if weighted and run.weights is None else run.weights,
+                    np.full(count, number),
+                    _padded(run.attributes, count, width) if width else None,
+                )
+            arrays.used.discard("edge_type")  # the relation is the type
+            arrays.account()
+
+
+@dataclass(frozen=True)
+class Padded:
+    """The features of all types, with zeros up to the widest."""
+
+    kinds: list[Source]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        given = (each.features for each in self.kinds if each.features is not None)
+        return sum(each.nodes for each in self.kinds), max((*x.shape, 1)[1] for x in given)
+
+    def blocks(self) -> Iterator[Any]:
+        width = self.shape[1]
+        sparse = any(issparse(each.features) for each in self.kinds)
+        for each in self.kinds:
+            rows = np.zeros((each.nodes, 0)) if each.features is None else each.features
+            if sparse:
+                rows = csr_array(rows.reshape(each.nodes, -1), copy=True)
+                rows.resize(each.nodes, width)
+                yield from row_blocks(rows)
+            else:
+                blocks = np.split(rows, even_bounds(each.nodes, width)[1:-1])
+                yield from (_padded(block, len(block), width) for block in blocks)
+
+
+def _padded(rows: NDArray[Any] | None, count: int, width: int) -> NDArray[Any]:
+    rows = np.zeros((count, 0)) if rows is None else rows.reshape(count, -1)
+    return np.pad(rows, [(0, 0), (0, width - rows.shape[1])])
+
+
+def _labels(kinds: list[Source]) -> NDArray[Any] | None:
+    """The nodes of a type without labels are unlabelled."""
+    given = {each.name: each.labels for each in kinds if each.labels is not None}
+    if not given:
+        return None
+    given = {name: labels.reshape(len(labels), -1) for name, labels in given.items()}
+    forms = {(labels.shape[1], labels.dtype.kind in "OSU") for labels in given.values()}
+    if len(forms) > 1:
+        raise InputError(f"{NAME}: its types have labels of different kinds. Keep one type's `y`.")
+    if len(given) > 1:
+        log.warning("%s: several types have labels, and equal labels are one class.", NAME)
+    [(width, text)] = forms
+    none = np.array("", object) if text else np.int8(-1)
+    return np.concatenate([given.get(k.name, np.full((k.nodes, width), none)) for k in kinds])
