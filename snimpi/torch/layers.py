@@ -87,14 +87,13 @@ class _Symbol:
 
 def _fused(layer: Any, edges: Edges, size: Any, given: dict[str, Any]) -> Tensor | None:
     """The result by one SpMM, if the layer sums or averages its sources' rows, perhaps weighted."""
-    kind, own = type(layer), edges.share.own
-    updates = layer.inspector.get_param_names("update")
+    kind, updates = type(layer), layer.inspector.get_param_names("update")
     if (
         type(layer.aggr_module) not in (SumAggregation, MeanAggregation)
         or kind.aggregate is not MessagePassing.aggregate
         or not kind.propagate.__module__.endswith(("_propagate", ".message_passing"))  # PyG's
         or layer.node_dim not in (0, -2)
-        or any(each not in (None, own) for each in size or ())
+        or any(each not in (None, edges.share.own) for each in size or ())
         or not given.keys() >= set(updates)
         or layer.explain
         or any(getattr(layer, hooks) for hooks in HOOKS)
@@ -104,26 +103,31 @@ def _fused(layer: Any, edges: Edges, size: Any, given: dict[str, Any]) -> Tensor
         name: _of_sources(given.get(name[:-2])) if name.endswith("_j") else given.get(name, default)
         for name, default in _message_defaults(layer).items()
     }
-    symbols = {
-        name: _Symbol((name,), value.dim() > 1) if isinstance(value, Tensor) else value
-        for name, value in values.items()
-    }
-    try:
-        message = layer.message(**symbols)
-        *others, source = sorted(message.factors, key=lambda name: name.endswith("_j"))
-    except Exception:
+    tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
+    rows = [tensors[name] for name in tensors if name.endswith("_j")]
+    weights = [tensors[name] for name in tensors if not name.endswith("_j")]
+    if (
+        any(name.endswith("_i") for name in values)
+        or [(each.dim(), each.is_floating_point()) for each in rows] != [(2, True)]
+        or [(each.shape, each.requires_grad) for each in weights]
+        not in ([], [(edges.shape[1:], False)])
+        or not _multiplies(layer, values, tensors)
+    ):
         return None
-    rows, weights = values[source], values[others[0]] if others else None
-    plain_rows = source.endswith("_j") and rows.dim() == 2 and rows.is_floating_point()
-    plain_weights = weights is None or (
-        weights.shape == edges.shape[1:] and not weights.requires_grad
-    )
-    if not (message.column and plain_rows and plain_weights) or len(others) > 1:
-        return None
-    if any(name.endswith("_j") for name in others) or any(n.endswith("_i") for n in values):
-        return None
-    out = products.aggregate(rows, edges, weights, mean=type(layer.aggr_module) is MeanAggregation)
+    mean = type(layer.aggr_module) is MeanAggregation
+    out = products.aggregate(rows[0], edges, next(iter(weights), None), mean=mean)
     return layer.update(out, **{name: given[name] for name in updates})  # type: ignore[no-any-return]
+
+
+def _multiplies(layer: Any, values: dict[str, Any], tensors: dict[str, Tensor]) -> bool:
+    """Whether the layer's message is the product of those tensors, and does nothing else."""
+    symbols = {name: _Symbol((name,), value.dim() > 1) for name, value in tensors.items()}
+    try:
+        message = layer.message(**values | symbols)
+        product = message.column and sorted(message.factors) == sorted(tensors)
+    except Exception:
+        return False
+    return product and not any(isinstance(each, _Symbol) for each in vars(layer).values())
 
 
 def _message_defaults(layer: Any) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from snimpi.graph import Manifest, Part, ensure_partition, read_manifest, read_p
 from snimpi.halo.streams import open_streams
 from snimpi.models.features import dense, normalise
 from snimpi.options import option, options_from
+from snimpi.torch.arrays import device_of
 from snimpi.torch.graph import Graph
 from snimpi.torch.job import JOBS
 from snimpi.torch.share import Share
@@ -68,11 +69,10 @@ def load(graph: Any = None, *, comm: MPI.Intracomm | None = None, **options: Any
 
 
 def _suit_torch_to(backend: Backend, settings: LoadOptions) -> None:
-    if not isinstance(backend, CpuBackend):
-        torch.cuda.set_device(backend.number)  # type: ignore[attr-defined]
-        return
     if settings.threads:
         torch.set_num_threads(settings.threads)
+    if not isinstance(backend, CpuBackend):
+        torch.cuda.set_device(device_of(backend))
     elif "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > backend.threads:
         torch.set_num_threads(backend.threads)  # torch counts the cores of the node's other ranks
 
@@ -91,12 +91,12 @@ def _read(graph: Any, settings: LoadOptions, team: Team) -> tuple[Manifest, Part
 
 
 def _graph_of(manifest: Manifest, part: Part, steps: Steps) -> Graph:
-    typed = getattr(part, "typed_edges", None)
+    typed = part.typed_edges
     if typed is None:
         entries = part.edges.tocoo(copy=False)
         (sources, targets), weights = (entries.col, entries.row), entries.data
     else:
-        (sources, targets), weights = typed, getattr(part, "typed_weights", None)
+        (sources, targets), weights = typed, part.typed_weights
     share, labels = Share(steps, part.offsets, sources, targets), part.labels
     if labels is not None:
         labels = labels.astype(np.float32 if manifest.multilabel else np.int64)
@@ -107,10 +107,10 @@ def _graph_of(manifest: Manifest, part: Part, steps: Steps) -> Graph:
         "val_mask": part.valid,
         "test_mask": part.test,
         "node_ids": part.node_ids,
-        "node_type": getattr(part, "node_type", None),
+        "node_type": part.node_type,
         "edge_weight": weights if manifest.weighted else None,
-        "edge_attr": getattr(part, "edge_attr", None),
-        "edge_type": getattr(part, "edge_type", None),
+        "edge_attr": part.edge_attr,
+        "edge_type": part.edge_type,
     }
     members: dict[str, Any] = {
         name: None if array is None else torch.from_numpy(array).to(share.device)
@@ -118,7 +118,7 @@ def _graph_of(manifest: Manifest, part: Part, steps: Steps) -> Graph:
     }
     members |= {
         "num_classes": manifest.classes,
-        "node_type_names": getattr(manifest, "node_type_names", None),
-        "edge_type_names": getattr(manifest, "edge_type_names", None),
+        "node_type_names": manifest.node_type_names,
+        "edge_type_names": manifest.edge_type_names,
     }
     return Graph(share, members, symmetric=not manifest.directed and typed is None)

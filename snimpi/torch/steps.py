@@ -80,7 +80,10 @@ class Steps:
         if (site, operator) not in self._opened:
             self.sites.append(site)
             before = len(self.streams.opened)
-            self._opened[site, operator] = make(self.streams, operator, width, len(self.sites))
+            last = site in self.last_sites
+            self._opened[site, operator] = make(
+                self.streams, operator, width, len(self.sites), last=last
+            )
             self._restore(self.streams.opened[before:])
         return self._opened[site, operator]  # type: ignore[no-any-return]
 

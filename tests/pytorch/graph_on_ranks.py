@@ -5,11 +5,14 @@ Each check asserts on every rank. They share one job, since importing torch take
 
 import copy
 import io
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 import torch_geometric.nn as pyg
+from mpi4py import MPI
 from threadpoolctl import threadpool_info, threadpool_limits
 from torch.nn.functional import cross_entropy
 from torch_geometric.data import Data
@@ -228,6 +231,51 @@ def edges_may_change_from_step_to_step(case):
     assert loss_of(st.distribute(dropping, graph), graph).isfinite()
 
 
+class Typed(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.kinds, self.first = torch.nn.Embedding(2, FEATURES), pyg.GCNConv(FEATURES, WIDTH)
+        self.second = pyg.RGCNConv(WIDTH, WIDTH, 3)
+        self.third = pyg.GINEConv(torch.nn.Linear(WIDTH, CLASSES), edge_dim=2)
+
+    def forward(self, x, node_type, edge_index, edge_weight, edge_type, edge_attr):
+        x = self.first(x + self.kinds(node_type), edge_index, edge_weight).tanh()
+        return self.third(self.second(x, edge_index, edge_type), edge_index, edge_attr)
+
+
+@check
+def types_attributes_and_parallel_edges_arrive(case):
+    torch.manual_seed(0)
+    edges = torch.cat([case.edges, case.edges[:, ::3]], dim=1)
+    count, nodes = edges.shape[1], len(case.x)
+    whole = {
+        "x": case.x,
+        "node_type": torch.arange(nodes) % 2,
+        "edge_index": edges,
+        "edge_weight": 0.5 + torch.rand(count),
+        "edge_type": torch.where(torch.arange(count) < case.edges.shape[1], edges[0] % 2, 2),
+        "edge_attr": torch.randn(count, 2),
+    }
+    folder, world = Path(case.folder).with_name("typed"), MPI.COMM_WORLD
+    if world.rank == 0:
+        snimpi.partition(Data(**whole), world.size, folder, directed=True)
+    world.Barrier()
+    case.opened.append(graph := st.load(folder, halo="exact", device=case.device))
+    assert graph.y is None
+
+    with mock.patch("snimpi.torch.steps.log") as log:
+        both(gcn, graph)[0](graph.x, graph.edge_index)
+    assert ("`edge_attr`" in str(log.warning.call_args)) == (graph.rank == 0)
+
+    model, alone = both(Typed, graph)
+    graph.mean(model(*(getattr(graph, name) for name in whole)).sin()).backward()
+    alone(**whole).sin().mean().backward()
+    assert_same_gradients(model, alone)
+    weights = to_dense_adj(edges, edge_attr=whole["edge_weight"], max_num_nodes=nodes)[0].T
+    expected = torch.nn.functional.normalize(weights, p=1) @ case.x
+    assert difference(graph.aggregate(graph.x, "mean"), expected[graph.node_ids.cpu()]) < 1e-5
+
+
 @check
 def dropout_keeps_its_rate_and_its_mask(case):
     graph = case.load()
@@ -318,6 +366,19 @@ def sampled_sums_are_unbiased_and_attention_skips_absent_rows(case):
         assert means.mean().item() == pytest.approx(edges, rel=0.03)
     attention = st.distribute(pyg.GATConv(1, 1, bias=False), graph)
     assert difference(attention(ones, graph.edge_index), ones * attention.lin.weight) < 1e-5
+
+
+@check
+def plain_sums_run_on_routes_and_the_last_is_marked(case):
+    graph = case.load("corrected")
+    layers = (
+        pyg.SAGEConv(FEATURES, WIDTH),
+        pyg.GINConv(torch.nn.Tanh()),
+        pyg.GCNConv(WIDTH, CLASSES),
+    )
+    loss_of(st.distribute(Plain(*layers), graph), graph).backward()
+    roles = [each.role for each in graph._steps.streams.opened if not each.role.backward]
+    assert [(role.linear, role.last) for role in roles] == [(True, False), (True, True)]
 
 
 @check

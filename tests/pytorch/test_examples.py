@@ -31,6 +31,7 @@ def run_scripts(folder):
     for script, *arguments in [
         ["residual_sage.py", "graph.npz", "--halo", "corrected"],
         ["link_prediction.py", "graph.npz", "--halo", "sni"],
+        ["rgcn.py"],
         ["embeddings.py", "featureless.npz"],
         ["manual.py"],
     ]:
@@ -57,6 +58,7 @@ def printed(tmp_path_factory):
     [
         ("residual_sage.py", 90),
         ("link_prediction.py", 75),
+        ("rgcn.py", 90),
         ("embeddings.py", 90),
         ("manual.py", 0.85),
     ],
