@@ -14,7 +14,7 @@ TIMED = (
     "partitioning",
     "slow_link",
 )
-SCORED = ("cora", "forecast_error", "policies", "preaggregation", "models", "kills")
+SCORED = ("cora", "forecast_error", "safety", "policies", "preaggregation", "models", "kills")
 
 
 def arguments(name):

@@ -1,5 +1,6 @@
 """What the benchmarks share: graphs, training runs under mpirun, and where results go."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -11,11 +12,19 @@ from pathlib import Path
 
 import snimpi
 from snimpi.graph import generate
+from snimpi.transport.ledger import KINDS
 
 ROOT = Path(__file__).resolve().parents[1]
 OUT = ROOT / "build" / "benchmarks"
 DATA = Path(os.environ.get("SNIMPI_DATA", ROOT.parent / "shared" / "data"))
 MPIRUN = shutil.which("mpirun", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+
+CUTS = {
+    "blogcatalog": "metis",
+    "amazon-computers": "random",
+    "coauthor-cs": "random",
+    "tolokers": "metis",
+}
 
 
 def public_graph(name, parts, method="metis"):
@@ -23,7 +32,8 @@ def public_graph(name, parts, method="metis"):
     folder = DATA / name
     if not folder.exists():
         sys.exit(f"{folder} is absent: point SNIMPI_DATA at the folder of public graphs.")
-    source = folder / "graph.npz" if (folder / "graph.npz").exists() else folder
+    files = [folder / "graph.npz", folder / f"{name}.npz"]
+    source = next((file for file in files if file.exists()), folder)
     split = {"split": folder / "split.npz"} if (folder / "split.npz").exists() else {}
     return partitioned(source, name, parts, method, **split)
 
@@ -50,7 +60,7 @@ def train_all(jobs, ranks, launcher=None):
     `launcher` turns a rank's command into the whole job's, in place of `mpirun -n RANKS`.
     """
     with tempfile.TemporaryDirectory() as folder:
-        runs = [Path(folder, str(number)) for number in range(len(jobs))]
+        runs = [job.get("out", Path(folder, str(n))) for n, job in enumerate(jobs)]
         listed = [job | {"out": run} for job, run in zip(jobs, runs, strict=True)]
         Path(folder, "jobs.json").write_text(json.dumps(listed, default=str))
         command = [sys.executable, "-m", "benchmarks.harness", f"{folder}/jobs.json"]
@@ -61,6 +71,37 @@ def train_all(jobs, ranks, launcher=None):
 
 def over_seeds(job, ranks, seeds):
     return train_all([job | {"seed": seed} for seed in range(seeds)], ranks)
+
+
+def kept_runs(jobs, ranks, seeds, run=True):
+    """For each key of `jobs`, a public graph's name and options, the summaries over the seeds.
+
+    Runs are kept under build/benchmarks/runs/ and not repeated: delete it after a change.
+    """
+
+    def folder(graph, job, seed):
+        name = hashlib.sha256(json.dumps([graph, ranks, job, seed], sort_keys=True).encode())
+        return OUT / "runs" / name.hexdigest()[:16]
+
+    missing = [
+        {"graph": public_graph(graph, ranks, CUTS[graph]), "hidden": 64, "threads": 1, "seed": seed}
+        | job
+        | {"out": folder(graph, job, seed), "overwrite": True}
+        for seed in range(seeds)
+        for graph, job in jobs.values()
+        if run and not (folder(graph, job, seed) / "summary.json").exists()
+    ]
+    if missing:
+        train_all(missing, ranks)
+    folders = {key: [folder(*job, seed) for seed in range(seeds)] for key, job in jobs.items()}
+    return {
+        key: [_summary(each) for each in runs if (each / "summary.json").exists()]
+        for key, runs in folders.items()
+    }
+
+
+def total_bytes(summary):
+    return sum(summary["bytes"][kind] for kind in KINDS)
 
 
 def percent(summaries, key="test_score"):

@@ -18,9 +18,9 @@ class Unpipelined(Sni):
     def _request(self, epoch):
         pass
 
-    def _estimate(self):
+    def _forecasts(self):
         super()._request(self._epoch)
-        return super()._estimate()
+        return super()._forecasts()
 
 
 UNPIPELINED = "benchmarks.optimisations:Unpipelined"

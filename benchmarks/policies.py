@@ -1,116 +1,54 @@
-"""Score against bytes for every policy, on 8 ranks at width 64: the tables of docs/scores.md.
+"""Score against bytes for a GCN of width 64 on 4 ranks: the policies' tables in docs/scores.md.
 
-    python -m benchmarks.policies [TABLE ...] [--seeds N] [--graphs NAME ...] [--only TEXT ...]
+    python -m benchmarks.policies [TABLE ...] [--seeds 3] [--kept]
 
-Each finished run is kept under build/benchmarks/runs/ and is not repeated: delete that folder after
-changing the code. `--kept` runs nothing, and reports whichever runs are there.
+Finished runs are kept (see `harness.kept_runs`). `--kept` only reports those that are there.
 """
 
 import argparse
-import hashlib
-import json
 import statistics
 
 from benchmarks import harness
 
-RANKS = 8
-METHODS = {"blogcatalog": "metis", "amazon-computers": "random", "coauthor-cs": "random"}
+RANKS = 4
 RACE = [
-    {"halo": "exact"},
-    {"halo": "local"},
-    {"halo": "stale"},
-    {"halo": "stale", "interval": "auto"},
-    {"halo": "sni"},
-    {"halo": "sni", "interval": "auto"},
-    {"halo": "pipelined"},
-    {"halo": "sampled"},
-    {"halo": "quantized"},
-    {"halo": "quantized", "bits": "auto"},
-    {"halo": "corrected"},
-    {"halo": "corrected", "ratio": 0.15},
+    {"halo": name}
+    for name in ("exact", "local", "stale", "pipelined", "sampled", "quantized", "sni", "corrected")
 ]
-SNI = [
-    {"halo": "exact"},
-    {"halo": "stale"},
-    {"halo": "sni", "forecaster": "trend", "drift": "none"},
-    {"halo": "sni", "drift": "mean"},
+PAPER = {"halo": "sni", "drift": "none"}
+FORECASTERS = [
+    *(PAPER | {"forecaster": name} for name in ("hold", "trend", "holt")),
+    *({"halo": f"benchmarks.forecasters:{name}"} for name in ("Arima", "Lstm")),
     {"halo": "sni", "forecaster": "hold"},
     {"halo": "sni"},
 ]
-CHANGES = [
-    {"dropout": 0},
-    {"norm": "layer"},
-    {"hidden": 256},
-    {"layers": 6},
-    {"lr": 0.003},
-    {"lr": 0.03},
-    {"epochs": 1000},
-]
-PUBLISHED = SNI[2]
-PAPER = [
-    {"halo": "exact"},
-    PUBLISHED,
-    *(PUBLISHED | {"ratio": ratio} for ratio in (0.05, 1)),
-    *(PUBLISHED | {"interval": interval} for interval in (2, 10)),
-    *(PUBLISHED | {"forecaster": name} for name in ("trend-reuse", "holt", "auto")),
-    {"halo": "stale"},
-    {"halo": "stale", "interval": 2},
-    {"halo": "sni"},
-    {"halo": "sni", "interval": 10},
-    {"halo": "sni", "warmup": 0},
-    *({"halo": halo, "lr": 0.03} for halo in ("exact", "sni")),
-    *({"halo": "sni", "ranks": ranks} for ranks in (2, 4, 16)),
-]
-TABLES = {  # each with its graphs, its jobs and its seeds
-    "corrected": (list(METHODS), [RACE[0], *RACE[-2:]], 5),
-    "sni": (list(METHODS)[:2], SNI, 3),
-    "race": (["blogcatalog"], RACE, 3),
-    "settings": (
-        ["blogcatalog"],
-        [{"halo": halo} | change for change in CHANGES for halo in ("exact", "corrected")],
-        3,
-    ),
-    "paper": (["blogcatalog"], PAPER, 3),
+RATIOS = [{"halo": "exact"}, {"halo": "corrected"}, {"halo": "corrected", "ratio": 0.1}]
+SPEED = [{"halo": "stale", "interval": 2}, {"halo": "sni", "halo_backward": "corrected"}]
+TABLES = {  # each with its graphs and its jobs
+    "race": (["blogcatalog"], RACE + SPEED),
+    "forecasters": (["blogcatalog"], FORECASTERS),
+    "ratios": (list(harness.CUTS)[:3], RATIOS),
 }
 
 
 def flags(job):
-    return " ".join([job["halo"], *(f"--{k} {v}" for k, v in job.items() if k != "halo")])
+    settings = (
+        f"--{name.replace('_', '-')} {value}" for name, value in job.items() if name != "halo"
+    )
+    return " ".join([job["halo"], *settings])
 
 
-def kept_run(graph, job, seed):
-    name = hashlib.sha256(json.dumps([graph, job, seed], sort_keys=True).encode()).hexdigest()
-    return harness.OUT / "runs" / f"{name[:16]}.json"
-
-
-def summaries(graph, job, seeds, run=True):
-    """A job may name its own `ranks`."""
-    paths = [kept_run(graph, job, seed) for seed in range(seeds)]
-    missing = [seed for seed, path in enumerate(paths) if run and not path.exists()]
-    if missing:
-        job = dict(job)
-        ranks = job.pop("ranks", RANKS)
-        part = harness.public_graph(graph, ranks, METHODS[graph])
-        jobs = [{"graph": part, "hidden": 64, "threads": 1, "seed": seed} | job for seed in missing]
-        for seed, summary in zip(missing, harness.train_all(jobs, ranks), strict=True):
-            paths[seed].parent.mkdir(parents=True, exist_ok=True)
-            paths[seed].write_text(json.dumps(summary | {"metrics": None}))
-    return [json.loads(path.read_text()) for path in paths if path.exists()]
-
-
-def row(graph, job, runs):
+def row(graph, name, runs):
     sent = runs[0]["bytes"]
-    total = sum(sent[kind] for kind in ("halo", "weights", "evaluation", "setup"))
-    losses = [run["final_train_loss"] or float("nan") for run in runs]
     return {
         "Graph": graph,
-        "`--halo`": flags(job),
-        "Seeds": len(runs),
+        "`--halo`": name,
         "Test score, %": harness.percent(runs),
-        "Final training loss": statistics.fmean(losses),
+        "Final loss": statistics.fmean(run["final_train_loss"] or float("nan") for run in runs),
         "Halo, MB": round(sent["halo"] / 1e6),
         "Times fewer": sent["halo_under_exact"] / sent["halo"] if sent["halo"] else "",
-        "Total, MB": round(total / 1e6),
+        "Total, MB": round(harness.total_bytes(runs[0]) / 1e6),
+        "Warned": f"{sum(bool(run['warnings']) for run in runs)} of {len(runs)}",
     }
 
 
@@ -123,7 +61,7 @@ def plot(rows, path):
     points = {}
     for each in rows:
         score, _, spread = each["Test score, %"].partition(" ± ")
-        if "auto" not in each["`--halo`"]:  # they would crowd their fixed twins
+        if " " not in each["`--halo`"]:  # other settings would crowd the defaults
             points[each["`--halo`"]] = each["Halo, MB"], float(score), float(spread or 0)
     for name, (size, score, spread) in points.items():
         if name in ("exact", "local"):
@@ -148,25 +86,17 @@ def plot(rows, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tables", nargs="*", metavar="|".join(TABLES), default=list(TABLES))
-    parser.add_argument("--seeds", type=int)
-    parser.add_argument("--graphs", nargs="+", choices=METHODS)
-    parser.add_argument("--only", nargs="+", help="jobs whose flags end in one of these")
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--kept", action="store_true")
     given = parser.parse_args()
     for name in given.tables:
-        graphs, jobs, seeds = TABLES[name]
-        rows = [
-            row(graph, job, runs)
-            for graph in given.graphs or graphs
-            for job in jobs
-            if flags(job).endswith(tuple(given.only or [""]))
-            and (runs := summaries(graph, job, given.seeds or seeds, run=not given.kept))
-        ]
-        if rows:
-            harness.report(f"policies-{name}", rows)
-        if rows and name == "race":
-            first = [each for each in rows if each["Graph"] == rows[0]["Graph"]]
-            plot(first, harness.OUT / "score-vs-bytes.png")
+        graphs, listed = TABLES[name]
+        jobs = {(graph, flags(job)): (graph, job) for graph in graphs for job in listed}
+        found = harness.kept_runs(jobs, RANKS, given.seeds, run=not given.kept)
+        rows = [row(*key, runs) for key, runs in found.items() if runs]
+        harness.report(f"policies-{name}", rows)
+        if name == "race":
+            plot(rows, harness.OUT / "score-vs-bytes.png")
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ SHAPES = ("products-like", "reddit-like")
 ROUNDS = {0: 1, 1000: 3, 100: 1}  # by Mbit/s; on the slowest link the machine's noise hardly shows
 CASES = {halo: {"halo": halo} for halo in POLICIES} | {
     "sni, published": {"halo": "sni", "forecaster": "trend", "drift": "none"},
+    "sni, corrected gradients": {"halo": "sni", "halo_backward": "corrected"},
     "stale, interval 2": {"halo": "stale", "interval": 2},
 }
 RACED = ("exact", "sampled", "sni", "quantized", "corrected")
@@ -25,15 +26,25 @@ def timing_job(graph, case):
     job = {"graph": graph} | CASES[case]
     if "warmup" in POLICIES[job["halo"]].defaults:
         return job | {"warmup": WARMUP, "epochs": WARMUP + job.get("interval", INTERVAL)}
+    if job["halo"] == "auto":  # it measures, and then seeds its forecasts
+        return job | {"epochs": WARMUP + 4}
     return job | {"epochs": WARMUP + 3}
 
 
+def steady(run):
+    return run["metrics"][WARMUP + (run["config"]["halo"] == "auto") :]
+
+
+def seconds(run):
+    return statistics.fmean(record["seconds"] for record in steady(run))
+
+
 def mean(run, group, *keys):
-    return statistics.fmean(sum(r[group][k] for k in keys) for r in run["metrics"][WARMUP:])
+    return statistics.fmean(sum(record[group][key] for key in keys) for record in steady(run))
 
 
 def median_run(runs):
-    return sorted(runs, key=lambda run: run["epoch_seconds"])[len(runs) // 2]
+    return sorted(runs, key=seconds)[len(runs) // 2]
 
 
 def row(link, case, run, shared, planned=None):
@@ -41,8 +52,8 @@ def row(link, case, run, shared, planned=None):
     return {
         "link": link,
         "policy": case,
-        "epoch (s)": run["epoch_seconds"],
-        "× shared": run["epoch_seconds"] / shared["epoch_seconds"],
+        "epoch (s)": seconds(run),
+        "× shared": seconds(run) / seconds(shared),
         "dense": mean(run, "time", "dense"),
         "local SpMM": mean(run, "time", "local_spmm"),
         "halo SpMM": mean(run, "time", "halo_spmm"),
@@ -50,7 +61,7 @@ def row(link, case, run, shared, planned=None):
         "waiting": mean(run, "time", "halo_wait", "allreduce"),
         "halo MB": mean(run, "bytes", "halo") / 1e6,
         "counters ÷ reported": f"{run['counted'] / reported:.3f}" if "counted" in run else "",
-        "planned ÷ measured": f"{planned.seconds / run['epoch_seconds']:.2f}" if planned else "",
+        "planned ÷ measured": f"{planned.seconds / seconds(run):.2f}" if planned else "",
     }
 
 

@@ -2,7 +2,7 @@
 # Trains once per policy, into FOLDER/POLICY. Compare them with: snimpi report FOLDER/*
 #   sbatch sweep.sbatch GRAPH FOLDER [flags of snimpi train]
 #SBATCH --job-name=snimpi-sweep
-#SBATCH --array=0-7
+#SBATCH --array=0-8
 #SBATCH --ntasks=4
 #SBATCH --cpus-per-task=8
 #SBATCH --time=04:00:00
@@ -16,7 +16,7 @@
 PYTHON=${SNIMPI_PYTHON:-python}      # the interpreter that has snimpi
 SRUN_MPI=${SNIMPI_SRUN_MPI:-pmix}    # pmix for Open MPI, pmi2 for MPICH; see `srun --mpi=list`
 CHECKPOINT_EVERY=20                  # epochs
-POLICIES=(exact local stale sni sampled pipelined quantized corrected)    # one per --array index
+POLICIES=(exact local stale sni sampled pipelined quantized corrected auto)    # one per --array index
 
 set -euo pipefail
 usage="usage: sbatch sweep.sbatch GRAPH FOLDER [flags of snimpi train]"

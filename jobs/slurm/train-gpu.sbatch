@@ -1,6 +1,6 @@
 #!/bin/bash
 # Trains on several nodes' GPUs, one rank each, with NCCL.
-#   sbatch train-gpu.sbatch GRAPH RUN [flags of snimpi train]
+#   sbatch train-gpu.sbatch GRAPH RUN --halo auto [other flags of snimpi train]
 #SBATCH --job-name=snimpi-gpu
 #SBATCH --ntasks=8
 #SBATCH --ntasks-per-node=4

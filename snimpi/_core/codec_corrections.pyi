@@ -8,8 +8,25 @@ _Bytes = NDArray[np.uint8]
 def score(
     rows: _Floats, index: _Index, forecast: _Floats, weights: _Floats, out: _Floats, threads: int
 ) -> None: ...
+def move(
+    rows: _Floats | None,
+    index: _Index | None,
+    forecast: _Floats,
+    moves: object,
+    shapes: _Floats,
+    weights: _Floats | None,
+    message: _Bytes,
+    scores: _Floats | None,
+    threads: int,
+) -> None: ...
 def choose(
-    scores: _Floats, layout: object, key: int, message: _Bytes, chosen: _Index, threads: int
+    scores: _Floats,
+    layout: object,
+    key: int,
+    tracking: bool,
+    message: _Bytes,
+    chosen: _Index,
+    threads: int,
 ) -> None: ...
 def encode(
     rows: _Floats,
@@ -29,7 +46,6 @@ def decode(
     key: int,
     rows: _Floats,
     chosen: _Index,
-    changes: _Floats | None,
-    renewed: _Floats,
+    renewed: _Floats | None,
     threads: int,
 ) -> None: ...

@@ -1,6 +1,6 @@
 # distutils: depends = snimpi/_core/codec/corrections.h snimpi/_core/codec/format.h
 # distutils: depends = snimpi/_core/codec/rotation_body.h snimpi/_core/codec/choice_body.h
-# distutils: depends = snimpi/_core/codec/corrections_body.h
+# distutils: depends = snimpi/_core/codec/corrections_body.h snimpi/_core/codec/moves_body.h
 # distutils: extra_compile_args = -ffp-contract=off -fno-trapping-math
 """The codec of `corrected`. No multiply-add is fused, so that every CPU decodes the same bits."""
 
@@ -28,13 +28,25 @@ cdef extern from "codec/corrections.h" nogil:
         int stages
         float step
         float gain
+        float use
+        bint tracking
         uint64_t key
 
+    struct Moves "moves":
+        const int64_t *places
+        const int32_t *peers
+        const float *masses
+        const float *shapes
+
+    void move_rows(
+        Level, const float *, const int32_t *, float *, Moves, const float *, int, int64_t, int64_t,
+        uint8_t *, float *,
+    )
     void score_rows(
         Level, const float *, const int32_t *, const float *, const float *, int, int64_t, int64_t,
         float *,
     )
-    void choose_rows(Level, const float *, Layout, int64_t, uint64_t, uint8_t *, int32_t *)
+    void choose_rows(Level, const float *, Layout, int64_t, uint64_t, bint, uint8_t *, int32_t *)
     void read_marks(Layout, int64_t, const uint8_t *, int32_t *)
     void encode_slots(
         Level, const float *, const int32_t *, float *, const int32_t *, Layout, Code, int64_t,
@@ -42,7 +54,7 @@ cdef extern from "codec/corrections.h" nogil:
     )
     void decode_slots(
         Level, const uint8_t *, const int32_t *, Layout, Code, int64_t, int64_t, float *, float *,
-        float *, float *,
+        float *,
     )
 
 
@@ -57,7 +69,8 @@ cdef Layout as_layout(layout) except *:
 
 cdef Code as_code(code, uint64_t key) except *:
     return Code(
-        code.width, code.padded, code.bits, code.rounds, code.stages, code.step, code.gain, key
+        code.width, code.padded, code.bits, code.rounds, code.stages, code.step, code.gain,
+        code.use, code.tracking, key,
     )
 
 
@@ -81,15 +94,35 @@ def score(
         )
 
 
-def choose(
-    const float[::1] scores, layout, uint64_t key, uint8_t[::1] message, int32_t[::1] chosen,
+def move(
+    const float[:, ::1] rows, const int32_t[::1] index, float[:, ::1] forecast, moves,
+    const float[:, ::1] shapes, const float[::1] weights, uint8_t[::1] message, float[::1] scores,
     int threads,
+):
+    cdef const int64_t[::1] places = moves.places
+    cdef const int32_t[::1] peers = moves.peers
+    cdef const float[::1] masses = moves.masses
+    cdef Moves c_moves = Moves(&places[0], &peers[0], &masses[0], &shapes[0, 0])
+    cdef const float *own = NULL if rows is None else <float *>&rows[0, 0]
+    cdef Py_ssize_t count = forecast.shape[0], width = forecast.shape[1]
+    cdef int share, shares = threads_for(count * width, threads)
+    for share in prange(shares, nogil=True, num_threads=shares):
+        move_rows(
+            level, own, &index[0], &forecast[0, 0], c_moves, &weights[0], width,
+            share_start(count, share, shares), share_start(count, share + 1, shares), &message[0],
+            &scores[0],
+        )
+
+
+def choose(
+    const float[::1] scores, layout, uint64_t key, bint tracking, uint8_t[::1] message,
+    int32_t[::1] chosen, int threads,
 ):
     cdef Layout c_layout = as_layout(layout)
     cdef Py_ssize_t peer, peers = len(layout.marks)
     threads = threads_for(16 * scores.shape[0], threads)
     for peer in prange(peers, nogil=True, schedule="dynamic", num_threads=threads):
-        choose_rows(level, &scores[0], c_layout, peer, key, &message[0], &chosen[0])
+        choose_rows(level, &scores[0], c_layout, peer, key, tracking, &message[0], &chosen[0])
 
 
 def encode(
@@ -111,19 +144,18 @@ def encode(
 
 def decode(
     const uint8_t[::1] message, layout, code, uint64_t key, float[:, ::1] rows,
-    int32_t[::1] chosen, float[:, ::1] changes, float[:, ::1] renewed, int threads,
+    int32_t[::1] chosen, float[:, ::1] renewed, int threads,
 ):
     cdef Layout c_layout = as_layout(layout)
     cdef Code c_code = as_code(code, key)
     cdef Py_ssize_t peer, peers = len(layout.marks), count = chosen.shape[0]
     cdef int share, shares = threads_for(8 * count * c_code.padded, threads)
     cdef float[:, ::1] work = work_rows(c_code, shares)
-    cdef float *changed = NULL if changes is None else &changes[0, 0]
+    cdef float *kept = NULL if renewed is None else &renewed[0, 0]
     for peer in prange(peers, nogil=True, schedule="dynamic", num_threads=shares):
         read_marks(c_layout, peer, &message[0], &chosen[0])
     for share in prange(shares, nogil=True, num_threads=shares):
         decode_slots(
             level, &message[0], &chosen[0], c_layout, c_code, share_start(count, share, shares),
-            share_start(count, share + 1, shares), &rows[0, 0], changed, &renewed[0, 0],
-            &work[share, 0],
+            share_start(count, share + 1, shares), &rows[0, 0], kept, &work[share, 0],
         )

@@ -186,6 +186,10 @@ class Backend(ABC):
         """Overwrite the one row `out` with the sum of all rows."""
 
     @abstractmethod
+    def orthonormalise(self, rows: Array) -> None:
+        """In place, on a few rows. One that adds nothing to those before it may become zero."""
+
+    @abstractmethod
     def activate(
         self, rows: Array, bias: Array, norm: Norm | None, dropout: Dropout | None
     ) -> None:

@@ -8,6 +8,7 @@ from snimpi.backends.base import Array, Backend, Sparse
 
 # The uniform step that rounds a standard normal value with the least error (Max 1960).
 STEPS = {1: 1.596, 2: 0.9957, 4: 0.3352, 8: 0.0308}
+NOISE = {1: 0.571, 2: 0.133, 4: 0.0116, 8: 0.0001}  # an unbiased correction's, against its square
 LEAST_CHANCE = 2.0**-15  # of a row with any error at all; a layout must have that share of slots
 RANGE_BYTES = 4  # before a quantized row's values
 
@@ -19,6 +20,8 @@ class Code:
     width: int
     bits: int
     gain: float  # the share of a correction that joins the forecast
+    use: float = 1.0  # and the share that joins this epoch's estimate
+    tracking: bool = False  # the largest errors are sent, and not divided by their chances
 
     @property
     def padded(self) -> int:
@@ -61,8 +64,16 @@ class Corrections:
     """What `decode` learns of each slot."""
 
     chosen: Array  # its row, as int32
-    renewed: Array  # the owner's new forecast of that row
-    changes: Array | None  # what the owner added to get it, if that is wanted
+    renewed: Array | None  # the owner's new forecast of that row, if it is not the estimate
+
+
+@dataclass(frozen=True)
+class Moves:
+    """For each row of a tracked block: how it takes part in its owner's common move."""
+
+    places: Array  # int64: the byte that says how far it goes along the direction
+    peers: Array  # int32: whose shapes it takes, counted from 0
+    masses: Array  # how often it takes the mean
 
 
 class Codec(ABC):
@@ -73,8 +84,25 @@ class Codec(ABC):
         """Overwrite `out` with each picked row's distance from its forecast, times its weight."""
 
     @abstractmethod
-    def choose(self, scores: Array, layout: Layout, key: int, message: Array, out: Array) -> None:
-        """Draw a row for each slot, with a chance in proportion to its score but at most 1.
+    def move(
+        self,
+        forecast: Array,
+        moves: Moves,
+        shapes: Array,
+        message: Array,
+        owner: tuple[Array, Array, Array, Array] | None = None,
+    ) -> None:
+        """Add the common move to `forecast`. `shapes` has a mean and a unit direction per peer.
+
+        The `owner` gives the rows, index, weights and `out` of a `score`. It first writes each
+        row's move into the message, and afterwards scores what is left.
+        """
+
+    @abstractmethod
+    def choose(
+        self, scores: Array, layout: Layout, code: Code, key: int, message: Array, out: Array
+    ) -> None:
+        """Draw a row for each slot: the highest scores if tracking, or else in proportion to them.
 
         Begins the message, and overwrites the int32 `out` with the rows.
         """
@@ -97,7 +125,7 @@ class Codec(ABC):
     def decode(
         self, message: Array, layout: Layout, code: Code, key: int, rows: Array, out: Corrections
     ) -> None:
-        """Turn the forecast `rows` into an unbiased estimate of the owners', and fill `out`."""
+        """Turn the forecast `rows` into an estimate of the owners', and fill `out`."""
 
     @abstractmethod
     def quantize(

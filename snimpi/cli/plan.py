@@ -11,7 +11,7 @@ from snimpi.cli.output import table
 from snimpi.graph import read_manifest
 from snimpi.graph.limits import in_units
 from snimpi.options import flag, options_from
-from snimpi.planning.projection import MOST_RANKS, project, recommend
+from snimpi.planning.projection import MOST_RANKS, expected_choice, project, recommend
 from snimpi.planning.rates import PlanOptions, measured_rates
 from snimpi.training.folder import METRICS, read_metrics
 from snimpi.training.record import SUMMARY, read_record
@@ -51,6 +51,7 @@ def run(arguments: argparse.Namespace) -> None:
                 "ranks": ranks,
                 "halo_sizes": "measured" if ranks == parts else "extrapolated",
                 "recommended": recommend(projections, options),
+                "auto_would_choose": expected_choice(projections),
                 "policies": {name: dataclasses.asdict(each) for name, each in projections.items()},
             }
         )
@@ -81,5 +82,6 @@ def _text(plan: dict[str, Any]) -> str:
         if plan["recommended"]
         else "more ranks; nothing fits in memory"
     )
+    outcome = f"Between nodes, auto would choose {plan['auto_would_choose']}."
     title = f"The slowest of {plan['ranks']} ranks, from {plan['halo_sizes']} halo sizes:"
-    return f"\n{title}\n{table(rows)}\nRecommended: {advice}."
+    return f"\n{title}\n{table(rows)}\nRecommended: {advice}. {outcome}"

@@ -89,6 +89,7 @@ def _outcome(summary: dict[str, Any]) -> str:
         )
     if summary["predictor"]["chosen_ratio"]:
         lines.append(f"--ratio auto chose {summary['predictor']['chosen_ratio']}")
+    lines += [f"warning: {text}" for text in summary.get("warnings", [])] + summary.get("notes", [])
     if changed := [str(stage["first_epoch"]) for stage in summary["stages"][1:]]:
         lines.append(f"settings changed at epoch {', '.join(changed)}: see `stages` in the summary")
     return "\n".join([*lines, f"run: {summary['config']['out']}"])

@@ -25,6 +25,7 @@ class Role:
     layer: int = 0
     backward: bool = False
     linear: bool = True  # whether the layer only sums the rows, so that they may be rescaled
+    last: bool = False  # whether their sum is the logits, with no layer left to absorb an error
     label: str = ""  # tells apart several streams of one layer and direction
     kind: str = "halo"  # under which its bytes are counted
 
@@ -101,16 +102,22 @@ class Channel:
         """What peers need of the own rows, in the order of `outgoing`."""
         out = self.empty(self.outgoing.rows) if out is None else out
         if self.route.gathers:
-            self.backend.gather(rows, self.pack.columns, out)
+            self.backend.gather(rows, self._pack.columns, out)
         else:
-            self.backend.spmm(self.pack, rows, out)
+            self.backend.spmm(self._pack, rows, out)
         return out
 
     def boundary_in_place(self, rows: Array) -> tuple[Array, Array]:
         """Rows, and the index that picks the boundary from them: no copy, if it can be avoided."""
         if self.route.gathers:
-            return rows, self.pack.columns
+            return rows, self._pack.columns
         return self.boundary(rows), self._in_order
+
+    def some_boundary(self, rows: Array, index: Array, scales: Array) -> Array:
+        """The boundary rows that the int32 `index` names, each times its scale."""
+        out = self.empty(len(index))
+        self.codec.pick(self._pack, index, scales, rows, out)
+        return out
 
     def exchange(
         self,
@@ -136,7 +143,7 @@ class Channel:
         return heard
 
     @cached_property
-    def pack(self) -> Sparse:
+    def _pack(self) -> Sparse:
         return self.backend.resident(self.route.pack)
 
     @cached_property

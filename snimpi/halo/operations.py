@@ -2,9 +2,12 @@
 
 On `streams.exact()` they are exact, and open their backward stream only if it is ever used.
 `wanted` is a mask of the result rows that are used; the others, and their gradients, count as zero.
+`last` marks the layer that gives the logits, to which policies send fresher rows.
+A layer that gives the own rows' `node_ids` must offer its `Origin` with every forward pass.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 
 from snimpi.backends.base import Array, HostArray, Sparse
@@ -14,7 +17,7 @@ from snimpi.halo.cover import preaggregated
 from snimpi.halo.operator import Operator
 from snimpi.halo.policy import Halo
 from snimpi.halo.route import Route
-from snimpi.halo.stream import Stream
+from snimpi.halo.stream import Origin, Stream
 from snimpi.halo.streams import Streams
 
 
@@ -29,23 +32,25 @@ class Aggregate:
         layer: int,
         wanted: HostArray | None = None,
         *,
+        last: bool = False,
+        node_ids: HostArray | None = None,
         label: str = "",
         needs_gradient: bool = True,
         summable: bool = True,
     ) -> None:
         """Where rows are `summable`, owners pre-aggregate: outside training always."""
         self._streams, self._operator, self._wanted = streams, operator, wanted
-        self._width, self._layer, self._label = width, layer, label
+        self._width, self._role = width, Role(layer, last=last, label=label)
         asked = streams.preaggregate or not streams.training
         self._summing = summable and asked and streams.team.size > 1
         used = _only_rows(streams, operator.forward, wanted)
-        role = Role(layer, label=label)
-        self._forward = streams.open(self._summed(used), width, role, operator.forward, used)
+        self._forward = streams.open(self._summed(used), width, self._role, operator.forward, used)
+        _prepare_origin(streams, self._forward, node_ids)
         if streams.training and needs_gradient:
             self._backward  # noqa: B018, so that its state can be loaded
 
-    def forward(self, rows: Array, epoch: int = 0) -> Array:
-        return self._forward.aggregate(rows, epoch)
+    def forward(self, rows: Array, epoch: int = 0, origin: Origin | None = None) -> Array:
+        return self._forward.aggregate(rows, epoch, origin)
 
     def backward(self, gradient: Array, epoch: int = 0) -> Array:
         return self._backward.aggregate(gradient, epoch)
@@ -62,9 +67,7 @@ class Aggregate:
             route = forward.derived("transposed", lambda: forward.transpose(used.local))
         else:
             route = self._summed(used)
-        return streams.open(
-            route, self._width, Role(self._layer, True, label=self._label), whole, used
-        )
+        return streams.open(route, self._width, replace(self._role, backward=True), whole, used)
 
     def _summed(self, route: Route) -> Route:
         if not self._summing:
@@ -85,18 +88,24 @@ class GatherHalo:
         width: int,
         layer: int,
         wanted: HostArray | None = None,
+        *,
+        last: bool = False,
+        node_ids: HostArray | None = None,
     ) -> None:
         _refuse_senseless(streams)
         self._streams, self._operator, self._wanted = streams, operator, wanted
-        self._width, self._layer, self._resident = width, layer, streams.backend.resident
+        self._width, self._resident = width, streams.backend.resident
         self.route = _only_rows(streams, operator.forward, wanted)
-        role = Role(layer, linear=False)
+        self._role = role = Role(layer, linear=False, last=last)
         self._forward = streams.open(self.route, width, role, operator.forward, self.route)
+        _prepare_origin(streams, self._forward, node_ids)
         if streams.training:
             self._backward  # noqa: B018, so that its state can be loaded
 
-    def forward(self, rows: Array, epoch: int = 0) -> Callable[[], Halo]:
-        self._forward.start(rows, epoch)
+    def forward(
+        self, rows: Array, epoch: int = 0, origin: Origin | None = None
+    ) -> Callable[[], Halo]:
+        self._forward.start(rows, epoch, origin)
         return self._forward.finish
 
     def backward(self, halo_gradient: Array, epoch: int = 0) -> Callable[[Array], None]:
@@ -120,7 +129,9 @@ class GatherHalo:
         whole, used = (
             r.derived("returning", r.returning) for r in (self._operator.forward, self.route)
         )
-        return self._streams.open(used, self._width, Role(self._layer, True, False), whole, used)
+        return self._streams.open(
+            used, self._width, replace(self._role, backward=True), whole, used
+        )
 
 
 def _only_rows(streams: Streams, route: Route, wanted: HostArray | None) -> Route:
@@ -128,6 +139,13 @@ def _only_rows(streams: Streams, route: Route, wanted: HostArray | None) -> Rout
         return route
     route = route.only_rows(wanted)
     return route.compact(streams.team) if streams.compact else route
+
+
+def _prepare_origin(streams: Streams, stream: Stream, node_ids: HostArray | None) -> None:
+    """Dropout comes before a sum, so pre-aggregated rows have none."""
+    if node_ids is not None and stream.gauge and streams.compact and not streams.preaggregate:
+        halo_ids = stream.policy.channel.route.spread(node_ids, streams.team)
+        stream.halo_ids = streams.backend.upload(halo_ids)
 
 
 def _refuse_senseless(streams: Streams) -> None:

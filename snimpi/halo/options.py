@@ -82,6 +82,7 @@ class HaloOptions(PolicyOptions):
         words=("auto", "inter-node", "all"),
     )
     preaggregate: bool = option(False, "let owners send sums where that takes fewer rows")
+    exact_validation: bool = option(False, "never code the validations that choose the best epoch")
 
 
 def _choose(

@@ -62,6 +62,9 @@ class Policy(Configurable, ABC):
     returns_gradients: ClassVar[bool] = False  # backward, it runs on the transposed forward route
     repeats_draw: ClassVar[bool] = False  # backward, it sends just the rows that it drew forward
     omits_rows: ClassVar[bool] = False  # some halo rows are absent in every epoch
+    spares_own_node: ClassVar[bool] = False  # by default, even if the job has only one node
+    validation: ClassVar["type[Policy] | None"] = None  # for validations that only choose an epoch
+    takes_origin = False  # it would rather send rows as they are before dropout and weights
 
     def __init__(self, channel: Channel, settings: Settings) -> None:
         self.channel, self.backend = channel, channel.backend
@@ -87,6 +90,19 @@ class Policy(Configurable, ABC):
     @classmethod
     def end_epoch(cls, policies: Sequence[Self], epoch: Epoch, team: Team) -> None:
         """Called on every rank, once for all of its streams that have this policy."""
+
+    @property
+    def codes_validation(self) -> bool:
+        """Whether the next validation should go by `validation`."""
+        return self.validation is not None
+
+    def send_more(self) -> bool:
+        """Called on every rank if this stream seems to harm training. True if it now sends more."""
+        return False
+
+    def cure(self) -> str | None:
+        """The flag that the warning should then name, if the policy has one of its own."""
+        return None
 
     def findings(self) -> dict[str, Any]:
         """What it has chosen by itself, for the run's summary."""

@@ -113,6 +113,8 @@ class Route:
 
     def with_peers(self, kept: HostArray) -> "Route":
         """Exchange only with the ranks that the mask marks, which must mark this one in turn."""
+        if kept[list(self.peers)].all():
+            return self
         return self._keeping(
             np.repeat(kept, self.outgoing.counts), np.repeat(kept, self.incoming.counts)
         )

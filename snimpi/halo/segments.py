@@ -61,6 +61,10 @@ class Segments:
         """The segments that remain of the rows marked in the mask `kept`."""
         return Segments.of(np.count_nonzero(piece) for piece in self.split(kept))
 
+    def each(self, rows: int) -> "Segments":
+        """So many rows for each peer."""
+        return Segments.of(rows if count else 0 for count in self.counts)
+
     def share(self, ratio: float) -> "Segments":
         """That share of each segment, rounded up."""
         return Segments.of(

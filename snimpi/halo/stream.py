@@ -1,14 +1,27 @@
 """A stream: one layer's halo in one direction, epoch after epoch."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from snimpi.backends.base import Array
+from snimpi.halo.gauge import Gauge
 from snimpi.halo.policy import Halo, Policy
 from snimpi.halo.route import Route
 
 REUSE_FROM_EDGES = 2  # halo edges per own row at which a kept aggregate beats a new product
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A layer's rows as they were before its dropout and its weights, at the same width.
+
+    They have no noise, and the current weights act on them however old they are.
+    """
+
+    rows: Array
+    remake: Callable[[Array, Array], Array]  # the layer's rows from such rows and their node ids
 
 
 class Leg:
@@ -41,24 +54,32 @@ class Stream:
         self.route, self.policy, self.observer_tag = route, policies[0], observer_tag
         self.role, self.width = self.policy.channel.role, self.policy.channel.width
         self.observer: Callable[[Array, Halo, int], None] | None = None
+        self.gauge: Gauge | None = None
+        self.halo_ids: Array | None = None  # of the first leg, if the layer may offer an origin
         self.starts = 0
         self._backend, self._stopwatch = self.policy.backend, self.policy.backend.stopwatch
         self._legs = [Leg(policy) for policy in policies]
 
-    def aggregate(self, rows: Array, epoch: int) -> Array:
+    def aggregate(self, rows: Array, epoch: int, origin: Origin | None = None) -> Array:
         """The weighted sum of each own row's neighbours."""
-        self.start(rows, epoch)
+        self.start(rows, epoch, origin)
         out = self._backend.empty((self.route.local.shape[0], self.width))
         with self._stopwatch("local_spmm"):  # hides the exchange and the forecast
             self._backend.spmm(self._backend.resident(self.route.local), rows, out)
         self.finish_into(out)
         return out
 
-    def start(self, rows: Array, epoch: int) -> None:
-        self._rows, self._epoch = rows, epoch
+    @property
+    def takes_origin(self) -> bool:
+        return self.halo_ids is not None and self.policy.takes_origin
+
+    def start(self, rows: Array, epoch: int, origin: Origin | None = None) -> None:
+        origin = origin if self.takes_origin else None
+        self._rows, self._epoch, self._origin = rows, epoch, origin
         self.starts += 1
         with self._stopwatch("policy"):
-            for leg in self._legs:
+            self.policy.start(origin.rows if origin else rows, epoch)
+            for leg in self._legs[1:]:
                 leg.policy.start(rows, epoch)
 
     def finish_into(self, out: Array) -> None:
@@ -77,16 +98,22 @@ class Stream:
     def _finish_legs(self) -> list[Halo]:
         with self._stopwatch("policy"):
             halos = [leg.policy.finish() for leg in self._legs]
+            if self._origin:
+                remade = self._origin.remake(halos[0].rows, self.halo_ids)
+                halos[0] = replace(halos[0], rows=remade, changed=True)
+            if self.gauge:
+                self.gauge.observe(self._rows, halos[0], self._epoch)
         if self.observer:
             with self._stopwatch("trace"):
                 self.observer(self._rows, self._merged(halos), self._epoch)
-        del self._rows
+        del self._rows, self._origin
         return halos
 
     def _merged(self, halos: Sequence[Halo]) -> Halo:
-        if len(halos) == 1 and halos[0].present is None:
-            return halos[0]
         backend, whole = self._backend, self.route.incoming
+        for leg, halo in zip(self._legs, halos, strict=True):
+            if leg.route.incoming.rows == whole.rows and halo.present is None:
+                return halo
         rows, present, places = backend.empty((whole.rows, self.width)), None, dict(whole)
         if any(halo.rows is None or halo.present is not None for halo in halos):
             present = backend.upload(np.ones(whole.rows, np.uint8))

@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from snimpi.backends.base import Backend, HostArray
+from snimpi.backends.base import Backend
 from snimpi.halo.channel import Channel, Role
+from snimpi.halo.gauge import Gauge
+from snimpi.halo.health import Health, link_keeps_up
 from snimpi.halo.options import Choice, HaloOptions
-from snimpi.halo.policies import POLICIES, REFERENCE
+from snimpi.halo.policies import POLICIES, RECOMMENDED, REFERENCE
 from snimpi.halo.policy import Epoch, Policy, State
 from snimpi.halo.route import Route
 from snimpi.halo.stream import Stream
@@ -23,7 +25,9 @@ from snimpi.transport.base import Transport
 from snimpi.transport.team import Team
 
 EXACT = Choice(REFERENCE, POLICIES[REFERENCE], {})
-TAGS_PER_STREAM = 3  # its far leg, its near leg and its observer
+TAGS_PER_STREAM = 4  # its far leg, its near leg, its gauge and its observer
+
+log = logging.getLogger("snimpi")
 
 
 class Streams:
@@ -42,10 +46,16 @@ class Streams:
         self.predictor, self.seed = predictor, seed
         self.forward, self.backward = options.choices()
         self.preaggregate, self.kind = options.preaggregate, "halo"
-        self.compact = True  # whether rows that no wanted row uses are left out
+        self.compact = True  # False for a run begun by release 0.1: all rows, and no origins
         self.opened: list[Stream] = []
         self._plain_rows: list[tuple[int, int]] = []  # of each: all, and those that are used
-        self._near = _exact_peers(options.halo_scope, team.node_of, team.rank)
+        blamed = self.backward if self.forward == EXACT else self.forward
+        self.health = Health(self.opened, team, blamed.name, RECOMMENDED)
+        scope = options.halo_scope
+        if scope == "auto" and (self.forward.policy.spares_own_node or len(set(team.node_of)) > 1):
+            scope = "inter-node"
+        groups = np.array(team.node_of) if scope == "inter-node" else np.arange(team.size)
+        self._near = groups == groups[team.rank]  # the ranks that no policy applies to
         self._tags: Iterator[int] = itertools.count(1, TAGS_PER_STREAM)
 
     def exact(self, kind: str = "evaluation") -> "Streams":
@@ -55,6 +65,27 @@ class Streams:
         other.preaggregate, other.compact, other.kind = False, True, kind
         other.opened, other._plain_rows = [], []
         return other
+
+    def validation(self) -> "Streams | None":
+        """Another use, for validations that only choose an epoch; None if they must be exact."""
+        if self.forward.policy.validation is None:
+            return None
+        other = self.exact()
+        other.forward = Choice(self.forward.name, self.forward.policy.validation, {})
+        return other
+
+    @property
+    def codes_validation(self) -> bool:
+        return any(stream.policy.codes_validation for stream in self.opened if stream.gauge)
+
+    @property
+    def takes_origins(self) -> bool:
+        return any(stream.takes_origin for stream in self.opened)
+
+    @property
+    def lossy(self) -> bool:
+        """Whether a policy other than the exact one applies to any rank."""
+        return (self.forward, self.backward) != (EXACT, EXACT) and not self._near.all()
 
     @property
     def training(self) -> bool:
@@ -79,6 +110,9 @@ class Streams:
         )
         self._plain_rows.append((every, used))
         self.opened.append(Stream(route, policies, tag + TAGS_PER_STREAM - 1))
+        gauged = self.training and self.lossy and choice != EXACT and not role.backward
+        if gauged and not choice.policy.omits_rows:
+            self.opened[-1].gauge = Gauge(policies[0].channel, tag + 2)
         return self.opened[-1]
 
     def plain_bytes(self) -> dict[str, int]:
@@ -92,6 +126,18 @@ class Streams:
             kind.end_epoch(
                 [each for each in self._policies if type(each) is kind], epoch, self.team
             )
+        if self.lossy:
+            self.health.end_epoch(epoch)
+
+    def conclude(self, exact_pass: Epoch) -> dict[str, Any]:
+        """For the run's summary, given a last pass over the training nodes in exact mode."""
+        notes = []
+        if self.lossy and exact_pass.loss is not None:
+            self.health.end_run(exact_pass.loss)
+            if self.forward.name != RECOMMENDED and link_keeps_up(exact_pass, self.team):
+                notes = [f"The halo costs almost no time here: --halo {REFERENCE} would have done."]
+        warnings = [self.health.warning] if self.health.warning else []
+        return {"warnings": warnings, "notes": notes, "halo_chosen": self.findings()}
 
     def findings(self) -> dict[str, Any]:
         return {key: value for each in self._policies for key, value in each.findings().items()}
@@ -103,20 +149,26 @@ class Streams:
     def export_state(self) -> State:
         self.drain()
         return {
-            f"{stream.role.name}/{key}": value
-            for stream in self.opened
-            for key, value in stream.policy.export_state().items()
+            f"{name}/{key}": value
+            for name, keeper in self._keepers.items()
+            for key, value in keeper.export_state().items()
         }
 
     def load_state(self, state: State | None) -> None:
         """None if the run goes on from trained weights, but the policies' state does not fit."""
-        for stream in self.opened:
-            if state is None:
-                stream.policy.restart()
-                continue
-            prefix = f"{stream.role.name}/"
-            own = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
-            stream.policy.load_state(own)
+        if state is None:
+            for policy in self._policies:
+                policy.restart()
+            return
+        for name, keeper in self._keepers.items():
+            prefix = f"{name}/"
+            keeper.load_state(
+                {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
+            )
+
+    @property
+    def _keepers(self) -> dict[str, Policy | Health]:
+        return {"health": self.health, **{each.role.name: each.policy for each in self.opened}}
 
     @property
     def _policies(self) -> list[Policy]:
@@ -132,14 +184,7 @@ def open_streams(
     if any(choice.policy.uses_predictor for choice in choices):
         predictor = team.cleanup.enter_context(closing(open_predictor(options, backend, team)))
     elif options.predictor != PredictorOptions.predictor and team.rank == 0:
-        logging.getLogger("snimpi").warning(
+        log.warning(
             "note: --halo %s needs no predictor, so --predictor does nothing.", choices[0].name
         )
     return Streams(options, team, backend, transport, predictor, seed)
-
-
-def _exact_peers(scope: str, node_of: list[int], rank: int) -> HostArray:
-    """A mask of the ranks that no policy applies to: this one, and perhaps its node's."""
-    by_node = scope == "inter-node" or (scope == "auto" and len(set(node_of)) > 1)
-    groups = np.array(node_of) if by_node else np.arange(len(node_of))
-    return np.asarray(groups == groups[rank])

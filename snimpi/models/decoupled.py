@@ -71,7 +71,9 @@ class _Propagation:
 
         def opened(operators: list[Operator], layer: int) -> list[Aggregate]:
             return [
-                Aggregate(streams, each, group.width, layer, label=group.label, summable=False)
+                Aggregate(
+                    streams, each, group.width, layer, last=True, label=group.label, summable=False
+                )
                 for group, each in zip(self._groups, operators, strict=True)
             ]
 

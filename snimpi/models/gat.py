@@ -61,11 +61,20 @@ class _Attending:
         self._scorer = Scorer(self._backend, blueprint.parameters, index)
         looped = graph.shared("looped", lambda: graph.adjacency().with_loops())
         width, wanted = blueprint.design.widths[index + 1], blueprint.wanted_of(index)
-        self._gather = GatherHalo(blueprint.streams, looped, width, index, wanted)
+        last = index == blueprint.design.layers - 1
+        self._gather = GatherHalo(
+            blueprint.streams,
+            looped,
+            width,
+            index,
+            wanted,
+            last=last,
+            node_ids=blueprint.origin_ids(index),
+        )
 
     def __call__(self, inputs: Operand, epoch: int) -> tuple[Array, Backward]:
         rows, (local_edges, halo_edges) = self._dense.forward(inputs), self._gather.edges()
-        finish = self._gather.forward(rows, epoch)
+        finish = self._gather.forward(rows, epoch, self._dense.origin(inputs))
         self._scorer.refresh()
         own, halo = Sources(local_edges, None, rows, self._scorer.score(rows)), None
         out = self._backend.empty(rows.shape)

@@ -1,8 +1,11 @@
 """The layer `M H W`, for a sparse M, in each order that can be the cheapest."""
 
+from dataclasses import replace
+
 from snimpi.backends.base import Array
 from snimpi.halo.operations import Aggregate
 from snimpi.halo.operator import Operator
+from snimpi.halo.stream import Origin
 from snimpi.models.network import Blueprint
 from snimpi.models.operands import DenseRows, Operand
 from snimpi.models.stack import Backward, Layer
@@ -28,6 +31,20 @@ class Dense:
         inputs.times(self._weight, out, add=add)
         return out
 
+    def origin(self, inputs: Operand) -> Origin | None:
+        """From which a peer can make the same product, since a mask depends only on the node."""
+        if not isinstance(inputs, DenseRows):
+            return None
+        rows, dropout = inputs.undropped or (inputs.rows, None)
+
+        def remake(halo: Array, node_ids: Array) -> Array:
+            theirs = DenseRows(self._backend, halo)
+            return self.forward(
+                theirs.dropped(replace(dropout, node_ids=node_ids)) if dropout else theirs
+            )
+
+        return Origin(rows, remake)
+
     def backward(self, inputs: Operand, gradient: Array, add_to: Array | None = None) -> Array:
         inputs.weight_gradient(gradient, self._gradient)
         if self._takes_features:
@@ -48,11 +65,13 @@ def linear_layer(blueprint: Blueprint, operator: Operator, index: int) -> Layer:
         min(widths),
         index,
         blueprint.wanted_of(index),
+        last=index == blueprint.design.layers - 1,
+        node_ids=blueprint.origin_ids(index),
         needs_gradient=index > 0 or not widens,
     )
 
     def transform_first(inputs: Operand, epoch: int) -> tuple[Array, Backward]:
-        out = aggregate.forward(dense.forward(inputs), epoch)
+        out = aggregate.forward(dense.forward(inputs), epoch, dense.origin(inputs))
         return out, lambda gradient: dense.backward(inputs, aggregate.backward(gradient, epoch))
 
     def aggregate_first(inputs: Operand, epoch: int) -> tuple[Array, Backward]:

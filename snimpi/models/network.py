@@ -37,6 +37,10 @@ class Blueprint:
     streams: Streams
     wanted: HostArray | None  # a mask of the own rows whose logits are used; None for all
 
+    def origin_ids(self, layer: int) -> HostArray | None:
+        """The own rows' ids, if that layer can offer its origin: between hidden widths."""
+        return self.graph.part.node_ids if 0 < layer < self.design.layers - 1 else None
+
     def wanted_of(self, layer: int) -> HostArray | None:
         """The rows of that layer's result that are used."""
         return self.wanted if layer == self.design.layers - 1 else None

@@ -11,6 +11,7 @@ from snimpi.backends.base import Array, Backend, Dropout, Sparse
 class DenseRows:
     backend: Backend
     rows: Array
+    undropped: tuple[Array, Dropout] | None = None  # the rows before their dropout, if kept
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -24,7 +25,7 @@ class DenseRows:
     def dropped(self, dropout: Dropout) -> "DenseRows":
         out = self.backend.empty(self.rows.shape)
         self.backend.dropout(self.rows, dropout, out)
-        return DenseRows(self.backend, out)
+        return DenseRows(self.backend, out, (self.rows, dropout))
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,7 @@ class Stack(Network):
 
     def __init__(self, blueprint: Blueprint) -> None:
         self._backend, self._seed = blueprint.backend, blueprint.streams.seed
+        self._streams = blueprint.streams
         self._design, self._parameters = blueprint.design, blueprint.parameters
         self._node_ids, self._last = blueprint.graph.node_ids, blueprint.design.layers - 1
         self._features, first = self.first_layer(blueprint)
@@ -53,26 +54,26 @@ class Stack(Network):
             inputs = inputs.dropped(dropout)
         for index in range(self._last + 1):
             dropout = self._dropout(self._design.dropout, epoch, index + 1)
-            out, layer_backward = self._step(index, inputs, dropout, epoch)
-            inputs = DenseRows(self._backend, out)
+            inputs, layer_backward = self._step(index, inputs, dropout, epoch)
             tape.append(layer_backward)
 
         def backward(gradient: Array) -> None:
             while tape:  # each layer's saved rows go back to the pool as soon as it is done
                 gradient = tape.pop()(gradient)
 
-        return out, backward
+        assert isinstance(inputs, DenseRows)
+        return inputs.rows, backward
 
     def infer(self, epoch: int = 0) -> tuple[Array, Array]:
         out, below = self._step(0, self._features, None, epoch)[0], None
         for index in range(1, self._last + 1):
             below = out
-            out = self._step(index, DenseRows(self._backend, below), None, epoch)[0]
-        return out, out if below is None else below
+            out = self._step(index, below, None, epoch)[0]
+        return out.rows, (out if below is None else below).rows
 
     def _step(
         self, index: int, inputs: Operand, dropout: Dropout | None, epoch: int
-    ) -> tuple[Array, Backward]:
+    ) -> tuple[DenseRows, Backward]:
         backend, bias = self._backend, f"layers.{index}.bias"
         out, layer_backward = self._layers[index](inputs, epoch)
         if index == self._last:
@@ -82,13 +83,22 @@ class Stack(Network):
                 backend.column_sums(gradient, self._parameters.gradient(bias))
                 return layer_backward(gradient)
 
-            return out, last_backward
+            return DenseRows(backend, out), last_backward
 
         if residual := self._design.residual and index > 0:
             assert isinstance(inputs, DenseRows)
             backend.combine(1, out, 1, inputs.rows, out)
-        norm, rate, saved = self._norm(index, out), dropout.rate if dropout else 0.0, [out]
-        backend.activate(out, self._parameters[bias], norm, dropout)
+        norm, rate, result = (
+            self._norm(index, out),
+            dropout.rate if dropout else 0.0,
+            DenseRows(backend, out),
+        )
+        if dropout and index + 1 < self._last and self._streams.takes_origins:
+            backend.activate(out, self._parameters[bias], norm, None)
+            result = result.dropped(dropout)
+        else:
+            backend.activate(out, self._parameters[bias], norm, dropout)
+        saved = [result.rows]
 
         def backward(gradient: Array) -> Array:
             bias_gradient = self._parameters.gradient(bias)
@@ -98,7 +108,7 @@ class Stack(Network):
                 backend.combine(1, below, 1, gradient, below)
             return below
 
-        return out, backward
+        return result, backward
 
     def _dropout(self, rate: float, epoch: int, index: int) -> Dropout | None:
         """The mask on the inputs of layer `index`."""

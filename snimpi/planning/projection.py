@@ -6,15 +6,15 @@ from pathlib import Path
 
 from snimpi.errors import InputError
 from snimpi.graph import read_manifest
+from snimpi.halo.health import CODING_COST
 from snimpi.halo.options import Choice, PolicyOptions
-from snimpi.halo.policies import KEEP_THE_SCORE, POLICIES
+from snimpi.halo.policies import CODED, POLICIES, RECOMMENDED, REFERENCE
 from snimpi.planning.memory import exact_bytes
 from snimpi.planning.rates import GIGA, PlanOptions
 from snimpi.planning.workload import FLOAT, Gcn, Share, shares
 
 MOST_RANKS = 1024
 PAYLOAD_SHARE = 0.95  # of a link's nominal rate, after headers
-WORTHWHILE = 0.95  # a later one must cut the epoch to this
 _AT_DEFAULTS = [PolicyOptions(halo=name) for name in POLICIES]
 
 
@@ -39,25 +39,27 @@ def project(graph: Path, options: PlanOptions, ranks: int) -> dict[str, Projecti
         )
     model, own = Gcn(contents, options.layers, options.hidden), shares(contents, ranks)
     chosen = {each.choices()[0].name: each.choices() for each in [*_AT_DEFAULTS, options]}
-    return {
+    projections = {
         name: max(
             (_epoch(model, share, ranks, choices, options) for share in own),
             key=lambda each: each.seconds,
         )
         for name, choices in chosen.items()
     }
+    return projections | {RECOMMENDED: projections[expected_choice(projections)]}
+
+
+def expected_choice(projections: dict[str, Projection]) -> str:
+    """What the recommended policy would come to, by its own rule."""
+    exact = projections[REFERENCE]
+    keeps_up = exact.waiting_seconds < CODING_COST * (exact.seconds - exact.waiting_seconds)
+    return REFERENCE if keeps_up else CODED
 
 
 def recommend(projections: dict[str, Projection], options: PlanOptions) -> str | None:
-    """The fastest policy that fits in memory, of those that keep `exact`'s score."""
-    best, limit = None, (options.memory_gib or math.inf) * 2**30
-    for policy in KEEP_THE_SCORE:
-        own = projections[policy]
-        if own.memory_bytes <= limit and (
-            best is None or own.seconds < WORTHWHILE * projections[best].seconds
-        ):
-            best = policy
-    return best
+    """If it fits in memory; else the exact policy, which keeps no rows, if that does."""
+    limit = (options.memory_gib or math.inf) * 2**30
+    return next((p for p in (RECOMMENDED, REFERENCE) if projections[p].memory_bytes <= limit), None)
 
 
 def _epoch(

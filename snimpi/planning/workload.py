@@ -96,7 +96,11 @@ class Gcn:
     def exchanges(self) -> list[Exchange]:
         trained = self.contents.train_nodes / self.contents.nodes
         return [
-            Exchange(min(pair), Role(index, backward), trained if index == self.layers - 1 else 1)
+            Exchange(
+                min(pair),
+                Role(index, backward, last=index == self.layers - 1),
+                trained if index == self.layers - 1 else 1,
+            )
             for index, pair in enumerate(pairwise(self.widths))
             for backward in (False, True)
             if index or self.sparse_first

@@ -133,6 +133,10 @@ class Steps:
                 key: on_host(value).copy() if isinstance(value, Tensor) else np.array(value, str)
                 for key, value in state["policies"].items()
             }
+            health = [key for key in arrays if key.startswith("health/")]
+            self.streams.health.load_state(
+                {key.partition("/")[2]: arrays.pop(key) for key in health}
+            )
             self._saved = list(state["sites"]), arrays
         else:
             self.note(

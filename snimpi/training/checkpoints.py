@@ -55,6 +55,7 @@ class Checkpoints:
         model = [name for name in options.of(ModelOptions) if name not in MAY_CHANGE]
         rows = team.allgather(hashlib.sha256(node_ids.tobytes()).digest())
         halo = {name: record[name] for name in [*options.of(HaloOptions), *options.policy_record()]}
+        del halo["exact_validation"]  # no state depends on it
         self._identity: Record = {
             "graph": graph,
             "model": {name: record[name] for name in [*model, "metric", "inductive"]},

@@ -15,7 +15,7 @@ from snimpi.errors import InputError
 from snimpi.halo.operations import GatherHalo
 from snimpi.halo.operator import Operator
 from snimpi.halo.options import HaloOptions
-from snimpi.halo.policy import State
+from snimpi.halo.policy import Epoch, State
 from snimpi.halo.streams import open_streams
 from snimpi.options import option, options_from
 from snimpi.predictor import PredictorOptions
@@ -58,6 +58,8 @@ class HaloExchange:
             self._layers: list[tuple[GatherHalo, int]] = []
             self._exact: dict[int, GatherHalo] = {}  # by width
             self._open: dict[tuple[int, bool], Callable[[], Array]] = {}  # oldest first
+            self._epoch: int | None = None
+            self._clock = stack.enter_context(ExitStack())
             self._stack = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -84,6 +86,7 @@ class HaloExchange:
         gather, width = self._layers[layer]
         own_shape, halo_shape = ((count, width) for count in gather.route.remote.shape)
         given, on_host = self._on_device(rows, halo_shape if backward else own_shape)
+        self._enter(epoch)
         end: Any = (gather.backward if backward else gather.forward)(given, epoch)
 
         def finish() -> Array:
@@ -128,6 +131,18 @@ class HaloExchange:
     def load_state(self, state: State) -> None:
         """Take that state over, after the same `add_layer` calls and before the first `start`."""
         self._streams.load_state(state)
+
+    def _enter(self, epoch: int) -> None:
+        """An epoch ends when an exchange of a later one starts, with none still open."""
+        if self._epoch is not None and (epoch <= self._epoch or self._open):
+            return
+        self._clock.close()
+        if self._epoch is not None:
+            self._streams.end_epoch(Epoch.of(self._epoch, None, self._seconds))
+        self._epoch = epoch
+        self._seconds: dict[str, float] = self._clock.enter_context(
+            self._backend.stopwatch.measuring()
+        )
 
     def _plan(self, own_ids: HostArray, edges: HostArray, team: Team) -> None:
         with team.together():

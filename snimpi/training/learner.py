@@ -30,7 +30,7 @@ class Learner:
         self, options: TrainOptions, manifest: Manifest, part: Part, streams: Streams
     ) -> None:
         self._options, self._team, self._backend = options, streams.team, streams.backend
-        self._transport = streams.transport
+        self._streams, self._transport = streams, streams.transport
         model, design = MODELS[options.model], options.design(manifest.features, manifest.classes)
         initial = model.initial_weights(design, options.seed)
         with self._team.together():
@@ -49,6 +49,8 @@ class Learner:
         seen = graph.induced(part.train) if options.inductive else graph
         self._training = network(seen, part.train, streams)
         self._validating = network(graph, part.valid, streams.exact())
+        coded = None if options.exact_validation or not streams.lossy else streams.validation()
+        self._estimating = coded and network(graph, part.valid, coded)
         self._testing = network(graph, part.test, streams.exact())
         self._fitting = network(seen, part.train, streams.exact())
 
@@ -69,7 +71,8 @@ class Learner:
 
     def validate(self, epoch: int) -> float | None:
         """Score the weights, and keep them if they are best. With no score, the latest are."""
-        score = self.task.score(self._validating.infer()[0], "valid")
+        coded = self._estimating if self._streams.codes_validation else None
+        score = self.task.score((coded or self._validating).infer(epoch)[0], "valid")
         if self.best.score is None or (score is not None and score > self.best.score):
             weights = self.parameters.export()
             if all(np.isfinite(value).all() for value in weights.values()):
@@ -82,10 +85,13 @@ class Learner:
         self.task.loss(self._fitting.infer()[0], loss)
         return sum(self._team.allgather(float(self._backend.download(loss)[0]), "evaluation"))
 
-    def test_best(self) -> float | None:
-        """This ends the training: the best weights replace the present ones."""
+    def score_best(self) -> tuple[float | None, float | None]:
+        """Exactly, on the validation and the test nodes. The best weights replace the present."""
         self.parameters.load(self.best.weights)
-        return self.task.score(self._testing.infer()[0], "test")
+        valid = self.best.score
+        if valid is not None:  # it may have come from coded rows, in this job or an earlier one
+            valid = self.task.score(self._validating.infer()[0], "valid")
+        return valid, self.task.score(self._testing.infer()[0], "test")
 
     def export_state(self) -> dict[str, HostArray]:
         """Weights, moments and best weights, which are the same on every rank."""

@@ -170,13 +170,18 @@ class Run:
         best, predictor = self.learner.best, self.streams.predictor
         last_stage = self.description["stages"][-1]["first_epoch"] if self.folder else 0
         summary = {name: each for name, each in self.description.items() if name != "features"}
+        with self.streams.backend.stopwatch.measuring() as seconds:
+            final_loss = self.learner.train_loss()
+        verdict = self.streams.conclude(Epoch.of(self._done, _finite(final_loss), seconds))
+        valid_score, test_score = self.learner.score_best()
         summary |= {
             "status": status,
             "epochs": self._done,
-            "final_train_loss": _finite(self.learner.train_loss()),
+            "final_train_loss": _finite(final_loss),
             "best_epoch": best.epoch,
-            "valid_score": best.score,
-            "test_score": self.learner.test_best(),
+            "valid_score": valid_score,
+            "test_score": test_score,
+            **verdict,
             "epoch_seconds": epoch_seconds(
                 self._seconds[last_stage:] or self._seconds, self.streams
             ),

@@ -30,29 +30,28 @@ def backend(request):
 def encode(backend, rows, forecast, code, ratio, key=1, counts=None):
     """The message, and the owner's forecast afterwards."""
     codec, up = codec_of(backend), backend.upload
-    slots = Slots.of(backend, Segments(counts or (len(rows),)), ratio, code, 0, sending=True)
+    slots = Slots(backend, Segments(counts or (len(rows),)), ratio, code, 0, sending=True)
     index = up(np.arange(len(rows), dtype=np.int32)[::-1].copy())
     rows, forecast = up(rows[::-1].copy()), up(forecast.copy())
     scores, chosen = backend.zeros(len(rows)), backend.zeros(slots.count, np.int32)
     message = up(np.full(slots.message.rows, 0xA5, np.uint8))
     codec.score(rows, index, forecast, up(np.ones(len(rows), np.float32)), scores)
-    codec.choose(scores, slots.layout, key, message, chosen)
+    codec.choose(scores, slots.layout, code, key, message, chosen)
     codec.encode(rows, index, forecast, chosen, slots.layout, code, key, message)
     return backend.download(message), backend.download(forecast)
 
 
 def decode(backend, message, forecast, code, ratio, key=1, counts=None):
     """The estimate, and the receiver's forecast afterwards."""
-    slots = Slots.of(backend, Segments(counts or (len(forecast),)), ratio, code, 0, sending=True)
-    blocks = (backend.zeros((slots.count, code.width)) for _ in range(2))
-    found, rows = Corrections(backend.zeros(slots.count, np.int32), *blocks), forecast.copy()
+    slots = Slots(backend, Segments(counts or (len(forecast),)), ratio, code, 0, sending=True)
+    renewed = backend.zeros((slots.count, code.width))
+    found, rows = Corrections(backend.zeros(slots.count, np.int32), renewed), forecast.copy()
     rows = backend.upload(rows)
     codec_of(backend).decode(backend.upload(message), slots.layout, code, key, rows, found)
-    chosen, renewed, changes = map(backend.download, vars(found).values())
+    chosen, renewed = map(backend.download, vars(found).values())
     assert (np.diff(chosen) > 0).all()
     after = forecast.copy()
-    after[chosen] += changes
-    np.testing.assert_array_equal(after[chosen], renewed)
+    after[chosen] = renewed
     return backend.download(rows), after
 
 
@@ -162,20 +161,76 @@ def test_owner_and_receiver_keep_the_same_bits_on_different_devices(width, bits)
         )
 
 
-@pytest.mark.parametrize("erring", [0.1, 1])
-def test_the_gpu_draws_the_rows_that_the_cpu_draws(erring):
+def test_tracking_takes_the_largest_errors_and_shrinks_each():
+    rng = np.random.default_rng(6)
+    rows = np.float32(rng.standard_normal((2000, 47)) * rng.lognormal(0, 1, (2000, 1)))
+    code, sizes = Code(47, 1, 0.64, 0.64, tracking=True), np.linalg.norm(rows, axis=1)
+    message, owner = encode(CPU, rows, 0 * rows, code, 0.25)
+    used, receiver = decode(CPU, message, 0 * rows, code, 0.25)
+    assert used.tobytes() == owner.tobytes() == receiver.tobytes()
+    sent = used.any(axis=1)
+    assert 0.24 < sent.mean() <= 0.25
+    assert sizes[sent].min() > 0.8 * np.quantile(sizes, 0.75)
+    assert sent[sizes > 1.1 * np.quantile(sizes, 0.75)].all()
+    assert errors(used[sent], rows[sent]).max() < 0.85
+    assert encode(CPU, 1 + 0 * rows, 0 * rows, code, 0.25)[1].any(axis=1).mean() > 0.12  # all tie
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+def test_both_ends_take_the_same_common_move_on_different_devices(width):
+    rng, segments, code = np.random.default_rng(7), Segments((9, 0, 31)), Code(width, 1, 1, 1, True)
+    shapes = rng.standard_normal((4, width), np.float32)
+    shapes[1::2] /= np.linalg.norm(shapes[1::2], axis=1, keepdims=True)
+    masses, along, own = (
+        np.float32(rng.random(40)),
+        rng.lognormal(0, 3, 40),
+        np.repeat([0, 2], [9, 31]),
+    )
+    before = rng.standard_normal((40, width), np.float32)
+    rows = np.float32(before + masses[:, None] * shapes[own] + along[:, None] * -shapes[own + 1])
+
+    def move(backend, message=None):
+        slots, up = Slots(backend, segments, 0.1, code, 0, sending=True), backend.upload
+        forecast, scores = up(before.copy()), backend.zeros(40)
+        owner = up(rows), up(np.arange(40, dtype=np.int32)), up(np.ones(40, np.float32)), scores
+        sent = backend.zeros(slots.message.rows, np.uint8) if message is None else up(message)
+        codec_of(backend).move(
+            forecast, slots.moves(masses), up(shapes), sent, owner if message is None else None
+        )
+        return [backend.download(each) for each in (sent, forecast, scores)]
+
+    with cuda_backend() as cuda:
+        for sending, receiving in [(CPU, cuda), (cuda, CPU)]:
+            message, owner, scores = move(sending)
+            assert move(receiving, message)[1].tobytes() == owner.tobytes()
+            left = np.linalg.norm(rows - owner, axis=1)
+            np.testing.assert_allclose(scores, left, rtol=1e-4, atol=1e-6)
+            assert (left < 0.21 * along + 1e-5).all()
+
+
+@pytest.mark.parametrize("rank", [0, 2, 4])
+def test_orthonormal_rows_keep_the_span_even_if_some_add_nothing(backend, rank):
+    rng = np.random.default_rng(8)
+    rows = np.float32(rng.standard_normal((4, rank)) @ rng.standard_normal((rank, 70)))
+    backend.orthonormalise(found := backend.upload(rows.copy()))
+    basis = backend.download(found)
+    products = basis @ basis.T
+    np.testing.assert_allclose(products, np.diag(np.diag(products).round()), atol=1e-4)
+    np.testing.assert_allclose(rows @ basis.T @ basis, rows, atol=1e-4)
+
+
+@pytest.mark.parametrize(("erring", "tracking"), [(0.1, False), (1, False), (1, True)])
+def test_the_gpu_draws_the_rows_that_the_cpu_draws(erring, tracking):
     rng, rows = np.random.default_rng(2), Segments((1100, 3, 0, 512, 700))
     scores = np.float32(rng.lognormal(0, 2, rows.rows) * (rng.random(rows.rows) < erring))
 
     def draw(backend):
-        code = Code(1, 1, 0.25)
-        slots = Slots.of(backend, rows, 0.3, code, 0, sending=True)
+        code = Code(1, 1, 0.25, tracking=tracking)
+        slots = Slots(backend, rows, 0.3, code, 0, sending=True)
         out = backend.zeros(slots.message.rows, np.uint8), backend.zeros(slots.count, np.int32)
-        codec_of(backend).choose(backend.upload(scores), slots.layout, 9, *out)
+        codec_of(backend).choose(backend.upload(scores), slots.layout, code, 9, *out)
         message, chosen = map(backend.download, out)
-        found = Corrections(
-            backend.zeros(slots.count, np.int32), backend.zeros((len(chosen), 1)), None
-        )
+        found = Corrections(backend.zeros(slots.count, np.int32), None)
         codec_of(backend).decode(
             out[0], slots.layout, code, 9, backend.zeros((rows.rows, 1)), found
         )

@@ -23,6 +23,8 @@ PLAIN = {
     for halo, policy in POLICIES.items()
 }
 CASES = PLAIN | {
+    "sni, mean": PLAIN["sni"] | {"drift": "mean", "preaggregate": True},
+    "sni gat": PLAIN["sni"] | {"model": "gat", "hidden": 8},
     "stale auto": {"halo": "stale", "interval": "auto", "warmup": 1, "max_age": 3},
     "sni auto": {"halo": "sni", "interval": "auto", "warmup": 2, "halo_backward": "sni"},
     "quantized auto": {"halo": "quantized", "bits": "auto", "backward_bits": 16},

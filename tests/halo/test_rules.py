@@ -21,8 +21,9 @@ def means():
     for name, options in RANDOM.items():
         with rig(**options) as r:
             aggregate, total = r.aggregate(), np.zeros(ROWS[r.own].shape)
+            multiply = aggregate.backward if name == "corrected" else aggregate.forward
             for epoch in range(1000):
-                total += (-1) ** epoch * aggregate.forward((-1) ** epoch * ROWS[r.own], epoch)
+                total += (-1) ** epoch * multiply((-1) ** epoch * ROWS[r.own], epoch)
             results[name] = total / 1000
     return results
 
@@ -55,6 +56,16 @@ def restarts():
     return results
 
 
+def following():
+    """Rows that all move along one direction, each at its own pace, and by a common step."""
+    blocks = [ROWS + epoch * (NOISE[1][:, :1] * NOISE[2][0] + NOISE[3][0]) for epoch in range(40)]
+    results = {}
+    for summed in (False, True):
+        with rig(halo="corrected", ratio=0.1, preaggregate=summed) as r:
+            results[summed] = r.run(blocks)[0][-1], EDGES @ blocks[-1], EDGES @ blocks[-2]
+    return results
+
+
 def settling():
     with rig(halo="corrected") as r:
         products, sent = r.run([ROWS] * 200)
@@ -65,13 +76,14 @@ def settling():
 
 @pytest.fixture(scope="module")
 def seen():
-    return observe(means, draws, delays, restarts, settling)
+    return observe(means, draws, delays, restarts, settling, following)
 
 
 @pytest.mark.parametrize("name", RANDOM)
 def test_a_random_policy_gives_the_halo_aggregate_on_average(seen, name):
     mean = np.concatenate([of_rank[name] for of_rank in seen["means"]])
-    assert 1e-4 < error(mean - LOCAL @ ROWS, REMOTE @ ROWS) < 0.02
+    local, remote = (LOCAL.T, REMOTE.T) if name == "corrected" else (LOCAL, REMOTE)  # gradients
+    assert 1e-4 < error(mean - local @ ROWS, remote @ ROWS) < 0.02
 
 
 def test_sampled_makes_one_draw_an_epoch_for_all_layers_and_both_directions(seen):
@@ -95,6 +107,12 @@ def test_pipelined_uses_the_rows_and_gradients_of_the_epoch_before(seen):
 def test_a_restart_is_seeded_by_an_exact_exchange(seen, halo):
     expected = [[EDGES @ ROWS, EDGES.T @ ROWS]] * 2
     np.testing.assert_allclose(seen["restarts"][0][halo], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("summed", [False, True])
+def test_tracking_follows_a_common_move_with_far_less_than_an_epochs_lag(seen, summed):
+    found, now, an_epoch_before = seen["following"][0][summed]
+    assert error(found, now) < 0.25 * error(an_epoch_before, now)
 
 
 def test_corrected_settles_on_resting_rows_with_both_ends_in_step(seen):

@@ -5,7 +5,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from snimpi.halo.policies.sni.regression import solver
+from snimpi.halo.operations import Aggregate
 from snimpi.halo.policies.sni.sample import most_important
 from snimpi.halo.policy import Epoch
 from tests.halo.rig import OFFSETS, WIDTH, cut, error, matrix, noise, observe, rig
@@ -15,7 +15,7 @@ LOCAL, REMOTE = cut(EDGES)
 NOISE = [noise(epoch) for epoch in range(12)]
 EVERY_THIRD = {"warmup": 3, "interval": 3}
 LAST_EXCHANGE = [0, 1, 2, 2, 2, 5, 5, 5, 8, 8, 8, 11]
-TURN = np.float32(np.eye(WIDTH) + 0.1 * noise(20)[:WIDTH])
+TURN = np.float32(np.eye(WIDTH) + 0.1 * noise(20)[:WIDTH, :2] @ noise(21)[:2])  # in two directions
 PATHS = {
     "shifting": [NOISE[0] + epoch * NOISE[1][0] for epoch in range(12)],
     "turning": [NOISE[0] @ np.linalg.matrix_power(TURN, epoch) for epoch in range(12)],
@@ -60,6 +60,12 @@ def forecast_rows():
         return ids, halos
 
 
+def logits():
+    with rig(**EVERY_THIRD) as r:
+        forward = Aggregate(r.streams, r.operator, WIDTH, 1, last=True).forward
+        return [r.product(forward, rows, epoch) for epoch, rows in enumerate(NOISE)]
+
+
 def importance_of_sums():
     with rig(preaggregate=True) as r:
         r.aggregate()
@@ -81,7 +87,7 @@ def events():
 
     log = []
     with (
-        rig(warmup=2, interval=2) as r,
+        rig(warmup=2, interval=2, drift="none") as r,
         logged(PipelinedHistory, "request", lambda epoch: f"request {epoch}"),
         logged(PipelinedHistory, "collect", lambda: "collect"),
         logged(CpuBackend, "spmm", lambda m, *_: "local" if m is local else "halo"),
@@ -114,7 +120,14 @@ def auto_ratios():
 @pytest.fixture(scope="module")
 def seen():
     return observe(
-        importance_of_sums, schedules, drifts, forecast_rows, events, auto_intervals, auto_ratios
+        logits,
+        importance_of_sums,
+        schedules,
+        drifts,
+        forecast_rows,
+        events,
+        auto_intervals,
+        auto_ratios,
     )
 
 
@@ -145,11 +158,8 @@ def test_a_summary_follows_its_move_and_counts_it_once(seen, path, drift, foreca
     assert before > 0.05
 
 
-def test_an_instrument_keeps_a_fit_from_shrinking_the_signal():
-    signal, *noises = np.random.default_rng(0).standard_normal((4, 5000, 3), np.float32)
-    (older, then, now), ones = signal + noises, np.ones(5000, np.float32)
-    assert np.diag(solver(then, ones) @ (now - then)) == pytest.approx([-0.5] * 3, abs=0.05)
-    assert np.abs(solver(then, ones, instrument=older) @ (now - then)).max() < 0.1
+def test_the_logits_get_fresh_rows_in_every_epoch(seen):
+    assert 1e-5 < error(np.array(seen["logits"][0]), EDGES @ np.array(NOISE)) < 0.01
 
 
 def test_only_the_rows_with_most_edges_are_forecast(seen):

@@ -28,7 +28,9 @@ def runs(folder):
     from snimpi.halo.policies import POLICIES
 
     job = {"graph": folder / "2", "ranks": 2, "epochs": 30}
-    return train_all({halo: job | {"halo": halo, "out": folder / halo} for halo in POLICIES})
+    return train_all(
+        {halo: job | {"halo": halo, "out": folder / halo} for halo in POLICIES if halo != "auto"}
+    )
 
 
 def plan(*arguments):
@@ -68,11 +70,13 @@ def test_rates_from_one_run_predict_another_model_on_other_parts(folder):
 
 def test_recommendation_follows_the_link_and_the_memory(folder):
     def recommended(*arguments):
-        return plan(folder / "16", *arguments)[0]["recommended"]
+        (found,) = plan(folder / "16", *arguments)
+        assert found["policies"]["auto"] == found["policies"][found["auto_would_choose"]]
+        return found["recommended"], found["auto_would_choose"]
 
-    assert recommended("--link-gbps", 1e4, "--latency-us", 0) == "exact"
-    assert recommended("--link-gbps", 0.1) == "corrected"
-    assert recommended("--memory-gib", 0.01) is None
+    assert recommended("--link-gbps", 1e4, "--latency-us", 0) == ("auto", "exact")
+    assert recommended("--link-gbps", 0.1) == ("auto", "corrected")
+    assert recommended("--memory-gib", 0.01)[0] is None
 
 
 def test_text_is_labelled_a_projection_and_near_memory_changes_it(folder):

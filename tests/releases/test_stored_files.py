@@ -24,7 +24,8 @@ SAMPLES = Path(__file__).with_name("0.1.0")
 RUNS = json.loads((SAMPLES / "runs.json").read_text())
 # These round at random, and a last bit that differs on another CPU changes a draw.
 ROUNDING = [name for name in RUNS if "corrected" in name or "quantized" in name]
-CORRECTED_SINCE = ["sni-preaggregated"]  # it gave a weighted sum the drift of a single row
+# The drift summary of 0.1.0 could ruin a run, so these go on with another.
+CORRECTED_SINCE = [name for name in RUNS if "sni" in name and name != "sni-published"] + ["sparse"]
 POLICY_SETTINGS = ["warmup", "interval", "ratio", "forecaster", "drift", "tolerance", "max_age"]
 
 

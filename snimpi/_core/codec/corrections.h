@@ -1,4 +1,4 @@
-/* Unbiased corrections to a forecast: choose rows by their error, rotate, round and scale. */
+/* Corrections to a forecast: choose rows by their error, rotate, round and scale. */
 #include "codec/format.h"
 
 /* Eight lanes at every level, so that all of them add the same values in the same order. */
@@ -21,7 +21,10 @@ ALWAYS_INLINE void prefetch_row(const float *row, int width)
 #include "simd/each_level.h"
 #define SIMD_BODY "codec/corrections_body.h"
 #include "simd/each_level.h"
+#define SIMD_BODY "codec/moves_body.h"
+#include "simd/each_level.h"
 
+#define move_rows(level, ...) SIMD_PICK(level, move_rows)(__VA_ARGS__)
 #define score_rows(level, ...) SIMD_PICK(level, score_rows)(__VA_ARGS__)
 #define choose_rows(level, ...) SIMD_PICK(level, choose_rows)(__VA_ARGS__)
 #define encode_slots(level, ...) SIMD_PICK(level, encode_slots)(__VA_ARGS__)

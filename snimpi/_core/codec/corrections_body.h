@@ -81,18 +81,16 @@ ALWAYS_INLINE void LEVEL(encode)(const float *row, float *restrict forecast, str
 }
 
 ALWAYS_INLINE void LEVEL(decode)(const uint8_t *record, struct code code, int bits, uint64_t draws,
-                                 float *restrict row, float *restrict change,
-                                 float *restrict renewed, floats *work)
+                                 float *restrict row, float *restrict renewed, floats *work)
 {
     const float *direction = LEVEL(direction)(record, code, bits, draws, work);
-    float scale = LEVEL(scale_of)(record), share = code.gain * scale;
-    float boost = scale * ((float)CERTAIN / (float)chance(record[0] & NO_CHANCE));
-    for (int j = 0; change && j < code.width; j++)
-        change[j] = share * direction[j];
-    for (int j = 0; j < code.width; j++) {
+    float scale = LEVEL(scale_of)(record), share = code.gain * scale, boost = code.use * scale;
+    if (!code.tracking)
+        boost *= (float)CERTAIN / (float)chance(record[0] & NO_CHANCE);
+    for (int j = 0; renewed && j < code.width; j++)
         renewed[j] = row[j] + share * direction[j];
+    for (int j = 0; j < code.width; j++)
         row[j] += boost * direction[j];
-    }
 }
 
 /* `bits` is a constant in each copy of the call. */
@@ -120,24 +118,22 @@ static void LEVEL(encode_slots)(const float *rows, const int32_t *index, float *
     }
 }
 
-/* Adds the corrections to `rows`; overwrites a row of `renewed`, and of any `changes`. */
+/* Adds the corrections to `rows`; overwrites a row of any `renewed`. */
 static void LEVEL(decode_slots)(const uint8_t *message, const int32_t *chosen, struct layout layout,
                                 struct code code, int64_t first, int64_t last, float *rows,
-                                float *changes, float *renewed, float *work)
+                                float *renewed, float *work)
 {
     for (int64_t slot = first; slot < last; slot++) {
         int64_t i = chosen[slot], soon = chosen[slot + PREFETCH_ROWS < last ? slot + PREFETCH_ROWS : slot];
         prefetch_row(rows + soon * code.width, code.width);
         if (message[layout.places[slot]] == NO_CHANCE) {
-            memcpy(renewed + slot * code.width, rows + i * code.width, code.width * sizeof *rows);
-            if (changes)
-                memset(changes + slot * code.width, 0, code.width * sizeof *rows);
+            if (renewed)
+                memcpy(renewed + slot * code.width, rows + i * code.width, code.width * sizeof *rows);
             continue;
         }
 #define DECODE(bits)                                                                              \
     LEVEL(decode)(message + layout.places[slot], code, bits, random_row(code.key, layout.ids[slot]), \
-                  rows + i * code.width, changes ? changes + slot * code.width : NULL,            \
-                  renewed + slot * code.width, (floats *)work)
+                  rows + i * code.width, renewed ? renewed + slot * code.width : NULL, (floats *)work)
         FOR_BITS(DECODE);
 #undef DECODE
     }

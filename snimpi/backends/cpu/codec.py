@@ -2,7 +2,7 @@
 
 from snimpi._core import codec_corrections, codec_rows
 from snimpi.backends.base import Array, Sparse, require_shapes
-from snimpi.backends.codec import Code, Codec, Corrections, Layout
+from snimpi.backends.codec import Code, Codec, Corrections, Layout, Moves
 from snimpi.backends.cpu.device import Device
 
 
@@ -14,9 +14,25 @@ class DeviceCodec(Codec):
         require_shapes((forecast.shape, (len(index), rows.shape[1])), (weights.shape, out.shape))
         codec_corrections.score(rows, index, forecast, weights, out, self._threads)
 
-    def choose(self, scores: Array, layout: Layout, key: int, message: Array, out: Array) -> None:
+    def move(
+        self,
+        forecast: Array,
+        moves: Moves,
+        shapes: Array,
+        message: Array,
+        owner: tuple[Array, Array, Array, Array] | None = None,
+    ) -> None:
+        rows, index, weights, scores = owner or (None,) * 4
+        require_shapes((len(forecast), len(moves.places)), (forecast.shape[1], shapes.shape[1]))
+        codec_corrections.move(
+            rows, index, forecast, moves, shapes, weights, message, scores, self._threads
+        )
+
+    def choose(
+        self, scores: Array, layout: Layout, code: Code, key: int, message: Array, out: Array
+    ) -> None:
         require_shapes((out.shape, layout.places.shape))
-        codec_corrections.choose(scores, layout, key, message, out, self._threads)
+        codec_corrections.choose(scores, layout, key, code.tracking, message, out, self._threads)
 
     def encode(
         self,
@@ -37,10 +53,9 @@ class DeviceCodec(Codec):
     def decode(
         self, message: Array, layout: Layout, code: Code, key: int, rows: Array, out: Corrections
     ) -> None:
-        shape = len(layout.places), code.width
-        require_shapes((out.renewed.shape, shape), (rows.shape[1], code.width))
+        require_shapes((out.chosen.shape, layout.places.shape), (rows.shape[1], code.width))
         codec_corrections.decode(
-            message, layout, code, key, rows, out.chosen, out.changes, out.renewed, self._threads
+            message, layout, code, key, rows, out.chosen, out.renewed, self._threads
         )
 
     def quantize(

@@ -1,5 +1,7 @@
 """Operations on each row by itself."""
 
+import numpy as np
+
 from snimpi._core import kernels
 from snimpi.backends.base import Array, Dropout, Norm, Sparse, require_shapes
 from snimpi.backends.cpu.device import Device
@@ -28,6 +30,9 @@ class Rows(Device):
 
     def column_sums(self, rows: Array, out: Array) -> None:
         out[:] = kernels.column_sums(rows, self.threads)
+
+    def orthonormalise(self, rows: Array) -> None:
+        rows[:] = np.linalg.qr(rows.T.astype(np.float64))[0].T
 
     def activate(
         self, rows: Array, bias: Array, norm: Norm | None, dropout: Dropout | None

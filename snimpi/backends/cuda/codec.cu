@@ -72,11 +72,11 @@ KERNEL encode(const float *rows, const int32_t *index, float *forecast, const in
     }
 }
 
-/* Adds the corrections to `rows`; overwrites a row of `renewed`, and of any `changes`. */
+/* Adds the corrections to `rows`; overwrites a row of any `renewed`. */
 KERNEL decode(const uint8_t *message, const int32_t *chosen, const int64_t *places,
               const int64_t *ids, int64_t slots, int width, int padded, int bits, int rounds,
-              int stages, float gain, uint64_t key, float *work, int warps, float *rows,
-              float *changes, float *renewed)
+              int stages, float gain, uint64_t key, float *work, int warps, float use,
+              bool tracking, float *rows, float *renewed)
 {
     for (int64_t slot = warp_number(); warp_number() < warps && slot < slots; slot += warps) {
         const uint8_t *record = message + places[slot];
@@ -85,15 +85,40 @@ KERNEL decode(const uint8_t *message, const int32_t *chosen, const int64_t *plac
         read_direction(record, bits, rotation);
         int odds = chance(record[0] & NO_CHANCE);
         float scale = scale_of(load16(record)), share = exact_multiply(gain, scale);
-        float boost = odds ? scale * ((float)CERTAIN / (float)odds) : 0;
+        float boost = exact_multiply(use, scale);
+        if (!tracking)
+            boost = odds ? boost * ((float)CERTAIN / (float)odds) : 0;
         for (int j = lane_number(); j < width; j += WARP) {
-            float change = exact_multiply(share, rotation.values[j]);
-            if (changes)
-                changes[slot * width + j] = change;
-            renewed[slot * width + j] = exact_add(row[j], change);
-            row[j] += boost * rotation.values[j];
+            if (renewed)
+                renewed[slot * width + j] = exact_add(row[j], exact_multiply(share, rotation.values[j]));
+            row[j] = exact_add(row[j], exact_multiply(boost, rotation.values[j]));
         }
     }
+}
+
+/* Adds to `forecast` each row's move. The owner, who has `rows`, first writes it into the message,
+ * and afterwards overwrites `scores`. */
+KERNEL move(const float *rows, const int32_t *index, float *forecast, const int64_t *places,
+            const int32_t *peers, const float *masses, const float *shapes, const float *weights,
+            int64_t count, int width, uint8_t *message, float *scores)
+{
+    int64_t i = warp_number();
+    if (i >= count)
+        return;
+    const float *mean = shapes + (int64_t)peers[i] * 2 * width, *direction = mean + width;
+    const float *row = rows ? rows + (int64_t)index[i] * width : nullptr;
+    float *guess = forecast + i * width, along = 0, left = 0;
+    for (int j = lane_number(); row && j < width; j += WARP)
+        along += (row[j] - guess[j] - masses[i] * mean[j]) * direction[j];
+    uint32_t code = row ? coded_move(warp_sum(along)) : message[places[i]];
+    for (int j = lane_number(); j < width; j += WARP) {
+        float own = exact_multiply(move_of(code), direction[j]);
+        guess[j] = exact_add(guess[j], exact_add(exact_multiply(masses[i], mean[j]), own));
+        left += row ? (row[j] - guess[j]) * (row[j] - guess[j]) : 0;
+    }
+    left = warp_sum(left);
+    if (row && lane_number() == 0)
+        message[places[i]] = (uint8_t)code, scores[i] = weights[i] * sqrtf(left);
 }
 
 /* The nearest bfloat16 that is no smaller, or no larger. */

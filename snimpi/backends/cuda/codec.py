@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from snimpi.backends.base import Array, Sparse, require_shapes
-from snimpi.backends.codec import Code, Codec, Corrections, Layout
+from snimpi.backends.codec import Code, Codec, Corrections, Layout, Moves
 from snimpi.backends.cuda.device import Device
 from snimpi.backends.cuda.kernels import WARP, Kernels
 
@@ -23,17 +23,38 @@ class DeviceCodec(Codec):
         require_shapes((forecast.shape, (len(index), rows.shape[1])), (weights.shape, out.shape))
         kernels.score(len(out) * WARP, rows, index, forecast, weights, *forecast.shape, out)
 
-    def choose(self, scores: Array, layout: Layout, key: int, message: Array, out: Array) -> None:
+    def move(
+        self,
+        forecast: Array,
+        moves: Moves,
+        shapes: Array,
+        message: Array,
+        owner: tuple[Array, Array, Array, Array] | None = None,
+    ) -> None:
+        rows, index, weights, scores = owner or (None,) * 4
+        require_shapes((len(forecast), len(moves.places)), (forecast.shape[1], shapes.shape[1]))
+        arrays = moves.places, moves.peers, moves.masses, shapes, weights
+        kernels.move(
+            len(forecast) * WARP, rows, index, forecast, *arrays, *forecast.shape, message, scores
+        )
+
+    def choose(
+        self, scores: Array, layout: Layout, code: Code, key: int, message: Array, out: Array
+    ) -> None:
         require_shapes((out.shape, layout.places.shape))
         peers, threads = len(layout.marks), _chunk_threads(len(scores), layout)
         falls = self._backend.empty((peers,), np.int32)
         totals = self._backend.empty((threads,), np.int64)
         self._backend.clear(falls)
         for step in (WARP**2, WARP, 1):
-            kernels.try_bars(threads, scores, layout.rows, peers, falls, step, totals)
+            kernels.try_bars(
+                threads, scores, layout.rows, peers, falls, step, code.tracking, totals
+            )
             kernels.lower_bars(peers * WARP, totals, layout.rows, layout.slots, peers, step, falls)
         arrays = layout.rows, layout.slots, layout.marks, layout.places, layout.ids
-        kernels.draw(threads, scores, *arrays, peers, falls, totals, key, message, out)
+        kernels.draw(
+            threads, scores, *arrays, peers, falls, totals, key, code.tracking, message, out
+        )
 
     def encode(
         self,
@@ -53,12 +74,13 @@ class DeviceCodec(Codec):
     def decode(
         self, message: Array, layout: Layout, code: Code, key: int, rows: Array, out: Corrections
     ) -> None:
-        shape = len(layout.places), code.width
-        require_shapes((out.renewed.shape, shape), (rows.shape[1], code.width))
+        require_shapes((out.chosen.shape, layout.places.shape), (rows.shape[1], code.width))
         peers = layout.rows, layout.slots, layout.marks, len(layout.marks)
         kernels.read_marks(_chunk_threads(len(rows), layout), message, *peers, out.chosen)
         threads, coding = self._coding(layout, code, key)
-        kernels.decode(threads, message, out.chosen, *coding, rows, out.changes, out.renewed)
+        kernels.decode(
+            threads, message, out.chosen, *coding, code.use, code.tracking, rows, out.renewed
+        )
 
     def quantize(
         self, rows: Array, index: Array, bits: Array, places: Array, key: int, message: Array

@@ -40,7 +40,7 @@ KERNEL score(const float *__restrict__ rows, const int32_t *__restrict__ index,
 
 /* Each lane tries a bar, `step` below the lane before; overwrites the chunk's `totals` of chance. */
 KERNEL try_bars(const float *scores, const int64_t *rows, int peers, const int32_t *falls, int step,
-                int64_t *totals)
+                bool tracking, int64_t *totals)
 {
     if (warp_number() >= first_chunk(rows, peers))
         return;
@@ -48,7 +48,7 @@ KERNEL try_bars(const float *scores, const int64_t *rows, int peers, const int32
     int bar = HIGHEST_BAR - falls[chunk.peer] - lane_number() * step;
     int64_t total = 0;
     for (int64_t i = chunk.begin; i < chunk.end; i++)
-        total += chance(chance_code(scores[chunk.first + i], bar));
+        total += chance(chance_code(scores[chunk.first + i], bar, tracking));
     totals[thread_number()] = total;
 }
 
@@ -70,7 +70,7 @@ KERNEL lower_bars(const int64_t *totals, const int64_t *rows, const int64_t *slo
 /* Overwrites the bitmaps, the records' chances and `chosen`. `totals` are those of step 1. */
 KERNEL draw(const float *scores, const int64_t *rows, const int64_t *slots, const int64_t *marks,
             const int64_t *places, const int64_t *ids, int peers, const int32_t *falls,
-            const int64_t *totals, uint64_t key, uint8_t *message, int32_t *chosen)
+            const int64_t *totals, uint64_t key, bool tracking, uint8_t *message, int32_t *chosen)
 {
     Chunk chunk(rows, peers);
     if (chunk.begin >= chunk.count)
@@ -87,7 +87,8 @@ KERNEL draw(const float *scores, const int64_t *rows, const int64_t *slots, cons
 
     for (int64_t i = chunk.begin + lane; i - lane < chunk.end; i += WARP) {
         bool inside = i < chunk.end;
-        int code = chance_code(inside ? scores[chunk.first + i] : 0, HIGHEST_BAR - falls[peer]);
+        float score = inside ? scores[chunk.first + i] : 0;
+        int code = chance_code(score, HIGHEST_BAR - falls[peer], tracking);
         int reach = chance(code);
         for (int distance = 1; distance < WARP; distance *= 2) {
             int below = __shfl_up_sync(WHOLE_WARP, reach, distance);

@@ -3,6 +3,7 @@
 
 constexpr int HEAD_BYTES = 2, CHANCE_BITS = 6, LEAST_CHANCE = 60, NO_CHANCE = 63, CERTAIN = 1 << 20;
 constexpr int SCALE_SHIFT = 21, GRADE_SHIFT = 18, DRAW_SCALE = 0, DRAW_SIGNS = 1, RANGE_BYTES = 4;
+constexpr int MOVE_SHIFT = 22, MOVE_BASE = 2 * (127 - 40), MOVE_SIZES = 127;
 constexpr uint32_t MAGNITUDE = 0x7fffffffu;
 
 INLINE uint32_t load16(const uint8_t *bytes) { return bytes[0] | (uint32_t)bytes[1] << 8; }
@@ -13,13 +14,26 @@ INLINE void store16(uint32_t value, uint8_t *bytes)
     bytes[1] = (uint8_t)(value >> 8);
 }
 
-INLINE int chance_code(float score, int bar)
+INLINE int chance_code(float score, int bar, bool tracking)
 {
     int grade = (int)((__float_as_uint(score) & MAGNITUDE) >> GRADE_SHIFT);
-    return grade ? min(max((bar - grade + 7) >> 3, 0), LEAST_CHANCE) : NO_CHANCE;
+    int code = ((bar - grade) * (tracking ? 32 : 1) + 7) >> 3;
+    return grade ? min(max(code, 0), LEAST_CHANCE) : NO_CHANCE;
 }
 
 INLINE int chance(int code) { return code == NO_CHANCE ? 0 : (8 - (code & 3)) << (17 - (code >> 2)); }
+
+INLINE uint32_t coded_move(float move)
+{
+    int size = (int)((((__float_as_uint(move) & MAGNITUDE) >> (MOVE_SHIFT - 1)) + 1) >> 1) - MOVE_BASE;
+    return (uint32_t)(min(max(size, 0), MOVE_SIZES) | (move < 0) << 7);
+}
+
+INLINE float move_of(uint32_t code)
+{
+    uint32_t size = code & MOVE_SIZES;
+    return size ? __uint_as_float((size + MOVE_BASE) << MOVE_SHIFT | code >> 7 << 31) : 0;
+}
 
 /* Value `j` among those of `bits` each, lowest bits first. */
 INLINE int field(const uint8_t *bytes, int j, int bits)

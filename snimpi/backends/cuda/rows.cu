@@ -47,6 +47,23 @@ KERNEL add_row(const float *row, float *out, int64_t count, int width)
     quad.store(out, quad.row, values);
 }
 
+/* In place, by one warp: Gram-Schmidt, twice over, as once leaves rounding's share of a weak row. */
+KERNEL orthonormalise(float *rows, int count, int width)
+{
+    for (int pass = 0; warp_number() == 0 && pass < 2 * count; pass++) {
+        float *row = rows + pass / 2 * width;
+        for (const float *other = rows; other <= row; other += width) {
+            double product = 0;
+            for (int j = lane_number(); j < width; j += WARP)
+                product += (double)row[j] * other[j];
+            product = warp_sum(product);
+            double unit = product > 0 ? 1 / sqrt(product) : 0;
+            for (int j = lane_number(); j < width; j += WARP)
+                row[j] = (float)(other == row ? row[j] * unit : row[j] - product * other[j]);
+        }
+    }
+}
+
 /* A NaN stays one, to be seen in the loss. */
 INLINE float relu(float value) { return value < 0 ? 0.0f : value; }
 

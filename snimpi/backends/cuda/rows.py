@@ -39,6 +39,9 @@ class Rows(Sums):
         require_shapes((row.shape, out.shape[1:]))
         kernels.add_row(quad_threads(out), row, out, *out.shape)
 
+    def orthonormalise(self, rows: Array) -> None:
+        kernels.orthonormalise(WARP, rows, *rows.shape)
+
     def activate(
         self, rows: Array, bias: Array, norm: Norm | None, dropout: Dropout | None
     ) -> None:

@@ -1,5 +1,6 @@
 """The table of policies. Each is one file, or one folder with its helpers."""
 
+from snimpi.halo.policies.auto import Auto
 from snimpi.halo.policies.corrected import Corrected
 from snimpi.halo.policies.exact import Exact
 from snimpi.halo.policies.local import Local
@@ -19,7 +20,9 @@ POLICIES: dict[str, type[Policy]] = {
     "sampled": Sampled,
     "pipelined": Pipelined,
     "quantized": Quantized,
+    "auto": Auto,
 }
 DEFAULT = "sni"
 REFERENCE = "exact"  # for evaluation, within a node, and as the measure of the others
-KEEP_THE_SCORE = (REFERENCE, "corrected", "sni")  # what `plan` may recommend, the best first
+RECOMMENDED = "auto"
+CODED = "corrected"  # what that comes to where the link is too slow

@@ -78,10 +78,7 @@ class HeldUntilMoved(Held):
         self._then = self.backend.zeros((channel.outgoing.rows, channel.width))
         self._ages = np.zeros(len(channel.outgoing), np.int64)
         self._noise = np.zeros(len(channel.outgoing))
-        self._flags = [
-            Segments.of(min(1, count) for count in segments.counts)
-            for segments in (channel.outgoing, channel.incoming)
-        ]
+        self._flags = channel.outgoing.each(1), channel.incoming.each(1)
 
     def start(self, rows: Array, epoch: int) -> Array:
         sent = super().start(rows, epoch)

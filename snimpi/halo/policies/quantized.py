@@ -8,15 +8,15 @@ import numpy as np
 from snimpi.backends.base import Array, HostArray
 from snimpi.backends.codec import RANGE_BYTES
 from snimpi.halo.channel import Channel, Role
-from snimpi.halo.policies.rounding import Rounding
-from snimpi.halo.policy import Cost, Halo, Policy, Settings, State
+from snimpi.halo.policies.rounding import Rounded
+from snimpi.halo.policy import Cost, Settings, State
 from snimpi.options import Rule
 
 AUTO_BITS = 4  # per value, on average
 AUTO_PERIOD = 25  # epochs from one assignment to the next
 
 
-class Quantized(Policy):
+class Quantized(Rounded):
     defaults: ClassVar[Settings] = {"bits": 2}
     rules: ClassVar[Mapping[str, Rule]] = {
         "bits": Rule("bits per value sent", ["auto"], among=(2, 4, 8, 16), per_direction=True)
@@ -28,40 +28,26 @@ class Quantized(Policy):
         return Cost(size=(bits / 8 + RANGE_BYTES / width) / 4, passes=3)
 
     def __init__(self, channel: Channel, settings: Settings) -> None:
-        super().__init__(channel, settings)
         adaptive = settings["bits"] == "auto"
+        super().__init__(channel, {"bits": AUTO_BITS} if adaptive else settings)
         self._weights = channel.boundary_weights() if adaptive else None
         self._assigned = -AUTO_PERIOD  # the epoch
-        bits = AUTO_BITS if adaptive else settings["bits"]
-        self._use(bits, bits)
 
     def start(self, rows: Array, epoch: int) -> None:
         channel = self.channel
         if self._weights is not None and epoch - self._assigned >= AUTO_PERIOD:
             ranges = np.ptp(self.backend.download(channel.boundary(rows)), axis=1)
             bits = assign_bits(ranges.astype(np.float64) * self._weights)
-            self._use(bits, channel.announce(bits, channel.outgoing, channel.incoming))
+            self.use_bits(bits, channel.announce(bits, channel.outgoing, channel.incoming))
             self._assigned = epoch
-        rows, index = channel.boundary_in_place(rows)
-        self._exchange = channel.exchange(
-            self._out.encode(rows, index, epoch),
-            self._in.inbox(),
-            self._out.message,
-            self._in.message,
-        )
-
-    def finish(self) -> Halo:
-        return Halo(self._in.decode(self._exchange.wait()))
-
-    def _use(self, sent: HostArray | int, received: HostArray | int) -> None:
-        self._out = Rounding(self.channel, self.channel.outgoing, sent)
-        self._in = Rounding(self.channel, self.channel.incoming, received)
+        super().start(rows, epoch)
 
     def export_state(self) -> State:
-        return {"sent": self._out.bits, "received": self._in.bits, "at": np.array(self._assigned)}
+        bits = {"sent": self.sending.bits, "received": self.receiving.bits}
+        return bits | {"at": np.array(self._assigned)}
 
     def load_state(self, state: State) -> None:
-        self._use(state["sent"], state["received"])
+        self.use_bits(state["sent"], state["received"])
         self._assigned = int(state["at"])
 
 

@@ -5,7 +5,8 @@ import numpy as np
 from snimpi.backends.base import Array, HostArray
 from snimpi.backends.codec import RANGE_BYTES
 from snimpi.halo.channel import Channel
-from snimpi.halo.segments import Segments
+from snimpi.halo.policy import Halo, Policy, Settings
+from snimpi.halo.segments import Peers, Segments
 
 
 class Rounding:
@@ -30,7 +31,31 @@ class Rounding:
     def inbox(self) -> Array:
         return self._channel.backend.empty(self.message.rows, np.uint8)
 
-    def decode(self, message: Array) -> Array:
-        out, (bits, places) = self._channel.empty(len(self.bits)), self._plan
+    def decode(self, message: Array, out: Array | None = None) -> Array:
+        out = self._channel.empty(len(self.bits)) if out is None else out
+        bits, places = self._plan
         self._channel.codec.dequantize(message, bits, places, out)
         return out
+
+
+class Rounded(Policy):
+    """Every row, rounded at random to the setting `bits`."""
+
+    def __init__(self, channel: Channel, settings: Settings) -> None:
+        super().__init__(channel, settings)
+        self.use_bits(settings["bits"], settings["bits"])
+
+    def use_bits(self, sent: HostArray | int, received: HostArray | int) -> None:
+        self.sending = Rounding(self.channel, self.channel.outgoing, sent)
+        self.receiving = Rounding(self.channel, self.channel.incoming, received)
+
+    def start(self, rows: Array, epoch: int) -> None:
+        self.start_with(rows, epoch, self.channel.outgoing.peers, self.channel.incoming.peers)
+
+    def start_with(self, rows: Array, epoch: int, to: Peers, coming: Peers) -> None:
+        sent = self.sending.encode(*self.channel.boundary_in_place(rows), epoch) if to else None
+        runs = self.sending.message.only(to), self.receiving.message.only(coming)
+        self.exchange = self.channel.exchange(sent, self.receiving.inbox(), *runs)
+
+    def finish(self) -> Halo:
+        return Halo(self.receiving.decode(self.exchange.wait()))

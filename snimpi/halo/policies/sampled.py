@@ -40,8 +40,8 @@ class Sampled(Policy):
         key, backward = channel.random_key("sampled", epoch), channel.role.backward
         sent = _draw(key, channel.outgoing, ratio, channel.rank, not backward)
         self._drawn = _draw(key, channel.incoming, ratio, channel.rank, backward)
-        boundary, received = channel.empty(len(sent)), channel.empty(self._incoming.rows)
-        channel.codec.pick(channel.pack, self.backend.upload(sent), self._scales, rows, boundary)
+        boundary = channel.some_boundary(rows, self.backend.upload(sent), self._scales)
+        received = channel.empty(self._incoming.rows)
         self._exchange = channel.exchange(boundary, received, self._outgoing, self._incoming)
 
     def finish(self) -> Halo:

@@ -1,6 +1,7 @@
-"""The corrected forecast: each epoch, a few bytes buy an unbiased estimate of the forecast's error.
+"""The corrected forecast: both ends keep one forecast of each row, and a few bytes correct it.
 
-Owner and receiver each keep the forecast, and add the same decoded bits to it in the same way.
+Forward rows are tracked, since noise that grows with the rows makes training enlarge them without
+end. Gradients get an unbiased estimate instead, since a bias in them would add up.
 """
 
 from collections.abc import Mapping
@@ -9,73 +10,96 @@ from typing import ClassVar
 import numpy as np
 
 from snimpi.backends.base import Array
-from snimpi.backends.codec import STEPS, Code, Corrections
+from snimpi.backends.codec import NOISE, STEPS, Code, Corrections
 from snimpi.halo.channel import Channel, Role
+from snimpi.halo.policies.corrected.common_move import CommonMove
 from snimpi.halo.policies.corrected.slots import Slots
+from snimpi.halo.policies.rounding import Rounded
 from snimpi.halo.policy import Cost, Halo, Policy, Settings, State
 from snimpi.options import Rule
 
-GAIN = 0.25  # a forecast that took whole corrections would take in dropout's noise with them
+GRADIENT_GAIN = 0.25  # a forecast that took whole corrections would take in their noise with them
+SLIVER = 4  # columns; rows that narrow are cheap, and are slices that no sum averages
+
+
+class _Validating(Rounded):
+    def __init__(self, channel: Channel, settings: Settings) -> None:
+        super().__init__(channel, {"bits": 8 if channel.role.last else 4})
 
 
 class Corrected(Policy):
     defaults: ClassVar[Settings] = {"ratio": 0.33, "bits": 1}
     rules: ClassVar[Mapping[str, Rule]] = {
-        "ratio": Rule("share of the rows that is corrected", above=0, most=1, per_direction=True),
+        "ratio": Rule("budget, as a share of the rows", above=0, most=1, per_direction=True),
         "bits": Rule("bits per value sent", among=STEPS, per_direction=True),
     }
+    validation = _Validating
+    takes_origin = True
 
     @classmethod
     def cost(cls, settings: Settings, width: int, role: Role) -> Cost:
-        record = Code(width, settings["bits"], GAIN).record_bytes
-        return Cost(size=(settings["ratio"] * record + 1 / 8) / (4 * width), passes=4, kept=3)
+        code = _code(width, settings["bits"], role)
+        size = _share(settings["ratio"], width, role) * code.record_bytes + 1 / 8 + code.tracking
+        return Cost(size=size / (4 * width), passes=3, kept=2)
 
     def __init__(self, channel: Channel, settings: Settings) -> None:
         super().__init__(channel, settings)
-        backend, width = self.backend, channel.width
-        self._code = Code(width, settings["bits"], GAIN)
+        self._weights = self.backend.upload(channel.boundary_weights())
+        self._owners_forecast = self.backend.zeros((channel.outgoing.rows, channel.width))
+        self._forecast = self.backend.zeros((channel.incoming.rows, channel.width))
+        self._found: Corrections | None = None  # those that the forecast has yet to take
+        self._seeding = False
+        self.spend(settings["ratio"], settings["bits"])
+
+    def spend(self, ratio: float, bits: int) -> None:
+        """Set the size of the messages. Both ends must do so between the same two epochs."""
+        channel, share = self.channel, _share(ratio, self.channel.width, self.channel.role)
+        self._code = _code(channel.width, bits, channel.role)
         self._out, self._in = (
-            Slots.of(backend, rows, settings["ratio"], self._code, channel.rank, sending=sending)
+            Slots(self.backend, rows, share, self._code, channel.rank, sending=sending)
             for rows, sending in [(channel.outgoing, True), (channel.incoming, False)]
         )
-        self._weights = backend.upload(channel.boundary_weights())
-        self._owners_forecast = backend.zeros((channel.outgoing.rows, width))
-        self._forecast = backend.zeros((channel.incoming.rows, width))
-        self._found: Corrections | None = (
-            None  # the last epoch's, which the forecast has yet to take
-        )
-        self._seeding = False
+        self._common = CommonMove(channel, self._out, self._in) if self._code.tracking else None
 
     def start(self, rows: Array, epoch: int) -> None:
         channel, codec, out, empty = self.channel, self.channel.codec, self._out, self.backend.empty
-        forecast = self._owners_forecast
+        forecast, code = self._owners_forecast, self._code
         self.drain()
         if self._seeding:
             self._exchange = channel.exchange(channel.boundary(rows, forecast), self._forecast)
             return
-        self._key = channel.random_key("corrected", channel.role.name, epoch)
-        rows, index = channel.boundary_in_place(rows)
+        self._key = key = channel.random_key("corrected", channel.role.name, epoch)
+        picked, index = channel.boundary_in_place(rows)
         scores, chosen = empty(len(index)), empty(out.count, np.int32)
         sent, received = (empty(each.message.rows, np.uint8) for each in (out, self._in))
-        codec.score(rows, index, forecast, self._weights, scores)
-        codec.choose(scores, out.layout, self._key, sent, chosen)
-        codec.encode(rows, index, forecast, chosen, out.layout, self._code, self._key, sent)
+        if self._common:
+            self._common.send(rows, forecast, key, sent, (picked, index, self._weights, scores))
+        else:
+            codec.score(picked, index, forecast, self._weights, scores)
+        codec.choose(scores, out.layout, code, key, sent, chosen)
+        codec.encode(picked, index, forecast, chosen, out.layout, code, key, sent)
         self._exchange = channel.exchange(sent, received, out.message, self._in.message)
 
     def finish(self) -> Halo:
-        received, rows, slots = self._exchange.wait(), self._forecast, self._in
+        received, rows, slots, code = self._exchange.wait(), self._forecast, self._in, self._code
         if self._seeding:
             self._seeding = False
             return Halo(rows, exact=True)
-        chosen = self.backend.empty(slots.count, np.int32)
-        self._found = Corrections(chosen, self.channel.empty(slots.count), None)
-        self.channel.codec.decode(received, slots.layout, self._code, self._key, rows, self._found)
+        if self._common:
+            self._common.receive(received, rows)
+        renewed = None if code.use == code.gain else self.channel.empty(slots.count)
+        self._found = Corrections(self.backend.empty(slots.count, np.int32), renewed)
+        self.channel.codec.decode(received, slots.layout, code, self._key, rows, self._found)
         return Halo(rows)
 
+    def cure(self) -> str | None:
+        prefix = "--backward-" if self.channel.role.backward else "--"
+        return f"{prefix}ratio 1" if self.settings["ratio"] < 1 else None
+
     def drain(self) -> None:
-        if self._found:  # not before: the layer was still reading its estimate in those rows
-            self.backend.scatter(self._found.renewed, self._found.chosen, self._forecast)
-        self._found = None
+        found, self._found = self._found, None
+        if found and found.renewed is not None:  # not before: the layer was reading its estimate
+            self.backend.scatter(found.renewed, found.chosen, self._forecast)
 
     def export_state(self) -> State:
         return {
@@ -90,3 +114,21 @@ class Corrected(Policy):
     def restart(self) -> None:
         """A forecast of zero is far from trained rows, so begin with one exact exchange."""
         self._seeding = True
+
+
+def _share(ratio: float, width: int, role: Role) -> float:
+    """Of the rows, out of a budget that is spent where errors harm most."""
+    if role.backward:
+        weight = 0.4 if width > SLIVER else 1.0
+    else:
+        weight = (0.6 if role.linear else 0.9) * (10 / 3 if role.last else 1)
+    return min(1, max(weight, ratio) * ratio)
+
+
+def _code(width: int, bits: int, role: Role) -> Code:
+    if role.backward:
+        return Code(width, bits, GRADIENT_GAIN)
+    # The share that leaves the least error. What padding holds of the noise is dropped with it.
+    shrunk = 1 / (1 + NOISE[bits] * width / Code(width, bits, 0).padded)
+    # Where rows are only summed, noise averages out and lag does not. A softmax amplifies noise.
+    return Code(width, bits, shrunk, 1 if role.linear else shrunk, tracking=True)

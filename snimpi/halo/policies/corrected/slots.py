@@ -1,39 +1,66 @@
 """Where corrections lie in each peer's message."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from snimpi.backends.base import Backend
-from snimpi.backends.codec import LEAST_CHANCE, Code, Layout
+from snimpi.backends.base import Backend, HostArray
+from snimpi.backends.codec import LEAST_CHANCE, RANGE_BYTES, Code, Layout, Moves
 from snimpi.halo.segments import Segments
 
+SHAPE_BITS = 8  # so few that decoding rounds once, and so gives the same bits on every device
 
-@dataclass(frozen=True)
+
 class Slots:
-    """A slot holds one row's correction. Their number is fixed, so both ends know every length."""
+    """A slot holds one row's correction. Their number is fixed, so both ends know every length.
 
-    count: int
-    layout: Layout
-    message: Segments  # in bytes
+    A peer's message is a bitmap of its rows and then the slots. If it tracks, these follow its
+    common move: two shapes, and a byte for each row.
+    """
 
-    @classmethod
-    def of(
-        cls, backend: Backend, rows: Segments, ratio: float, code: Code, rank: int, *, sending: bool
-    ) -> "Slots":
-        slots = rows.share(max(ratio, LEAST_CHANCE))
-        bitmaps = [-(-count // 8) for count in rows.counts]
-        message = Segments.of(np.add(bitmaps, np.multiply(slots.counts, code.record_bytes)))
+    def __init__(
+        self,
+        backend: Backend,
+        rows: Segments,
+        share: float,
+        code: Code,
+        rank: int,
+        *,
+        sending: bool,
+    ) -> None:
+        slots, counts = rows.share(max(share, LEAST_CHANCE)), np.array(rows.counts)
+        shape_bytes = RANGE_BYTES + code.width * SHAPE_BITS // 8
+        moves = (2 * shape_bytes + counts) * (counts > 0) * code.tracking
+        bitmaps = -(-counts // 8)
+        self.count = slots.rows
+        self.message = Segments.of(moves + bitmaps + np.multiply(slots.counts, code.record_bytes))
         places, ids = np.zeros((2, slots.rows), np.int64)
-        for (peer, run), (_, place) in zip(slots, message, strict=True):
+        for (peer, run), (_, place) in zip(slots, self.message, strict=True):
             numbers = np.arange(run.stop - run.start)
             owner, receiver = (rank, peer) if sending else (peer, rank)
-            places[run] = place.start + bitmaps[peer] + numbers * code.record_bytes
+            places[run] = place.start + moves[peer] + bitmaps[peer] + numbers * code.record_bytes
             ids[run] = ((owner * len(rows.counts) + receiver) << 31) + numbers
-        arrays = _bounds(rows), _bounds(slots), _bounds(message)[:-1], places, ids
-        layout = Layout(*(backend.upload(np.asarray(each, np.int64)) for each in arrays))
-        return cls(slots.rows, layout, message)
+        starts, counts = _bounds(self.message)[:-1], counts[counts > 0]
+        marks = starts + (2 * shape_bytes + counts) * code.tracking
+        self.layout = Layout(
+            *map(backend.upload, (_bounds(rows), _bounds(slots), marks, places, ids))
+        )
+        self._backend, self._counts, self._starts, self._shape_bytes = (
+            backend,
+            counts,
+            starts,
+            shape_bytes,
+        )
+
+    def shapes(self) -> tuple[HostArray, HostArray]:
+        """The bits and the place of each peer's two shapes."""
+        places = np.add.outer(self._starts, [0, self._shape_bytes]).ravel()
+        return np.full(len(places), SHAPE_BITS, np.uint8), places
+
+    def moves(self, masses: HostArray) -> Moves:
+        peers = np.repeat(np.arange(len(self._counts), dtype=np.int32), self._counts)
+        first_rows = self._counts.cumsum() - self._counts
+        places = (self._starts + 2 * self._shape_bytes - first_rows)[peers] + np.arange(len(peers))
+        return Moves(*map(self._backend.upload, (places, peers, masses)))
 
 
-def _bounds(segments: Segments) -> list[int]:
-    return [0, *(run.stop for _, run in segments)]
+def _bounds(segments: Segments) -> HostArray:
+    return np.array([0, *(run.stop for _, run in segments)], np.int64)

@@ -1,6 +1,7 @@
 """SNI-GNN (Yu et al. 2026): between exchanges, a predictor forecasts the rows that matter most."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from snimpi.backends.base import Array
 from snimpi.errors import InputError
 from snimpi.halo.channel import Channel, Role
 from snimpi.halo.policies.held import DEFAULTS, RULES, held_rows, sending_share
-from snimpi.halo.policies.sni.drift import DRIFTS
+from snimpi.halo.policies.sni.drift import DRIFTS, open_drift, summary_bytes
 from snimpi.halo.policies.sni.ratio import largest_hidden_ratio
 from snimpi.halo.policies.sni.sample import Sample, most_important
 from snimpi.halo.policy import Cost, Epoch, Halo, Policy, Settings, State
@@ -51,14 +52,19 @@ class Sni(Policy):
     def cost(cls, settings: Settings, width: int, role: Role) -> Cost:
         sends, ratio = sending_share(settings), settings["ratio"]
         ratio = 1 if ratio == "auto" else ratio
-        mapping = (settings["drift"] == "linear") * (1 - sends) * (1 + ratio) * 2 * width**2
-        return Cost(sends=sends, passes=5, flops=mapping, kept=3 + 8 * ratio, forecast=ratio)
+        summary = summary_bytes(settings["drift"], width, role) / (4 * width)
+        size = sends + (1 - sends) * summary
+        if summary and role.last:
+            return Cost(size=size, passes=2, kept=1)
+        sending = Cost(size=size) if summary else Cost(sends=sends)
+        return replace(sending, passes=3, kept=1 + 8 * ratio, forecast=ratio)
 
     def __init__(self, channel: Channel, settings: Settings) -> None:
         super().__init__(channel, settings)
         self._held = held_rows(channel, settings)
         self._history_from = PROBE_EPOCHS if settings["warmup"] > 2 * PROBE_EPOCHS else 0
-        self._drift = DRIFTS[settings["drift"]](channel, self._held.groups(channel.outgoing))
+        self._drift = open_drift(channel, settings["drift"])
+        self.takes_origin = settings["drift"] == "linear"
         self._samples: dict[Peers, Sample] = {}  # by the owners whose rows arrive together
         self.ratio: float | None = None  # until `--ratio auto` has chosen
         self._quickest_epoch = np.inf  # seconds
@@ -92,6 +98,7 @@ class Sni(Policy):
         self._samples = {
             group: Sample(channel, chosen & np.isin(owners, [*group]), self.settings["forecaster"])
             for group in self._held.groups(channel.incoming)
+            if self._drift.takes_forecasts
         }
 
     def start(self, rows: Array, epoch: int) -> None:
@@ -105,25 +112,24 @@ class Sni(Policy):
     def finish(self) -> Halo:
         held = self._held
         held.wait()
-        self._drift.wait()
-        halo = Halo(held.rows, exact=True) if held.fresh else self._estimate()
+        self._drift.finish(held.rows, self._forecasts())
         for group, sample in self._samples.items():
             if group & held.receiving and self.epochs_run > self._history_from:
-                sample.history.push(sample.of(held.rows), self._epoch)
+                sample.record(held.rows, self._epoch)
         self._request(self._epoch + 1)
-        return halo
+        return Halo(held.rows, exact=held.fresh)
 
-    def _estimate(self) -> Halo:
-        """Sampled rows are forecast, the others held; the drift summary then moves them all."""
-        rows = self._drift.moved(self._held.rows)
-        for group, sample in self._samples.items():
-            if not group - self._held.receiving:
-                continue
-            with self.channel.stopwatch("predictor_wait"):
-                forecast = sample.history.collect()
-            if forecast is not None:
-                self.backend.scatter(self._drift.refine(forecast, rows, sample), sample.index, rows)
-        return Halo(rows)
+    def _forecasts(self) -> list[tuple[Sample, Array]]:
+        """Of the samples whose rows stay old. There is none from a predictor that has been lost."""
+        old = [sample for group, sample in self._samples.items() if group - self._held.receiving]
+        with self.channel.stopwatch("predictor_wait"):
+            forecasts = [(sample, sample.history.collect()) for sample in old]
+        return [(sample, rows) for sample, rows in forecasts if rows is not None]
+
+    def cure(self) -> str | None:
+        if self.settings["drift"] != "linear":
+            return "--drift linear"
+        return "--interval 2" if self.settings["interval"] != 2 else None
 
     def _request(self, epoch: int) -> None:
         """Ask a whole epoch ahead: the forecast needs nothing that arrives later."""
@@ -139,6 +145,8 @@ class Sni(Policy):
         for number, sample in enumerate(self._samples.values()):
             if (history := sample.history.export_state()) is not None:
                 state[f"history{number}"] = history
+            if sample.latest is not None:
+                state[f"latest{number}"] = self.backend.download(sample.latest)
         return state
 
     def load_state(self, state: State) -> None:
@@ -152,6 +160,8 @@ class Sni(Policy):
         for number, sample in enumerate(self._samples.values()):
             if same_rows and f"history{number}" in state:
                 sample.history.load_state(state[f"history{number}"])
+                if f"latest{number}" in state:
+                    sample.latest = self.backend.upload(state[f"latest{number}"].copy())
             else:  # or the predictor had been lost: begin anew from the held rows
-                sample.history.push(sample.of(self._held.rows), self._held.schedule.last_exchange)
+                sample.record(self._held.rows, self._held.schedule.last_exchange)
         self._request(self._epoch + 1)

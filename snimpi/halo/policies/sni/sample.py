@@ -22,9 +22,22 @@ class Sample:
         self.segments = channel.incoming.subset(chosen)
         self.index = channel.backend.upload(np.flatnonzero(chosen).astype(np.int32))
         self.history = channel.predictor.open(self.segments.rows, channel.width, forecaster)
+        self.latest: Array | None = None  # its true rows or their forecast, as last used
         self._channel = channel
 
     def of(self, halo: Array) -> Array:
         rows = self._channel.empty(self.segments.rows)
         self._channel.backend.gather(halo, self.index, rows)
         return rows
+
+    def record(self, halo: Array, epoch: int) -> None:
+        self.latest = self.of(halo)
+        self.history.push(self.latest, epoch)
+
+    def step(self, halo: Array, forecast: Array) -> Array:
+        """The forecast's move since the last epoch."""
+        backend, step = self._channel.backend, self._channel.empty(len(forecast))
+        self.latest = self.of(halo) if self.latest is None else self.latest
+        backend.combine(1, forecast, -1, self.latest, step)
+        backend.copy(forecast, self.latest)
+        return step

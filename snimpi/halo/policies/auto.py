@@ -1,0 +1,96 @@
+"""Exact for as long as the link keeps up; otherwise corrected, and more so where that harms."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from snimpi.backends.base import Array
+from snimpi.halo.channel import Channel, Role
+from snimpi.halo.health import link_keeps_up
+from snimpi.halo.policies.corrected import Corrected
+from snimpi.halo.policies.exact import Exact
+from snimpi.halo.policy import Cost, Epoch, Halo, Policy, Settings, State
+from snimpi.transport.team import Team
+
+TIMED_EPOCH = 2  # counted from 1; the first also opens connections and touches memory
+LEVELS: list[Settings] = [
+    Corrected.defaults,
+    {"ratio": 0.66, "bits": 1},
+    {"ratio": 1, "bits": 2},
+    {"ratio": 1, "bits": 8},
+]
+UNDECIDED, EXACT = -1, len(LEVELS)
+
+
+class Auto(Policy):
+    """Only the first choice depends on the clock, so a resumed run goes on as an unbroken one."""
+
+    spares_own_node: ClassVar[bool] = True
+    validation = Corrected.validation
+
+    @classmethod
+    def cost(cls, settings: Settings, width: int, role: Role) -> Cost:
+        return Corrected.cost(LEVELS[0], width, role)
+
+    def __init__(self, channel: Channel, settings: Settings) -> None:
+        super().__init__(channel, settings)
+        self._inner: Policy = Exact(channel, {})
+        self._level, self._epochs = UNDECIDED, 0
+
+    @property
+    def codes_validation(self) -> bool:
+        return isinstance(self._inner, Corrected)
+
+    @property
+    def takes_origin(self) -> bool:  # type: ignore[override]
+        return self._inner.takes_origin
+
+    def start(self, rows: Array, epoch: int) -> None:
+        self._inner.start(rows, epoch)
+
+    def finish(self) -> Halo:
+        return self._inner.finish()
+
+    @classmethod
+    def end_epoch(cls, policies: Sequence[Self], epoch: Epoch, team: Team) -> None:
+        undecided = [policy for policy in policies if policy._level == UNDECIDED]
+        for policy in undecided:
+            policy._epochs += 1
+        if undecided and undecided[0]._epochs >= TIMED_EPOCH:
+            far = any(policy.channel.incoming.rows for policy in policies)
+            level = EXACT if link_keeps_up(epoch, team, uses_link=far) else 0
+            for policy in undecided:
+                policy._go_to(level)
+                policy._inner.restart()
+
+    def send_more(self) -> bool:
+        if self.codes_validation:
+            self._go_to(self._level + 1)
+            return True
+        return False
+
+    def findings(self) -> dict[str, Any]:
+        chosen = dict(LEVELS[self._level]) if self.codes_validation else "exact"
+        return {self.channel.role.name: chosen}
+
+    def drain(self) -> None:
+        self._inner.drain()
+
+    def export_state(self) -> State:
+        return self._inner.export_state() | {"level": np.array([self._level, self._epochs])}
+
+    def load_state(self, state: State) -> None:
+        level, self._epochs = state["level"].tolist()
+        self._go_to(level)
+        self._inner.load_state(state)
+
+    def _go_to(self, level: int) -> None:
+        self._level = level
+        self._inner.drain()
+        if level in (UNDECIDED, EXACT):
+            self._inner = Exact(self.channel, {})
+        elif isinstance(self._inner, Corrected):
+            self._inner.spend(**LEVELS[level])
+        else:
+            self._inner = Corrected(self.channel, LEVELS[level])

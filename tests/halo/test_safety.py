@@ -1,0 +1,171 @@
+"""Savings that can be left on: no ruined runs, a warning where there is harm, and `auto`."""
+
+from contextlib import ExitStack, nullcontext
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+
+import snimpi
+from tests.cluster.support import attempt
+from tests.releases.commands import run_commands
+from tests.support.graphs import random_graph
+from tests.support.launch import on_ranks
+from tests.support.needs import public_data
+from tests.support.runs import read_run, train_all
+
+GRAPH = random_graph(900, features=24)
+QUICK = {"epochs": 60, "hidden": 16}
+SLOW = {"halo": "auto", "halo_scope": "all", "slow_link": True}
+JOBS = {
+    **{
+        halo: {"halo": halo}
+        for halo in ("exact", "corrected", "sni", "quantized", "sampled", "auto")
+    },
+    "exact validation": {"halo": "corrected", "exact_validation": True},
+    "frozen": {"halo": "stale", "warmup": 1, "interval": 1000, "checkpoint_every": 60},
+    "fast": SLOW | {"slow_link": False},
+    "slow": SLOW,
+    "harmed": SLOW | {"touchy": True},
+    "origin": {"halo": "sni", "interval": 1, "epochs": 5, "layers": 4},
+    "origin gat": {"halo": "sni", "interval": 1, "epochs": 5, "layers": 4, "model": "gat"},
+    "no origin": {"halo": "exact", "epochs": 5, "layers": 4},
+    "no origin gat": {"halo": "exact", "epochs": 5, "layers": 4, "model": "gat"},
+}
+
+
+def run(graph, out, slow_link=False, touchy=False, **options):
+    """The link's speed is set here, since real waits depend on the other tests."""
+    from snimpi.halo import health
+    from snimpi.halo.policy import Epoch
+
+    def timed(number, loss, seconds):
+        return Epoch(number, loss, 1, 0.5 if slow_link else 0.01)
+
+    with (
+        patch.object(Epoch, "of", timed),
+        patch.object(health, "HARMFUL_LAG", 0.001) if touchy else nullcontext(),
+    ):
+        return attempt(graph, out, **QUICK | options)
+
+
+def run_all(graph, folder):
+    results = {name: run(graph, folder / name, **job) for name, job in JOBS.items()}
+    run(graph, folder / "resumed", resume=True, **JOBS["harmed"] | {"epochs": 23})
+    fast_now = JOBS["harmed"] | {"slow_link": False}
+    results["resumed"] = run(graph, folder / "resumed", resume=True, **fast_now)
+    results["extended"] = run(graph, folder / "frozen", resume=True, **JOBS["frozen"], epochs=100)
+    results["needed"] = run(graph, folder / "needed", slow_link=True, halo="corrected", epochs=2)
+    return results | {"exchange": exchange_under_auto()}
+
+
+def exchange_under_auto():
+    from mpi4py import MPI
+
+    own, sizes = np.arange(MPI.COMM_WORLD.rank, 600, 3), []
+    with ExitStack() as stack:
+        stack.enter_context(patch("snimpi.halo.health.CODING_COST", -1))
+        edges, options = np.stack([(own + 1) % 600, own]), {"halo": "auto", "halo_scope": "all"}
+        exchange = stack.enter_context(snimpi.HaloExchange(own, edges, **options))
+        layer = exchange.add_layer(64)
+        for epoch in range(5):
+            exchange.start(layer, np.ones((200, 64), np.float32), epoch)
+            exchange.finish()
+            sizes.append(exchange.bytes["halo"])
+    return np.diff([0, *sizes]) / sizes[0]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("safety")
+
+
+@pytest.fixture(scope="module")
+def results(folder):
+    return on_ranks(
+        3, run_all, snimpi.partition(GRAPH, 3, folder / "graph", method="random"), folder
+    )[0]
+
+
+@pytest.mark.parametrize("name", ["exact", "corrected", "sni", "quantized", "sampled", "slow"])
+def test_healthy_runs_stay_silent(results, name):
+    summary, said = results[name]
+    assert summary["warnings"] == []
+    assert "warning" not in said
+
+
+def test_a_harmed_run_warns_once_with_its_cure_and_the_report_shows_it(results, folder):
+    summary, said = results["frozen"]
+    (warning,) = summary["warnings"]
+    assert warning.startswith("stale seems to harm this run")
+    assert warning.endswith("Try --halo auto.")
+    assert said.count(warning) == 1
+    assert results["extended"][0]["warnings"] == [warning]
+    assert "harm" not in results["extended"][1]
+    run_commands(folder, ["report frozen"])
+    assert warning in (folder / "report/report.html").read_text()
+
+
+def test_a_run_says_if_exact_would_have_done(results):
+    assert "--halo exact would have done" in results["corrected"][0]["notes"][0]
+    assert [results[name][0]["notes"] for name in ("needed", "exact", "auto", "fast")] == [[]] * 4
+
+
+def test_validations_are_coded_but_the_summarys_scores_are_exact(results, folder):
+    coded, exact = (results[name][0] for name in ("corrected", "exact validation"))
+    assert coded["bytes"]["evaluation"] < 0.5 * exact["bytes"]["evaluation"]
+    run_commands(folder, ["predict corrected graph --out answers.npz"])
+    right = np.load(folder / "answers.npz")["label"] == GRAPH["y"]
+    assert coded["valid_score"] == right[GRAPH["val_mask"]].mean()
+    assert coded["test_score"] == right[GRAPH["test_mask"]].mean()
+
+
+@pytest.mark.parametrize("model", ["", " gat"])
+@pytest.mark.usefixtures("results")
+def test_rows_remade_from_their_origin_are_the_owners(folder, model):
+    remade, sent = (read_run(folder / f"{name}{model}").losses for name in ("origin", "no origin"))
+    np.testing.assert_allclose(remade, sent, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["auto", "fast"])
+def test_auto_is_exact_within_a_node_and_on_a_fast_link(results, folder, name):
+    summary, exact = results[name][0], results["exact"][0]
+    assert set(summary["halo_chosen"].values()) == {"exact"}
+    assert summary["bytes"]["halo"] == exact["bytes"]["halo"]
+    assert summary["final_train_loss"] == pytest.approx(exact["final_train_loss"], rel=1e-3)
+
+
+def test_auto_codes_on_a_slow_link_and_sends_more_where_rows_lag(results):
+    slow, harmed = (results[name][0] for name in ("slow", "harmed"))
+    assert list(slow["halo_chosen"].values()) == [{"ratio": 0.33, "bits": 1}] * 4
+    assert slow["bytes"]["halo"] < 0.15 * slow["bytes"]["halo_under_exact"]
+    assert harmed["halo_chosen"]["layer1-backward"] == slow["halo_chosen"]["layer1-backward"]
+    assert harmed["halo_chosen"] != slow["halo_chosen"]
+    assert harmed["bytes"]["halo"] > slow["bytes"]["halo"]
+    assert harmed["warnings"] == []
+
+
+def test_auto_resumes_bit_for_bit_whatever_the_link_does_then(results, folder):
+    assert results["resumed"][0]["halo_chosen"] == results["harmed"][0]["halo_chosen"]
+    resumed, unbroken = (read_run(folder / name).losses for name in ("resumed", "harmed"))
+    assert resumed.tolist() == unbroken.tolist()
+
+
+def test_auto_decides_inside_another_trainer_too(results):
+    assert results["exchange"] == pytest.approx([1, 1, 1, 0.02, 0.02], abs=0.01)
+
+
+def test_attention_on_random_parts_is_not_ruined_and_stale_rows_are_warned_of(tmp_path):
+    """Unbiased forward noise took this GAT's loss into the thousands."""
+    data = public_data("amazon-computers")
+    cut = {"split": data / "split.npz", "method": "random"}
+    job = {"graph": snimpi.partition(data / "graph.npz", 4, tmp_path / "graph", **cut), "ranks": 4}
+    job |= {"hidden": 64, "epochs": 60, "eval_every": 60}
+    jobs = {halo: job | {"halo": halo, "model": "gat"} for halo in ("exact", "corrected", "sni")}
+    runs = train_all(jobs | {"stale": job | {"halo": "stale"}})
+    for halo in ("corrected", "sni"):
+        assert (
+            np.median(runs[halo].losses[-15:]) < 1.25 * np.median(runs["exact"].losses[-15:]) + 0.05
+        )
+        assert runs[halo].summary["warnings"] == []
+    assert len(runs["stale"].summary["warnings"]) == 1
