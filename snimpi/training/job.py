@@ -19,6 +19,7 @@ from snimpi.training.loop import Run
 from snimpi.training.options import SourceOptions, TrainOptions
 from snimpi.training.signals import stop_requests
 from snimpi.training.source import load_part, require_labels
+from snimpi.training.task import task_defaults
 from snimpi.training.trained import describe_features
 from snimpi.transport.devices import open_devices
 from snimpi.transport.job import joined
@@ -52,8 +53,7 @@ def _set_up(graph: Any, options: TrainOptions, team: Team, signals: list[int]) -
     assert path
 
     # What a setting that is left out comes to, so that typing it is no change.
-    defaults = {"metric": "micro_f1" if manifest.multilabel else "accuracy"}
-    defaults |= MODELS[options.model].defaults
+    defaults = task_defaults(manifest) | MODELS[options.model].defaults
     checkpoints = Checkpoints(path, options, defaults, manifest.fingerprint, part.node_ids, team)
     checkpoint = checkpoints.newest() if options.resume else None
     streams = open_streams(options, team, backend, transport, options.seed)
@@ -62,7 +62,7 @@ def _set_up(graph: Any, options: TrainOptions, team: Team, signals: list[int]) -
     learner = Learner(options, manifest, part, streams)
     description: dict[str, Any] = {
         "config": options.record() | {"graph": str(source), "out": str(path)},
-        "metric": learner.task.metric,
+        **learner.task.record(),
         "graph": {name: getattr(manifest, name) for name in _GRAPH_FACTS},
         "features": describe_features(manifest, scaling),
     }

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,7 @@ class Learner:
             weights = read_weights(options.init, initial) if options.init else initial
         self.parameters = Parameters(self._backend, weights)
         self.best = Best(weights)
-        self.task = Task(manifest, part, self._team, self._backend, options.metric)
+        self.task = Task(manifest, part, self._team, self._backend, options)
         size = len(self.parameters.values)
         self._moments = self._backend.zeros(size), self._backend.zeros(size)
         self._votes = self._backend.upload(np.array([0, 1], np.float32))
@@ -65,7 +66,7 @@ class Learner:
             self._transport.allreduce(parameters.message)
             loss, votes = self._backend.download(parameters.scalars).tolist()
         if math.isfinite(loss):
-            step = AdamStep(options.lr, options.weight_decay, epoch + 1)
+            step = AdamStep(options.lr_at(epoch), options.weight_decay, epoch + 1)
             self._backend.adam(parameters.values, parameters.gradients, *self._moments, step)
         return loss, votes > 0
 
@@ -85,13 +86,14 @@ class Learner:
         self.task.loss(self._fitting.infer()[0], loss)
         return sum(self._team.allgather(float(self._backend.download(loss)[0]), "evaluation"))
 
-    def score_best(self) -> tuple[float | None, float | None]:
-        """Exactly, on the validation and the test nodes. The best weights replace the present."""
+    def results(self) -> dict[str, Any]:
+        """The summary's scores, by exact inference. The best weights replace the present."""
         self.parameters.load(self.best.weights)
         valid = self.best.score
         if valid is not None:  # it may have come from coded rows, in this job or an earlier one
             valid = self.task.score(self._validating.infer()[0], "valid")
-        return valid, self.task.score(self._testing.infer()[0], "test")
+        test = self.task.score(self._testing.infer()[0], "test")
+        return {"valid_score": valid, "test_score": test}
 
     def export_state(self) -> dict[str, HostArray]:
         """Weights, moments and best weights, which are the same on every rank."""

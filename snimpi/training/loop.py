@@ -173,14 +173,12 @@ class Run:
         with self.streams.backend.stopwatch.measuring() as seconds:
             final_loss = self.learner.train_loss()
         verdict = self.streams.conclude(Epoch.of(self._done, _finite(final_loss), seconds))
-        valid_score, test_score = self.learner.score_best()
         summary |= {
             "status": status,
             "epochs": self._done,
             "final_train_loss": _finite(final_loss),
             "best_epoch": best.epoch,
-            "valid_score": valid_score,
-            "test_score": test_score,
+            **self.learner.results(),
             **verdict,
             "epoch_seconds": epoch_seconds(
                 self._seconds[last_stage:] or self._seconds, self.streams

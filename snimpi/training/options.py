@@ -9,7 +9,7 @@ from snimpi.halo.options import HaloOptions
 from snimpi.models.options import ModelOptions
 from snimpi.options import Options, option
 from snimpi.predictor import PredictorOptions
-from snimpi.training.scores import METRICS
+from snimpi.training.task import TaskOptions
 from snimpi.training.trace.options import TraceOptions
 from snimpi.transport.devices import DeviceOptions
 
@@ -29,11 +29,11 @@ class LearningOptions(Options):
     seed: int = option(0, "seed of the weights and of every draw", least=0)
     init: str | None = option(None, "start from these weights", metavar="MODEL.npz")
     eval_every: int = option(10, "epochs from one validation to the next", least=1)
-    metric: str | None = option(
-        None, "the score (default: accuracy; micro_f1 for multi-label graphs)", words=METRICS
-    )
     patience: int | None = option(None, "stop this many epochs after the best score", least=1)
     inductive: bool = option(False, "train on the training nodes' subgraph")
+
+    def lr_at(self, epoch: int) -> float:
+        return self.lr
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +55,7 @@ class RunOptions(Options):
 class TrainOptions(
     SourceOptions,
     ModelOptions,
+    TaskOptions,
     LearningOptions,
     HaloOptions,
     PredictorOptions,
@@ -74,6 +75,7 @@ class TrainOptions(
 GROUPS: dict[str, type[Options]] = {
     "a GRAPH that is not yet partitioned": SourceOptions,
     "model": ModelOptions,
+    "task": TaskOptions,
     "learning": LearningOptions,
     "halo (each policy has its own defaults)": HaloOptions,
     "predictor": PredictorOptions,
