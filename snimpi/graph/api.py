@@ -1,5 +1,6 @@
 """Partitioning on request, and once on the way to training."""
 
+import dataclasses
 import hashlib
 import logging
 import numbers
@@ -23,7 +24,7 @@ from snimpi.options import flag
 log = logging.getLogger("snimpi")
 HOME = Path("partitions")
 # Raise it whenever a source would be read or stored differently, so that `train` partitions anew.
-IMPORT_VERSION = 3
+IMPORT_VERSION = 4
 
 
 def partition(
@@ -46,13 +47,15 @@ def partition(
 def ensure_partition(source: Any, ranks: int, **options: Any) -> Path:
     """A partition of `source` for `ranks` ranks, made unless an up-to-date one exists.
 
-    None stands for the built-in graph.
+    None stands for the built-in graph. `split_index` is left to `with_split`, and so is `split`
+    if the source is a partition.
     """
     name = "demo" if source is None else None
-    settings = PartitionOptions.from_keywords(**options)
+    settings = dataclasses.replace(PartitionOptions.from_keywords(**options), split_index=None)
     source = _path_or_arrays(built_in_graph() if source is None else source)
     if isinstance(source, Path) and is_partition(source):
-        if given := [key for key, value in options.items() if value is not None]:
+        given = [key for key, value in options.items() if value is not None]
+        if given := [key for key in given if key not in ("split", "split_index")]:
             raise InputError(
                 f"{source} is partitioned already, so {flag(given[0])} would do nothing.\n"
                 "Drop it, or give it to `snimpi partition`."

@@ -14,6 +14,7 @@ from scipy.sparse import csr_array
 
 from snimpi.graph.adjacency import Adjacency, EdgeList
 from snimpi.graph.features import Features
+from snimpi.graph.fingerprints import digest, split_facts
 from snimpi.graph.layout import Layout, lay_out
 from snimpi.graph.limits import index_type
 from snimpi.graph.manifest import Contents, write_manifest
@@ -23,7 +24,7 @@ from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.source import Source
 from snimpi.graph.spool import Reordered, Spool
 from snimpi.graph.tally import Tally
-from snimpi.graph.targets import targets_of
+from snimpi.graph.targets import targets_of, unpacked
 from snimpi.graph.type_names import TypeNames
 from snimpi.graph.typed_edges import TypedEdges
 from snimpi.graph.writing import PartWriter, writing_part
@@ -44,9 +45,12 @@ class Build:
         self._read_edges()
         self._read_features()
         self._read_node_types()
-        for values in (self.targets.labels, *self.targets.masks.values()):
-            self.digests.append(_digest([] if values is None else [values]))
-        self.digests.append(json.dumps(self.targets.label_names))
+        labels, names = self.targets.labels, self.targets.label_names
+        self.digests.append(digest([] if labels is None else [labels]))
+        self.splits = [
+            split_facts(unpacked(bits), self.digests, names) for bits in self.targets.splits.T
+        ]
+        self.split_index = options.split_index or 0
 
     def _read_edges(self) -> None:
         self.edges = edges = EdgeList(self.source, self.scratch, self.options.fill_empty)
@@ -59,7 +63,7 @@ class Build:
         self.duplicates = self.graph.duplicates
         if not self.typed:
             edges.spool.discard()
-        self.digests.append(_digest(self.graph.blocks()))
+        self.digests.append(digest(self.graph.blocks()))
 
     def _read_features(self) -> None:
         self.features, self.feature_rows = None, Spool(self.scratch)
@@ -71,7 +75,7 @@ class Build:
                 dense = np.full(block.shape[0], block.shape[1])
                 counts.append(np.diff(block.indptr) if isinstance(block, csr_array) else dense)
             self.row_entries = np.concatenate(counts)
-            self.digests.append(_digest(self.feature_rows.read()))
+            self.digests.append(digest(self.feature_rows.read()))
 
     def _read_node_types(self) -> None:
         self.node_types = self.node_type_names = None
@@ -92,9 +96,10 @@ class Build:
 
     def write(self, folder: Path) -> Contents:
         layout = lay_out(self.symmetric, self._owners(), self.parts, self.scratch)
-        fingerprint = hashlib.sha256(" ".join(self.digests).encode()).hexdigest()[:32]
+        fingerprints = [each["fingerprint"] for each in self.splits]
         names = [] if self.source.node_names is None else self.source.node_names.tolist()
-        placed = [_digest([layout.node_ids]), layout.offsets, fingerprint, names]
+        placed = [digest([layout.node_ids]), layout.offsets, *fingerprints, names]
+        placed += [self.split_index] if self.split_index else []
         # Not in the fingerprint, to which a run is bound: the built-in models use neither.
         if self.typed:
             placed += [
@@ -104,7 +109,7 @@ class Build:
             ]
             typed = TypedEdges(self.edges, layout, self.scratch, mirror=not self.directed)
         if self.node_types is not None:
-            placed += [_digest([self.node_types]), self.node_type_names]
+            placed += [digest([self.node_types]), self.node_type_names]
         identity = hashlib.sha256(json.dumps(placed).encode()).hexdigest()[:32]
         edges = self._reordered(self.graph.spool.drain(), layout, self.graph.degrees)
         if self.features:
@@ -128,7 +133,7 @@ class Build:
             if typed.reversed and not self.source.symmetric:
                 added = f"added {typed.reversed:,} reverse edges of the same type and attributes"
                 log.warning("%s: %s; --directed adds none.", self.source.name, added)
-        contents = self._contents(fingerprint, identity, tally)
+        contents = self._contents(identity, tally)
         write_manifest(folder, contents)
         return contents
 
@@ -137,10 +142,15 @@ class Build:
 
     def _write_nodes(self, writer: PartWriter, node_ids: NDArray[np.int64]) -> None:
         writer.append("node_ids", node_ids)
-        for name, mask in self.targets.masks.items():
-            writer.append(name, mask[node_ids].view(np.uint8))
-        if self.targets.labels is not None:
-            writer.append("labels", self.targets.labels[node_ids])
+        splits, labels = self.targets.splits[node_ids], self.targets.labels
+        for name, mask in unpacked(splits[:, self.split_index]).items():
+            writer.append(name, mask.view(np.uint8))
+        if len(self.splits) > 1:
+            writer.append("splits", splits)
+        if labels is not None:
+            writer.append("labels", labels[node_ids])
+            if labels.ndim == 2:
+                writer.append("labelled", self.targets.known[node_ids].view(np.uint8))
         if self.node_types is not None:
             writer.append("node_type", self.node_types[node_ids])
         if self.source.node_names is not None:
@@ -161,8 +171,8 @@ class Build:
                 )
         return entries
 
-    def _contents(self, fingerprint: str, identity: str, tally: Tally) -> Contents:
-        targets, features = self.targets, self.features
+    def _contents(self, identity: str, tally: Tally) -> Contents:
+        targets, features, regression = self.targets, self.features, self.options.regression
         return Contents(
             parts=self.parts,
             nodes=self.source.nodes,
@@ -176,12 +186,14 @@ class Build:
             edge_type_names=self.edge_type_names,
             node_type_names=self.node_type_names,
             classes=len(targets.label_names),
-            multilabel=targets.labels is not None and targets.labels.ndim == 2,
+            multilabel=targets.labels is not None and targets.labels.ndim == 2 and not regression,
+            regression=regression,
             label_names=targets.label_names,
-            train_nodes=int(targets.masks["train"].sum()),
-            valid_nodes=int(targets.masks["valid"].sum()),
-            test_nodes=int(targets.masks["test"].sum()),
-            fingerprint=fingerprint,
+            **self.splits[self.split_index],
+            splits=len(self.splits),
+            split_index=self.split_index,
+            stored_splits=self.splits,
+            digests=self.digests,
             identity=identity,
             source=self.source.name,
             method=self.method,
@@ -189,7 +201,7 @@ class Build:
             duplicates=self.duplicates,
             loops=self.edges.loops,
             isolated=int(np.count_nonzero(self.symmetric.degrees == 0)),
-            unlabelled=targets.unlabelled,
+            unlabelled=self.source.nodes - int(targets.known.sum()),
             part_rows=np.diff(tally.offsets).tolist(),
             part_edges=tally.edges.tolist(),
             part_feature_entries=tally.feature_entries.tolist(),
@@ -205,15 +217,3 @@ def _renumbered(blocks: Iterable[csr_array], layout: Layout) -> Iterator[csr_arr
         moved = csr_array((block.data, layout.positions[block.indices], block.indptr), block.shape)
         moved.sort_indices()
         yield moved
-
-
-def _digest(blocks: Iterable[Any]) -> str:
-    """A hash of a matrix that does not depend on where its blocks end."""
-    hashes = [hashlib.sha256() for _ in range(3)]
-    for block in blocks:
-        pieces = [block]
-        if isinstance(block, csr_array):
-            pieces = [block.data, np.diff(block.indptr).astype(int), block.indices.astype(int)]
-        for each, piece in zip(hashes, pieces, strict=False):
-            each.update(np.ascontiguousarray(piece).data)
-    return "".join(each.hexdigest() for each in hashes)

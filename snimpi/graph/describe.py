@@ -22,16 +22,28 @@ def summary(contents: Contents) -> str:
         f"{contents.duplicates:,} duplicates merged, {contents.loops:,} self loops dropped)",
         "typed": _typed(contents),
         "features": f"{contents.features:,} ({storage})" if contents.features else "none",
+        "task": _task(contents),
         "classes": f"{contents.classes:,} ({task}{contents.unlabelled:,} nodes unlabelled)"
-        if contents.classes
-        else "none",
+        if contents.classes and not contents.regression
+        else "none" * (not contents.classes),
         "split": f"{contents.train_nodes:,} train, {contents.valid_nodes:,} valid, "
-        f"{contents.test_nodes:,} test",
+        f"{contents.test_nodes:,} test"
+        + f" (index {contents.split_index} of {contents.splits} splits)"
+        * (contents.splits > 1),
         "parts": f"{contents.parts:,} by {contents.method} "
         f"({sum(contents.part_cut_edges) / max(contents.edges, 1):.1%} of edges cut, "
         f"the busiest has {balance(contents):.2f} times the mean work)",
     }
     return "\n".join(f"{name:<9} {fact}" for name, fact in facts.items() if fact)
+
+
+def _task(contents: Contents) -> str:
+    if not contents.regression:
+        return "classification" if contents.classes else ""
+    names = [name for name in contents.label_names[:6] if isinstance(name, str)]
+    listed = f" ({', '.join(names)}{', ...' * (contents.classes > 6)})" if names else ""
+    targets = f"{contents.classes:,} target{'s' * (contents.classes > 1)}"
+    return f"regression of {targets}{listed}, {contents.unlabelled:,} nodes unlabelled"
 
 
 def _typed(contents: Contents) -> str:

@@ -16,6 +16,7 @@ log = logging.getLogger("snimpi")
 NO_LABEL = MISSING | {"-1", "unlabeled", "unlabelled"}
 # Read as none beside numbers, with a warning. PyTorch's losses skip -100.
 LIKELY_NO_LABEL = ("unknown", "unk", "-100")
+NUMBERS = "For numbers to predict, give --task regression."
 
 
 def classes_of(
@@ -50,10 +51,19 @@ def classes_of(
     if len(names) == 1:
         log.warning("%s: every label is %s; -1 stands for none.", source.name, names[0])
     elif len(names) == source.nodes > 5:
-        log.warning("%s: every node has a class of its own.", source.name)
+        log.warning("%s: every node has a class of its own. %s", source.name, NUMBERS)
+    elif labels.dtype != object and _like_quantities(names, int(known.sum())):
+        fact = f"{len(names):,} classes for {known.sum():,} labelled nodes"
+        log.warning("%s: the labels make %s. %s", source.name, fact, NUMBERS)
     classes = np.full(source.nodes, -1, np.int32)
     classes[known] = np.searchsorted(names, labels[known])
     return classes if len(names) else None, names.tolist(), known
+
+
+def _like_quantities(classes: NDArray[Any], labelled: int) -> bool:
+    """Many classes, with few nodes each or with wide gaps between their numbers."""
+    count = len(classes)
+    return count > 20 and (labelled < 20 * count or classes[-1] - classes[0] > 2 * count)
 
 
 def label_text(label: Any) -> str:
@@ -91,7 +101,7 @@ def _numbers_if_all_are(labels: NDArray[Any], name: str) -> NDArray[Any]:
     if odd := [w for w in numbers.values() if not re.fullmatch(r"-1|[0-9]{1,18}([.,]0+)?", w)]:
         raise InputError(
             f"{name} has the label {min(odd)}.\nLabels are classes: whole numbers from 0, or text. "
-            "Give another --label-column, or --unlabelled for a value that means none."
+            f"Give another --label-column, or --unlabelled for a value that means none. {NUMBERS}"
         )
     values = {word: int(re.split("[.,]", number)[0]) for word, number in numbers.items()}
     return np.array([values.get(word, -1) for word in labels], np.int64)
@@ -117,7 +127,7 @@ def _known_numbers(labels: NDArray[Any], name: str) -> NDArray[np.bool_]:
         raise InputError(
             f"{name}: node {wrong.argmax()} has the label {labels[wrong.argmax()]}.\n"
             "Labels are classes: whole numbers from 0, or text, with -1 or NaN for none. "
-            "Name another value for none with `snimpi partition --unlabelled`."
+            f"Name another value for none with `snimpi partition --unlabelled`. {NUMBERS}"
         )
     return known
 
@@ -127,7 +137,8 @@ def _label_rows(rows: NDArray[Any], name: str) -> tuple[NDArray[Any], list[Any],
     if (wrong := ~known & ~((rows != rows) | (rows == -1)).all(axis=1)).any():
         raise InputError(
             f"{name}: row {wrong.argmax()} of the labels holds values other than 0 and 1.\n"
-            "Give each node one label, a row of 0s and 1s, or a whole row of -1 or NaN for none."
+            "Give each node one label, a row of 0s and 1s, or a whole row of -1 or NaN for none. "
+            + NUMBERS
         )
     flags = (rows == 1).astype(np.uint8)
     if (flags.sum(axis=1)[known] == 1).all():

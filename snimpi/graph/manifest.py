@@ -11,8 +11,10 @@ from snimpi.errors import InputError
 from snimpi.graph.part import Manifest
 
 FORMAT_VERSION = 1
+REGRESSION_VERSION = 2  # so that a snimpi which would take the targets for classes refuses them
 MANIFEST = "manifest.json"
 IF_PRESENT = ("edge_features", "edge_type_names", "node_type_names", "part_typed_edges")
+OF_A_SPLIT = ("train_nodes", "valid_nodes", "test_nodes", "fingerprint")
 CURE = "Copy the whole folder again, or run `snimpi partition` again."
 
 
@@ -35,6 +37,8 @@ class Contents(Manifest):
     part_halo_rows: list[int]
     part_sent_rows: list[int]  # boundary rows, once for each peer that needs them
     part_typed_edges: list[int] | None = None
+    stored_splits: list[dict[str, Any]] | None = None  # for each, the fields `OF_A_SPLIT`
+    digests: list[str] | None = None  # what the fingerprint hashes besides the split
 
 
 def part_file(folder: Path, part: int) -> Path:
@@ -51,7 +55,8 @@ def is_partition(path: Path) -> bool:
 def write_manifest(folder: Path, contents: Contents) -> None:
     fields = dataclasses.asdict(contents)
     fields = {name: value for name, value in fields.items() if value or name not in IF_PRESENT}
-    stored = {"format_version": FORMAT_VERSION, "checksum": _checksum(fields), **fields}
+    version = REGRESSION_VERSION if contents.regression else FORMAT_VERSION
+    stored = {"format_version": version, "checksum": _checksum(fields), **fields}
     lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in stored.items())
     (folder / MANIFEST).write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
@@ -66,15 +71,16 @@ def read_manifest(folder: str | os.PathLike[str]) -> Contents:
         ) from error
     except (ValueError, TypeError) as error:
         raise InputError(f"{path} is damaged: {error}.\n{CURE}") from error
-    if (version := fields.pop("format_version", None)) != FORMAT_VERSION:
+    if (version := fields.pop("format_version", None)) not in (FORMAT_VERSION, REGRESSION_VERSION):
         raise InputError(
-            f"{path} has format version {version}, but this snimpi reads {FORMAT_VERSION}.\n"
-            "Upgrade snimpi, or run `snimpi partition` again."
+            f"{path} has format version {version}, but this snimpi reads up to "
+            f"{REGRESSION_VERSION}.\nUpgrade snimpi, or run `snimpi partition` again."
         )
     defaults = {field.name: field.default for field in dataclasses.fields(Contents)}
     required = {name for name, default in defaults.items() if default is dataclasses.MISSING}
     if fields.pop("checksum", None) != _checksum(fields) or required - fields.keys():
         raise InputError(f"{path} was changed after it was written.\n{CURE}")
+    fields.setdefault("stored_splits", [{name: fields[name] for name in OF_A_SPLIT}])
     return Contents(**{name: fields[name] for name in defaults.keys() & fields})
 
 

@@ -19,9 +19,9 @@ class Manifest:
     weighted: bool
     features: int  # width; 0 if the graph has none
     feature_entries: int  # non-zero feature values
-    classes: int  # 0 if the graph has no labels
+    classes: int  # 0 if the graph has no labels; in a regression, the number of targets
     multilabel: bool
-    label_names: list[Any]  # the user's own label (a number or text) for each class
+    label_names: list[Any]  # the user's own label (a number or text) for each class, or target
     train_nodes: int
     valid_nodes: int
     test_nodes: int
@@ -31,6 +31,9 @@ class Manifest:
     edge_features: int = 0  # the width of `edge_attr`
     edge_type_names: list[Any] | None = None  # the user's own name or number for each type
     node_type_names: list[Any] | None = None
+    regression: bool = False
+    splits: int = 1  # how many the partition stores
+    split_index: int | None = 0  # which of them is in use; None for one from a file
 
 
 @dataclass(kw_only=True)
@@ -41,10 +44,13 @@ class Part:
     node_ids: NDArray[np.int64]  # each row's index in the source; it keys the random draws
     edges: csr_array  # own rows × positions: float32 weights of in-edges, sorted, without loops
     features: NDArray[np.float32] | csr_array | None
-    labels: NDArray[Any] | None  # int32 classes, -1 for none; or uint8 rows × classes
+    # int32 classes, -1 for none; or uint8 rows × classes, or float32 rows × targets, 0 for none
+    labels: NDArray[Any] | None
     train: NDArray[np.bool_]  # the three masks hold labelled nodes only
     valid: NDArray[np.bool_]
     test: NDArray[np.bool_]
+    labelled: NDArray[np.bool_] | None = None  # None if an older multi-label partition cannot tell
+    splits: NDArray[np.uint8] | None = None  # rows × splits: 1 for train + 2 for valid + 4 for test
     node_type: NDArray[np.int64] | None = None
     # If edges have types or attributes, several may join the two nodes of one entry of `edges`.
     typed_edges: tuple[NDArray[np.int64], NDArray[np.int64]] | None = None  # positions, own rows

@@ -27,10 +27,15 @@ class PartitionOptions(Options):
     method: str | None = option(None, "how to cut the graph (default: metis)", words=METHOD_NAMES)
     assignment: str | None = option(None, "take each node's part from a .part file", metavar="FILE")
     seed: int = option(0, "seed of the method", least=0, below=2**31)
+    task: str = option(
+        "classification",
+        "whether the labels are classes, or numbers to predict",
+        words=("classification", "regression"),
+    )
     directed: bool = option(False, "keep the direction of edges")
     format: str | None = option(None, "layout of SOURCE (default: by its path)", words=FORMAT_NAMES)
     split: str | None = option(None, "node ids under train, valid and test", metavar="FILE")
-    split_index: int | None = option(None, "which of several stored splits (default: 0)", least=0)
+    split_index: int | None = option(None, "which of several splits to use (default: 0)", least=0)
     split_seed: int = option(0, "seed of the 60/20/20 split of a graph that has none", least=0)
     features: str | None = option(
         None,
@@ -54,7 +59,9 @@ class PartitionOptions(Options):
     classes: int | None = option(None, "which of IGB's labels: 19 (default) or 2983", least=1)
     nodes: str | None = option(None, "table with one row per node", metavar="TABLE")
     id_column: str | None = option(None, "its column of ids", metavar="C")
-    label_column: str | None = option(None, "its column of labels", metavar="C")
+    label_column: str | None = option(
+        None, "its column of labels, or columns of targets", metavar="C"
+    )
     feature_columns: str | None = option(
         None,
         "its features: names, patterns or FIRST:LAST, joined by commas",
@@ -92,12 +99,16 @@ class PartitionOptions(Options):
     @classmethod
     def from_keywords(cls, **options: Any) -> "PartitionOptions":
         """None stands for a setting's default, and columns or labels may come as a list."""
-        for name in ("feature_columns", "edge_attr_columns", "unlabelled"):
+        for name in ("feature_columns", "edge_attr_columns", "label_column", "unlabelled"):
             if isinstance(values := options.get(name), list | tuple):
                 options[name] = ",".join(map(str, values))
         if isinstance(options.get("unlabelled"), numbers.Real):
             options["unlabelled"] = str(options["unlabelled"])
         return options_from(cls, options)
+
+    @property
+    def regression(self) -> bool:
+        return self.task == "regression"
 
     def has_header(self, table: str) -> bool | None:
         return None if self.header is None else self.header in ("both", table)

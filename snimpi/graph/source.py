@@ -18,6 +18,7 @@ from snimpi.graph.limits import check_node_count
 log = logging.getLogger("snimpi")
 SPLITS = ("train", "valid", "test")
 MOST_NAMED = 200  # unused things in one message
+Split = dict[str, NDArray[Any]]  # masks or indices, by SPLITS
 
 
 class Edges(NamedTuple):
@@ -50,7 +51,8 @@ class Source:
     feature_names: Iterable[str] | None = None  # one for each feature; read once
     labels: NDArray[Any] | None = None  # numbers or text; NaN, -1 or "" for none
     labels_are_cells: bool = False  # text that stands for numbers, if all of it does
-    split: dict[str, NDArray[Any]] = field(default_factory=dict)  # masks or indices, by SPLITS
+    target_names: list[str] | None = None  # of a regression, if the source names them
+    splits: list[Split] = field(default_factory=list)
     node_names: NDArray[Any] | None = None  # the user's ids, unless they are the indices
     table_rows: NDArray[Any] | None = None  # each node's row in the user's table of nodes
     node_types: NDArray[Any] | None = None  # numbers or text

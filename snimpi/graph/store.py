@@ -19,6 +19,7 @@ from snimpi.graph.limits import MOST_PART_ROWS, check_memory, index_type
 from snimpi.graph.manifest import CURE, Contents, part_file, parts_of_rank, read_manifest
 from snimpi.graph.part import Part
 from snimpi.graph.source import SPLITS
+from snimpi.graph.targets import packed, unpacked
 
 ANY = object()  # as a range of values: NaN too
 
@@ -45,14 +46,13 @@ def read_part(
         features = share.csr("features", contents.part_feature_entries, contents.features, True)
     elif contents.features:
         features = share.rows("features", np.float32, contents.features)
-    labels = None
-    if contents.multilabel:
-        labels = share.rows("labels", np.uint8, contents.classes, within=(0, 2))
-    elif contents.classes:
-        labels = share.rows("labels", np.int32, within=(-1, contents.classes))
-    masks: dict[str, Any] = {n: share.rows(n, np.uint8, within=(0, 2)).view(bool) for n in SPLITS}
-    if labels is not None and labels.ndim == 1:
-        masks = {name: mask & (labels >= 0) for name, mask in masks.items()}
+    labels, labelled = share.labels()
+    if contents.splits > 1:
+        splits = share.rows("splits", np.uint8, contents.splits, within=(0, 8))
+    else:
+        splits = packed({key: share.flags(key) for key in SPLITS})[:, None]
+    if labelled is not None:
+        splits *= labelled[:, None]
     node_type = None
     if contents.node_type_names:
         node_type = share.rows("node_type", np.int64, within=(0, len(contents.node_type_names)))
@@ -63,7 +63,9 @@ def read_part(
         features=features,
         labels=labels,
         node_type=node_type,
-        **masks,
+        labelled=labelled,
+        splits=splits,
+        **unpacked(splits[:, contents.split_index or 0]),
         **(share.typed_edges() if typed else {}),
     )
 
@@ -83,6 +85,30 @@ def read_node_names(
                 names.append(stored[:])
             _require(len(names[-1]) == share.contents.part_rows[part], "it lacks node names")
     return np.concatenate(names)
+
+
+def read_nodes(
+    folder: str | os.PathLike[str], contents: Contents
+) -> tuple[NDArray[Any] | None, NDArray[np.bool_], NDArray[np.uint8]]:
+    """In the source's order: the user's ids if there are any, which nodes are labelled, and the
+    default split, `packed`."""
+    names, known = None, np.zeros(contents.nodes, bool)
+    split = np.zeros(contents.nodes, np.uint8)
+    for part in np.flatnonzero(contents.part_rows).tolist():
+        share = _Share(Path(folder), part, contents.parts, contents)
+        nodes = share.rows("node_ids", np.int64, within=(0, contents.nodes))
+        if (labelled := share.labels()[1]) is None:
+            raise InputError(
+                f"{folder} does not record which nodes are labelled.\nRun `snimpi partition` again."
+            )
+        known[nodes], split[nodes] = labelled, packed({key: share.flags(key) for key in SPLITS})
+        with share.opened(part) as file:
+            named = "node_names" in file
+        if named:
+            own = read_node_names(folder, part, contents.parts, contents)
+            names = np.empty(contents.nodes, own.dtype) if names is None else names
+            names[nodes] = own
+    return names, known, split
 
 
 def check_files(folder: str | os.PathLike[str]) -> None:
@@ -141,6 +167,24 @@ class _Share:
             with self.opened(part) as file:
                 _fill(concatenated[first:last], file, name, within)
         return concatenated
+
+    def flags(self, name: str) -> NDArray[np.bool_]:
+        return self.rows(name, np.uint8, within=(0, 2)).view(bool)
+
+    def labels(self) -> tuple[NDArray[Any] | None, NDArray[np.bool_] | None]:
+        """The labels, and which rows have one."""
+        contents, count = self.contents, self.row_bounds[-1]
+        if not contents.classes:
+            return None, np.zeros(count, bool)
+        if contents.regression:
+            return self.rows("labels", np.float32, contents.classes), self.flags("labelled")
+        if not contents.multilabel:
+            labels = self.rows("labels", np.int32, within=(-1, contents.classes))
+            return labels, labels >= 0
+        labels = self.rows("labels", np.uint8, contents.classes, within=(0, 2))
+        if contents.digests:  # the datasets `labelled` came with them
+            return labels, self.flags("labelled")
+        return labels, None if contents.unlabelled else np.ones(count, bool)
 
     def typed_edges(self) -> dict[str, Any]:
         """The fields of a `Part` that have an entry for each typed edge."""

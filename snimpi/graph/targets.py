@@ -1,4 +1,4 @@
-"""What is learnt and scored: the user's labels as classes, and the split as masks."""
+"""What is learnt and scored: the user's labels as classes or numbers, and the splits as masks."""
 
 import json
 import logging
@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from snimpi.errors import InputError
 from snimpi.graph.arrays import check_indices, open_npz
 from snimpi.graph.labels import classes_of
+from snimpi.graph.quantities import quantities_of
 from snimpi.graph.settings import PartitionOptions
-from snimpi.graph.source import SPLITS, Source, reading, report_unused
+from snimpi.graph.source import SPLITS, Source, Split, reading, report_unused
 from snimpi.graph.spelling import as_array, find_names, words_of
 
 log = logging.getLogger("snimpi")
@@ -30,26 +31,43 @@ FILLERS = {"mask", "masks", "idx", "index", "indices", "id", "ids", "node", "nod
 class Targets:
     labels: NDArray[Any] | None
     label_names: list[Any]
-    unlabelled: int
-    masks: dict[str, NDArray[np.bool_]]
+    known: NDArray[np.bool_]
+    splits: NDArray[np.uint8]  # a column for each, `packed`
 
 
 def targets_of(source: Source, options: PartitionOptions) -> Targets:
-    labels, names, known = classes_of(source, options.unlabelled)
+    read = quantities_of if options.regression else classes_of
+    labels, names, known = read(source, options.unlabelled)
+    name, splits = source.name, source.splits
     if options.split:
-        report_unused(
-            source.name, ["its own split, which --split replaces"] if source.split else []
+        report_unused(name, ["its own split, which --split replaces"] if splits else [])
+        name, splits = options.split, [read_split(options.split, source.nodes, source.node_names)]
+    elif not splits and options.split_index is not None:
+        raise InputError(f"{name} holds no split for --split-index. Use --split-seed to draw one.")
+    splits = splits or [_drawn_split(known, options.split_seed)]
+    check_split_index(name, len(splits), options.split_index or 0)
+    columns = [packed(masks_of(split, known, name)) for split in splits]
+    return Targets(labels, names, known, np.stack(columns, axis=1))
+
+
+def check_split_index(name: object, splits: int, index: int) -> None:
+    if index not in range(splits):
+        raise InputError(
+            f"{name} holds {splits} split{'s' * (splits > 1)}, so --split-index is at most "
+            f"{splits - 1}, not {index}."
         )
-        masks = _masks(_read_split(Path(options.split), source), source.nodes, options.split)
-    elif source.split:
-        masks = _masks(source.split, source.nodes, source.name)
-    else:
-        masks = _masks(_drawn_split(known, options.split_seed), source.nodes, source.name)
-    masks = {name: mask & known for name, mask in masks.items()}
-    return Targets(labels, names, source.nodes - int(known.sum()), masks)
 
 
-def _drawn_split(known: NDArray[np.bool_], seed: int) -> dict[str, NDArray[Any]]:
+def packed(masks: Split) -> NDArray[np.uint8]:
+    """A bit for each set, since the sets may overlap."""
+    return np.packbits([masks[key] for key in SPLITS], axis=0, bitorder="little").ravel()
+
+
+def unpacked(bits: NDArray[np.uint8]) -> dict[str, Any]:
+    return {key: bits & (1 << at) != 0 for at, key in enumerate(SPLITS)}
+
+
+def _drawn_split(known: NDArray[np.bool_], seed: int) -> Split:
     nodes = np.random.default_rng(seed).permutation(np.flatnonzero(known))
     if len(nodes):
         log.info("No split was given: drew 60/20/20 of the labelled nodes with seed %d.", seed)
@@ -57,7 +75,9 @@ def _drawn_split(known: NDArray[np.bool_], seed: int) -> dict[str, NDArray[Any]]
     return dict(zip(SPLITS, np.split(nodes, [train, train + len(nodes) // 5]), strict=True))
 
 
-def _masks(split: dict[str, NDArray[Any]], nodes: int, name: str) -> dict[str, NDArray[np.bool_]]:
+def masks_of(split: Split, known: NDArray[np.bool_], name: str) -> Split:
+    """They hold labelled nodes only."""
+    nodes = len(known)
     masks = {key: np.zeros(nodes, bool) for key in SPLITS}
     for key, listed in split.items():
         if listed.dtype != bool:
@@ -73,7 +93,7 @@ def _masks(split: dict[str, NDArray[Any]], nodes: int, name: str) -> dict[str, N
     for first, second in combinations(SPLITS, 2):
         if shared := np.count_nonzero(masks[first] & masks[second]):
             log.warning("%s: %d nodes are in both the %s and %s sets.", name, shared, first, second)
-    return masks
+    return {key: mask & known for key, mask in masks.items()}
 
 
 def split_named(name: str) -> str | None:
@@ -82,7 +102,7 @@ def split_named(name: str) -> str | None:
     return next((key for key, spellings in SPLIT_WORDS.items() if words in spellings), None)
 
 
-def read_id_lists(path: Path) -> dict[str, NDArray[Any]]:
+def read_id_lists(path: Path) -> Split:
     """The train, valid and test sets of an .npz or JSON file."""
     stored: Any
     with reading(path):
@@ -118,12 +138,13 @@ def members(listed: NDArray[Any], nodes: int, what: str) -> NDArray[Any]:
     return ids.astype(bool) if len(ids) == nodes > 2 and np.isin(ids, (0, 1)).all() else ids
 
 
-def _read_split(path: Path, source: Source) -> dict[str, NDArray[Any]]:
-    split = read_id_lists(path)
+def read_split(path: str, nodes: int, names: NDArray[Any] | None) -> Split:
+    """The sets of a --split file, whose ids are `names` if the source has its own."""
+    split = read_id_lists(Path(path))
     for key, listed in split.items():
-        split[key] = ids = members(listed, source.nodes, what := f"{path}: `{key}`")
-        if ids.dtype != bool and source.node_names is not None:
-            split[key] = _indices_of(ids, source.node_names, what)
+        split[key] = ids = members(listed, nodes, what := f"{path}: `{key}`")
+        if ids.dtype != bool and names is not None:
+            split[key] = _indices_of(ids, names, what)
     return split
 
 

@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse as sp
 
 from snimpi.errors import InputError
-from snimpi.graph import ensure_partition, partition
+from snimpi.graph import ensure_partition, partition, read_manifest
 from snimpi.graph.readers import text
 from tests.graph.graphs import assert_same, imported, random_graph
 from tests.graph.test_tables import from_text
@@ -240,4 +240,4 @@ def test_rest_of_a_pyg_data_is_named(caplog):
     data.train_mask = torch.stack([data.train_mask, data.val_mask], dim=1)
     assert_same(imported(data), GRAPH)
     assert "unused: `pos`" in caplog.text
-    assert "all but the first of 2 splits" in caplog.text
+    assert read_manifest("out").splits == 2

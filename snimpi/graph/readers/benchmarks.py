@@ -34,7 +34,7 @@ def read_reddit(folder: Path, options: PartitionOptions, scratch: Path) -> Sourc
         edges=edges,
         features=features,
         labels=labels,
-        split={name: roles == code for code, name in enumerate(SPLITS, 1)},
+        splits=[{name: roles == code for code, name in enumerate(SPLITS, 1)}],
     )
 
 
@@ -49,7 +49,7 @@ def read_graphsaint(folder: Path, options: PartitionOptions, scratch: Path) -> S
         edges=edges,
         features=open_npy(folder / "feats.npy"),
         labels=_class_map(folder / "class_map.json", nodes),
-        split=read_id_lists(folder / "role.json"),
+        splits=[read_id_lists(folder / "role.json")],
     )
 
 
@@ -62,7 +62,7 @@ def _class_map(path: Path, nodes: int) -> NDArray[Any]:
             values = np.array(list(table.values()), np.float32)
         except TypeError as error:
             raise ValueError("its values are neither numbers nor lists of them") from error
-        labels = np.full((nodes, *values.shape[1:]), -1, np.float32)
+        labels = np.full((nodes, *values.shape[1:]), np.nan, np.float32)
         labels[[int(key) for key in table]] = values
     return labels
 

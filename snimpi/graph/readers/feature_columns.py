@@ -81,8 +81,5 @@ class FeatureColumns:
         return hstack([vstack(blocks) for blocks in groups if blocks], format="csr")[order]
 
     def names(self) -> Iterator[str]:
-        """One for each feature. Those of a vector are numbered: `emb[0]`, `emb[1]`."""
         # A list's width depends on which columns occur, so it names nothing for sure.
-        for column, width in self.widths.items() if self.table.names and not self.lists else ():
-            name = self.table.names[column]
-            yield from (f"{name}[{at}]" if width > 1 else name for at in range(width))
+        return iter(()) if self.lists else self.numbers.names()

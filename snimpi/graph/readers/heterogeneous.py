@@ -16,7 +16,7 @@ from snimpi.graph.readers.array_names import Arrays
 from snimpi.graph.readers.memory import digest_of, named_arrays
 from snimpi.graph.readers.named import from_named_arrays, listed_edges
 from snimpi.graph.settings import PartitionOptions
-from snimpi.graph.source import SPLITS, Edges, Source, report_unused
+from snimpi.graph.source import SPLITS, Edges, Source, Split, report_unused
 
 log = logging.getLogger("snimpi")
 NAME = "The graph in memory"
@@ -47,12 +47,8 @@ class Heterogeneous:
             edges=self._edges(options),
             directed=True,
             features=Padded(kinds) if any(each.features is not None for each in kinds) else None,
-            labels=_labels(kinds),
-            split={
-                key: np.concatenate([k.split.get(key, np.zeros(k.nodes, bool)) for k in kinds])
-                for key in SPLITS
-                if any(key in each.split for each in kinds)
-            },
+            labels=_labels(kinds, options.regression),
+            splits=_splits(kinds),
             node_names=np.fromiter(names, object),
             node_types=np.repeat(np.arange(len(counts)), counts),
             node_type_names=list(self.counts),
@@ -63,9 +59,9 @@ class Heterogeneous:
         """The nodes of one type, as a graph without edges."""
         bare = {"edge_index": np.zeros((2, 0), int), "num_nodes": np.array(self.counts[kind])}
         arrays = Arrays(self.stores[kind] | bare, f"{NAME}: `{kind}`")
-        index = options.split_index if arrays.find("train") else None
-        nodes = from_named_arrays(arrays, replace(options, weighted=None, split_index=index))
-        for values in (nodes.features, nodes.labels, *nodes.split.values()):
+        nodes = from_named_arrays(arrays, replace(options, weighted=None))
+        masks = (mask for split in nodes.splits for mask in split.values())
+        for values in (nodes.features, nodes.labels, *masks):
             if values is not None and (values.shape[:1] != (nodes.nodes,) or values.ndim > 2):
                 raise InputError(
                     f"{arrays.name} has {nodes.nodes:,} nodes, but an array of shape "
@@ -130,7 +126,22 @@ def _padded(rows: NDArray[Any] | None, count: int, width: int) -> NDArray[Any]:
     return np.pad(rows, [(0, 0), (0, width - rows.shape[1])])
 
 
-def _labels(kinds: list[Source]) -> NDArray[Any] | None:
+def _splits(kinds: list[Source]) -> list[Split]:
+    """A type without a split is in no set, and one with a single split has it in all."""
+    count = max(len(each.splits) for each in kinds) if kinds else 0
+    if any(1 < len(each.splits) < count for each in kinds):
+        raise InputError(f"{NAME}: its types have different numbers of splits. Give them as many.")
+    owns = [(each.nodes, each.splits or [{}]) for each in kinds]
+    return [
+        {
+            key: np.concatenate([own[at % len(own)].get(key, np.zeros(n, bool)) for n, own in owns])
+            for key in SPLITS
+        }
+        for at in range(count)
+    ]
+
+
+def _labels(kinds: list[Source], regression: bool) -> NDArray[Any] | None:
     """The nodes of a type without labels are unlabelled."""
     given = {each.name: each.labels for each in kinds if each.labels is not None}
     if not given:
@@ -139,8 +150,9 @@ def _labels(kinds: list[Source]) -> NDArray[Any] | None:
     forms = {(labels.shape[1], labels.dtype.kind in "OSU") for labels in given.values()}
     if len(forms) > 1:
         raise InputError(f"{NAME}: its types have labels of different kinds. Keep one type's `y`.")
-    if len(given) > 1:
+    if len(given) > 1 and not regression:
         log.warning("%s: several types have labels, and equal labels are one class.", NAME)
     [(width, text)] = forms
-    none = np.array("", object) if text else np.int8(-1)
+    none: Any = np.array("", object) if text else np.int8(-1)
+    none = np.float32(np.nan) if regression else none
     return np.concatenate([given.get(k.name, np.full((k.nodes, width), none)) for k in kinds])

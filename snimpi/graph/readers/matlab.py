@@ -46,6 +46,7 @@ def read(path: Path, options: PartitionOptions, scratch: Path) -> Source:
     rows = graph.labels
     if (
         rows is not None
+        and not options.regression
         and rows.ndim == 2
         and np.isin(rows, (0, 1)).all()
         and rows.sum(1).max() == 1

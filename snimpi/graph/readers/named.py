@@ -26,7 +26,7 @@ from snimpi.graph.arrays import (
 from snimpi.graph.limits import check_node_count
 from snimpi.graph.readers.array_names import USUAL, Arrays
 from snimpi.graph.settings import PartitionOptions
-from snimpi.graph.source import SPLITS, Edges, Source, reading, report_unused
+from snimpi.graph.source import SPLITS, Edges, Source, Split, reading, report_unused
 from snimpi.graph.spool import numbered
 from snimpi.graph.targets import members
 
@@ -70,12 +70,12 @@ def from_named_arrays(arrays: Arrays, options: PartitionOptions) -> Source:
     else:
         nodes, edges = matrix_edges(arrays, weighted=options.weighted)
     check_node_count(name, nodes)
-    split = _split(arrays, nodes, options.split_index)
+    splits = _splits(arrays, nodes)
     node_types = arrays.take_fitting("node_type", nodes)
     filled = {
         "features": features is not None or options.features,
         "labels": labels is not None,
-        "split": len(split) == len(SPLITS) or options.split,
+        "split": (splits and len(splits[0]) == len(SPLITS)) or options.split,
     }
     arrays.account(*(role for role in filled if not filled[role]), nodes=nodes)
     return Source(
@@ -85,7 +85,7 @@ def from_named_arrays(arrays: Arrays, options: PartitionOptions) -> Source:
         symmetric="edges" in arrays and "node_features" in arrays,
         features=features,
         labels=None if labels is None else load(labels),
-        split=split,
+        splits=splits,
         node_types=None if node_types is None else load(node_types).ravel(),
     )
 
@@ -220,7 +220,7 @@ def _row_entries(matrix: Any, by_column: bool) -> Iterator[tuple[Any, ...]]:
         yield (column, line, values) if by_column else (line, column, values)
 
 
-def _split(arrays: Arrays, nodes: int, index: int | None) -> dict[str, NDArray[Any]]:
+def _splits(arrays: Arrays, nodes: int) -> list[Split]:
     name, split = arrays.name, dict[str, NDArray[Any]]()
     for role in SPLITS:
         key = arrays.find(role)
@@ -239,16 +239,11 @@ def _split(arrays: Arrays, nodes: int, index: int | None) -> dict[str, NDArray[A
             )
         # PyG keeps several splits as columns, heterophilous-graphs as rows.
         masks = np.atleast_2d(masks if key.endswith("s") else masks.T)
-        # WikiCS has one test set for all of its splits.
-        shared = role == "test" and split and len(masks) == 1
-        if (index or 0) >= len(masks) and not shared:
-            raise InputError(
-                f"{name}: `{key}` holds {len(masks)} splits, so --split-index is at most "
-                f"{len(masks) - 1}."
-            )
-        if index is None and role == "train" and len(masks) > 1:
-            report_unused(name, [f"all but the first of {len(masks)} splits (see --split-index)"])
-        split[role] = masks[0 if shared else index or 0].astype(bool)
-    if index is not None and not split:
-        raise InputError(f"{name} holds no split for --split-index. Use --split-seed to draw one.")
-    return split
+        split[role] = (masks.T if masks.shape[1] != nodes == len(masks) else masks).astype(bool)
+    count = max(map(len, split.values()), default=0)
+    if len(split.get("test", ())) == 1:  # WikiCS has one test set for all of its splits
+        split["test"] = np.broadcast_to(split["test"], (count, split["test"].shape[1]))
+    splits = [dict(zip(split, masks, strict=True)) for masks in zip(*split.values(), strict=False)]
+    if len(splits) < count:
+        report_unused(name, [f"{count - len(splits)} of {count} splits, which lack a set"])
+    return splits

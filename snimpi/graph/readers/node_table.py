@@ -68,6 +68,9 @@ class NodeTable:
             plausible.id_column(table, edge_ids) if self.told_id is None else self.told_id
         )
         features = FeatureColumns(table, self._choose_columns(), self.options, scratch)
+        self.targets = None
+        if self.options.regression and self.label_columns:
+            self.targets = Numbers(table, self.label_columns, self.options.decimal, np.nan)
         runs, places, labels, roles = [], [], [], []
         for batch in table.batches():
             runs.append(read_ids(table, batch, self.id_column))
@@ -80,6 +83,7 @@ class NodeTable:
         if (integers := whole_floats(ids)) is not None and not {*edge_ids} & {*ids.to_pylist()}:
             ids = integers
         order = self._sort(ids, places)
+        split = {key: np.concatenate([each[key] for each in roles])[order] for key in roles[0]}
         types = table.whole(self.type_columns)
         return Source(
             name=str(table.path),
@@ -89,7 +93,8 @@ class NodeTable:
             feature_names=features.names(),
             labels=np.concatenate(labels)[order] if self.label_columns else None,
             labels_are_cells=True,
-            split={key: np.concatenate([each[key] for each in roles])[order] for key in roles[0]},
+            target_names=[*self.targets.names()] if self.targets else None,
+            splits=[split] if split else [],
             node_names=self.index.names,
             table_rows=order,
             node_types=types[self.type_columns[0]].to_numpy()[order] if types else None,
@@ -152,6 +157,10 @@ class NodeTable:
         if self.options.label_column:
             self.label_columns = table.select(self.options.label_column)
             return {}
+        if self.options.regression:
+            free = [c for c in free if c not in features]
+            self.label_columns = plausible.target_columns(table, free)
+            return {}
         if table.names:
             guesses = [c for c in table.all_by_role("label") if c in free]
         else:  # text as in the LINQS tables, or a file of nothing but ids and classes
@@ -163,6 +172,8 @@ class NodeTable:
         return {c: doubts[c] for c in guesses[:chosen]}
 
     def _read_labels(self, batch: Batch) -> Any:
+        if self.targets:
+            return self.targets.read(self._without_unlabelled(batch))
         for column in self.label_columns:
             if len(self.label_columns) > 1 or pa.types.is_nested(batch.columns[column].type):
                 return Numbers(self.table, self.label_columns, self.options.decimal).read(batch)
@@ -171,6 +182,15 @@ class NodeTable:
                 raise self.table.refuse(batch, wrong.argmax(), column, "which spans lines.")
             return words.to_numpy(zero_copy_only=False)
         return None
+
+    def _without_unlabelled(self, batch: Batch) -> Batch:
+        """Empty the targets' cells that hold a word of --unlabelled. Numbers go by their value."""
+        told = (word.strip().lower() for word in (self.options.unlabelled or "").split(","))
+        words, columns = [word for word in told if word and not is_number(word)], [*batch.columns]
+        for column in self.label_columns if words else ():
+            cells = self.table.words(batch, column)
+            columns[column] = pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(words)), "", cells)
+        return Batch(columns, batch.places, batch.file)
 
     def _read_split(self, batch: Batch) -> dict[str, NDArray[Any]]:
         if self.split_column is None:

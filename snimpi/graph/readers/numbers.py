@@ -1,7 +1,7 @@
 """Reads a table's cells as numbers, with a decimal point or a decimal comma but never a guess."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,12 @@ class Numbers:
             if re.search(VECTOR, first := next(filled, "")):
                 self.lengths[column] = max(len(entries(first)), 1)
                 self.vectors.add(column)
+
+    def names(self) -> Iterator[str]:
+        """One for each number, if the table has a header: `age`, `emb[0]`, `emb[1]`."""
+        for column, width in self.lengths.items() if self.table.names else ():
+            name = self.table.names[column]
+            yield from (f"{name}[{at}]" if width > 1 else name for at in range(width))
 
     def read(self, batch: Batch) -> NDArray[np.float64]:
         """A row for each of the batch's."""

@@ -1,5 +1,6 @@
 """Open Graph Benchmark node property sets, in the text and the binary variant."""
 
+import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from snimpi.graph.readers.text import Lines, check_count, line_blocks, number_ro
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.source import SPLITS, Edges, Source, report_unused
 
+log = logging.getLogger("snimpi")
 # Only their split's name tells that products and proteins store each undirected edge once.
 UNDIRECTED_SPLITS = {"sales_ranking", "species"}
 READ = ("data", "edge", "node-feat", "node-label", "num-node-list", "num-edge-list")  # in raw/
@@ -60,13 +62,11 @@ def read(folder: Path, options: PartitionOptions, scratch: Path) -> Source:
     report_unused(raw, [name for name in files if name.partition(".")[0] not in READ])
     splits = sorted(each for each in folder.glob("split/*") if each.is_dir())
     source.symmetric = any(each.name in UNDIRECTED_SPLITS for each in splits)
-    if options.split_index is None and len(splits) < 2:
-        source.split = _read_split(splits[0]) if splits else {}
-    elif options.split_index in range(len(splits)):
-        source.split = _read_split(splits[options.split_index or 0])
-    elif not options.split:
+    if len(splits) > 1 and not options.split:
         names = ", ".join(f"{index} ({each.name})" for index, each in enumerate(splits))
-        raise InputError(f"{folder} holds the splits {names or 'none'}. Pick by --split-index.")
+        log.warning("%s holds the splits %s. --split-index picks one.", folder, names)
+    if len(splits) == 1 or not options.split:
+        source.splits = [_read_split(each) for each in splits]
     return source
 
 

@@ -58,7 +58,7 @@ def _read(graph: Path) -> Source:
         edges=[Edges(senders, receivers)],
         features=spread @ known,
         labels=labels,
-        split={"train": np.arange(len(y)), "valid": valid, "test": test},
+        splits=[{"train": np.arange(len(y)), "valid": valid, "test": test}],
     )
 
 

@@ -127,10 +127,22 @@ def label_doubts(table: Table, columns: list[int]) -> dict[int, str]:
         if not (filled := [cell for cell in cells if cell]):
             return "empty"
         enough = len(filled) >= ENOUGH_ROWS and len(set(filled)) > 0.9 * len(filled)
-        return "differs from node to node; --label-column takes it" if enough else None
+        cure = "--task regression" if all(map(is_number, filled)) else "--label-column"
+        return f"differs from node to node; {cure} takes it" if enough else None
 
     suspects = table.whole([column for column in columns if doubt(table.first_cells(column))])
     return {c: why for c, cells in suspects.items() if (why := doubt(cells.to_pylist()))}
+
+
+def target_columns(table: Table, free: list[int]) -> list[int]:
+    """The column of numbers that is named like a label, if there is one."""
+    named = [c for c in table.all_by_role("label") if c in free and not table.is_text(c)]
+    if len(named) > 1:
+        raise InputError(
+            f"{table.path}: the target could be any of {listing(table, named)}.\n"
+            "Name one or several with --label-column."
+        )
+    return named
 
 
 def looks_like_classes(table: Table, column: int) -> bool:
