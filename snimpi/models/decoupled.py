@@ -1,7 +1,8 @@
 """NeutronTP's decoupled model (Ai et al. 2024): `Â^L MLP(X)`, propagated on column slices."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,21 +13,24 @@ from snimpi.halo.operations import Aggregate
 from snimpi.halo.operator import Operator
 from snimpi.halo.route import Route
 from snimpi.halo.streams import Streams
-from snimpi.models.gcn import Gcn, normalised_adjacency
-from snimpi.models.linear import Dense
+from snimpi.models.dense import Dense, Layer
+from snimpi.models.gcn import normalised_adjacency
 from snimpi.models.network import Blueprint
-from snimpi.models.operands import Operand
 from snimpi.models.slices import groups, replicated, to_slices
-from snimpi.models.stack import Layer
+from snimpi.models.stack import Stack
+from snimpi.options import Rule
 
 Move = Callable[[Array, int], Array]
 
 
-class Decoupled(Gcn):
+class Decoupled(Stack):
     """A GCN's weights, with all its aggregations moved behind the last layer."""
 
-    def first_layer(self, blueprint: Blueprint) -> tuple[Operand, Layer]:
-        return blueprint.graph.features(may_be_sparse=True), self.later_layer(blueprint, 0)
+    defaults: ClassVar[Mapping[str, Any]] = {"alpha": 0.0, "hops": 0}
+    rules: ClassVar[Mapping[str, Rule]] = {
+        "alpha": Rule("APPNP's share of the MLP's logits in each hop", least=0, most=1),
+        "hops": Rule("aggregations; 0 for as many as --layers", least=0, most=1000),
+    }
 
     def later_layer(self, blueprint: Blueprint, index: int) -> Layer:
         return Dense(blueprint, index)
@@ -49,7 +53,7 @@ class Decoupled(Gcn):
 
 
 class _Propagation:
-    """In place, `Â^L rows`: all rows go to the slices, and the wanted ones come back.
+    """In place, the hops: all rows go to the slices, and the wanted ones come back.
 
     The streams are numbered as layers: 0 lies before the hops, and 1 after them.
     """
@@ -57,8 +61,9 @@ class _Propagation:
     def __init__(self, blueprint: Blueprint) -> None:
         graph, streams, team = blueprint.graph, blueprint.streams, blueprint.streams.team
         self._backend, self._columns = blueprint.backend, columns_of(blueprint.backend)
-        self._hops, self._rank = blueprint.design.layers, team.rank
-        self._groups = groups(blueprint.design.widths[-1], team.size)
+        design, self._rank = blueprint.design, team.rank
+        self._hops, self._alpha = design.settings["hops"] or design.layers, design.settings["alpha"]
+        self._groups = groups(design.widths[-1], team.size)
         offsets, holders = graph.part.offsets, self._groups[-1].ranks.stop
         everything: list[HostArray] = [np.arange(rows) for rows in np.diff(offsets)]
         wanted = everything
@@ -106,14 +111,21 @@ class _Propagation:
             slices.append(move(blocks.reshape(-1, group.width), epoch))
         with backend.stopwatch("local_spmm"):
             for place, group in enumerate(self._groups):
-                for _ in range(self._hops if self._rank in group.ranks else 0):
-                    backend.spmm(
-                        matrix, slices[place], hopped := backend.empty(slices[place].shape)
-                    )
-                    slices[place] = hopped
+                if self._rank in group.ranks:
+                    slices[place] = self._hopped(matrix, slices[place])
         for group, move, own in zip(self._groups, back, slices, strict=True):
             blocks = move(own, epoch).reshape(len(group.ranks), len(rows), group.width)
             self._columns.join(blocks, group.first_column, rows)
+        return rows
+
+    def _hopped(self, matrix: Sparse, start: Array) -> Array:
+        """A polynomial in the matrix, so its transpose gives the backward pass."""
+        backend, rows = self._backend, start
+        for _ in range(self._hops):
+            before, rows = rows, backend.empty(rows.shape)
+            backend.spmm(matrix, before, rows)
+            if self._alpha:
+                backend.combine(1 - self._alpha, rows, self._alpha, start, rows)
         return rows
 
 

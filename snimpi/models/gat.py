@@ -5,22 +5,22 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from snimpi.backends.attention import MOST_HEADS, SOFTMAX_FIELDS, Sources, attention_of
-from snimpi.backends.base import Array, HostArray
+from snimpi.backends.base import Array
 from snimpi.errors import InputError
 from snimpi.halo.operations import GatherHalo
-from snimpi.models.linear import Dense
+from snimpi.models.dense import Backward, Dense, Layer
 from snimpi.models.network import Blueprint, Design
 from snimpi.models.operands import Operand
-from snimpi.models.parameters import glorot
 from snimpi.models.scores import VECTORS, Scorer
-from snimpi.models.stack import Backward, Layer, Stack
+from snimpi.models.stack import Stack
 from snimpi.options import Rule
 
 
 class Gat(Stack):
-    defaults: ClassVar[Mapping[str, Any]] = {"heads": 1}
+    defaults: ClassVar[Mapping[str, Any]] = {**Stack.defaults, "heads": 1}
     rules: ClassVar[Mapping[str, Rule]] = {
-        "heads": Rule("heads that share a hidden layer's width", least=1, most=MOST_HEADS)
+        **Stack.rules,
+        "heads": Rule("heads that share a hidden layer's width", least=1, most=MOST_HEADS),
     }
 
     @classmethod
@@ -37,15 +37,9 @@ class Gat(Stack):
             )
 
     @classmethod
-    def layer_weights(cls, design: Design, index: int, seed: int) -> dict[str, HostArray]:
-        inputs, outputs = design.widths[index : index + 2]
+    def layer_shapes(cls, design: Design, index: int) -> dict[str, tuple[int, ...]]:
         heads = design.settings["heads"] if index < design.layers - 1 else 1
-        shapes = {"weight": (inputs, outputs)} | dict.fromkeys(VECTORS, (heads, outputs // heads))
-        named = {f"layers.{index}.{name}": shape for name, shape in shapes.items()}
-        return {name: glorot(seed, name, *shape) for name, shape in named.items()}
-
-    def first_layer(self, blueprint: Blueprint) -> tuple[Operand, Layer]:
-        return blueprint.graph.features(may_be_sparse=True), self.later_layer(blueprint, 0)
+        return dict.fromkeys(VECTORS, (heads, design.widths[index + 1] // heads))
 
     def later_layer(self, blueprint: Blueprint, index: int) -> Layer:
         return _Attending(blueprint, index)

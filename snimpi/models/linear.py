@@ -1,58 +1,11 @@
 """The layer `M H W`, for a sparse M, in each order that can be the cheapest."""
 
-from dataclasses import replace
-
 from snimpi.backends.base import Array
 from snimpi.halo.operations import Aggregate
 from snimpi.halo.operator import Operator
-from snimpi.halo.stream import Origin
+from snimpi.models.dense import Backward, Dense, Layer
 from snimpi.models.network import Blueprint
 from snimpi.models.operands import DenseRows, Operand
-from snimpi.models.stack import Backward, Layer
-
-
-class Dense:
-    """`H W` alone; also the first layer, once `M X` has been computed for good."""
-
-    def __init__(self, blueprint: Blueprint, index: int, weight: str = "weight") -> None:
-        name, self._backend = f"layers.{index}.{weight}", blueprint.backend
-        self._weight, self._gradient = (
-            blueprint.parameters[name],
-            blueprint.parameters.gradient(name),
-        )
-        self._takes_features = index == 0  # which need no gradient
-
-    def __call__(self, inputs: Operand, epoch: int) -> tuple[Array, Backward]:
-        return self.forward(inputs), lambda gradient: self.backward(inputs, gradient)
-
-    def forward(self, inputs: Operand, add_to: Array | None = None) -> Array:
-        add = add_to is not None
-        out = add_to if add else self._backend.empty((len(inputs), self._weight.shape[1]))
-        inputs.times(self._weight, out, add=add)
-        return out
-
-    def origin(self, inputs: Operand) -> Origin | None:
-        """From which a peer can make the same product, since a mask depends only on the node."""
-        if not isinstance(inputs, DenseRows):
-            return None
-        rows, dropout = inputs.undropped or (inputs.rows, None)
-
-        def remake(halo: Array, node_ids: Array) -> Array:
-            theirs = DenseRows(self._backend, halo)
-            return self.forward(
-                theirs.dropped(replace(dropout, node_ids=node_ids)) if dropout else theirs
-            )
-
-        return Origin(rows, remake)
-
-    def backward(self, inputs: Operand, gradient: Array, add_to: Array | None = None) -> Array:
-        inputs.weight_gradient(gradient, self._gradient)
-        if self._takes_features:
-            return None
-        add = add_to is not None
-        out = add_to if add else self._backend.empty((len(inputs), len(self._weight)))
-        self._backend.matmul(gradient, self._weight, out, add=add, transpose=True)
-        return out
 
 
 def linear_layer(blueprint: Blueprint, operator: Operator, index: int) -> Layer:

@@ -11,6 +11,8 @@ from snimpi.halo.streams import Streams
 from snimpi.models.graph import LocalGraph
 from snimpi.models.parameters import Parameters
 
+LINEAR_ENDS = ("linear_input", "linear_output")  # settings that each add a layer
+
 
 @dataclass(frozen=True)
 class Design:
@@ -24,6 +26,12 @@ class Design:
     @property
     def layers(self) -> int:
         return len(self.widths) - 1
+
+    @property
+    def graph_layers(self) -> range:
+        """All but the linear input and output layers."""
+        first, after = (int(self.settings.get(name, 0)) for name in LINEAR_ENDS)
+        return range(first, self.layers - after)
 
 
 @dataclass(frozen=True)
@@ -43,7 +51,7 @@ class Blueprint:
 
     def wanted_of(self, layer: int) -> HostArray | None:
         """The rows of that layer's result that are used."""
-        return self.wanted if layer == self.design.layers - 1 else None
+        return self.wanted if layer == self.design.graph_layers[-1] else None
 
 
 class Network(Configurable, ABC):

@@ -6,7 +6,7 @@ from typing import Any
 from snimpi.declared import declared_settings, ignored, settings_of, with_settings_of
 from snimpi.errors import InputError
 from snimpi.models import MODELS
-from snimpi.models.network import Design
+from snimpi.models.network import LINEAR_ENDS, Design
 from snimpi.options import Options, flag, option
 
 
@@ -28,10 +28,10 @@ class ModelOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.residual and self.layers < 3:
+        if self.residual and self._depth < 3:
             raise InputError(
                 f"--residual joins hidden layers, and --layers {self.layers} has no two of them.\n"
-                "Leave it out, or give --layers 3 or more."
+                "Leave it out, give --layers 3 or more, or add --linear-input and --linear-output."
             )
         settings = self.model_settings()
         for name, value in declared_settings(self, "model").items():
@@ -39,7 +39,11 @@ class ModelOptions(Options):
                 raise ignored(name, name, f"--model {self.model}", MODELS)
             if value is not None:
                 object.__setattr__(self, name, settings[name])
-        MODELS[self.model].check(settings, self.layers, self.hidden)
+        MODELS[self.model].check(settings, self._depth, self.hidden)
+
+    @property
+    def _depth(self) -> int:
+        return self.layers + sum(bool(getattr(self, name)) for name in LINEAR_ENDS)
 
     def model_settings(self) -> dict[str, Any]:
         """Those that the model declares, with its defaults filled in."""
@@ -47,6 +51,6 @@ class ModelOptions(Options):
         return settings_of(MODELS[self.model], given, {n: flag(n) for n in given}, self.model)
 
     def design(self, features: int, classes: int) -> Design:
-        widths = (features, *[self.hidden] * (self.layers - 1), classes)
+        widths = (features, *[self.hidden] * (self._depth - 1), classes)
         dropouts = self.dropout, self.input_dropout
         return Design(widths, self.norm == "layer", *dropouts, self.residual, self.model_settings())

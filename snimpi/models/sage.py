@@ -2,22 +2,21 @@
 
 import numpy as np
 
-from snimpi.backends.base import Array, HostArray
+from snimpi.backends.base import Array
 from snimpi.halo.operator import Operator
+from snimpi.models.dense import Backward, Dense, Layer
 from snimpi.models.features import inverse
 from snimpi.models.graph import LocalGraph
-from snimpi.models.linear import Dense, first_linear_layer, linear_layer
+from snimpi.models.linear import first_linear_layer, linear_layer
 from snimpi.models.network import Blueprint, Design
 from snimpi.models.operands import Operand
-from snimpi.models.parameters import glorot
-from snimpi.models.stack import Backward, Layer, Stack
+from snimpi.models.stack import Stack
 
 
 class Sage(Stack):
     @classmethod
-    def layer_weights(cls, design: Design, index: int, seed: int) -> dict[str, HostArray]:
-        names = f"layers.{index}.weight", f"layers.{index}.root_weight"
-        return {name: glorot(seed, name, *design.widths[index : index + 2]) for name in names}
+    def layer_shapes(cls, design: Design, index: int) -> dict[str, tuple[int, ...]]:
+        return {"root_weight": design.widths[index : index + 2]}
 
     def first_layer(self, blueprint: Blueprint) -> tuple[Operand, Layer]:
         graph = blueprint.graph

@@ -1,30 +1,35 @@
 """Layers one after another, with bias, LayerNorm, ReLU and dropout between them."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 
 from snimpi.backends.base import Array, Dropout, HostArray, Norm
 from snimpi.backends.random import random_key
-from snimpi.models.network import Blueprint, Design, Network
+from snimpi.models.dense import Backward, Dense, Layer
+from snimpi.models.network import LINEAR_ENDS, Blueprint, Design, Network
 from snimpi.models.operands import DenseRows, Operand
-
-# Takes the gradient of a layer's result, overwrites those of its weights, and returns that of its
-# inputs, or None for the features. It owns whatever the layer has saved for it.
-Backward = Callable[[Array], Array]
-# From the inputs and the epoch to the result without its bias, which the stack adds.
-Layer = Callable[[Operand, int], tuple[Array, Backward]]
+from snimpi.models.parameters import glorot
+from snimpi.options import Rule
 
 
 class Stack(Network):
-    @classmethod
-    @abstractmethod
-    def layer_weights(cls, design: Design, index: int, seed: int) -> dict[str, HostArray]: ...
+    defaults: ClassVar[Mapping[str, Any]] = dict.fromkeys(LINEAR_ENDS, False)
+    rules: ClassVar[Mapping[str, Rule]] = {
+        "linear_input": Rule("a linear layer before the others"),
+        "linear_output": Rule("a linear layer after the others"),
+    }
 
-    @abstractmethod
+    @classmethod
+    def layer_shapes(cls, design: Design, index: int) -> dict[str, tuple[int, ...]]:
+        """Of a graph layer's weights other than `weight` and `bias`."""
+        return {}
+
     def first_layer(self, blueprint: Blueprint) -> tuple[Operand, Layer]:
         """The first layer, and the form of the features that it takes."""
+        return blueprint.graph.features(may_be_sparse=True), self.later_layer(blueprint, 0)
 
     @abstractmethod
     def later_layer(self, blueprint: Blueprint, index: int) -> Layer: ...
@@ -33,7 +38,10 @@ class Stack(Network):
     def initial_weights(cls, design: Design, seed: int) -> dict[str, HostArray]:
         weights: dict[str, HostArray] = {}
         for index, width in enumerate(design.widths[1:]):
-            weights |= cls.layer_weights(design, index, seed)
+            shapes = {"weight": design.widths[index : index + 2]}
+            shapes |= cls.layer_shapes(design, index) if index in design.graph_layers else {}
+            named = {f"layers.{index}.{name}": shape for name, shape in shapes.items()}
+            weights |= {name: glorot(seed, name, *shape) for name, shape in named.items()}
             weights[f"layers.{index}.bias"] = np.zeros(width, np.float32)
         for index, width in enumerate(design.widths[1:-1] if design.layer_norm else []):
             weights[f"norms.{index}.weight"] = np.ones(width, np.float32)
@@ -45,8 +53,16 @@ class Stack(Network):
         self._streams = blueprint.streams
         self._design, self._parameters = blueprint.design, blueprint.parameters
         self._node_ids, self._last = blueprint.graph.node_ids, blueprint.design.layers - 1
-        self._features, first = self.first_layer(blueprint)
-        self._layers = [first, *(self.later_layer(blueprint, i + 1) for i in range(self._last))]
+        on_graph = self._design.graph_layers
+        self._features, first = (
+            self.first_layer(blueprint)
+            if 0 in on_graph
+            else (blueprint.graph.features(may_be_sparse=True), Dense(blueprint, 0))
+        )
+        self._layers = [first] + [
+            self.later_layer(blueprint, index) if index in on_graph else Dense(blueprint, index)
+            for index in range(1, self._last + 1)
+        ]
 
     def forward(self, epoch: int) -> tuple[Array, Callable[[Array], None]]:
         inputs, tape = self._features, []

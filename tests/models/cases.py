@@ -33,9 +33,17 @@ CASES = {
     "more classes than columns": (random_graph(classes=25), {"weight_decay": 0.01}, (2,)),
     "empty parts and more ranks than classes": (tiny(), {}, (6,)),
 }
+RECIPE = {"residual": True, "norm": "layer", "linear_input": True, "linear_output": True}
+# For the models that take these options.
+SPECIAL = {
+    "linear ends": (random_graph(), RECIPE | {"layers": 2, "directed": True}, (1, 3)),
+    "linear input": (random_graph(features=400, density=0.02), {"linear_input": True}, (3,)),
+    "linear output": (random_graph(), {"layers": 1, "linear_output": True}, (3,)),
+    "appnp": (random_graph(), {"layers": 2, "alpha": 0.2, "hops": 5, "directed": True}, (1, 3)),
+}
 
 
 def job(model, case, **changes):
-    graph, options, _ = CASES[case]
+    graph, options, _ = (CASES | SPECIAL)[case]
     common = {"model": model, "graph": graph, "halo": "exact", "hidden": 16, "dropout": 0}
     return common | {"layers": 3, "residual": False} | MODELS.get(model, {}) | options | changes

@@ -10,12 +10,15 @@ from torch_geometric.utils import coalesce, remove_self_loops, subgraph, to_undi
 
 from snimpi.models import MODELS as NETWORKS
 from snimpi.models.options import ModelOptions
-from tests.models.cases import CASES, MODELS, job
+from tests.models.cases import CASES, MODELS, SPECIAL, job
 from tests.support.launch import ROOT
 from tests.support.runs import train_all
 
 EPOCHS = 20
 PAIRS = [(model, case) for model in MODELS for case in CASES] + [("gcn", "deep")]
+PAIRS += [(m, case) for m in ("gcn", "sage", "gat") for case in SPECIAL if "linear" in case]
+PAIRS += [("decoupled", "appnp")]
+RANKS = {case: ranks for case, (*_, ranks) in (CASES | SPECIAL).items()}
 
 
 @pytest.fixture(scope="module")
@@ -47,16 +50,16 @@ def edges_of(settings):
 
 
 class PlainPropagation(torch.nn.Module):
-    def __init__(self, hops):
+    def __init__(self, hops, alpha):
         super().__init__()
-        self.hops = hops
+        self.hops, self.alpha = hops, alpha
 
     def forward(self, x, edges):
         looped = torch.eye(len(x), dtype=x.dtype)
         looped.index_put_((edges[1], edges[0]), torch.ones(1, dtype=x.dtype), accumulate=True)
-        scale = looped.sum(1) ** -0.5
+        scale, start = looped.sum(1) ** -0.5, x
         for _ in range(self.hops):
-            x = scale[:, None] * (looped @ (scale[:, None] * x))
+            x = torch.lerp(scale[:, None] * (looped @ (scale[:, None] * x)), start, self.alpha)
         return x
 
 
@@ -69,7 +72,7 @@ def train_in_float64(model, settings):
     graph, edges = settings["graph"], edges_of(settings)
     x, y, train = (torch.tensor(graph[key]) for key in ("x", "y", "train_mask"))
     seen = subgraph(train, edges)[0] if settings.get("inductive") else edges
-    model.propagate = PlainPropagation(settings["layers"])
+    model.propagate = PlainPropagation(model.propagate.K, model.propagate.alpha)
     parameters = model.double().parameters()
     adam = torch.optim.Adam(parameters, 0.01, weight_decay=settings.get("weight_decay", 0))
     losses = []
@@ -88,7 +91,7 @@ def outcomes(tmp_path_factory):
     for model, case in PAIRS:
         init = folder / f"{model} {case}.npz"
         np.savez(init, **initial_weights(job(model, case)))
-        for ranks in CASES[case][2]:
+        for ranks in RANKS[case]:
             changes = {"init": init, "epochs": EPOCHS, "eval_every": EPOCHS, "ranks": ranks}
             jobs[model, case, ranks] = job(model, case, **changes)
     return train_all(jobs)
@@ -98,15 +101,17 @@ def outcomes(tmp_path_factory):
 def test_losses_and_scores_match_pyg(manual, outcomes, model, case):
     settings = job(model, case)
     losses, score = train_in_float64(manual["Model"](settings, initial_weights(settings)), settings)
-    for ranks in CASES[case][2]:
+    for ranks in RANKS[case]:
         outcome = outcomes[model, case, ranks]
         np.testing.assert_allclose(outcome.losses, losses, rtol=1e-4, atol=1e-7)
         assert outcome.summary["valid_score"] == pytest.approx(score)
 
 
-@pytest.mark.parametrize("model", NETWORKS)
-def test_the_manual_loads_trained_weights_into_pyg(manual, outcomes, model, tmp_path):
-    outcome, settings = outcomes[model, "deep", 3], job(model, "deep")
+@pytest.mark.parametrize(
+    ("model", "case"), [pair for pair in PAIRS if pair[1] in ("deep", "linear ends", "appnp")]
+)
+def test_the_manual_loads_trained_weights_into_pyg(manual, outcomes, model, case, tmp_path):
+    outcome, settings = outcomes[model, case, 3], job(model, case)
     (tmp_path / "summary.json").write_text(json.dumps(outcome.summary))
     np.savez(tmp_path / "model.npz", **outcome.weights)
     graph = settings["graph"]

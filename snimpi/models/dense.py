@@ -1,0 +1,59 @@
+"""What a layer is, and the plainest one: a product with a weight."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from snimpi.backends.base import Array
+from snimpi.halo.stream import Origin
+from snimpi.models.network import Blueprint
+from snimpi.models.operands import DenseRows, Operand
+
+# Takes the gradient of a layer's result, overwrites those of its weights, and returns that of its
+# inputs, or None for the features. It owns whatever the layer has saved for it.
+Backward = Callable[[Array], Array]
+# From the inputs and the epoch to the result without its bias, which the stack adds.
+Layer = Callable[[Operand, int], tuple[Array, Backward]]
+
+
+class Dense:
+    """`H W` alone; also the first layer, once `M X` has been computed for good."""
+
+    def __init__(self, blueprint: Blueprint, index: int, weight: str = "weight") -> None:
+        name, self._backend = f"layers.{index}.{weight}", blueprint.backend
+        self._weight, self._gradient = (
+            blueprint.parameters[name],
+            blueprint.parameters.gradient(name),
+        )
+        self._takes_features = index == 0  # which need no gradient
+
+    def __call__(self, inputs: Operand, epoch: int) -> tuple[Array, Backward]:
+        return self.forward(inputs), lambda gradient: self.backward(inputs, gradient)
+
+    def forward(self, inputs: Operand, add_to: Array | None = None) -> Array:
+        add = add_to is not None
+        out = add_to if add else self._backend.empty((len(inputs), self._weight.shape[1]))
+        inputs.times(self._weight, out, add=add)
+        return out
+
+    def origin(self, inputs: Operand) -> Origin | None:
+        """From which a peer can make the same product, since a mask depends only on the node."""
+        if not isinstance(inputs, DenseRows):
+            return None
+        rows, dropout = inputs.undropped or (inputs.rows, None)
+
+        def remake(halo: Array, node_ids: Array) -> Array:
+            theirs = DenseRows(self._backend, halo)
+            return self.forward(
+                theirs.dropped(replace(dropout, node_ids=node_ids)) if dropout else theirs
+            )
+
+        return Origin(rows, remake)
+
+    def backward(self, inputs: Operand, gradient: Array, add_to: Array | None = None) -> Array:
+        inputs.weight_gradient(gradient, self._gradient)
+        if self._takes_features:
+            return None
+        add = add_to is not None
+        out = add_to if add else self._backend.empty((len(inputs), len(self._weight)))
+        self._backend.matmul(gradient, self._weight, out, add=add, transpose=True)
+        return out
