@@ -76,11 +76,13 @@ class Route:
 
     def spread(self, values: HostArray, team: Team) -> HostArray:
         """Given a value per own row, the value of each halo row. The route must gather."""
-        return np.concatenate(team.alltoall(self.outgoing.split(values[self.pack.indices])))
+        pieces = self.outgoing.split(values[self.pack.indices])
+        return np.concatenate(team.alltoall(pieces, coming=self.incoming.counts))
 
     def tell_owners(self, values: HostArray, team: Team) -> HostArray:
         """Given a value per halo row, the value that its receiver gave each boundary row."""
-        return np.concatenate(team.alltoall(self.incoming.split(values)))
+        pieces = self.incoming.split(values)
+        return np.concatenate(team.alltoall(pieces, coming=self.outgoing.counts))
 
     def scaled(self, row_scale: HostArray, column_scale: HostArray, team: Team) -> "Route":
         return replace(

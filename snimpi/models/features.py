@@ -61,9 +61,9 @@ def stay_sparse(manifest: Manifest, how: str, extra_entries: int = 0) -> bool:
 
 
 def _scaling(features: HostArray, nodes: int, team: Team) -> Scaling:
-    mean = np.sum(team.allgather(features.sum(0, np.float64)), 0) / nodes
+    mean = team.allreduce(features.sum(0, np.float64)) / nodes
     squares = sum((np.square(block - mean).sum(0) for block in _blocks(features)), 0 * mean)
-    deviation = np.sqrt(np.sum(team.allgather(squares), 0) / nodes)
+    deviation = np.sqrt(team.allreduce(squares) / nodes)
     rounding = np.maximum(1e-7 * abs(mean), np.finfo(np.float32).tiny)  # which is no spread
     return Scaling(mean, inverse(np.where(deviation > rounding, deviation, 0)))
 

@@ -4,7 +4,7 @@ import math
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from mpi4py import MPI
@@ -70,12 +70,21 @@ class Team:
 
         self.progress.wait(requests, check)
 
-    def alltoall(self, arrays: Sequence[HostArray], kind: str = "setup") -> list[HostArray]:
-        """Send `arrays[r]` to rank r. They may differ in length, but not in type or width."""
-        lengths = np.array([len(array) for array in arrays], np.int64)
-        coming = np.empty_like(lengths)
-        self.ledger.count(kind, lengths.nbytes)
-        self.wait(self.comm.Ialltoall(lengths, coming))
+    def alltoall(
+        self,
+        arrays: Sequence[HostArray],
+        kind: str = "setup",
+        coming: Sequence[int] | HostArray | None = None,
+    ) -> list[HostArray]:
+        """Send `arrays[r]` to rank r. They may differ in length, but not in type or width.
+
+        A caller that knows the lengths `coming` from each rank talks only with its peers.
+        """
+        if coming is None:
+            lengths = np.array([len(array) for array in arrays], np.int64)
+            coming = np.empty_like(lengths)
+            self.ledger.count(kind, lengths.nbytes)
+            self.wait(self.comm.Ialltoall(lengths, coming))
         sends = [np.ascontiguousarray(array) for array in arrays]
         received = [np.empty((n, *arrays[0].shape[1:]), arrays[0].dtype) for n in coming]
         self.wait(self.post(list(enumerate(sends)), list(enumerate(received)), kind))
@@ -83,14 +92,33 @@ class Team:
 
     def collect(self, rows: HostArray, kind: str = "setup") -> HostArray:
         """All ranks' rows, in rank order, on rank 0; no rows elsewhere."""
-        return np.concatenate(self.alltoall([rows] + [rows[:0]] * (self.size - 1), kind))
+        ends = self.gather_record(np.array([len(rows)]), kind)[:, 0].cumsum()
+        out = np.empty((ends[-1], *rows.shape[1:]), rows.dtype)
+        pieces = list(enumerate(np.split(out, ends[:-1])))
+        self.wait(self.post([(0, np.ascontiguousarray(rows))], pieces, kind))
+        return out
 
-    def gather_record(self, record: HostArray) -> HostArray:
-        """One equally long record from each rank, stacked; only rank 0's result is filled in."""
-        records = np.zeros((self.size, len(record)), record.dtype)
-        self.ledger.count("control", record.nbytes)
-        self.wait(self.comm.Igather(record, records))
+    def gather_record(self, record: HostArray, kind: str = "control") -> HostArray:
+        """One equally long record from each rank, stacked, on rank 0; a row of zeros elsewhere."""
+        records = np.zeros((1 if self.rank else self.size, len(record)), record.dtype)
+        self.ledger.count(kind, record.nbytes)
+        self.wait(self.comm.Igather(record, None if self.rank else records))
         return records
+
+    def allreduce(self, values: HostArray, kind: str = "setup", op: MPI.Op = MPI.SUM) -> HostArray:
+        out = np.array(values, order="C")
+        self.ledger.count(kind, out.nbytes)
+        self.wait(self.comm.Iallreduce(MPI.IN_PLACE, out, op))
+        return out
+
+    def broadcast(self, value: T, root: int = 0, kind: str = "setup") -> T:
+        """A copy of the root's value."""
+        data = bytearray(pickle.dumps(value) if self.rank == root else b"")
+        self.ledger.count(kind, len(data))
+        self.wait(self.comm.Ibcast(size := np.array([len(data)]), root))
+        data = data or bytearray(size[0])
+        self.wait(self.comm.Ibcast(data, root))
+        return pickle.loads(data)  # type: ignore[no-any-return]
 
     def allgather(self, value: T, kind: str = "setup") -> list[T]:
         """Every rank's value, which should be small."""
@@ -110,9 +138,9 @@ class Team:
             yield
         except (InputError, RunError) as error:
             own = error
-        for error_of_a_rank in self.allgather(own, kind):
-            if error_of_a_rank:
-                raise error_of_a_rank
+        (first,) = self.allreduce(np.array([self.rank if own else self.size]), kind, MPI.MIN)
+        if first < self.size:
+            raise self.broadcast(cast(Exception, own), first, kind)
 
     def on_root(self, work: Callable[[], T], *, patient: bool = False, kind: str = "setup") -> T:
         """Rank 0 does the work and all get its result. If `patient`, it may take any time."""
@@ -122,5 +150,4 @@ class Team:
             finally:
                 if patient:
                     self.wait(self.comm.Ibarrier(), math.inf)
-        shared: Any = self.allgather(result, kind)[0]
-        return shared  # type: ignore[no-any-return]
+        return self.broadcast(cast(T, result), kind=kind)
