@@ -38,7 +38,7 @@ def summary(contents: Contents) -> str:
 
 
 def _task(contents: Contents) -> str:
-    if not contents.regression:
+    if not (contents.regression and contents.classes):
         return "classification" if contents.classes else ""
     names = [name for name in contents.label_names[:6] if isinstance(name, str)]
     listed = f" ({', '.join(names)}{', ...' * (contents.classes > 6)})" if names else ""

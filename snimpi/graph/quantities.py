@@ -15,9 +15,13 @@ log = logging.getLogger("snimpi")
 
 def quantities_of(
     source: Source, unlabelled: str | None
-) -> tuple[NDArray[np.float32], list[Any], NDArray[np.bool_]]:
+) -> tuple[NDArray[np.float32] | None, list[Any], NDArray[np.bool_]]:
     """A row of targets for each node, each target's name, and which nodes have them all."""
-    name, values = source.name, _numbers(source)
+    if source.labels is None:  # as in a graph that is only to be predicted
+        cure = "To train, name their array `y`, or give their columns to --label-column."
+        log.warning("%s has no targets. %s", source.name, cure)
+        return None, [], np.zeros(source.nodes, bool)
+    name, values = source.name, _numbers(source.labels, source)
     missing = np.isnan(values)
     for word in filter(is_number, (word.strip() for word in (unlabelled or "").split(","))):
         missing |= (found := values == float(word))
@@ -38,12 +42,7 @@ def quantities_of(
     return rows, source.target_names or list(range(rows.shape[1])), known
 
 
-def _numbers(source: Source) -> NDArray[Any]:
-    if (labels := source.labels) is None:
-        raise InputError(
-            f"{source.name} has no targets for --task regression.\n"
-            "Name their array `y`, or give their columns to --label-column."
-        )
+def _numbers(labels: NDArray[Any], source: Source) -> NDArray[Any]:
     if labels.ndim not in (1, 2) or len(labels) != source.nodes or not labels.size:
         raise InputError(
             f"{source.name}: the targets have shape {labels.shape}, but there are "

@@ -72,11 +72,16 @@ def test_targets_from_columns():
 
 @pytest.mark.parametrize(
     ("y", "message"),
-    [(None, "no targets"), (["a"] * 30, "not all real"), (np.full(30, 1e39), "infinite")],
+    [(["a"] * 30, "not all real"), (np.full(30, 1e39), "infinite")],
 )
 def test_what_is_no_target_is_refused(y, message):
     with pytest.raises(InputError, match=message):
         imported(BARE | {"y": y}, task="regression")
+
+
+def test_a_graph_to_predict_needs_no_targets(caplog):
+    assert imported(BARE, task="regression").y is None
+    assert "has no targets" in caplog.text
 
 
 def test_numbers_taken_for_classes_name_the_flag(caplog):
