@@ -32,14 +32,15 @@ class Stopwatch:
         try:
             yield seconds
             self._mark("dense")
-            for (activity, start), (_, end) in pairwise(self._marks):
+            # The last first, so that a GPU is waited for only once.
+            for (_, end), (activity, start) in pairwise(reversed(self._marks)):
                 seconds[activity] += self._seconds_between(start, end)
         finally:
             self._marks.clear()
 
     @contextmanager
     def __call__(self, activity: str) -> Iterator[None]:
-        if not self._marks:
+        if not self._marks or self._marks[-1][0] == activity:
             yield
             return
         outer = self._marks[-1][0]

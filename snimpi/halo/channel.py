@@ -125,11 +125,18 @@ class Channel:
         received: Array,
         outgoing: Runs | None = None,
         incoming: Runs | None = None,
+        *,
+        late: bool = False,
     ) -> Exchange:
-        """Start a message for each (peer, slice). They default to the channel's own segments."""
+        """Start a message for each (peer, slice). They default to the channel's own segments.
+
+        A `late` exchange outlives its layer.
+        """
         sends = messages(sent, self.outgoing if outgoing is None else outgoing)
         receives = messages(received, self.incoming if incoming is None else incoming)
-        transfer = self.transport.exchange(sends, receives, self.role.kind, self.tag)
+        transfer = None
+        if sends or receives:
+            transfer = self.transport.exchange(sends, receives, self.role.kind, self.tag, late=late)
         return Exchange(transfer, received, self.stopwatch)
 
     def announce(self, values: HostArray, outgoing: Runs, incoming: Runs) -> HostArray:

@@ -61,6 +61,10 @@ class PolicyOptions(Options):
                 given[name] = given[twin]
         return forward, _choose(policy, "--halo-backward", given, twins)
 
+    @property
+    def sends_late(self) -> bool:
+        return any(choice.policy.sends_late for choice in self.choices())
+
     def policy_record(self) -> dict[str, Any]:
         """The policies by name, and every setting with their defaults filled in."""
         forward, backward = self.choices()

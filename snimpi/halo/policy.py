@@ -62,6 +62,7 @@ class Policy(Configurable, ABC):
     returns_gradients: ClassVar[bool] = False  # backward, it runs on the transposed forward route
     repeats_draw: ClassVar[bool] = False  # backward, it sends just the rows that it drew forward
     omits_rows: ClassVar[bool] = False  # some halo rows are absent in every epoch
+    sends_late: ClassVar[bool] = False  # its exchanges are `late`
     spares_own_node: ClassVar[bool] = False  # by default, even if the job has only one node
     validation: ClassVar["type[Policy] | None"] = None  # for validations that only choose an epoch
     takes_origin = False  # it would rather send rows as they are before dropout and weights

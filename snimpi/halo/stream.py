@@ -78,9 +78,9 @@ class Stream:
         self._rows, self._epoch, self._origin = rows, epoch, origin
         self.starts += 1
         with self._stopwatch("policy"):
-            self.policy.start(origin.rows if origin else rows, epoch)
-            for leg in self._legs[1:]:
+            for leg in self._legs[1:]:  # first, or under NCCL it would queue behind the network
                 leg.policy.start(rows, epoch)
+            self.policy.start(origin.rows if origin else rows, epoch)
 
     def finish_into(self, out: Array) -> None:
         """Add the halo's aggregate to `out`."""

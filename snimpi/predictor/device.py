@@ -1,12 +1,12 @@
 """The forecasters on the GPU itself: its memory holds the blocks, and the host only the header."""
 
-import mmap
+from collections.abc import Callable
 
 import numpy as np
 
 from snimpi._core.forecaster import HEADER_BYTES, check_state, state_bytes
 from snimpi._core.header import Header
-from snimpi.backends.base import Array, Backend, Copy, HostArray, require_shapes
+from snimpi.backends.base import Array, Backend, HostArray, require_shapes
 from snimpi.backends.cuda import CudaBackend
 from snimpi.backends.cuda.kernels import Kernels
 from snimpi.backends.cuda.rows import quad_threads
@@ -43,10 +43,8 @@ class DeviceHistory(History):
         self._shape, self._name = (rows, width), name
         self._header = Header(rows, width, name)
         self._blocks = self._backend.zeros((self._header.blocks, rows, width))
-        self._page = np.frombuffer(mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE), np.float32)
-        self._unpin = self._backend.pin(self._page)
-        # A push to `auto` ends when its products have reached the page, and nobody waits for that.
-        self._unscored: tuple[int, Copy] | None = None
+        # A push to `auto` ends when its products have reached the host, with the epoch's loss.
+        self._unscored: tuple[int, Callable[[], HostArray]] | None = None
         self._requested: int | None = None
         self._forecast: Array | None = None
 
@@ -92,24 +90,21 @@ class DeviceHistory(History):
     def close(self) -> None:
         if self in self._predictor.histories:
             self._predictor.histories.remove(self)
-            self._score()
-            self._unpin()
             del self._blocks, self._forecast
 
-    def _blend(self, rows: Array) -> Copy:
+    def _blend(self, rows: Array) -> Callable[[], HostArray]:
         backend, header = self._backend, self._header
         threads = max(1, min(rows.size // VALUES_PER_THREAD, BLEND_THREADS))
         sums = backend.empty((threads + 1, PRODUCTS))
         ring = (self._blocks, rows.size, header.block(0), min(header.pushes, RING))
         kernels.blend_record(threads, rows, *ring, sums[1:], threads)
         backend.column_sums(sums[1:], sums[0])
-        return backend.copy_to_host(sums[0], self._page[:PRODUCTS])
+        return backend.download_later(sums[0])
 
     def _score(self) -> None:
         if self._unscored:
-            (epoch, copy), self._unscored = self._unscored, None
-            copy.wait()
-            self._header.end_push(epoch, self._page[:PRODUCTS].tolist())
+            (epoch, products), self._unscored = self._unscored, None
+            self._header.end_push(epoch, products().tolist())
 
     def _catch_up(self, *, collecting: bool = False) -> None:
         """Finish what earlier calls put off."""

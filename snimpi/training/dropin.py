@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -38,6 +38,9 @@ class HaloExchange:
     `own_ids` are the nodes that this rank owns, and `edge_index` (2 × E: source, target) the edges
     into them, both as any integer ids. The options are `snimpi train`'s for the halo, the
     predictor and the machine, and `seed`; `device` is "cpu" unless it is given.
+
+    On GPUs a rank keeps the one that is current, unless that is GPU 0 on every rank. Each call is
+    ordered with the work on CuPy's current stream.
     """
 
     halo_ids: HostArray  # the nodes that `finish` gives rows for
@@ -51,28 +54,31 @@ class HaloExchange:
             raise InputError("HaloExchange cannot time your epochs: give `ratio` as a number.")
         with ExitStack() as stack:
             team = stack.enter_context(joined(comm, settings.timeout))
-            backend, transport = team.cleanup.enter_context(open_devices(settings, team))
+            devices = open_devices(settings, team, callers_gpu=True)
+            backend, transport = team.cleanup.enter_context(devices)
             self._backend = backend
+            self._called: Callable[[], AbstractContextManager[None]]
+            self._called = getattr(backend, "called", nullcontext)
             self._streams = open_streams(settings, team, backend, transport, settings.seed)
             self._plan(np.asarray(own_ids), np.asarray(edge_index), team)
             self._layers: list[tuple[GatherHalo, int]] = []
             self._exact: dict[int, GatherHalo] = {}  # by width
             self._open: dict[tuple[int, bool], Callable[[], Array]] = {}  # oldest first
             self._epoch: int | None = None
-            self._clock = stack.enter_context(ExitStack())
+            self._clock = ExitStack()
+            stack.push(self._end)
             self._stack = stack.pop_all()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *failure: Any) -> None:
-        if failure[0] is None:
-            self._streams.drain()
         self._stack.__exit__(*failure)
 
     def add_layer(self, width: int) -> int:
         """Open a layer's forward and backward streams, and return its number."""
-        gather = GatherHalo(self._streams, self._operator, width, len(self._layers) + 1)
+        with self._called():
+            gather = GatherHalo(self._streams, self._operator, width, len(self._layers) + 1)
         self._layers.append((gather, width))
         return len(self._layers) - 1
 
@@ -85,9 +91,10 @@ class HaloExchange:
             raise InputError(f"Layer {layer} has such an exchange open: `finish` that one first.")
         gather, width = self._layers[layer]
         own_shape, halo_shape = ((count, width) for count in gather.route.remote.shape)
-        given, on_host = self._on_device(rows, halo_shape if backward else own_shape)
-        self._enter(epoch)
-        end: Any = (gather.backward if backward else gather.forward)(given, epoch)
+        with self._called():
+            given, on_host = self._on_device(rows, halo_shape if backward else own_shape)
+            self._enter(epoch)
+            end: Any = (gather.backward if backward else gather.forward)(given, epoch)
 
         def finish() -> Array:
             out = self._backend.zeros(own_shape if backward else halo_shape)
@@ -109,15 +116,17 @@ class HaloExchange:
         which = next(iter(self._open), None) if layer is None else (layer, backward)
         if which not in self._open:
             raise InputError("HaloExchange.finish needs a `start` before it.")
-        return self._open.pop(which)()
+        with self._called():
+            return self._open.pop(which)()
 
     def fetch(self, rows: Any) -> Array:
         """The true halo rows, for evaluation. No policy's state changes."""
         width = rows.shape[-1]
-        given, on_host = self._on_device(rows, (self._operator.forward.pack.shape[1], width))
-        if width not in self._exact:
-            self._exact[width] = GatherHalo(self._streams.exact(), self._operator, width, 0)
-        return self._for_caller(self._exact[width].forward(given)().rows, on_host)
+        with self._called():
+            given, on_host = self._on_device(rows, (self._operator.forward.pack.shape[1], width))
+            if width not in self._exact:
+                self._exact[width] = GatherHalo(self._streams.exact(), self._operator, width, 0)
+            return self._for_caller(self._exact[width].forward(given)().rows, on_host)
 
     @property
     def bytes(self) -> dict[str, int]:
@@ -126,11 +135,21 @@ class HaloExchange:
 
     def export_state(self) -> State:
         """This rank's policies and histories, as NumPy arrays for your checkpoint."""
-        return self._streams.export_state()
+        with self._called():
+            return self._streams.export_state()
 
     def load_state(self, state: State) -> None:
         """Take that state over, after the same `add_layer` calls and before the first `start`."""
-        self._streams.load_state(state)
+        with self._called():
+            self._streams.load_state(state)
+
+    def _end(self, failure: type[BaseException] | None, *_: Any) -> None:
+        """Within the job, so that a peer that never comes to close ends it."""
+        if failure is None:
+            with self._called():
+                self._streams.drain()
+                self._clock.close()
+                self._streams.team.cleanup.close()
 
     def _enter(self, epoch: int) -> None:
         """An epoch ends when an exchange of a later one starts, with none still open."""
@@ -162,9 +181,15 @@ class HaloExchange:
 
     def _on_device(self, rows: Any, shape: tuple[int, int]) -> tuple[Array, bool]:
         """The rows as the backend's array, and whether they came from the host."""
-        backend, on_host = self._backend, rows.__dlpack_device__()[0] in DLPACK_ON_HOST
+        kind, number = rows.__dlpack_device__()
+        backend, on_host = self._backend, kind in DLPACK_ON_HOST
         if not on_host and backend.name == "cpu":
             raise InputError('These rows are on a GPU: open the HaloExchange with device="cuda".')
+        if not on_host and number != (own := getattr(backend, "number", None)):
+            raise InputError(
+                f"These rows are on GPU {number}, but the HaloExchange is on GPU {own}.\n"
+                "Make your GPU current before opening it, as with `torch.cuda.set_device`."
+            )
         arrays = np if on_host else importlib.import_module("cupy")
         given = rows if isinstance(rows, arrays.ndarray) else arrays.from_dlpack(rows)
         if given.shape != shape or given.dtype != np.float32:

@@ -1,10 +1,13 @@
 """How rows and gradients travel between the ranks' devices."""
 
 from abc import ABC, abstractmethod
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from snimpi.backends.base import Array
 from snimpi.transport.team import Messages
+
+if TYPE_CHECKING:
+    from snimpi.backends.cuda.device import Device
 
 
 class Transfer(Protocol):
@@ -14,12 +17,16 @@ class Transfer(Protocol):
 
 class Transport(ABC):
     name: str
+    waits_on: "Device | None" = None  # the GPU, if it waits for transfers in the host's place
 
     @abstractmethod
-    def exchange(self, sends: Messages, receives: Messages, kind: str, tag: int) -> Transfer:
+    def exchange(
+        self, sends: Messages, receives: Messages, kind: str, tag: int, *, late: bool = False
+    ) -> Transfer:
         """Start sending and receiving arrays of any type, whose lengths both ends know.
 
         A peer may be this rank itself. Empty arrays are skipped. Bytes are counted under `kind`.
+        A `late` transfer is not waited for soon, and so should not hold up those after it.
         """
 
     @abstractmethod
@@ -27,4 +34,8 @@ class Transport(ABC):
         """Replace flat float32 `values` by their sum over all ranks."""
 
     def close(self) -> None:  # noqa: B027
-        """Free what the transport holds; not collective."""
+        """Let all transfers end, and free what the transport holds. All ranks call it."""
+
+    def abort(self) -> None:
+        """Free what it holds after a failure, without waiting for peers."""
+        self.close()

@@ -22,7 +22,9 @@ def roll_call_begun(comm: MPI.Intracomm) -> bool:
     return comm.Iprobe(MPI.ANY_SOURCE, ROLL_CALL_TAG)
 
 
-def roll_call(comm: MPI.Intracomm, peers: list[int], waited: float) -> StalledError:
+def roll_call(
+    comm: MPI.Intracomm, peers: list[int], waited: float, what: str = "all ranks", cure: str = ""
+) -> StalledError:
     """Every waiting rank joins in, so those that stay silent are the cause, not its victims."""
     others = [rank for rank in range(comm.size) if rank != comm.rank]
     calls = [comm.Isend(b"", rank, ROLL_CALL_TAG) for rank in others]
@@ -31,11 +33,11 @@ def roll_call(comm: MPI.Intracomm, peers: list[int], waited: float) -> StalledEr
     while time.monotonic() < end and not MPI.Request.Testall(calls + answers):
         time.sleep(0.01)
     silent = [rank for rank, answer in zip(others, answers, strict=True) if not answer.Test()]
-    awaited = _ranks(peers) if peers else "all ranks"
+    awaited = _ranks(peers) if peers else what
     cause = f"No answer from {_ranks(silent)}." if silent else "Every rank is waiting for another."
     return StalledError(
         f"rank {comm.rank} gave up after waiting {waited:.0f} s for {awaited}. {cause}\n"
-        "Check those ranks' nodes; if they are only slow, raise --timeout.",
+        + (cure or "Check those ranks' nodes; if they are only slow, raise --timeout."),
         first_to_speak=all(rank in silent for rank in range(comm.rank)),
     )
 

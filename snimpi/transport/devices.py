@@ -1,10 +1,13 @@
 """Chooses each rank's backend and the transport between them."""
 
 import logging
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from threadpoolctl import threadpool_limits
 
 from snimpi.backends.base import Backend
 from snimpi.backends.cpu import CpuBackend
@@ -47,19 +50,45 @@ class DeviceOptions(Options):
 
 
 @contextmanager
-def open_devices(options: DeviceOptions, team: Team) -> Iterator[tuple[Backend, Transport]]:
+def open_devices(
+    options: DeviceOptions, team: Team, *, callers_gpu: bool = False
+) -> Iterator[tuple[Backend, Transport]]:
+    """With `callers_gpu`, ranks that have been given a GPU already keep it."""
     cores = share_cores(team)
     with ExitStack() as cleanup:
-        if found := _open_gpus(options, team, cleanup):
-            yield found[0], cleanup.enter_context(closing(_between_gpus(options, team, *found)))
+        if found := _open_gpus(options, team, cleanup, callers_gpu):
+            cleanup.enter_context(threadpool_limits(options.threads or cores, "blas"))
+            yield found[0], cleanup.enter_context(_ending(_between_gpus(options, team, *found)))
             return
+    _warn_if_nothing_overlaps(team)
     backend = CpuBackend(options.threads or cores)
     with backend.running():
         yield backend, MpiTransport(team)
 
 
+@contextmanager
+def _ending(transport: Transport) -> Iterator[Transport]:
+    """A team's cleanup is not told of a failure, but runs while that is being handled."""
+    callers = sys.exception()
+    try:
+        yield transport
+    finally:
+        if sys.exception() in (None, callers):
+            transport.close()
+        else:
+            transport.abort()
+
+
+def _warn_if_nothing_overlaps(team: Team) -> None:
+    if team.size > 1 and team.rank == 0 and not team.progress.in_background:
+        log.warning(
+            "warning: MPI was started without MPI_THREAD_MULTIPLE, so rows do not travel while "
+            "ranks compute.\nUse an MPI that offers it, and leave MPI4PY_RC_THREAD_LEVEL unset."
+        )
+
+
 def _open_gpus(
-    options: DeviceOptions, team: Team, cleanup: ExitStack
+    options: DeviceOptions, team: Team, cleanup: ExitStack, callers_gpu: bool
 ) -> tuple["CudaBackend", list[gpus.Gpu]] | None:
     """This rank's backend and every rank's GPU; None if the job is to run on CPUs."""
     needs = {"--device cuda": options.device == "cuda", "--tf32": options.tf32}
@@ -72,8 +101,9 @@ def _open_gpus(
     if not demand and not any(team.allgather(gpus.has_driver())):
         return None
     own: gpus.Gpu | str
+    chosen = gpus.chosen_gpu(team) if callers_gpu else None
     try:
-        backend, own = gpus.open_gpu(team, options.tf32, cleanup)
+        backend, own = gpus.open_gpu(team, options.tf32, cleanup, chosen)
     except gpus.UnusableError as error:
         own = f"rank {team.rank} has no usable GPU: {error}"
     everyone = team.allgather(own)
@@ -104,13 +134,21 @@ def _between_gpus(
     if options.transport == "nccl" or (options.transport == "auto" and not obstacle):
         from snimpi.transport.nccl import NcclTransport
 
-        transport, way = NcclTransport(team, backend), "NCCL"
+        late = getattr(options, "sends_late", False)  # if they are a halo's options too
+        transport, way = NcclTransport(team, backend, late=late), "NCCL"
+        if late and not transport.overlaps_late and team.rank == 0:
+            log.warning(
+                "warning: the halo's late transfers will hold up the others. They need NCCL 2.26 "
+                "or later, and NCCL_LAUNCH_ORDER_IMPLICIT=1 from its first use in a process."
+            )
     else:
         from snimpi.transport.staged import StagedTransport
 
         asked = options.cuda_aware
         direct = gpus.mpi_is_cuda_aware() if asked == "auto" else asked == "yes"
         transport = StagedTransport(team, backend, direct=direct)
+        if not direct:
+            _warn_if_nothing_overlaps(team)
         way = "CUDA-aware MPI" if direct else "MPI through pinned memory"
         way += f", since {obstacle[0]}" if obstacle and options.transport == "auto" else ""
     if team.rank == 0:

@@ -37,12 +37,25 @@ def has_driver() -> bool:
     return True
 
 
-def open_gpu(team: Team, tf32: bool, cleanup: ExitStack) -> tuple["CudaBackend", Gpu]:
+def chosen_gpu(team: Team) -> int | None:
+    """This rank's current GPU; None if that is 0 on all ranks, as it is until one is chosen."""
+    try:
+        from cupy.cuda import runtime
+
+        number: int = runtime.getDevice()
+    except Exception:  # `open_gpu` says what is wrong
+        number = 0
+    return number if any(team.allgather(number)) else None
+
+
+def open_gpu(
+    team: Team, tf32: bool, cleanup: ExitStack, chosen: int | None = None
+) -> tuple["CudaBackend", Gpu]:
     """Ranks take the GPUs in their view in turn. If Slurm has bound one, that is all they see."""
     try:
         from cupy.cuda import runtime
 
-        number = team.node_rank % runtime.getDeviceCount()
+        number = team.node_rank % runtime.getDeviceCount() if chosen is None else chosen
         from cupy.cuda import nccl
 
         from snimpi.backends.cuda import CudaBackend

@@ -25,7 +25,9 @@ class MpiTransport(Transport):
     def __init__(self, team: Team) -> None:
         self.team = team
 
-    def exchange(self, sends: Messages, receives: Messages, kind: str, tag: int) -> Transfer:
+    def exchange(
+        self, sends: Messages, receives: Messages, kind: str, tag: int, *, late: bool = False
+    ) -> Transfer:
         pending = self.team.post(sends, receives, kind, tag)
         self.team.progress.move_in_background(pending)
         return _Transfer(self.team, pending)

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 from mpi4py import MPI
 
+from snimpi.backends.patience import Patience
+
 BACKGROUND_PERIOD = 1e-3  # seconds between polls while the rank computes
 NAP = 5e-5  # seconds between polls of a rank that only waits
 LONG_NAP = 2e-3
 SLOW_POLL = 2e-5  # CPU seconds; such a poll may have moved data, or only have met cold caches
 BUSY_POLL = 2e-4  # such a poll has moved data, and more is likely to follow
-CHECK_PERIOD = 0.25
-LONGEST_GAP = 1.0  # between checks; beyond it this rank was suspended, which is no peer's fault
 
 
 @dataclass(eq=False)
@@ -39,11 +39,12 @@ class Progress:
         self._changed = threading.Condition()
         self._closed = False
         self._thread = threading.Thread(target=self._move, name="snimpi-progress", daemon=True)
-        if MPI.Query_thread() == MPI.THREAD_MULTIPLE:
+        self.in_background = MPI.Query_thread() == MPI.THREAD_MULTIPLE
+        if self.in_background:
             self._thread.start()
 
     def move_in_background(self, pending: Requests) -> None:
-        if pending.requests:
+        if pending.requests and self.in_background:
             with self._changed:
                 self._moving.append(pending)
                 self._changed.notify()
@@ -55,8 +56,8 @@ class Progress:
                 self._moving.remove(pending)
         if pending.failure is not None:
             raise pending.failure
-        checked = active = busy = time.monotonic()
-        waited = 0.0
+        active = busy = time.monotonic()
+        patience = Patience(check)
         while True:
             before = time.thread_time()
             if MPI.Request.Testall(pending.requests):
@@ -64,10 +65,7 @@ class Progress:
             took, now = time.thread_time() - before, time.monotonic()
             active = now if took > SLOW_POLL else active
             busy = now if took > BUSY_POLL else busy
-            if now - checked > CHECK_PERIOD:
-                waited += min(now - checked, LONGEST_GAP)
-                check(waited)
-                checked = now
+            patience.still_waiting()
             if now - busy < self.spin_seconds:
                 os.sched_yield()
             else:

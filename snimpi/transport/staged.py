@@ -45,7 +45,9 @@ class StagedTransport(Transport):
         self._stream, self._blocks = CudaStream(), _PinnedBlocks(device)
         self._unposted: deque[_Transfer] = deque()
 
-    def exchange(self, sends: Messages, receives: Messages, kind: str, tag: int) -> Transfer:
+    def exchange(
+        self, sends: Messages, receives: Messages, kind: str, tag: int, *, late: bool = False
+    ) -> Transfer:
         arrays, block = (sends, receives), None
         self._stream.follow(self._device.stream.mark())
         for source, out in zip(*map(self._own, arrays), strict=True):

@@ -6,7 +6,8 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from tests.support.launch import on_ranks
+from tests.support.graphs import random_graph
+from tests.support.launch import on_ranks, snimpi
 
 IDLE_SECONDS = 1.5
 
@@ -74,3 +75,12 @@ def test_messages_past_the_size_limit_are_split(ranks):
 
 def test_transfer_moves_while_the_rank_computes(ranks):
     assert all(each["arrived"] for each in ranks)
+
+
+def test_a_run_says_once_that_its_mpi_cannot_move_rows_in_the_background(tmp_path):
+    flags = ["--epochs", 1, "--hidden", 4, "--method", "range", "--device", "cpu"]
+    np.savez(tmp_path / "graph.npz", **random_graph(30))
+    env = {"MPI4PY_RC_THREAD_LEVEL": "funneled"}
+    done = snimpi("train", "graph.npz", *flags, ranks=2, env=env, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert (done.stdout + done.stderr).count("without MPI_THREAD_MULTIPLE") == 1

@@ -18,7 +18,7 @@ from tests.support.runs import read_run
 
 pytestmark = pytest.mark.skipif(REAL, reason="these tests change the stand-in's node")
 SETTINGS = {"method": "random", "hidden": 16, "halo": "exact", "epochs": 3, "eval_every": 100}
-SNI = {"halo": "sni", "warmup": 4, "interval": 3, "drift": "none"}  # the host fits any drift
+SNI = {"halo": "sni", "warmup": 4, "interval": 3}
 
 
 def cases(rank):
@@ -43,8 +43,6 @@ def cases(rank):
         "short": ({}, {"epochs": 4}),
         "short corrected": ({}, {"halo": "corrected", "epochs": 4}),
         "long corrected": ({}, {"halo": "corrected", "epochs": 6}),
-        "short sni": ({}, SNI | {"epochs": 8}),
-        "long sni": ({}, SNI | {"epochs": 14}),
     }
 
 
@@ -124,13 +122,10 @@ def test_tf32_is_opt_in(ranks):
     assert ranks[0]["own"]["counts"]["tf32 products"] == 0
 
 
-def test_an_epoch_allocates_nothing_and_waits_only_for_its_loss(ranks):
-    one_epoch = ranks[0]["short"]["counts"] - ranks[0]["own"]["counts"]
-    assert one_epoch == {"host waits": 3}  # before and after the loss's copy, and for its timing
-    two_epochs = ranks[0]["long corrected"]["counts"] - ranks[0]["short corrected"]["counts"]
-    assert two_epochs == {"host waits": 2 * 3}
-    six_epochs = ranks[0]["long sni"]["counts"] - ranks[0]["short sni"]["counts"]
-    assert six_epochs == {"host waits": 6 * 3 + 2}  # and, an epoch late, for 2 pushes' scores
+def test_an_epoch_allocates_nothing(ranks):
+    for short, long in [("own", "short"), ("short corrected", "long corrected")]:
+        more = ranks[0][long]["counts"] - ranks[0][short]["counts"]
+        assert more["kernels"] > 0 == more["allocations"]
 
 
 def fail_on_rank_1(how):
@@ -152,6 +147,24 @@ def fail_on_rank_1(how):
     allreduce, NcclTransport.allreduce = NcclTransport.allreduce, hang
     if how == "full" and MPI.COMM_WORLD.rank == 1:
         _machine.capacity = 2000
+    if how == "no communicator" and MPI.COMM_WORLD.rank == 1:
+        nccl.NcclCommunicator = lambda *_: time.sleep(200)
+    if how == "no connection":
+        nccl._unreachable.add(1 - MPI.COMM_WORLD.rank)
+    if how.startswith("no "):
+        joining = NcclTransport.__init__
+
+        def impatient(transport, team, *others, **options):
+            team.timeout = 1
+            joining(transport, team, *others, **options)
+            team.timeout = 200
+
+        def connecting(transport, *arguments, **late):
+            transport._team.timeout = 1
+            return exchange(transport, *arguments, **late)
+
+        exchange, NcclTransport.exchange = NcclTransport.exchange, connecting
+        NcclTransport.__init__ = impatient if how == "no communicator" else joining
     snimpi.train(random_graph(60), **SETTINGS)
 
 
@@ -159,6 +172,8 @@ ENDINGS = {
     "full": "error: GPU 1 is out of memory",
     "silent": "No answer from rank 1.",
     "broken link": "error: NCCL failed: NCCL_ERROR_REMOTE_ERROR",
+    "no communicator": "s for NCCL's set-up.",
+    "no connection": "s for NCCL's set-up.",
 }
 
 

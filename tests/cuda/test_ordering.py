@@ -48,6 +48,33 @@ def copies(cuda, team):
     assert cuda.seconds_between(earlier, later) > 0
 
 
+def short_and_long_copies(cuda, team):
+    """The staging memory fills up and is used again, and some arrays do not fit into it."""
+    with mock.patch.object(cuda._staging, "memory", cuda._staging.memory[:4000]):
+        sizes = [300, 300, 300, 300, 300, 2000]
+        arrays = [doubled(cuda, cuda.upload(block(n, size))) for n, size in enumerate(sizes)]
+        coming = [cuda.download_later(doubled(cuda, array)) for array in arrays]
+        for number, rows in enumerate(coming):
+            assert (rows() == 4 * number).all()
+
+
+def called_on_another_stream(cuda, team):
+    import cupy
+
+    from snimpi.backends.cuda.streams import CudaStream
+
+    rows, theirs = cuda.upload(block(1)), CudaStream()
+    theirs.follow(cuda.stream.mark())
+    with theirs.cupy:
+        doubled(cuda, rows)
+        with cuda.called():
+            assert cupy.cuda.get_current_stream().ptr == cuda.stream.cupy.ptr
+            doubled(cuda, rows)
+        doubled(cuda, rows)
+    cuda.stream.follow(theirs.mark())
+    assert (cuda.download(rows) == 8).all()
+
+
 def exchanges(cuda, transport, peers):
     """One exchange stays in flight throughout, and loses its source; others grow."""
 
@@ -114,7 +141,8 @@ def sums_over_mpi(cuda, team):
         transport.allreduce(large)
 
 
-SCENARIOS = [copies, over_nccl, over_mpi, sums_over_mpi] + [over_cuda_aware_mpi] * (not REAL)
+SCENARIOS = [copies, short_and_long_copies, called_on_another_stream, over_nccl, over_mpi]
+SCENARIOS += [sums_over_mpi] + [over_cuda_aware_mpi] * (not REAL)
 
 
 def waits():
@@ -162,9 +190,11 @@ def run_scenarios():
 def remove_each_wait():
     install()
     from cupy import _memory, _streams
+    from cupy.cuda import nccl
 
     def afresh(scenario, place):
         """So that no removal is blamed for the damage that an earlier one left."""
+        nccl._open.clear()
         _memory.pinned.clear()
         _memory._pools.clear()
         _streams.late_faults.clear()

@@ -69,6 +69,8 @@ def misuse_nccl():
     from snimpi.transport.team import Team
 
     with cuda_backend() as cuda:
+        from cupy.cuda import nccl
+
         from snimpi.transport.nccl import NcclTransport
 
         transport = NcclTransport(Team(MPI.COMM_SELF), cuda)
@@ -76,9 +78,31 @@ def misuse_nccl():
         transport.exchange([(0, sent)], [(0, received)], "halo", 1).wait()
         with pytest.raises(AssertionError, match=r"sent \('message', 16, 1\), where .* 20"):
             cuda.download(received)
+        on_host = [np.zeros(4).ctypes.data] * 2
         with pytest.raises(AssertionError, match="not within one live array on the GPU"):
-            transport._comm.allReduce(*[np.zeros(4).ctypes.data] * 2, 4, 7, 0, cuda.stream.cupy.ptr)
+            transport._lanes[0].comm.allReduce(*on_host, 4, 7, 0, cuda.stream.cupy.ptr)
+
+        def send_to_self(comm, stream, sent, received):
+            nccl.groupStart()
+            for begin, array in [(comm.send, sent), (comm.recv, received)]:
+                begin(array.data.ptr, array.nbytes, nccl.NCCL_UINT8, 0, stream.cupy.ptr)
+            nccl.groupEnd()
+
+        other = nccl.NcclCommunicator(1, nccl.get_unique_id(), 0)
+        transport.exchange([(0, sent)], [(0, received[:4])], "halo", 1).wait()
+        with pytest.raises(AssertionError, match="no deadline"):
+            transport._lanes[0].comm.destroy()
+        transport.abort()
+        assert np.isnan(cuda.download(received[:4])).all()
+
+        transport = NcclTransport(Team(MPI.COMM_SELF), cuda)
+        lasting = transport.exchange([(0, sent)], [(0, received[:4])], "halo", 1)
+        with pytest.raises(AssertionError, match="in no set order can deadlock"):
+            send_to_self(other, cuda.stream, *[cuda.zeros(1) for _ in range(2)])
+        lasting.wait()
+        with pytest.raises(AssertionError, match="byte by byte"):
+            send_to_self(other, cuda.stream, cuda.zeros(2**14)[1:], received)
 
 
-def test_nccl_refuses_unequal_lengths_and_host_memory():
+def test_nccl_refuses_what_would_crash_hang_or_crawl_and_an_abort_spoils_what_is_in_flight():
     on_ranks(1, misuse_nccl)

@@ -67,9 +67,9 @@ def watched(graph, out, **options):
     from snimpi.transport.base import Transport
 
     def exchange(real):
-        def counting(self, sends, receives, kind, tag):
+        def counting(self, sends, receives, kind, tag, **late):
             seen.extend(a.nbytes for peer, a in receives if kind == "halo" and peer != own)
-            return real(self, sends, receives, kind, tag)
+            return real(self, sends, receives, kind, tag, **late)
 
         return counting
 

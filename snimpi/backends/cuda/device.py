@@ -19,6 +19,7 @@ from snimpi.backends.base import (
     require_shapes,
     size_in_bytes,
 )
+from snimpi.backends.cuda.staging import Staging
 from snimpi.backends.cuda.streams import CudaStream, Event, wait
 from snimpi.errors import RunError
 
@@ -41,10 +42,35 @@ class Device(Backend):
         # The caller's own stream, so that a trainer around us needs no events of its own.
         self.stream = CudaStream(cupy.cuda.get_current_stream())
         self._down, self._up = _Landing(self), _Landing(self)
+        self._staging = Staging(self.stream, self.catch_up)
+        unpin = self.pin(self._staging.memory)
         try:
             yield
         finally:
-            self.trim()
+            with self.called():
+                self._staging.empty()
+                unpin()
+                self.trim()
+
+    @contextmanager
+    def called(self) -> Iterator[None]:
+        """For a caller that may have made another GPU or stream current since `running` began.
+
+        Work in this block follows what is on the caller's stream, and precedes what comes after.
+        """
+        outer = runtime.getDevice()
+        runtime.setDevice(self.number)
+        theirs = CudaStream(cupy.cuda.get_current_stream())
+        if foreign := theirs.cupy.ptr != self.stream.cupy.ptr:
+            self.stream.follow(theirs.mark())
+        try:
+            with self.stream.cupy:
+                yield
+            if foreign:
+                theirs.follow(self.stream.mark())
+        finally:
+            if outer:  # 0 may only mean that this thread never chose, and must not be opened
+                runtime.setDevice(outer)
 
     def trim(self) -> None:
         self._pool.free_all_blocks()
@@ -72,17 +98,27 @@ class Device(Backend):
     def upload(self, array: HostArray) -> Array:
         source = np.ascontiguousarray(array)
         out = self.empty(source.shape, source.dtype)
-        self._copy_now(source, out)
+        copy = self._staging.upload if self._staging.fits(source) else self._copy_now
+        copy(source, out)
         return out
 
     def download(self, array: Array) -> HostArray:
+        return self.download_later(array)()
+
+    def download_later(self, array: Array) -> Callable[[], HostArray]:
+        """Queue a `download`. Its result needs no wait once any later one has been had."""
+        if self._staging.fits(array):
+            return self._staging.download(array)
         out = np.empty(array.shape, array.dtype)
         self._copy_now(array, out)
-        return out
+        return lambda: out
 
     def _copy_now(self, source: Any, out: Any) -> None:
         self.wait(self.stream.mark())  # here, or the driver would wait, and with no deadline
         self.stream.copy(source, out)
+        self.wait(self.stream.mark())
+
+    def catch_up(self) -> None:
         self.wait(self.stream.mark())
 
     def copy(self, source: Array, out: Array) -> None:

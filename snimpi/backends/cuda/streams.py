@@ -10,13 +10,13 @@ import numpy as np
 from cupy.cuda import runtime
 
 from snimpi.backends.base import Array, HostArray
+from snimpi.backends.patience import Patience
 from snimpi.errors import RunError
 
 Event: TypeAlias = Any
 
 SPIN_SECONDS = 0.02  # a sleep overshoots by tens of microseconds, which only a long wait can spare
 NAP = 1e-4
-CHECK_PERIOD = 0.25
 NOT_READY = 600  # cudaErrorNotReady
 # Without priority, which CuPy 13 cannot set, NCCL's blocks may queue behind those of an SpMM.
 URGENT = {} if cupy.__version__.startswith("13.") else {"priority": -1}
@@ -55,18 +55,15 @@ def wait(event: Event, check: Callable[[float], None] | None = None) -> None:
 
     It polls, since the driver's own wait would never return from a transfer with a dead peer.
     """
-    began = checked = time.monotonic()
+    began, patience = time.monotonic(), Patience(check)
     while status := runtime.eventQuery(event.ptr):  # `Event.done` takes a fault for "not yet"
         if status != NOT_READY:
             raise RunError(
                 f"the GPU failed: {runtime.CUDARuntimeError(status)}\n"
                 "Check it with `nvidia-smi -q` and `make gpu-check`."
             )
-        now = time.monotonic()
-        if check and now - checked > CHECK_PERIOD:
-            check(now - began)
-            checked = now
-        if now - began < SPIN_SECONDS:
+        patience.still_waiting()
+        if time.monotonic() - began < SPIN_SECONDS:
             os.sched_yield()
         else:
             time.sleep(NAP)

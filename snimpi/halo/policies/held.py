@@ -118,12 +118,11 @@ class HeldUntilMoved(Held):
         """From each block to the boundary rows, weighted and summed by peer."""
         channel = self.channel
         rows, index = channel.boundary_in_place(rows)
-        scores, sums = self.backend.empty(len(index)), []
-        for block in blocks:
-            channel.codec.score(rows, index, block, self._weights, scores)
-            squares = self.backend.download(scores).astype(np.float64) ** 2
-            sums.append(np.array([squares[run].sum() for _, run in channel.outgoing]))
-        return sums
+        scores = self.backend.empty((len(blocks), len(index)))
+        for number, block in enumerate(blocks):
+            channel.codec.score(rows, index, block, self._weights, scores[number])
+        squares = self.backend.download(scores).astype(np.float64) ** 2
+        return [np.array([each[run].sum() for _, run in channel.outgoing]) for each in squares]
 
     def export_state(self) -> State:
         own = {"ages": self._ages.copy(), "noise": self._noise}

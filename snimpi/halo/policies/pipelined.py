@@ -16,7 +16,7 @@ class Pipelined(Policy):
     rules: ClassVar[Mapping[str, Rule]] = {
         "smoothing": Rule("share of the old rows that is kept, such as 0.95", least=0, below=1)
     }
-    returns_gradients = True
+    returns_gradients = sends_late = True
 
     @classmethod
     def cost(cls, settings: Settings, width: int, role: Role) -> Cost:
@@ -35,7 +35,7 @@ class Pipelined(Policy):
     def start(self, rows: Array, epoch: int) -> None:
         self.drain()
         boundary = self.channel.boundary(rows, self._sent)
-        self._exchange = self.channel.exchange(boundary, self._arriving)
+        self._exchange = self.channel.exchange(boundary, self._arriving, late=True)
 
     def finish(self) -> Halo:
         if self._seeding:

@@ -12,6 +12,8 @@ from snimpi.halo.policy import Cost, Halo, Policy, Settings
 from snimpi.halo.segments import Segments
 from snimpi.options import Rule
 
+Draw = tuple[HostArray, HostArray]  # the rows' int32 numbers, and a uint8 mask of them
+
 
 class Sampled(Policy):
     """Both ends make the same draw, for every layer and both directions, so no ids travel."""
@@ -36,24 +38,32 @@ class Sampled(Policy):
         self._scales = self.backend.upload(scales)
 
     def start(self, rows: Array, epoch: int) -> None:
-        channel, ratio = self.channel, self.settings["ratio"]
-        key, backward = channel.random_key("sampled", epoch), channel.role.backward
-        sent = _draw(key, channel.outgoing, ratio, channel.rank, not backward)
-        self._drawn = _draw(key, channel.incoming, ratio, channel.rank, backward)
+        channel, self._epoch = self.channel, epoch
+        (sent, _), self._coming = self._draws(epoch)
         boundary = channel.some_boundary(rows, self.backend.upload(sent), self._scales)
         received = channel.empty(self._incoming.rows)
         self._exchange = channel.exchange(boundary, received, self._outgoing, self._incoming)
 
     def finish(self) -> Halo:
         rows = self.channel.empty(self.channel.incoming.rows)
-        present = np.zeros(len(rows), np.uint8)
-        present[self._drawn] = 1
-        self.backend.scatter(self._exchange.wait(), self.backend.upload(self._drawn), rows)
-        return Halo(rows, self.backend.upload(present))
+        drawn, present = map(self.backend.upload, self._coming)
+        self.backend.scatter(self._exchange.wait(), drawn, rows)
+        if self.channel.role.backward:  # a GPU has work queued now, and none as an epoch begins
+            self._draws(self._epoch + 1)
+        return Halo(rows, present)
+
+    def _draws(self, epoch: int) -> tuple[Draw, Draw]:
+        """Of the outgoing rows, and of the incoming."""
+        channel, ratio = self.channel, self.settings["ratio"]
+        key, backward = channel.random_key("sampled", epoch), channel.role.backward
+        return (
+            _draw(key, channel.outgoing, ratio, channel.rank, not backward),
+            _draw(key, channel.incoming, ratio, channel.rank, backward),
+        )
 
 
-@lru_cache(maxsize=4)
-def _draw(key: int, rows: Segments, ratio: float, rank: int, owning: bool) -> HostArray:
+@lru_cache(maxsize=8)  # two epochs, both ends, and the last layer's route beside the others'
+def _draw(key: int, rows: Segments, ratio: float, rank: int, owning: bool) -> Draw:
     """The rows drawn from each segment, of which this rank is either the owner or the receiver."""
     shares = rows.share(ratio)
     drawn = np.empty(shares.rows, np.int32)
@@ -61,4 +71,6 @@ def _draw(key: int, rows: Segments, ratio: float, rank: int, owning: bool) -> Ho
         generator = np.random.default_rng((key, rank, peer) if owning else (key, peer, rank))
         picks = generator.choice(rows.counts[peer], shares.counts[peer], False, shuffle=False)
         drawn[place] = run.start + np.sort(picks)
-    return drawn
+    present = np.zeros(rows.rows, np.uint8)
+    present[drawn] = 1
+    return drawn, present

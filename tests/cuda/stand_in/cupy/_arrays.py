@@ -52,9 +52,18 @@ class ndarray:  # noqa: N801
     def __bool__(self):
         raise MisuseError("the truth of an array on the GPU would make the host wait")
 
+    def __dlpack_device__(self):
+        block = find(self.data.ptr, self.nbytes)
+        return 2, block.device if block else _machine.device()  # kDLCUDA
+
     @property
     def __cuda_array_interface__(self):
         require(_machine.cuda_aware_mpi, "this MPI would crash on a GPU's memory")
         require(find(self.data.ptr, self.nbytes), "the array has been freed")
         data = (self.data.ptr, False)
         return {"shape": self.shape, "typestr": self.dtype.str, "data": data, "version": 3}
+
+
+def ascontiguousarray(a, dtype=None):
+    require(isinstance(a, ndarray) and dtype is None, "only an array on the GPU is known")
+    return a

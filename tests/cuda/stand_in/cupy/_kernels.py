@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from cupy._arrays import ndarray
-from cupy._machine import require
+from cupy._machine import counts, require
 from cupy._memory import span
 from cupy._streams import get_current_stream
 
@@ -94,4 +94,5 @@ class RawKernel:
             fault = _launcher()(self._call, slots, blocks, threads)
             require(not fault, f"{self._name}: {fault}")
 
+        counts["kernels"] += 1
         get_current_stream()._enqueue(run, spans["r"], spans["w"])

@@ -7,13 +7,19 @@ gpus = [f"0000:{number:02x}:00.0" for number in range(8)]  # the PCI addresses o
 capacity = 2**33  # bytes on each
 cuda_aware_mpi = False
 fault = 0  # the status of a GPU that has crashed
-counts = Counter()  # of "allocations", "host waits" and "tf32 products"
+# Of "allocations", "host waits", "kernels", "products", "tf32 products", "copies", "events" and
+# "nccl calls".
+counts = Counter()
 lock = threading.RLock()
 thread = threading.local()  # its current `device` and `stream`
 
 
 class MisuseError(AssertionError):
     """What a real GPU would answer with a crash, a hang or a wrong result."""
+
+
+def device():
+    return getattr(thread, "device", 0)
 
 
 def require(condition, complaint):

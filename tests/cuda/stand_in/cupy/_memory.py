@@ -22,6 +22,7 @@ class OutOfMemoryError(MemoryError):
 class Block:
     def __init__(self, start, size, keep=None):
         self.start, self.size, self.keep, self.uses = start, size, keep, {}
+        self.device = _machine.device()
 
     def holds(self, address, size):
         return self.start <= address and address + size <= self.start + self.size
@@ -41,6 +42,7 @@ def find(address, size):
 def span(address, size):
     block = find(address, size)
     require(block, "these bytes are not within one live array on the GPU")
+    require(block.device == _machine.device(), "this array is on another GPU")
     return block, address, size
 
 

@@ -11,7 +11,7 @@ import weakref
 from collections import deque
 
 from cupy import _machine
-from cupy._machine import lock, require, thread
+from cupy._machine import MisuseError, lock, require, thread
 
 _numbers = itertools.count(0x1000)
 _by_pointer = weakref.WeakValueDictionary()
@@ -44,18 +44,20 @@ class Stream:
         require(non_blocking, "a blocking stream would wait for the default one")
         self.ptr, self._device = next(_numbers), getattr(thread, "device", 0)
         self._queue, self._queued, self._run, self._clock = deque(), 0, 0, {}
-        self._awaited = []
+        self._awaited, self._outer = [], []
         _by_pointer[self.ptr] = self
 
     def __enter__(self):
-        self._outer, thread.stream = getattr(thread, "stream", None), self
+        self._outer.append(getattr(thread, "stream", None))
+        thread.stream = self
         return self
 
     def __exit__(self, *args):
-        thread.stream = self._outer
+        thread.stream = self._outer.pop()
 
     def record(self, event=None):
         event = event or Event()
+        _machine.counts["events"] += 1
         with lock:
             _learn(self._clock, _host_clock)
             event._stream, event._place, event._clock = self, self._queued, dict(self._clock)
@@ -102,8 +104,12 @@ class Stream:
         if not all(other._advance(far) for own, other, far in self._awaited if own <= place):
             return False
         while self._run < place:
-            if self._queue[0][0]() is False:
-                return False
+            try:
+                if self._queue[0][0]() is False:
+                    return False
+            except MisuseError:
+                self._queue[0] = (lambda: None, (), ())  # said once
+                raise
             self._run += 1
             self._queue.popleft()
         return True

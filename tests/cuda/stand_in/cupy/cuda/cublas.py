@@ -33,6 +33,7 @@ def _matrix(address, rows, columns, stride):
 
 
 def sgemm(handle, transa, transb, m, n, k, alpha, A, lda, B, ldb, beta, C, ldc):
+    _machine.counts["products"] += 1
     _machine.counts["tf32 products"] += _modes[handle] == 3
     a, a_span = _matrix(A, *((k, m) if transa else (m, k)), lda)
     b, b_span = _matrix(B, *((n, k) if transb else (k, n)), ldb)

@@ -2,6 +2,7 @@
 """NCCL's calls over MPI. Messages between two ranks match by their order alone, as in NCCL."""
 
 import itertools
+import os
 import pickle
 import time
 
@@ -9,18 +10,30 @@ import numpy as np
 from mpi4py import MPI
 
 from cupy import _machine, _memory, _streams
-from cupy._machine import require, thread
+from cupy._machine import require
 
 available = True
 NCCL_UINT8, NCCL_FLOAT32, NCCL_SUM = 1, 7, 0
 _SIZES = {NCCL_UINT8: 1, NCCL_FLOAT32: 4}
 _tags = itertools.count(20_000)
 _group = None
-_async_error = None  # for tests to set
+_open = []  # communicators
+_implicit_order = None  # NCCL reads the variable once
+
+# For tests to set.
+_async_error = None
+_version = 22703
+_unreachable = set()  # ranks, with which a connection is never made
+_aligned_from = 2**15  # bytes; a longer message is copied too slowly unless aligned
+_log = None  # a list, for each group's stream and peers
 
 
 class NcclError(RuntimeError):
     pass
+
+
+def get_version():
+    return _version
 
 
 def get_unique_id():
@@ -42,6 +55,8 @@ def groupEnd():
         sends, receives = ([call[3:] for call in calls if call[2] is way] for way in (True, False))
         own = [sum(peer == comm._rank for peer, *_ in each) for each in (sends, receives)]
         require(own[0] == own[1], "a message to oneself needs its receive in the same group")
+        if _log is not None:
+            _log.append((stream, {peer for peer, *_ in sends + receives}))
         comm._queue(stream, sends, receives, _store)
 
 
@@ -64,9 +79,12 @@ def _received(source, tag):
 
 class NcclCommunicator:
     def __init__(self, ndev, commId, rank):
+        global _implicit_order
+        if _implicit_order is None:
+            _implicit_order = os.environ.get("NCCL_LAUNCH_ORDER_IMPLICIT") == "1"
         world, (root, self._tag) = MPI.COMM_WORLD, pickle.loads(commId)
-        self._rank, self._open = rank, True
-        own = rank, world.rank, _machine.gpus[getattr(thread, "device", 0)]
+        self._rank, self._ending, self._last = rank, None, None
+        own = rank, world.rank, (os.environ.get("NCCL_HOSTID"), _machine.gpus[_machine.device()])
         if world.rank == root:
             table = sorted([own, *(_received(MPI.ANY_SOURCE, self._tag) for _ in range(ndev - 1))])
             for _, member, _ in table:
@@ -79,6 +97,7 @@ class NcclCommunicator:
         self._tag += 5000  # a quick peer's first message must not pass for part of the table
         if ranks != tuple(range(ndev)) or len(set(gpus)) < ndev:
             raise NcclError("NCCL_ERROR_INVALID_USAGE: invalid usage")
+        _open.append(self)
 
     def send(self, sendbuf, count, datatype, peer, stream):
         self._add(True, sendbuf, count, datatype, peer, stream)
@@ -89,6 +108,7 @@ class NcclCommunicator:
     def _add(self, sending, address, count, datatype, peer, stream):
         require(_group is not None, "a send or receive outside a group can deadlock")
         span = _memory.span(address, count * _SIZES[datatype])
+        require(span[2] < _aligned_from or address % 16 == 0, "NCCL would copy this byte by byte")
         _group.append((self, stream, sending, peer, ("message", count, datatype), span))
 
     def allReduce(self, sendbuf, recvbuf, count, datatype, op, stream):
@@ -101,10 +121,28 @@ class NcclCommunicator:
         self._queue(stream, sends, receives, _store_sum)
 
     def _queue(self, stream, sends, receives, store):
-        require(self._open, "the communicator is closed")
-        steps = self._transfer(sends, receives, store)
+        require(not self._ending, "the communicator is closed")
+        while _unreachable & {peer for peer, *_ in sends + receives}:
+            time.sleep(1)  # connections are made within the first call that needs them
+        _machine.counts["nccl calls"] += 1
+        steps, queue = self._transfer(sends, receives, store), _streams.stream_at(stream)
         spans = [[span for *_, span in each] for each in (sends, receives)]
-        _streams.stream_at(stream)._enqueue(lambda: not self._open or next(steps, True), *spans)
+
+        def work():
+            if not self._ending:
+                return next(steps, True)
+            for _, address, size in spans[1]:  # an abort ends what is in flight
+                _memory.at(address, size).fill(0xFF)
+            return True
+
+        with _machine.lock:
+            queue._enqueue(work, *spans)
+            for other in _open:
+                if other._last and (other is self or not _implicit_order or _version < 22600):
+                    before, place = other._last
+                    ordered = queue._clock.get(before, 0) >= place
+                    require(ordered, "two of NCCL's operations in no set order can deadlock")
+            self._last = stream, queue._queued
 
     def _transfer(self, sends, receives, store):
         world, arrived = MPI.COMM_WORLD, []
@@ -127,7 +165,15 @@ class NcclCommunicator:
             raise NcclError(_async_error)
 
     def abort(self):
-        self._open = False
+        self._end("aborted")
 
     def destroy(self):
-        self._open = False
+        if self._last and not self._ending:
+            stream, place = self._last
+            require(place <= _streams._done(stream), "this would wait for peers with no deadline")
+        self._end("destroyed")
+
+    def _end(self, how):
+        if not self._ending:
+            self._ending = how
+            _open.remove(self)

@@ -24,6 +24,11 @@ def setDevice(device):
     thread.device = device
 
 
+def getDevice():
+    getDeviceCount()
+    return _machine.device()
+
+
 def deviceGetPCIBusId(device):
     return _machine.gpus[device]
 
@@ -58,6 +63,7 @@ def _pinned(address, size):
 
 def memsetAsync(ptr, value, size, stream):
     spans = [_memory.span(ptr, size)]
+    _machine.counts["copies"] += 1
     _streams.stream_at(stream)._enqueue(lambda: _memory.at(ptr, size).fill(value), writes=spans)
 
 
@@ -72,6 +78,7 @@ def memcpyAsync(dst, src, size, kind, stream):
             for end in (src, dst)
         ]
         queue = _streams.stream_at(stream)
+        _machine.counts["copies"] += 1
         if not all(spans):
             require(queue.record()._known(), "pageable memory would make the driver wait")
         queue._enqueue(lambda: ctypes.memmove(dst, src, size), *spans)
