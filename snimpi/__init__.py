@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from snimpi.errors import InputError, RunError, StoppedError
 
 if TYPE_CHECKING:
+    from snimpi import report
     from snimpi.graph import partition
     from snimpi.halo.policy import Cost, Halo, Policy
     from snimpi.training.dropin import HaloExchange
@@ -23,6 +24,7 @@ __all__ = [
     "StoppedError",
     "partition",
     "predict",
+    "report",
     "train",
 ]
 
@@ -39,6 +41,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "report":  # a package that can be called
+        return importlib.import_module("snimpi.report")
     if name not in _HOMES:
         raise AttributeError(f"module 'snimpi' has no attribute {name!r}")
     return getattr(importlib.import_module(_HOMES[name]), name)

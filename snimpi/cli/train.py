@@ -2,22 +2,26 @@
 
 import argparse
 from contextlib import suppress
-from itertools import combinations
+from itertools import combinations, permutations
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from snimpi.cli.flags import add_flags, given
-from snimpi.cli.output import is_first_rank
-from snimpi.errors import InputError
+from snimpi.cli.output import is_first_rank, table
+from snimpi.errors import InputError, RunError
 from snimpi.halo.options import HaloOptions
 from snimpi.models.options import ModelOptions
 from snimpi.options import Options, flag, options_from
 from snimpi.training.job import train
-from snimpi.training.options import GROUPS, TrainOptions
+from snimpi.training.metric_names import REGRESSION, format_score
+from snimpi.training.options import GROUPS, SeriesOptions, TrainOptions
+from snimpi.training.series import SCORES
 from snimpi.transport.ledger import KINDS, halo_under_exact
 
 OPTIONS = TrainOptions
+RIVALS = [("seed", "seeds"), ("split", "split_index")]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,8 +38,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def reconcile(
     arguments: argparse.Namespace, filed: argparse.Namespace, typed: argparse.Namespace
 ) -> None:
-    """A typed policy or model drops those of the file's settings for its own that no longer fit."""
-    dropped: list[str] = []
+    """A typed flag, such as a policy or a model, drops the file's settings that no longer fit."""
+    dropped = [
+        name
+        for rivals in RIVALS
+        for name, other in permutations(rivals)
+        if getattr(filed, name) and not getattr(typed, name) and getattr(typed, other)
+    ]
+    if typed.lr_schedule not in (None, filed.lr_schedule):
+        shape = ("lr_period", "lr_factor")
+        dropped += [name for name in shape if getattr(filed, name) and not getattr(typed, name)]
     if typed.halo not in (None, filed.halo) or typed.halo_backward not in (
         None,
         filed.halo_backward,
@@ -70,18 +82,50 @@ def _misfits(
 
 
 def run(arguments: argparse.Namespace) -> None:
-    summary = train(arguments.graph, **given(arguments, arguments.options))
+    options = given(arguments, arguments.options) | given(arguments, SeriesOptions)
+    result = train(arguments.graph, **options)
     if is_first_rank():
-        print(_outcome(summary))
+        print(_series_outcome(result) if "runs" in result else _outcome(result), flush=True)
+    if result["status"] == "diverged":
+        raise RunError(
+            "The loss is not finite in some runs, which the means leave out.\n"
+            "Try a lower --lr, --norm layer, or --normalize standard."
+        )
+
+
+def _series_outcome(series: dict[str, Any]) -> str:
+    metric, runs = series["metric"], series["runs"]
+    names = [name for name in SCORES if name != "baseline" or series["baseline_score"] is not None]
+    rows = [
+        {
+            "run": Path(run["config"]["out"]).name,
+            **{name: format_score(metric, run.get(f"{name}_score")) for name in names},
+            "best epoch": str(run["best_epoch"]) if run["status"] == "finished" else run["status"],
+        }
+        for run in runs
+    ]
+
+    def spread(name: str) -> str:
+        figures = [series[f"{name}_score"], series[f"{name}_sd"]]
+        return " ± ".join(format_score(metric, x) for x in figures if x is not None) or "not scored"
+
+    count = sum(run["status"] == "finished" for run in runs)
+    means = ", ".join(f"{name} {spread(name)}" for name in names)
+    lines = [table(rows), f"{metric}: {means} (mean ± sd of {count} run(s))"]
+    lines += [f"warning: {text}" for text in series["warnings"]]
+    return "\n".join([*lines, f"runs: {series['out']}"])
 
 
 def _outcome(summary: dict[str, Any]) -> str:
-    sent = summary["bytes"]
-    valid, test = (_percent(summary[f"{nodes}_score"]) for nodes in ("valid", "test"))
-    lines = [
-        f"{summary['metric']}: test {test}, valid {valid} (epoch {summary['best_epoch']})",
-        f"time: {summary['epoch_seconds']:.3g} s an epoch, {summary['total_seconds']:.1f} s in all",
-    ]
+    sent, metric = summary["bytes"], summary["metric"]
+    valid, test = (format_score(metric, summary[f"{nodes}_score"]) for nodes in ("valid", "test"))
+    lines = [f"{metric}: test {test}, valid {valid} (epoch {summary['best_epoch']})"]
+    if (baseline := summary.get("baseline_score")) is not None:
+        guess = "the training mean" if metric in REGRESSION else "the majority class"
+        lines.append(f"baseline: test {format_score(metric, baseline)} by always answering {guess}")
+    lines.append(
+        f"time: {summary['epoch_seconds']:.3g} s an epoch, {summary['total_seconds']:.1f} s in all"
+    )
     if exact := halo_under_exact(sent):
         lines.append(
             f"sent: {_size(sent['halo'])} of halo ({sent['halo'] / exact:.1%} of "
@@ -93,10 +137,6 @@ def _outcome(summary: dict[str, Any]) -> str:
     if changed := [str(stage["first_epoch"]) for stage in summary["stages"][1:]]:
         lines.append(f"settings changed at epoch {', '.join(changed)}: see `stages` in the summary")
     return "\n".join([*lines, f"run: {summary['config']['out']}"])
-
-
-def _percent(score: float | None) -> str:
-    return "not scored" if score is None else f"{score:.2%}"
 
 
 def _size(count: int) -> str:

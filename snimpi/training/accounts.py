@@ -1,11 +1,12 @@
 """A run's bytes and seconds, gathered over its ranks and carried across resumptions."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from snimpi.backends.stopwatch import ACTIVITIES
 from snimpi.halo.streams import Streams
 from snimpi.transport.ledger import halo_under_exact
 
@@ -19,21 +20,31 @@ class Accounts:
         self._streams, self._team, self._began = streams, streams.team, began
         self._reported = self._counts()
         self._earlier: dict[str, Any] = {}  # totals of the jobs that this one resumes
+        self._recording = 0.0  # seconds, since the last epoch's were gathered
 
     def carry_over(self, totals: dict[str, Any]) -> None:
         sizes = totals["bytes"] | {"halo_under_exact": halo_under_exact(totals["bytes"])}
         self._earlier = totals | {"bytes": sizes}
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """Work on an epoch's record. Its time goes into the next record that is gathered."""
+        began = time.perf_counter()
+        yield
+        self._recording += time.perf_counter() - began
 
     def of_epoch(self, seconds: dict[str, float], evaluation_seconds: float) -> dict[str, Any]:
         """Times are means over the ranks; bytes are sums, since the last call."""
         counts = self._counts()
         spent = [count - self._reported[name] for name, count in counts.items()]
         self._reported = counts
+        seconds, self._recording = seconds | {"records": self._recording}, 0.0
         own = np.array([*seconds.values(), *spent], np.float64)
-        times, sizes = np.split(self._team.gather_record(own), [len(ACTIVITIES)], axis=1)
+        with self.recording():
+            times, sizes = np.split(self._team.gather_record(own), [len(seconds)], axis=1)
         return {
             "seconds": float(times.sum(1).mean()),
-            "time": dict(zip(ACTIVITIES, times.mean(0).tolist(), strict=True)),
+            "time": dict(zip(seconds, times.mean(0).tolist(), strict=True)),
             "evaluation_seconds": evaluation_seconds,
             "bytes": dict(zip(counts, map(int, sizes.sum(0)), strict=True)),
         }
@@ -57,7 +68,8 @@ class Accounts:
                 team.gather_record(team.ledger.halo_by_peer),
                 earlier.get("halo_bytes_by_pair"),
             )
-            pairs += before if before and len(before) == team.size else 0
+            if team.rank == 0 and before and len(before) == team.size:
+                pairs += before
             totals["halo_bytes_by_pair"] = pairs.tolist()
         return totals
 

@@ -1,4 +1,4 @@
-"""Shows how a run is going: a bar on a terminal, plain lines in a log."""
+"""Shows how a run is going: a bar on a terminal or in a notebook, plain lines in a log."""
 
 import logging
 import sys
@@ -7,6 +7,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from snimpi.training.metric_names import format_score
+
 QUIET_SECONDS = 30  # the longest that a log stays silent while epochs end
 LINE_EPOCHS = 10  # and the fewest epochs between two lines otherwise
 
@@ -14,16 +16,17 @@ log = logging.getLogger("snimpi")
 
 
 class Display:
-    def __init__(self, first_epoch: int, epochs: int, *, shown: bool) -> None:
-        hidden = not (shown and log.isEnabledFor(logging.INFO) and sys.stdout.isatty())
+    def __init__(self, first_epoch: int, epochs: int, metric: str, *, shown: bool) -> None:
+        hidden = not (shown and _takes_a_bar())
         self._bar = tqdm(
             total=epochs, initial=first_epoch, unit="epoch", file=sys.stdout, disable=hidden
         )
         self._epochs, self._score, self._shown = epochs, "", time.monotonic()
+        self._metric = metric
 
     def show(self, record: dict[str, Any]) -> None:
         if record.get("valid_score") is not None:
-            self._score = f"  valid {record['valid_score']:.2%}"
+            self._score = f"  valid {format_score(self._metric, record['valid_score'])}"
         loss = float("nan") if record["loss"] is None else record["loss"]
         text, done = f"loss {loss:.4f}{self._score}", record["epoch"] + 1
         if not self._bar.disable:
@@ -38,3 +41,10 @@ class Display:
 
     def _silent(self) -> bool:
         return time.monotonic() - self._shown > QUIET_SECONDS
+
+
+def _takes_a_bar() -> bool:
+    """Nobody sets up logging in a notebook, so there only a level set on purpose hides the bar."""
+    if type(sys.stdout).__module__.startswith("ipykernel"):
+        return log.level <= logging.INFO
+    return log.isEnabledFor(logging.INFO) and sys.stdout.isatty()

@@ -11,9 +11,10 @@ import shutil
 import time
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from snimpi.disk import is_empty, not_ours, proves
 from snimpi.errors import InputError
@@ -44,8 +45,9 @@ class RunFolder:
 
     def __init__(self, options: "RunOptions") -> None:
         self._options = options
+        self._metrics: TextIO | None = None
         try:
-            self.path = _new_folder() if options.out is None else Path(options.out)
+            self.path = new_folder() if options.out is None else Path(options.out)
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock = (self.path / ".lock").open("a")
         except OSError as error:
@@ -61,6 +63,9 @@ class RunFolder:
             raise
 
     def close(self) -> None:
+        if self._metrics:
+            with suppress(OSError):  # each line is flushed, so `append` has reported it
+                self._metrics.close()
         self._lock.close()
 
     def begin(self, first_epoch: int, settings: Record) -> list[dict[str, Any]]:
@@ -74,16 +79,18 @@ class RunFolder:
             for path in doomed:
                 _remove(path)
             write_json(self.path / SETTINGS, settings)
-            (self.path / METRICS).touch()
+            # Held open, since opening a file is slow on NFS and Lustre.
+            self._metrics = (self.path / METRICS).open("a")
             kept = [each for each in _lines(self.path / METRICS) if each[1]["epoch"] < first_epoch]
             os.truncate(self.path / METRICS, kept[-1][0] if kept else 0)
         return [record for _, record in kept]
 
     def append(self, record: dict[str, Any], *, durably: bool) -> None:
-        with writing(self.path / METRICS), (self.path / METRICS).open("a") as file:
-            print(json.dumps(record, allow_nan=False), file=file, flush=True)
+        assert self._metrics
+        with writing(self.path / METRICS):
+            print(json.dumps(record, allow_nan=False), file=self._metrics, flush=True)
             if durably:
-                os.fsync(file.fileno())
+                os.fsync(self._metrics.fileno())
 
     def _take_lock(self) -> None:
         try:
@@ -178,7 +185,7 @@ def _lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
             yield end, record
 
 
-def _new_folder() -> Path:
+def new_folder() -> Path:
     stem = time.strftime("%Y%m%d-%H%M%S")
     Path("runs").mkdir(exist_ok=True)
     for attempt in itertools.count():

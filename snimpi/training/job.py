@@ -1,22 +1,32 @@
 """`snimpi.train`: sets a run up on every rank, and takes it down again."""
 
+import gc
 import logging
 import time
+from collections.abc import Callable
 from contextlib import closing
-from typing import Any
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from mpi4py import MPI
 
+from snimpi.errors import InputError, RunError
+from snimpi.graph import Part, with_split
+from snimpi.graph.manifest import Contents
 from snimpi.halo.streams import open_streams
 from snimpi.models import MODELS
-from snimpi.models.features import normalise
+from snimpi.models.features import Scaling, normalise
 from snimpi.options import options_from
 from snimpi.training.accounts import Accounts
+from snimpi.training.callback import Callback, CallbackError, Function
 from snimpi.training.checkpoints import Checkpoints
-from snimpi.training.folder import RunFolder
+from snimpi.training.folder import MODEL, RunFolder
 from snimpi.training.learner import Learner
 from snimpi.training.loop import Run
 from snimpi.training.options import SourceOptions, TrainOptions
+from snimpi.training.record import Record
+from snimpi.training.series import Series, run_all, series_folder
 from snimpi.training.signals import stop_requests
 from snimpi.training.source import load_part, require_labels
 from snimpi.training.task import task_defaults
@@ -29,27 +39,104 @@ log = logging.getLogger("snimpi")
 
 
 def train(
-    graph: Any = None, *, comm: MPI.Intracomm | None = None, **options: Any
+    graph: Any = None,
+    *,
+    comm: MPI.Intracomm | None = None,
+    callback: Function | None = None,
+    **options: Any,
 ) -> dict[str, Any]:
     """Train on every rank of `comm` (by default all), and return the run's summary on each.
 
     `graph` is a partition folder, any source that `partition` takes, or None for the built-in
     graph. The options are the flags of `snimpi train`, such as `hidden=64` or `eval_every=1`.
+    With `seeds`, or several of `split_index`, the result has the mean scores and the `runs`.
+    `callback` gets each epoch's metrics, and ends the run by returning True.
     Bad input raises `InputError` on every rank. A failure that only some ranks meet aborts the job.
     """
+    series, options = Series.taken_from(options)
     settings = options_from(TrainOptions, options)
-    with stop_requests() as signals, joined(comm, settings.timeout) as team:
-        return _set_up(graph, settings, team, signals).execute()
+    try:
+        with stop_requests() as signals, joined(comm, settings.timeout) as team:
+            with team.together():
+                if callback is not None and not callable(callback):
+                    raise InputError(f"`callback` takes a function, not {callback!r}.")
+            if series:
+                return _train_series(graph, series, settings, team, signals, callback)
+            load = partial(_load, graph, settings, team)
+            return _unless_diverged(_set_up(load, settings, team, signals, callback).execute())
+    except CallbackError as failure:
+        original = failure.original
+    raise original
 
 
-def _set_up(graph: Any, options: TrainOptions, team: Team, signals: list[int]) -> Run:
-    began, cleanup = time.perf_counter(), team.cleanup
-    backend, transport = cleanup.enter_context(open_devices(options, team))
+def _unless_diverged(summary: Record) -> Record:
+    if summary["status"] == "diverged":
+        raise RunError(
+            f"The loss is not finite in epoch {summary['epochs'] - 1}. "
+            f"The best weights so far are in {Path(summary['config']['out'], MODEL)}.\n"
+            "Try a lower --lr, --norm layer, or --normalize standard."
+        )
+    return summary
+
+
+class _Loaded(NamedTuple):
+    source: Path
+    manifest: Contents
+    part: Part  # with its features scaled
+    scaling: Scaling | None
+
+
+def _load(graph: Any, options: TrainOptions, team: Team) -> _Loaded:
     source, manifest, part = load_part(graph, options.of(SourceOptions), team)
     require_labels(source, manifest)
+    scaling = normalise(part, options.normalize, manifest.nodes, team)
+    return _Loaded(source, manifest, part, scaling)
+
+
+def _train_series(
+    graph: Any,
+    series: Series,
+    options: TrainOptions,
+    team: Team,
+    signals: list[int],
+    callback: Function | None,
+) -> Record:
+    if team.rank == 0 and series.seeds and len(series.seeds) == 1 and series.seeds[0] > 1:
+        log.warning("note: this is the one seed %d. --seeds 0:%d gives so many.", *series.seeds * 2)
+    loaded = _load(graph, options, team)
+
+    def split_of(run: TrainOptions) -> _Loaded:
+        if not series.splits:
+            return loaded
+        with team.together():
+            manifest, part = with_split(*loaded[:3], index=run.split_index)
+        require_labels(loaded.source, manifest)
+        return loaded._replace(manifest=manifest, part=part)
+
+    def train_one(run: TrainOptions) -> Record:
+        gc.collect()  # the last run's arrays hang in cycles
+        # A team of its own gives each run fresh counters, devices and a predictor.
+        with joined(team.comm, run.timeout) as own:
+            return _set_up(partial(split_of, run), run, own, signals, callback).execute()
+
+    out = team.on_root(lambda: series_folder(options))
+    runs = series.members(options, loaded.manifest.splits, out)
+    return run_all(out, runs, team, lambda run: split_of(run).manifest.fingerprint, train_one)
+
+
+def _set_up(
+    load: Callable[[], _Loaded],
+    options: TrainOptions,
+    team: Team,
+    signals: list[int],
+    callback: Function | None,
+) -> Run:
+    began, cleanup = time.perf_counter(), team.cleanup
+    backend, transport = cleanup.enter_context(open_devices(options, team))
+    source, manifest, part, scaling = load()
     with team.together():
         folder = cleanup.enter_context(closing(RunFolder(options))) if team.rank == 0 else None
-    path = team.allgather(folder.path if folder else None)[0]
+    path = team.broadcast(folder.path if folder else None)
     assert path
 
     # What a setting that is left out comes to, so that typing it is no change.
@@ -58,7 +145,6 @@ def _set_up(graph: Any, options: TrainOptions, team: Team, signals: list[int]) -
     checkpoint = checkpoints.newest() if options.resume else None
     streams = open_streams(options, team, backend, transport, options.seed)
     streams.compact = checkpoint is None or checkpoint.compact
-    scaling = normalise(part, options.normalize, manifest.nodes, team)
     learner = Learner(options, manifest, part, streams)
     description: dict[str, Any] = {
         "config": options.record() | {"graph": str(source), "out": str(path)},
@@ -94,6 +180,7 @@ def _set_up(graph: Any, options: TrainOptions, team: Team, signals: list[int]) -
         accounts,
         signals,
         trace,
+        Callback(callback, team),
     )
     if checkpoint:
         run.restore(checkpoint)
@@ -107,6 +194,7 @@ _GRAPH_FACTS = (
     "features",
     "classes",
     "multilabel",
+    "regression",
     "label_names",
     "fingerprint",
 )

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from snimpi.errors import InputError, RunError, StoppedError
+from snimpi.errors import InputError, StoppedError
 from snimpi.halo.policy import Epoch
 from snimpi.halo.streams import Streams
 from snimpi.training.accounts import Accounts
+from snimpi.training.callback import Callback
 from snimpi.training.checkpoints import Checkpoint, Checkpoints
 from snimpi.training.display import Display
 from snimpi.training.files import write_arrays, write_json
@@ -41,21 +42,17 @@ class Run:
     accounts: Accounts
     signals: list[int]
     trace: "Recorder | None"
+    callback: Callback
 
     def __post_init__(self) -> None:
         self._team = self.streams.team
         self._done = 0  # epochs
         self._seconds: list[float] = []
+        self._saved = time.monotonic()
+        self._ended_by_callback = False
 
     def execute(self) -> dict[str, Any]:
-        summary = self._team.on_root(self._standing_summary) or self._go_on()
-        if summary["status"] == "diverged":
-            raise RunError(
-                f"The loss is not finite in epoch {summary['epochs'] - 1}. "
-                f"The best weights so far are in {self.path / MODEL}.\n"
-                "Try a lower --lr, --norm layer, or --normalize standard."
-            )
-        return summary
+        return self._team.on_root(self._standing_summary) or self._go_on()
 
     def _standing_summary(self) -> Record | None:
         """That of a run which has ended, if this job has no epoch to add."""
@@ -80,6 +77,10 @@ class Run:
             self.trace.begin(self.path / TRACE, self._done)
         status = self._train()
         self.streams.drain()
+        if self.trace:
+            self.trace.store()
+        if self.callback.failure:
+            raise self.callback.failure
         if status == "stopped":
             raise StoppedError(
                 f"a signal ended the run after {self._done} epochs, and it is saved.\n"
@@ -100,43 +101,84 @@ class Run:
             log.warning("Nothing to train: the summary is of the run's own settings.")
             config = stages[-1]["config"] | {name: config[name] for name in ("epochs", "out")}
         else:
+            if stages:
+                self._warn_of_a_stretched_schedule(stages[-1]["config"], config)
             stage = {"first_epoch": self._done, "ranks": self._team.size, "config": config}
             stages = with_stage(stages, stage, self.defaults)
         self.description |= {"config": config, "stages": stages}
 
+    def _warn_of_a_stretched_schedule(self, then: Record, now: Record) -> None:
+        same_kind = then.get("lr_schedule") == now["lr_schedule"]
+        if same_kind and not self.options.lr_period and then["lr_period"] != now["lr_period"]:
+            log.warning(
+                "warning: the schedule's period changes from %d to %d epochs, so the rate goes on "
+                "at %.3g. Give --lr-period %d to keep it.",
+                then["lr_period"],
+                now["lr_period"],
+                self.options.lr_at(self._done),
+                then["lr_period"],
+            )
+
     def _train(self) -> str:
-        display = Display(self._done, self.options.epochs, shown=self.folder is not None)
-        with closing(display):
+        metric, shown = self.description["metric"], self.folder is not None
+        self._saved = time.monotonic()
+        with closing(Display(self._done, self.options.epochs, metric, shown=shown)) as display:
             while not self._finished():
-                record, stop = self._epoch(self._done)
+                record, voted = self._epoch(self._done)
                 self._done += 1
+                stop, overdue = self._reasons() if voted else (False, False)
                 diverged = record["loss"] is None
-                save = not diverged and (stop or self._checkpoint_due())
+                if not diverged:
+                    self._call_back(record)
+                failed = self.callback.failure is not None
+                save = not diverged and (stop or failed or overdue or self._checkpoint_due())
                 if self.folder:
-                    self.folder.append(record, durably=save)
-                    self._seconds.append(record["seconds"])
-                    display.show(record)
+                    with self.accounts.recording():
+                        self.folder.append(record, durably=save)
+                        self._seconds.append(record["seconds"])
+                        display.show(record)
                 if save:
                     self._save()
-                if diverged or (stop and not self._finished()):
+                if diverged or failed or (stop and not self._finished()):
                     return "diverged" if diverged else "stopped"
         return "finished"
 
     def _epoch(self, epoch: int) -> tuple[dict[str, Any], bool]:
+        """Its record, and whether any rank has a reason to save."""
         with self.streams.backend.stopwatch.measuring() as seconds:
-            loss, stop = self.learner.step(epoch, wants_to_stop=lambda: bool(self.signals))
+            loss, voted = self.learner.step(epoch, lambda: any(self._own_reasons()))
             if self.trace:
                 self.trace.end_epoch(epoch)
-        self.streams.end_epoch(Epoch.of(epoch, loss, seconds))
-        record: dict[str, Any] = {"epoch": epoch, "loss": _finite(loss)}
+        with self.accounts.recording():
+            self.streams.end_epoch(Epoch.of(epoch, loss, seconds))
+        record: Record = {"epoch": epoch, "loss": _finite(loss), "lr": self.options.lr_at(epoch)}
         began = time.perf_counter()
         due = (epoch + 1) % self.options.eval_every == 0 or epoch + 1 == self.options.epochs
         if due and math.isfinite(loss):
             record["valid_score"] = self.learner.validate(epoch)
-        return record | self.accounts.of_epoch(seconds, time.perf_counter() - began), stop
+        return record | self.accounts.of_epoch(seconds, time.perf_counter() - began), voted
+
+    def _own_reasons(self) -> tuple[bool, bool]:
+        """Whether this rank has had a signal, and whether its clock says to save."""
+        interval = self.options.checkpoint_seconds or math.inf
+        return bool(self.signals), time.monotonic() - self._saved >= interval
+
+    def _reasons(self) -> tuple[bool, bool]:
+        """Those of any rank. The vote travels with the gradients; only one in favour costs this."""
+        signalled, overdue = zip(*self._team.allgather(self._own_reasons(), "control"), strict=True)
+        return any(signalled), any(overdue)
+
+    def _call_back(self, record: Record) -> None:
+        asked = self.callback.asks_to_stop(record | {"out": str(self.path)})
+        if asked and not self.callback.failure and not self._finished():
+            self._ended_by_callback = True
+            if "valid_score" not in record:  # as in any last epoch
+                record["valid_score"] = self.learner.validate(record["epoch"])
 
     def _finished(self) -> bool:
         options, best = self.options, self.learner.best
+        if self._ended_by_callback:
+            return True
         if options.patience and best.epoch is not None and self._done % options.eval_every == 0:
             return self._done >= min(options.epochs, best.epoch + 1 + options.patience)
         return self._done >= options.epochs
@@ -145,14 +187,17 @@ class Run:
         every = self.options.checkpoint_every
         if self._finished():  # so that the run can be extended, and a requeued job finds it done
             return bool(every) or self.options.resume
-        return every is not None and self._done % every == 0
+        return isinstance(every, int) and self._done % every == 0
 
     def _save(self) -> None:
         best, policies = self.learner.best, self.streams.export_state()
         progress = {"best_epoch": best.epoch, "best_score": best.score, **self.accounts.totals()}
         shared, compact = self.learner.export_state(), self.streams.compact
+        if self.trace:
+            self.trace.store()
         self.checkpoints.save(Checkpoint(self._done, progress, shared, policies, compact))
         self._write_model()
+        self._saved = time.monotonic()
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self._done, progress = checkpoint.epochs, checkpoint.progress
@@ -173,6 +218,8 @@ class Run:
         with self.streams.backend.stopwatch.measuring() as seconds:
             final_loss = self.learner.train_loss()
         verdict = self.streams.conclude(Epoch.of(self._done, _finite(final_loss), seconds))
+        if self._ended_by_callback:
+            verdict["notes"].append(f"The callback ended the run after {self._done} epochs.")
         summary |= {
             "status": status,
             "epochs": self._done,

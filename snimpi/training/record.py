@@ -39,6 +39,7 @@ _RESULTS = {
 # Since 0.1.0.
 _STAGES = {"stages": [{"first_epoch": int, "config": _CONFIG}]}
 _FEATURES = {"features": {"names": [str], "mean": [float], "scale": [float]}}
+_CONSTANT_RATE = {"lr_schedule": "constant", "lr_warmup": 0}  # of 0.1.0, which had no schedules
 
 
 def read_record(path: Path) -> Record:
@@ -89,7 +90,7 @@ def changes(then: Record, now: Record, defaults: Record) -> dict[str, tuple[Any,
 def with_stage(earlier: list[Record], stage: Record, defaults: Record) -> list[Record]:
     """`stage` joins the `earlier` ones, unless it only goes on with the last."""
     if earlier and earlier[-1].get("ranks", stage["ranks"]) == stage["ranks"]:
-        changed = changes(earlier[-1]["config"], stage["config"], defaults)
+        changed = changes(_CONSTANT_RATE | earlier[-1]["config"], stage["config"], defaults)
         if changed.keys() <= {*UNREMARKABLE, "epochs", "graph", "init"}:
             return earlier
     return [*earlier, stage]

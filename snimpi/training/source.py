@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from snimpi.errors import InputError
-from snimpi.graph import Manifest, Part, ensure_partition, read_manifest, read_part
+from snimpi.graph import Manifest, Part, ensure_partition, read_manifest, read_part, with_split
 from snimpi.graph.manifest import Contents
 from snimpi.transport.team import Team
 
@@ -26,6 +26,8 @@ def load_part(graph: Any, options: dict[str, Any], team: Team) -> tuple[Path, Co
                 "Partition it again with --features FILE.npy or --nodes TABLE."
             )
         part = read_part(folder, team.rank, team.size, manifest, typed=False)
+        index, file = options.get("split_index"), options.get("split")
+        manifest, part = with_split(folder, manifest, part, index=index, file=file)
     extras = {
         "edge_attr": manifest.edge_features,
         "edge_type": manifest.edge_type_names,
@@ -45,5 +47,5 @@ def require_labels(folder: Path, manifest: Manifest) -> None:
     if not manifest.train_nodes:
         raise InputError(
             f"{folder} has no labelled node in its training split.\n"
-            "Partition it again with another --split."
+            "Give another --split or --split-index."
         )

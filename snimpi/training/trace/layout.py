@@ -8,10 +8,11 @@ from typing import Any
 
 import h5py
 import numpy as np
+from numpy.typing import ArrayLike
 
 from snimpi.backends.base import HostArray
 from snimpi.training.files import FORMAT_VERSION
-from snimpi.training.trace.staged import changing, creating
+from snimpi.training.trace.writing import changing, creating
 
 INDEX = "index.h5"
 BLOCKS = ("true", "used")
@@ -75,13 +76,14 @@ def create_index(
                 _join(group, block, counts, shares[0].width)
 
 
-def append(path: Path, place: int, epoch: int, values: Mapping[str, Any]) -> None:
-    """Store an epoch's values, by dataset, as entry number `place`."""
-    with changing(path) as handle:
-        for name, value in {**values, "epoch": epoch}.items():
+def append(path: Path, place: int, epochs: ArrayLike, values: Mapping[str, Any]) -> None:
+    """Store the values of some epochs, by dataset, from entry number `place` on."""
+    arrays = {name: np.asarray(each) for name, each in {**values, "epoch": epochs}.items()}
+    with changing(path, sum(each.nbytes for each in arrays.values())) as handle:
+        for name, array in arrays.items():
             dataset = handle[name]
-            dataset.resize(place + 1, axis=0)
-            dataset[place] = value
+            dataset.resize(place + np.size(epochs), axis=0)
+            dataset[place:] = array
 
 
 def cut(path: Path, length: int) -> None:
@@ -105,7 +107,7 @@ def stored_epochs(path: Path, signature: str) -> HostArray | None:
 
 def _begin(handle: h5py.File, signature: str) -> None:
     handle.attrs.update({"format_version": FORMAT_VERSION, "signature": signature})
-    _series(handle, "epoch", np.int64)  # first in the file, so that a change reaches it last
+    _series(handle, "epoch", np.int64)
     handle.create_group("streams")
 
 

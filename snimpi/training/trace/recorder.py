@@ -1,10 +1,11 @@
-"""Sets probes on a run's streams, and stores what they saw as each epoch ends."""
+"""Sets probes on a run's streams, and stores what they saw."""
 
 import hashlib
 import itertools
 import logging
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,11 @@ from snimpi.training.trace import layout
 from snimpi.training.trace.options import DEFAULT_EPOCHS, Selection, TraceOptions
 from snimpi.training.trace.probe import Probe
 from snimpi.training.trace.rows import choose_rows, own_rows_as_halo
+
+# Storing copies a rank's file, so epochs wait until they are worth that.
+GROWTH = 1 / 4  # of the epochs stored so far
+MOST_WAITING_BYTES = 2**27
+IDLE_EPOCHS = 100  # untraced ones, after which no more are awaited
 
 log = logging.getLogger("snimpi")
 
@@ -60,12 +66,21 @@ def _chosen(streams: list[Stream], options: TraceOptions) -> list[Stream]:
     return chosen
 
 
+class _Entry(NamedTuple):
+    """One epoch's values, by dataset."""
+
+    epoch: int
+    blocks: dict[str, HostArray]
+    exchanged: dict[str, bool]
+
+
 class Recorder:
     def __init__(
         self, streams: Streams, probes: dict[str, Probe], epochs: Selection, notes: dict[str, Any]
     ) -> None:
         self._stopwatch, self._team, self._probes = streams.backend.stopwatch, streams.team, probes
         self._epochs, self._notes = epochs, notes
+        self._waiting: list[_Entry] = []
 
     def begin(self, folder: Path, first_epoch: int) -> None:
         """Go on with the trace in `folder` if it has the same rows; otherwise start one."""
@@ -73,6 +88,8 @@ class Recorder:
         self._index, self._own = folder / layout.INDEX, folder / layout.rank_file(team.rank)
         own = {name: layout.Traced(p.width, p.traced.facts) for name, p in self._probes.items()}
         signature = _digest(repr(team.allgather(_digest_of_rows(own), "trace")).encode())
+        sizes = team.allgather(sum(8 * each.rows * each.width for each in own.values()), "trace")
+        self._most_waiting = MOST_WAITING_BYTES // max(sizes)
         length = self._kept_length(signature, first_epoch)
         self._length = length or 0
         if length is not None:
@@ -90,6 +107,9 @@ class Recorder:
 
     def end_epoch(self, epoch: int) -> None:
         if epoch not in self._epochs:
+            if self._waiting and self._waiting[-1].epoch + IDLE_EPOCHS < epoch:
+                with self._stopwatch("trace"):
+                    self.store()
             return
         with self._stopwatch("trace"):
             own = [probe.exact for probe in self._probes.values()]
@@ -97,22 +117,28 @@ class Recorder:
             exact = dict(zip(self._probes, by_stream, strict=True))
             for transfer in [p.fetch_truth(exact[name]) for name, p in self._probes.items()]:
                 transfer.wait()
-            self._store(epoch, {f"streams/{name}/exchanged": all(exact[name]) for name in exact})
+            blocks = {
+                f"streams/{name}/{block}": rows
+                for name, probe in self._probes.items()
+                for block, rows in probe.download().items()
+                if len(rows)
+            }
+            exchanged = {f"streams/{name}/exchanged": all(exact[name]) for name in exact}
+            self._waiting.append(_Entry(epoch, blocks, exchanged))
+            if len(self._waiting) >= min(GROWTH * self._length, self._most_waiting):
+                self.store()
 
-    def _store(self, epoch: int, exchanged: dict[str, bool]) -> None:
-        """The index lists an epoch only when every rank's file has it."""
-        blocks = {
-            f"streams/{name}/{block}": rows
-            for name, probe in self._probes.items()
-            for block, rows in probe.download().items()
-            if len(rows)
-        }
+    def store(self) -> None:
+        """Write the epochs that wait. The index lists one only when every rank's file has it."""
+        if not self._waiting:
+            return
+        epochs, blocks, exchanged = zip(*self._waiting, strict=True)
         with self._team.together("trace"):
-            layout.append(self._own, self._length, epoch, blocks)
+            layout.append(self._own, self._length, epochs, _by_dataset(blocks))
         with self._team.together("trace"):
             if self._team.rank == 0:
-                layout.append(self._index, self._length, epoch, exchanged)
-        self._length += 1
+                layout.append(self._index, self._length, epochs, _by_dataset(exchanged))
+        self._length, self._waiting = self._length + len(epochs), []
 
     def _kept_length(self, signature: str, first_epoch: int) -> int | None:
         """How many epochs before `first_epoch` all files hold; None if one cannot be continued."""
@@ -121,6 +147,10 @@ class Recorder:
         own = [-1 if each is None else int(np.sum(each < first_epoch)) for each in stored]
         length = min(self._team.allgather(min(own), "trace"))
         return None if length < 0 else length
+
+
+def _by_dataset(epochs: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    return {name: [each[name] for each in epochs] for name in epochs[0]}
 
 
 def _make_room(folder: Path) -> None:

@@ -1,0 +1,64 @@
+"""The caller's function for each epoch, which any of the ranks may have."""
+
+import pickle
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from snimpi.errors import RunError
+from snimpi.transport.team import Team
+
+Function = Callable[[dict[str, Any]], object]
+
+
+class CallbackError(RunError):
+    """Carries a callback's exception out of the job, which would abort on the exception itself."""
+
+    def __init__(self, original: Exception) -> None:
+        super().__init__(f"The callback raised {original!r}.")
+        self.original = original
+
+
+class Callback:
+    """All ranks make each call, whether they have a function or not."""
+
+    def __init__(self, function: Function | None, team: Team) -> None:
+        self._function, self._team = function, team
+        self._in_use = any(team.allgather(function is not None))
+        self.failure: CallbackError | None = None
+
+    def asks_to_stop(self, line: dict[str, Any]) -> bool:
+        """Show rank 0's `line` to the functions. If one raises, `failure` is set on every rank."""
+        if not self._in_use:
+            return False
+        line = self._team.broadcast(line, kind="control")
+        answer, own = None, None
+        try:
+            answer = self._function(line) if self._function else None
+        except Exception as error:
+            own = error
+        # Not any true value: a function that ends in `file.write(...)` returns one.
+        stop = answer is True or answer is np.True_
+        packed = None if own is None else _pack(own, self._team.rank)
+        stops, errors = zip(*self._team.allgather((stop, packed), "control"), strict=True)
+        if first := next(filter(None, errors), None):
+            self.failure = CallbackError(_unpack(*first) if own is None else own)
+        return any(stops)
+
+
+def _pack(error: Exception, rank: int) -> tuple[bytes, str]:
+    text = f"The callback raised {error!r} on rank {rank}."
+    with suppress(Exception):
+        return pickle.dumps(error), text
+    return b"", text
+
+
+def _unpack(data: bytes, text: str) -> Exception:
+    """Another rank's exception, or a RunError that names it where it cannot be copied."""
+    with suppress(Exception):
+        error: Exception = pickle.loads(data)
+        error.add_note(text)
+        return error
+    return RunError(text)
