@@ -3,7 +3,7 @@
 """Losses and the optimiser's step."""
 
 from cython.parallel cimport prange
-from libc.math cimport sqrt, sqrtf
+from libc.math cimport fabsf, sqrt, sqrtf
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from snimpi._core.simd cimport Level, share_start, simd_detect, threads_for
@@ -12,40 +12,69 @@ import numpy as np
 
 
 cdef extern from "cpu/learning.h" nogil:
-    double softmax_rows(Level, float *, int, int64_t, int64_t, const int32_t *, float)
+    double softmax_rows(Level, float *, int, int64_t, int64_t, const int32_t *, const float *, float)
     double sigmoid_rows(
-        Level, float *, int, int64_t, int64_t, const uint8_t *, const uint8_t *, float
+        Level, float *, int, int64_t, int64_t, const uint8_t *, const uint8_t *, const float *, float
     )
 
 
 cdef Level level = simd_detect()
 
 
-def softmax_loss(float[:, ::1] logits, const int32_t[::1] labels, float scale, int threads):
+def softmax_loss(
+    float[:, ::1] logits, const int32_t[::1] labels, const float[::1] weights, float scale,
+    int threads,
+):
+    cdef const float *weighting = NULL
+    if weights is not None:
+        weighting = &weights[0]
     cdef Py_ssize_t count = logits.shape[0]
     cdef int share, shares = threads_for(count * logits.shape[1], threads)
     cdef double[::1] losses = np.zeros(shares)
     for share in prange(shares, nogil=True, num_threads=shares):
         losses[share] = softmax_rows(
             level, &logits[0, 0], logits.shape[1], share_start(count, share, shares),
-            share_start(count, share + 1, shares), &labels[0], scale,
+            share_start(count, share + 1, shares), &labels[0], weighting, scale,
         )
     return scale * sum(losses)
 
 
 def sigmoid_loss(
-    float[:, ::1] logits, const uint8_t[:, ::1] labels, const uint8_t[::1] counted, float scale,
-    int threads,
+    float[:, ::1] logits, const uint8_t[:, ::1] labels, const uint8_t[::1] counted,
+    const float[:, ::1] weights, float scale, int threads,
 ):
+    cdef const float *weighting = NULL
+    if weights is not None:
+        weighting = &weights[0, 0]
     cdef Py_ssize_t count = logits.shape[0]
     cdef int share, shares = threads_for(count * logits.shape[1], threads)
     cdef double[::1] losses = np.zeros(shares)
     for share in prange(shares, nogil=True, num_threads=shares):
         losses[share] = sigmoid_rows(
             level, &logits[0, 0], logits.shape[1], share_start(count, share, shares),
-            share_start(count, share + 1, shares), &labels[0, 0], &counted[0], scale,
+            share_start(count, share + 1, shares), &labels[0, 0], &counted[0], weighting, scale,
         )
     return scale * sum(losses)
+
+
+def regression_loss(
+    float[:, ::1] values, const float[:, ::1] targets, const uint8_t[::1] counted, bint absolute,
+    float scale,
+):
+    cdef double loss = 0
+    cdef float error
+    cdef Py_ssize_t i, j
+    with nogil:
+        for i in range(values.shape[0]):
+            for j in range(values.shape[1]):
+                error = values[i, j] - targets[i, j] if counted[i] else 0
+                if absolute:
+                    loss += fabsf(error)
+                    values[i, j] = scale if error > 0 else -scale if error < 0 else 0
+                else:
+                    loss += error * error
+                    values[i, j] = 2 * scale * error
+    return scale * loss
 
 
 def adam(

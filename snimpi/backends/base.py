@@ -216,17 +216,42 @@ class Backend(ABC):
     # Learning
 
     @abstractmethod
-    def softmax_loss(self, logits: Array, labels: Array, scale: float, loss: Array) -> None:
+    def softmax_loss(
+        self, logits: Array, labels: Array, scale: float, loss: Array, weights: Array | None = None
+    ) -> None:
         """Overwrite `loss[0]` with `scale` × the summed cross-entropy, `logits` with its gradient.
 
-        Labels are int32; a row labelled -1 is not read and gets a zero gradient.
+        Labels are int32; a row labelled -1 is not read and gets a zero gradient. `weights` holds
+        a factor for each class.
         """
 
     @abstractmethod
     def sigmoid_loss(
-        self, logits: Array, labels: Array, counted: Array, scale: float, loss: Array
+        self,
+        logits: Array,
+        labels: Array,
+        counted: Array,
+        scale: float,
+        loss: Array,
+        weights: Array | None = None,
     ) -> None:
-        """As `softmax_loss`, with binary cross-entropy: uint8 labels, on the rows `counted`."""
+        """As `softmax_loss`, with binary cross-entropy: uint8 labels, on the rows `counted`.
+
+        `weights` has two rows: each class's factor where its label is 0, and where it is 1.
+        """
+
+    @abstractmethod
+    def regression_loss(
+        self,
+        values: Array,
+        targets: Array,
+        counted: Array,
+        scale: float,
+        loss: Array,
+        *,
+        absolute: bool,
+    ) -> None:
+        """As `sigmoid_loss`, with the squared or the `absolute` error from float32 targets."""
 
     @abstractmethod
     def adam(

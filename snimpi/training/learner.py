@@ -1,6 +1,5 @@
 """A model being trained on one rank: its epoch, its evaluation and its best weights."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +14,7 @@ from snimpi.models.graph import LocalGraph
 from snimpi.models.network import Blueprint, Network
 from snimpi.models.parameters import Parameters
 from snimpi.training.options import TrainOptions
-from snimpi.training.task import Task
+from snimpi.training.task import task_of
 from snimpi.training.weights import read_weights
 
 
@@ -38,7 +37,7 @@ class Learner:
             weights = read_weights(options.init, initial) if options.init else initial
         self.parameters = Parameters(self._backend, weights)
         self.best = Best(weights)
-        self.task = Task(manifest, part, self._team, self._backend, options)
+        self.task = task_of(manifest, part, self._team, self._backend, options)
         size = len(self.parameters.values)
         self._moments = self._backend.zeros(size), self._backend.zeros(size)
         self._votes = self._backend.upload(np.array([0, 1], np.float32))
@@ -64,17 +63,18 @@ class Learner:
         self._backend.copy(self._votes[int(wants_to_stop()) :][:1], parameters.scalars[1:])
         with self._backend.stopwatch("allreduce"):
             self._transport.allreduce(parameters.message)
-            loss, votes = self._backend.download(parameters.scalars).tolist()
-        if math.isfinite(loss):
-            step = AdamStep(options.lr_at(epoch), options.weight_decay, epoch + 1)
-            self._backend.adam(parameters.values, parameters.gradients, *self._moments, step)
+        step = AdamStep(options.lr_at(epoch), options.weight_decay, epoch + 1)
+        self._backend.adam(parameters.values, parameters.gradients, *self._moments, step)
+        # Last, so that it is the epoch's only wait for a GPU. A run that diverges keeps `best`.
+        loss, votes = self._backend.download(parameters.scalars).tolist()
         return loss, votes > 0
 
     def validate(self, epoch: int) -> float | None:
         """Score the weights, and keep them if they are best. With no score, the latest are."""
         coded = self._estimating if self._streams.codes_validation else None
         score = self.task.score((coded or self._validating).infer(epoch)[0], "valid")
-        if self.best.score is None or (score is not None and score > self.best.score):
+        best = self.best.score
+        if best is None or (score is not None and self.task.is_better(score, best)):
             weights = self.parameters.export()
             if all(np.isfinite(value).all() for value in weights.values()):
                 self.best = Best(weights, epoch, score)
@@ -92,8 +92,7 @@ class Learner:
         valid = self.best.score
         if valid is not None:  # it may have come from coded rows, in this job or an earlier one
             valid = self.task.score(self._validating.infer()[0], "valid")
-        test = self.task.score(self._testing.infer()[0], "test")
-        return {"valid_score": valid, "test_score": test}
+        return {"valid_score": valid, **self.task.test_results(self._testing.infer()[0])}
 
     def export_state(self) -> dict[str, HostArray]:
         """Weights, moments and best weights, which are the same on every rank."""

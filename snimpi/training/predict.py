@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 from mpi4py import MPI
-from scipy.special import expit, softmax
 
 from snimpi.backends.base import HostArray
 from snimpi.errors import InputError
@@ -24,6 +23,7 @@ from snimpi.models.graph import LocalGraph
 from snimpi.models.network import Blueprint
 from snimpi.models.parameters import Parameters
 from snimpi.options import Options, option, options_from
+from snimpi.training.answers import Truth, answers, as_in_training, label_array
 from snimpi.training.folder import MODEL
 from snimpi.training.options import SourceOptions
 from snimpi.training.predictions import Columns, check_output, writer
@@ -40,6 +40,7 @@ STR_BYTES = 64  # what Python adds to a text
 @dataclass(frozen=True, kw_only=True)
 class OutputOptions(Options):
     embeddings: bool = option(False, "also write the last layer's input")
+    truth: bool = option(False, "also write each node's split and true label")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,30 +51,43 @@ class PredictOptions(OutputOptions, SourceOptions, DeviceOptions):
 def predict(
     run: str | os.PathLike[str],
     graph: Any,
-    out: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
     *,
     comm: MPI.Intracomm | None = None,
     **options: Any,
-) -> None:
+) -> Columns | None:
     """Write to `out` (.h5, .npz or .csv) what the run's best weights say of each node of `graph`.
 
+    With no `out`, rank 0 gets the arrays that an .npz would hold, by name, and the others None.
     All ranks of `comm` call this. The options are the flags of `snimpi predict`.
     """
-    settings, run, out = options_from(PredictOptions, options), Path(run), Path(out)
+    settings, run = options_from(PredictOptions, options), Path(run)
     with joined(comm, settings.timeout) as team:
-        with team.together():
-            _refuse_to_replace(out, [run / MODEL, graph, settings.split])
-        team.on_root(lambda: check_output(out))
+        if out is not None:
+            with team.together():
+                _refuse_to_replace(Path(out), [run / MODEL, graph, settings.split])
+            team.on_root(lambda: check_output(Path(out)))
         trained = team.on_root(lambda: Trained.read(run))  # a live run may replace its model
         backend, transport = team.cleanup.enter_context(open_devices(settings, team))
         folder, contents, part = load_part(graph, _source(graph, settings, trained), team)
         with team.together():
-            names = read_node_names(folder, team.rank, team.size, contents)
+            columns = {"node": read_node_names(folder, team.rank, team.size, contents)}
+            truth = Truth(trained, folder, contents) if settings.truth else None
+        if truth:
+            if settings.split is None and settings.split_index is None:
+                part = as_in_training(trained, folder, contents, part, team)
+            with team.together():
+                columns |= truth.stored(part)
         manifest = trained.adopt(folder, contents, part, team)
         streams = Streams(HaloOptions(), team, backend, transport).exact()
-        columns = {"node": names, **_infer(trained, manifest, part, streams, settings.embeddings)}
-        blocks = _in_source_order(columns, part.node_ids, manifest.nodes, team)
-        _write(out, blocks, trained.graph, team)
+        columns |= _infer(trained, manifest, part, streams, settings.embeddings)
+        raw = _in_source_order(columns, part.node_ids, manifest.nodes, team)
+        blocks = _spelt_out(raw, trained, truth)
+        if out is not None:
+            _write(Path(out), blocks, trained, team)
+            return None
+        arrays = _assemble(blocks, manifest.nodes if team.rank == 0 else 0)
+        return _heading(trained) | arrays if team.rank == 0 else None
 
 
 def _refuse_to_replace(out: Path, inputs: list[Any]) -> None:
@@ -83,14 +97,18 @@ def _refuse_to_replace(out: Path, inputs: list[Any]) -> None:
 
 
 def _source(graph: Any, settings: PredictOptions, trained: Trained) -> dict[str, Any]:
-    """A source keeps its directions if the training graph did."""
+    """A source is read with the training graph's directions, task and drawn split."""
     options = {
         field.name: getattr(settings, field.name) for field in dataclasses.fields(SourceOptions)
     }
-    partitioned = isinstance(graph, str | os.PathLike) and is_partition(Path(graph))
-    if not partitioned and settings.directed is None and trained.graph["directed"]:
-        options["directed"] = True
-    return options
+    if isinstance(graph, str | os.PathLike) and is_partition(Path(graph)):
+        return options
+    inherited = {
+        "directed": trained.graph["directed"] or None,
+        "task": "regression" if trained.targets else None,
+        "split_seed": trained.config.get("split_seed"),
+    }
+    return options | {name: value for name, value in inherited.items() if options.get(name) is None}
 
 
 def _infer(
@@ -115,6 +133,13 @@ def _in_source_order(
         yield {name: _collect(column[rows], team)[arrival] for name, column in columns.items()}
 
 
+def _spelt_out(raw: Iterator[Columns], trained: Trained, truth: Truth | None) -> Iterator[Columns]:
+    classes = label_array(trained.graph["label_names"])
+    for block in raw:
+        first = {"node": block.pop("node"), **answers(block.pop("logits"), classes, trained)}
+        yield first | (truth.spelt_out(block) if truth else {}) | block
+
+
 def _row_bytes(column: HostArray) -> int:
     if column.dtype.hasobject:
         return STR_BYTES + max(map(len, column), default=0)
@@ -130,21 +155,29 @@ def _collect(rows: HostArray, team: Team) -> HostArray:
     return np.array([text[start:end] for start, end in pairwise([0, *ends])], object)
 
 
-def _write(out: Path, blocks: Iterator[Columns], graph: dict[str, Any], team: Team) -> None:
-    labels = graph["label_names"]
-    classes = np.array(labels, object if isinstance(labels[0], str) else None)
+def _write(out: Path, blocks: Iterator[Columns], trained: Trained, team: Team) -> None:
+    ((title, names),) = _heading(trained).items()
     with ExitStack() as opened:
         with team.together():
-            append = opened.enter_context(writer(out, classes)) if team.rank == 0 else None
+            append = opened.enter_context(writer(out, names, title)) if team.rank == 0 else None
         for block in blocks:
             with team.together():
                 if append:
-                    answers = _answers(block.pop("logits"), classes, graph["multilabel"])
-                    append({"node": block["node"], **answers, **block})
+                    append(block)
         team.on_root(opened.close, patient=True)
 
 
-def _answers(logits: HostArray, classes: HostArray, multilabel: bool) -> Columns:
-    if multilabel:
-        return {"label": (logits > 0).astype(np.uint8), "probabilities": expit(logits)}
-    return {"label": classes[logits.argmax(1)], "probabilities": softmax(logits, axis=1)}
+def _assemble(blocks: Iterator[Columns], nodes: int) -> Columns:
+    arrays: Columns = {}
+    start = 0
+    for block in blocks:
+        for name, values in block.items():
+            if name not in arrays:
+                arrays[name] = np.empty((nodes, *values.shape[1:]), values.dtype)
+            arrays[name][start : start + len(values)] = values
+        start += len(block["node"])
+    return arrays
+
+
+def _heading(trained: Trained) -> Columns:
+    return {"targets" if trained.targets else "classes": label_array(trained.graph["label_names"])}

@@ -1,58 +1,75 @@
 """Scores over nodes that are spread across the ranks."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
-from scipy.special import softmax
 
 from snimpi.backends.base import HostArray
+from snimpi.training.metric_names import REGRESSION
+from snimpi.training.roc import roc_auc
+from snimpi.training.totals import moments, total
 from snimpi.transport.team import Team
 
-# Each takes one rank's logits and labels, and gives every rank the score, or None if it has none.
+# Each takes one rank's outputs and labels, and gives every rank the score, or None if it has none.
 Metric = Callable[[HostArray, HostArray, Team], float | None]
 
 
 def accuracy(logits: HostArray, labels: HostArray, team: Team) -> float | None:
     """A multi-label node counts only if all its labels are right."""
     right = ((logits > 0) == labels).all(1) if labels.ndim == 2 else logits.argmax(1) == labels
-    return _ratio(np.count_nonzero(right), len(right), team)
+    hits, nodes = total([np.count_nonzero(right), len(right)], team)
+    return float(hits / nodes) if nodes else None
 
 
 def micro_f1(logits: HostArray, labels: HostArray, team: Team) -> float | None:
-    if labels.ndim == 1:
-        return accuracy(logits, labels, team)
-    predicted = logits > 0
-    hits = np.count_nonzero(predicted & (labels != 0))
-    return _ratio(2 * hits, np.count_nonzero(predicted) + np.count_nonzero(labels), team)
+    hits, predicted, true = class_counts(logits, labels, team).sum(1)
+    return float(2 * hits / (predicted + true)) if predicted + true else None
 
 
-def roc_auc(logits: HostArray, labels: HostArray, team: Team) -> float | None:
-    """The mean over the classes, each against the rest, that have both kinds of node."""
-    if labels.ndim == 1 and logits.shape[1] == 2:
-        logits, labels = logits[:, 1:] - logits[:, :1], labels[:, None].astype(np.uint8)
-    logits, labels = team.collect(logits, "evaluation"), team.collect(labels, "evaluation")
-
-    def mean_area() -> float | None:
-        single = labels.ndim == 1
-        scores = softmax(logits.astype(np.float64), axis=1) if single else logits
-        truths = labels[:, None] == np.arange(logits.shape[1]) if single else labels != 0
-        columns = zip(scores.T, truths.T, strict=True)
-        areas = [_area(score, truth) for score, truth in columns if 0 < truth.sum() < len(truth)]
-        return float(np.mean(areas)) if areas else None
-
-    return team.on_root(mean_area, kind="evaluation")
+def macro_f1(logits: HostArray, labels: HostArray, team: Team) -> float | None:
+    """A class that is neither true nor predicted is left out, but scores 0 if multi-label."""
+    hits, predicted, true = class_counts(logits, labels, team)
+    met = predicted + true > 0
+    if not met.any():
+        return None
+    scores = 2 * hits[met] / (predicted + true)[met]
+    return float(scores.sum() / (len(met) if labels.ndim == 2 else len(scores)))
 
 
-def _area(scores: HostArray, positive: HostArray) -> float:
-    """The chance that a positive outscores a negative; a tie counts half."""
-    negatives = np.sort(scores[~positive])
-    below = [np.searchsorted(negatives, scores[positive], side) for side in ("left", "right")]
-    return float(np.mean(below) / len(negatives))
+def class_counts(logits: HostArray, labels: HostArray, team: Team) -> HostArray:
+    """Three rows that count each class's nodes: rightly predicted, predicted, and true."""
+    if labels.ndim == 2:
+        chosen, true = logits > 0, labels != 0
+        return total([each.sum(0) for each in (chosen & true, chosen, true)], team)
+    chosen = logits.argmax(1)
+    groups = labels[chosen == labels], chosen, labels
+    return total([np.bincount(each, minlength=logits.shape[1]) for each in groups], team)
 
 
-def _ratio(part: int | np.integer, whole: int | np.integer, team: Team) -> float | None:
-    parts, wholes = np.sum(team.allgather((int(part), int(whole)), "evaluation"), 0)
-    return float(parts / wholes) if wholes else None
+def target_scores(values: HostArray, targets: HostArray, team: Team) -> dict[str, HostArray]:
+    """Each target's score under the metrics that have one: r2 takes two nodes."""
+    nodes, _, variance = moments(targets, team)
+    if not nodes:
+        return {}
+    errors = np.abs(values.astype(np.float64) - targets)
+    squared, absolute = total([np.square(errors).sum(0), errors.sum(0)], team) / nodes
+    # As in scikit-learn, a constant target scores 1 if it is met exactly, and else 0.
+    unexplained = np.divide(squared, variance, out=np.sign(squared), where=variance > 0)
+    return ({"r2": 1 - unexplained} if nodes > 1 else {}) | {"rmse": squared**0.5, "mae": absolute}
 
 
-METRICS: dict[str, Metric] = {"accuracy": accuracy, "micro_f1": micro_f1, "roc_auc": roc_auc}
+def _mean_over_targets(
+    metric: str, values: HostArray, targets: HostArray, team: Team
+) -> float | None:
+    scores = target_scores(values, targets, team)
+    return float(scores[metric].mean()) if metric in scores else None
+
+
+METRICS: dict[str, Metric] = {
+    "accuracy": accuracy,
+    "micro_f1": micro_f1,
+    "macro_f1": macro_f1,
+    "roc_auc": roc_auc,
+    **{name: partial(_mean_over_targets, name) for name in REGRESSION},
+}

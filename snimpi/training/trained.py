@@ -16,6 +16,7 @@ from snimpi.models.features import Scaling, normalise
 from snimpi.models.network import Design
 from snimpi.models.options import ModelOptions
 from snimpi.training.folder import MODEL
+from snimpi.training.metric_names import REGRESSION
 from snimpi.training.record import SETTINGS, Record, damaged, read_record
 from snimpi.training.weights import read_weights
 from snimpi.transport.team import Team
@@ -31,6 +32,16 @@ def describe_features(manifest: Manifest, scaling: Scaling | None) -> Record:
     return {"names": manifest.feature_names or [], "mean": mean, "scale": scale}
 
 
+def _targets(record: Record, path: Path) -> tuple[HostArray, HostArray]:
+    try:
+        both = np.array([record["targets"][name] for name in ("mean", "deviation")], np.float64)
+    except (KeyError, TypeError, ValueError) as error:
+        raise damaged(path, "targets") from error
+    if both.shape != (2, record["graph"]["classes"]) or not np.isfinite(both).all():
+        raise damaged(path, "targets")
+    return both[0], both[1]
+
+
 @dataclass(frozen=True)
 class Trained:
     run: Path
@@ -40,6 +51,8 @@ class Trained:
     weights: dict[str, HostArray]
     names: list[str]
     scaling: Scaling | None
+    targets: tuple[HostArray, HostArray] | None  # a regression's means and deviations
+    config: Record
 
     @classmethod
     def read(cls, run: Path) -> "Trained":
@@ -68,7 +81,8 @@ class Trained:
         design = options.design(graph["features"], graph["classes"])
         initial = MODELS[options.model].initial_weights(design, 0)
         weights = read_weights(run / MODEL, initial, own=True)
-        return cls(run, graph, options, design, weights, names, scaling)
+        targets = _targets(record, run / SETTINGS) if record["metric"] in REGRESSION else None
+        return cls(run, graph, options, design, weights, names, scaling, targets, config)
 
     def adopt(self, folder: Path, manifest: Manifest, part: Part, team: Team) -> Manifest:
         """Turn the features of `part` into the model's input; return the manifest that says so."""

@@ -1,13 +1,49 @@
-"""The ranks' side of the test of scores, apart so that they need not import scikit-learn."""
+"""The ranks' side of the tests of scores, apart so that they need not import scikit-learn."""
+
+import tracemalloc
+
+import numpy as np
 
 
 def score_cases(cases):
-    from snimpi.training.scores import METRICS
+    """Each case's scores and breakdown on 3 ranks, of which one is empty, and on rank 0 alone."""
+    from mpi4py import MPI
+
+    from snimpi.training import roc
     from snimpi.transport.job import joined
 
+    with joined(MPI.COMM_SELF) as alone:
+        on_one = [_scores(*case, slice(None), alone) for case in cases if not MPI.COMM_WORLD.rank]
     with joined() as team:
-        own = [slice(0, 3), slice(0, 0), slice(3, None)][team.rank]
-        return [
-            {name: metric(logits[own], labels[own], team) for name, metric in METRICS.items()}
-            for logits, labels in cases
-        ]
+        spread = _spread_of_roc_auc(team)
+        roc.SCORES_AT_ONCE = 1500  # so that 33 classes go in three batches
+        shares = [np.split(np.arange(len(each[0])), [len(each[0]) // 3] * 2) for each in cases]
+        on_three = [_scores(*c, s[team.rank], team) for c, s in zip(cases, shares, strict=True)]
+    return {1: on_one, 3: on_three, "peaks": spread}
+
+
+def _scores(outputs, labels, own, team):
+    from snimpi.training import breakdown
+    from snimpi.training.metric_names import CLASSIFICATION, REGRESSION
+    from snimpi.training.scores import METRICS
+
+    ids, outputs, labels = np.arange(len(labels))[own], outputs[own], labels[own]
+    if labels.dtype == np.float32:
+        names, more = REGRESSION, breakdown.of_targets(outputs, labels, ids, team)
+    else:
+        names, more = CLASSIFICATION, breakdown.of_classes(outputs, labels, team)
+    return {name: METRICS[name](outputs, labels, team) for name in names} | more
+
+
+def _spread_of_roc_auc(team):
+    """This rank's peak memory for distinct scores, sorted ones, and equal ones."""
+    from snimpi.training.scores import METRICS
+
+    rng, peaks = np.random.default_rng(team.rank), []
+    labels, scores = rng.integers(2, size=(30000, 1), dtype=np.uint8), rng.random((30000, 1))
+    for each in (scores, scores + team.rank, 0 * scores):
+        tracemalloc.start()
+        METRICS["roc_auc"](each.astype(np.float32), labels, team)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    return peaks

@@ -1,7 +1,8 @@
-/* Each overwrites the logits with `scale` × their gradient, and returns the summed loss. */
+/* Each overwrites the logits with `scale` × their gradient, and returns the summed loss.
+ * `weights` may be NULL. */
 
 static double LEVEL(softmax_rows)(float *logits, int width, int64_t first, int64_t last,
-                                  const int32_t *labels, float scale)
+                                  const int32_t *labels, const float *weights, float scale)
 {
     double loss = 0;
     for (int64_t i = first; i < last; i++) {
@@ -19,18 +20,19 @@ static double LEVEL(softmax_rows)(float *logits, int width, int64_t first, int64
             row[j] = exp_nonpositive(row[j] - top);
             sum += row[j];
         }
-        float factor = scale / sum;
+        float weight = weights ? weights[labels[i]] : 1, factor = weight * scale / sum;
 #pragma omp simd
         for (int j = 0; j < width; j++)
             row[j] *= factor;
-        row[labels[i]] -= scale;
-        loss += logf(sum) + (top - chosen);
+        row[labels[i]] -= weight * scale;
+        loss += weight * (logf(sum) + (top - chosen));
     }
     return loss;
 }
 
 static double LEVEL(sigmoid_rows)(float *logits, int width, int64_t first, int64_t last,
-                                  const uint8_t *labels, const uint8_t *counted, float scale)
+                                  const uint8_t *labels, const uint8_t *counted,
+                                  const float *weights, float scale)
 {
     enum { RUN = 64 }; /* so many factors of at most 2 fit a float, and share one logarithm */
     double loss = 0;
@@ -39,6 +41,15 @@ static double LEVEL(sigmoid_rows)(float *logits, int width, int64_t first, int64
         const uint8_t *truth = labels + i * width;
         if (!counted[i]) {
             memset(row, 0, sizeof *row * (size_t)width);
+            continue;
+        }
+        if (weights) {
+            for (int j = 0; j < width; j++) {
+                float logit = row[j], small = exp_nonpositive(-fabsf(logit));
+                float weight = weights[truth[j] ? width + j : j];
+                loss += weight * ((logit > 0 ? logit : 0.0f) - logit * truth[j] + log1pf(small));
+                row[j] = weight * scale * ((logit > 0 ? 1.0f : small) / (1 + small) - truth[j]);
+            }
             continue;
         }
         for (int start = 0; start < width; start += RUN) {

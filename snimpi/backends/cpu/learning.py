@@ -6,15 +6,40 @@ from snimpi.backends.cpu.device import Device
 
 
 class Learning(Device):
-    def softmax_loss(self, logits: Array, labels: Array, scale: float, loss: Array) -> None:
+    def softmax_loss(
+        self, logits: Array, labels: Array, scale: float, loss: Array, weights: Array | None = None
+    ) -> None:
         require_shapes((len(logits), len(labels)))
-        loss[0] = learning.softmax_loss(logits, labels, scale, self.threads)
+        if weights is not None:
+            require_shapes((weights.shape, logits.shape[1:]))
+        loss[0] = learning.softmax_loss(logits, labels, weights, scale, self.threads)
 
     def sigmoid_loss(
-        self, logits: Array, labels: Array, counted: Array, scale: float, loss: Array
+        self,
+        logits: Array,
+        labels: Array,
+        counted: Array,
+        scale: float,
+        loss: Array,
+        weights: Array | None = None,
     ) -> None:
         require_shapes((logits.shape, labels.shape), (len(logits), len(counted)))
-        loss[0] = learning.sigmoid_loss(logits, labels, counted, scale, self.threads)
+        if weights is not None:
+            require_shapes((weights.shape, (2, logits.shape[1])))
+        loss[0] = learning.sigmoid_loss(logits, labels, counted, weights, scale, self.threads)
+
+    def regression_loss(
+        self,
+        values: Array,
+        targets: Array,
+        counted: Array,
+        scale: float,
+        loss: Array,
+        *,
+        absolute: bool,
+    ) -> None:
+        require_shapes((values.shape, targets.shape), (len(values), len(counted)))
+        loss[0] = learning.regression_loss(values, targets, counted, absolute, scale)
 
     def adam(
         self, weights: Array, gradient: Array, mean: Array, square: Array, step: AdamStep

@@ -1,9 +1,10 @@
 /* Losses, a warp to a row, and the optimiser's step.
- * A loss overwrites the logits with `scale` times their gradient, and `losses` with each row's. */
+ * A loss overwrites the logits with `scale` times their gradient, and `losses` with each row's.
+ * `weights` may be null. */
 #include "common.cuh"
 
-KERNEL softmax_loss(float *logits, const int32_t *labels, int64_t count, int width, float scale,
-                    float *losses)
+KERNEL softmax_loss(float *logits, const int32_t *labels, const float *weights, int64_t count,
+                    int width, float scale, float *losses)
 {
     int64_t i = warp_number();
     if (i >= count)
@@ -17,7 +18,8 @@ KERNEL softmax_loss(float *logits, const int32_t *labels, int64_t count, int wid
             losses[i] = 0;
         return;
     }
-    float top = row[0], sum = 0;
+    float top = row[0], sum = 0, weight = weights ? weights[label] : 1.0f;
+    scale *= weight;
     for (int j = lane_number(); j < width; j += WARP)
         top = fmaxf(top, row[j]);
     top = warp_max(top);
@@ -27,13 +29,13 @@ KERNEL softmax_loss(float *logits, const int32_t *labels, int64_t count, int wid
     __syncwarp(); /* every lane has read row[0] before it changes */
     for (int j = lane_number(); j < width; j += WARP) {
         if (j == label)
-            losses[i] = logf(sum) + (top - row[j]);
+            losses[i] = weight * (logf(sum) + (top - row[j]));
         row[j] = expf(row[j] - top) * (scale / sum) - (j == label ? scale : 0.0f);
     }
 }
 
-KERNEL sigmoid_loss(float *logits, const uint8_t *labels, const uint8_t *counted, int64_t count,
-                    int width, float scale, float *losses)
+KERNEL sigmoid_loss(float *logits, const uint8_t *labels, const uint8_t *counted,
+                    const float *weights, int64_t count, int width, float scale, float *losses)
 {
     int64_t i = warp_number();
     if (i >= count)
@@ -45,8 +47,26 @@ KERNEL sigmoid_loss(float *logits, const uint8_t *labels, const uint8_t *counted
             continue;
         }
         float logit = logits[at], small = expf(-fabsf(logit)), truth = labels[at];
-        loss += (logit > 0 ? logit : 0.0f) - logit * truth + log1pf(small);
-        logits[at] = scale * ((logit > 0 ? 1.0f : small) / (1 + small) - truth);
+        float weight = weights ? weights[(labels[at] ? width : 0) + at - i * width] : 1.0f;
+        loss += weight * ((logit > 0 ? logit : 0.0f) - logit * truth + log1pf(small));
+        logits[at] = weight * scale * ((logit > 0 ? 1.0f : small) / (1 + small) - truth);
+    }
+    loss = warp_sum(loss);
+    if (lane_number() == 0)
+        losses[i] = loss;
+}
+
+KERNEL regression_loss(float *values, const float *targets, const uint8_t *counted, int64_t count,
+                       int width, bool absolute, float scale, float *losses)
+{
+    int64_t i = warp_number();
+    if (i >= count)
+        return;
+    float loss = 0;
+    for (int64_t at = i * width + lane_number(); at < (i + 1) * width; at += WARP) {
+        float error = counted[i] ? values[at] - targets[at] : 0.0f;
+        loss += absolute ? fabsf(error) : error * error;
+        values[at] = scale * (absolute ? (float)((error > 0) - (error < 0)) : 2 * error);
     }
     loss = warp_sum(loss);
     if (lane_number() == 0)

@@ -8,19 +8,50 @@ kernels = Kernels(__file__)
 
 
 class Learning(Sums):
-    def softmax_loss(self, logits: Array, labels: Array, scale: float, loss: Array) -> None:
+    def softmax_loss(
+        self, logits: Array, labels: Array, scale: float, loss: Array, weights: Array | None = None
+    ) -> None:
         require_shapes((len(logits), len(labels)))
+        if weights is not None:
+            require_shapes((weights.shape, logits.shape[1:]))
         losses = self.empty((len(logits), 1))
-        kernels.softmax_loss(len(logits) * WARP, logits, labels, *logits.shape, scale, losses)
+        kernels.softmax_loss(
+            len(logits) * WARP, logits, labels, weights, *logits.shape, scale, losses
+        )
         self.column_sums(losses, loss[:1], scale)
 
     def sigmoid_loss(
-        self, logits: Array, labels: Array, counted: Array, scale: float, loss: Array
+        self,
+        logits: Array,
+        labels: Array,
+        counted: Array,
+        scale: float,
+        loss: Array,
+        weights: Array | None = None,
     ) -> None:
         require_shapes((logits.shape, labels.shape), (len(logits), len(counted)))
+        if weights is not None:
+            require_shapes((weights.shape, (2, logits.shape[1])))
         losses = self.empty((len(logits), 1))
         kernels.sigmoid_loss(
-            len(logits) * WARP, logits, labels, counted, *logits.shape, scale, losses
+            len(logits) * WARP, logits, labels, counted, weights, *logits.shape, scale, losses
+        )
+        self.column_sums(losses, loss[:1], scale)
+
+    def regression_loss(
+        self,
+        values: Array,
+        targets: Array,
+        counted: Array,
+        scale: float,
+        loss: Array,
+        *,
+        absolute: bool,
+    ) -> None:
+        require_shapes((values.shape, targets.shape), (len(values), len(counted)))
+        losses = self.empty((len(values), 1))
+        kernels.regression_loss(
+            len(values) * WARP, values, targets, counted, *values.shape, absolute, scale, losses
         )
         self.column_sums(losses, loss[:1], scale)
 
