@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from snimpi.backends.base import Backend
 from snimpi.backends.cpu import CpuBackend
 from snimpi.errors import InputError
-from snimpi.graph import Manifest, Part, ensure_partition, read_manifest, read_part
+from snimpi.graph import Manifest, Part, ensure_partition, read_manifest, read_part, with_split
 from snimpi.halo.streams import open_streams
 from snimpi.models.features import dense, normalise
 from snimpi.options import option, options_from
@@ -85,9 +85,14 @@ def _read(graph: Any, settings: LoadOptions, team: Team) -> tuple[Manifest, Part
         if settings.normalize != "none" and not manifest.features:
             raise InputError(f"{folder} has no node features to normalise. Drop `normalize`.")
         part = read_part(folder, team.rank, team.size, manifest)
+        identity, chosen = (
+            manifest.identity,
+            {"index": settings.split_index, "file": settings.split},
+        )
+        manifest, part = with_split(folder, manifest, part, **chosen)
     if manifest.features:
         normalise(part, settings.normalize, manifest.nodes, team)
-    return manifest, part, manifest.identity
+    return manifest, part, identity
 
 
 def _graph_of(manifest: Manifest, part: Part, steps: Steps) -> Graph:
@@ -99,7 +104,7 @@ def _graph_of(manifest: Manifest, part: Part, steps: Steps) -> Graph:
         (sources, targets), weights = typed, part.typed_weights
     share, labels = Share(steps, part.offsets, sources, targets), part.labels
     if labels is not None:
-        labels = labels.astype(np.float32 if manifest.multilabel else np.int64)
+        labels = labels.astype(np.float32 if labels.ndim == 2 else np.int64)
     arrays = {
         "x": None if part.features is None else dense(part.features),
         "y": labels,

@@ -33,6 +33,7 @@ def joined(comm: MPI.Intracomm | None = None, timeout: float = DEFAULT_TIMEOUT) 
     team = Team(comm, timeout)
     try:
         yield team
+        team.cleanup.close()  # here, since a peer may stall it
     except StalledError as error:
         time.sleep(0 if error.first_to_speak else 2 * ROLL_CALL_SECONDS)
         _abort(message(error), error.status)
