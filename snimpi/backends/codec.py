@@ -11,6 +11,8 @@ STEPS = {1: 1.596, 2: 0.9957, 4: 0.3352, 8: 0.0308}
 NOISE = {1: 0.571, 2: 0.133, 4: 0.0116, 8: 0.0001}  # an unbiased correction's, against its square
 LEAST_CHANCE = 2.0**-15  # of a row with any error at all; a layout must have that share of slots
 RANGE_BYTES = 4  # before a quantized row's values
+SHAPE_BITS = 8  # so few that decoding rounds once, and so gives the same bits on every device
+ITERATIONS = 2  # of the power method, for the common move's direction
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,17 @@ class Moves:
     places: Array  # int64: the byte that says how far it goes along the direction
     peers: Array  # int32: whose shapes it takes, counted from 0
     masses: Array  # how often it takes the mean
+    shapes: Array  # int64, two per peer: the first byte of its mean and of its unit direction
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The rows of a tracked block that its common move is fitted to."""
+
+    index: Array  # int32
+    fit: Array  # a column: each row's weight in the mean
+    less_mass: Array  # a column: minus each row's mass
+    start: Array  # one row, from which the search for the direction starts
 
 
 class Codec(ABC):
@@ -84,15 +97,21 @@ class Codec(ABC):
         """Overwrite `out` with each picked row's distance from its forecast, times its weight."""
 
     @abstractmethod
+    def fit_shapes(
+        self, rows: Array, forecast: Array, sample: Sample, moves: Moves, key: int, message: Array
+    ) -> None:
+        """Write into the message the mean move of the sampled `rows`, which are spoilt, from their
+        forecast, and the main direction of what that leaves."""
+
+    @abstractmethod
     def move(
         self,
         forecast: Array,
         moves: Moves,
-        shapes: Array,
         message: Array,
         owner: tuple[Array, Array, Array, Array] | None = None,
     ) -> None:
-        """Add the common move to `forecast`. `shapes` has a mean and a unit direction per peer.
+        """Add the common move to `forecast`, with the shapes that the message holds.
 
         The `owner` gives the rows, index, weights and `out` of a `score`. It first writes each
         row's move into the message, and afterwards scores what is left.

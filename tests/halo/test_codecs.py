@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from snimpi.backends.codec import Code, Corrections, codec_of
+from snimpi.backends.codec import Code, Corrections, Sample, codec_of
 from snimpi.backends.cpu import CpuBackend
 from snimpi.halo.policies.corrected.slots import Slots
 from snimpi.halo.policies.quantized import assign_bits
@@ -144,7 +144,9 @@ def test_a_value_that_is_not_finite_is_not_hidden(backend, poison):
         assert np.isfinite(found).all(axis=1).tolist() == [False, True]
 
 
-@pytest.mark.parametrize(("width", "bits"), [(1, 1), (7, 8), (47, 2), (130, 1), (64, 4)])
+@pytest.mark.parametrize(
+    ("width", "bits"), [(1, 1), (7, 8), (47, 2), (130, 1), (64, 4), (512, 1), (513, 2)]
+)
 def test_owner_and_receiver_keep_the_same_bits_on_different_devices(width, bits):
     rng, code, counts = np.random.default_rng(1), Code(width, bits, 0.25), (9, 0, 1, 30)
     owner = receiver = np.zeros((40, width), np.float32)
@@ -176,27 +178,30 @@ def test_tracking_takes_the_largest_errors_and_shrinks_each():
     assert encode(CPU, 1 + 0 * rows, 0 * rows, code, 0.25)[1].any(axis=1).mean() > 0.12  # all tie
 
 
-@pytest.mark.parametrize("width", WIDTHS)
-def test_both_ends_take_the_same_common_move_on_different_devices(width):
-    rng, segments, code = np.random.default_rng(7), Segments((9, 0, 31)), Code(width, 1, 1, 1, True)
-    shapes = rng.standard_normal((4, width), np.float32)
-    shapes[1::2] /= np.linalg.norm(shapes[1::2], axis=1, keepdims=True)
-    masses, along, own = (
-        np.float32(rng.random(40)),
-        rng.lognormal(0, 3, 40),
-        np.repeat([0, 2], [9, 31]),
-    )
-    before = rng.standard_normal((40, width), np.float32)
-    rows = np.float32(before + masses[:, None] * shapes[own] + along[:, None] * -shapes[own + 1])
+@pytest.mark.parametrize(("width", "count"), [(1, 40), (7, 300), (47, 40), (130, 40)])
+def test_both_ends_take_the_same_common_move_on_different_devices(width, count):
+    rng, code = np.random.default_rng(7), Code(width, 1, 1, 1, True)
+    segments, sampled = Segments((9, 0, count - 9)), np.arange(1, count, dtype=np.int32)
+    mean, direction, start = rng.standard_normal((3, 1, width), np.float32)
+    masses, before = np.float32(rng.random(count)), rng.standard_normal((count, width), np.float32)
+    fit = masses[sampled, None] / np.square(masses[sampled]).sum()
+    along = rng.standard_normal(count)
+    along -= masses * (along[sampled] @ fit)  # so that `mean` is the sample's
+    own = along[:, None] * direction
+    rows = np.float32(before + masses[:, None] * mean + own)
 
     def move(backend, message=None):
         slots, up = Slots(backend, segments, 0.1, code, 0, sending=True), backend.upload
-        forecast, scores = up(before.copy()), backend.zeros(40)
-        owner = up(rows), up(np.arange(40, dtype=np.int32)), up(np.ones(40, np.float32)), scores
-        sent = backend.zeros(slots.message.rows, np.uint8) if message is None else up(message)
-        codec_of(backend).move(
-            forecast, slots.moves(masses), up(shapes), sent, owner if message is None else None
-        )
+        codec, moves = codec_of(backend), slots.moves(masses)
+        forecast, scores = up(before.copy()), backend.zeros(count)
+        if message is None:
+            sent = backend.zeros(slots.message.rows, np.uint8)
+            sample = Sample(*map(up, (sampled, fit, -masses[sampled, None], start)))
+            codec.fit_shapes(up(rows[sampled]), forecast, sample, moves, 3, sent)
+            owner = rows, np.arange(count, dtype=np.int32), np.ones(count, np.float32)
+            codec.move(forecast, moves, sent, (*map(up, owner), scores))
+        else:
+            codec.move(forecast, moves, sent := up(message))
         return [backend.download(each) for each in (sent, forecast, scores)]
 
     with cuda_backend() as cuda:
@@ -205,7 +210,8 @@ def test_both_ends_take_the_same_common_move_on_different_devices(width):
             assert move(receiving, message)[1].tobytes() == owner.tobytes()
             left = np.linalg.norm(rows - owner, axis=1)
             np.testing.assert_allclose(scores, left, rtol=1e-4, atol=1e-6)
-            assert (left < 0.21 * along + 1e-5).all()
+            # A row's own move is coded to within a fifth, and the shapes have 8 bits.
+            assert (left < 0.21 * np.linalg.norm(own, axis=1) + 0.02 * np.linalg.norm(mean)).all()
 
 
 @pytest.mark.parametrize("rank", [0, 2, 4])
@@ -221,7 +227,7 @@ def test_orthonormal_rows_keep_the_span_even_if_some_add_nothing(backend, rank):
 
 @pytest.mark.parametrize(("erring", "tracking"), [(0.1, False), (1, False), (1, True)])
 def test_the_gpu_draws_the_rows_that_the_cpu_draws(erring, tracking):
-    rng, rows = np.random.default_rng(2), Segments((1100, 3, 0, 512, 700))
+    rng, rows = np.random.default_rng(2), Segments((2100, 3, 0, 1024, 700))
     scores = np.float32(rng.lognormal(0, 2, rows.rows) * (rng.random(rows.rows) < erring))
 
     def draw(backend):

@@ -1,29 +1,59 @@
 """Rows into short messages and back."""
 
+import numpy as np
+
 from snimpi._core import codec_corrections, codec_rows
 from snimpi.backends.base import Array, Sparse, require_shapes
-from snimpi.backends.codec import Code, Codec, Corrections, Layout, Moves
+from snimpi.backends.codec import (
+    ITERATIONS,
+    SHAPE_BITS,
+    Code,
+    Codec,
+    Corrections,
+    Layout,
+    Moves,
+    Sample,
+)
 from snimpi.backends.cpu.device import Device
 
 
 class DeviceCodec(Codec):
     def __init__(self, backend: Device) -> None:
-        self._threads = backend.threads
+        self._backend, self._threads = backend, backend.threads
 
     def score(self, rows: Array, index: Array, forecast: Array, weights: Array, out: Array) -> None:
         require_shapes((forecast.shape, (len(index), rows.shape[1])), (weights.shape, out.shape))
         codec_corrections.score(rows, index, forecast, weights, out, self._threads)
 
+    def fit_shapes(
+        self, rows: Array, forecast: Array, sample: Sample, moves: Moves, key: int, message: Array
+    ) -> None:
+        backend, count = self._backend, len(moves.shapes)
+        then, along = backend.empty(rows.shape), backend.empty((len(rows), 1))
+        shapes = backend.empty((2, rows.shape[1]))
+        mean, direction = shapes[:1], shapes[1:]
+        backend.gather(forecast, sample.index, then)
+        backend.combine(1, rows, -1, then, rows)
+        backend.transposed_matmul(sample.fit, rows, mean)
+        backend.matmul(sample.less_mass, mean, rows, add=True)
+        for iteration in range(ITERATIONS):
+            backend.matmul(rows, direction if iteration else sample.start, along, transpose=True)
+            backend.transposed_matmul(along, rows, direction)
+            backend.orthonormalise(direction)
+        for_each_peer = np.arange(count, dtype=np.int32) % 2
+        self.quantize(shapes, for_each_peer, _shape_bits(moves), moves.shapes, key, message)
+
     def move(
         self,
         forecast: Array,
         moves: Moves,
-        shapes: Array,
         message: Array,
         owner: tuple[Array, Array, Array, Array] | None = None,
     ) -> None:
         rows, index, weights, scores = owner or (None,) * 4
-        require_shapes((len(forecast), len(moves.places)), (forecast.shape[1], shapes.shape[1]))
+        require_shapes((len(forecast), len(moves.places)))
+        shapes = self._backend.empty((len(moves.shapes), forecast.shape[1]))
+        self.dequantize(message, _shape_bits(moves), moves.shapes, shapes)
         codec_corrections.move(
             rows, index, forecast, moves, shapes, weights, message, scores, self._threads
         )
@@ -73,3 +103,7 @@ class DeviceCodec(Codec):
         codec_rows.pick(
             matrix.starts, matrix.columns, matrix.values, index, scales, rows, out, self._threads
         )
+
+
+def _shape_bits(moves: Moves) -> Array:
+    return np.full(len(moves.shapes), SHAPE_BITS, np.uint8)

@@ -1,8 +1,8 @@
 /* Graph attention. Each sum has one owner and a fixed order, and nothing is stored per edge. */
 #include "quad.cuh"
+#include "tasks.cuh"
 
 constexpr float NEGATIVE_SLOPE = 0.2f, LOWEST = -3.402823466e38f;
-constexpr int IN_FLIGHT = 4; /* rows that a thread asks for before it needs the first */
 
 /* A row's scores and its softmax are these fields, each with one value per head. */
 enum { AS_SOURCE, AS_TARGET, SCORE_FIELDS };
@@ -16,161 +16,262 @@ INLINE float slope(float score) { return score > 0 ? 1.0f : NEGATIVE_SLOPE; }
 /* Never fused, so that every pass rounds a logit alike. */
 INLINE float logit(float score) { return exact_multiply(score, slope(score)); }
 
-/* A warp per row: overwrites its softmax, or adds these edges and scales `out` down to match. */
-KERNEL normalise(const int64_t *__restrict__ starts, const int32_t *__restrict__ columns,
-                 const float *__restrict__ values, const uint8_t *__restrict__ present,
-                 const float *__restrict__ scores, float *softmax, float *out, int64_t count,
-                 int heads, int head_width, bool add)
+/* Of some edges: their highest logit, and the total of their weights times exp(logit - top). */
+struct Tally {
+    float top = LOWEST, total = 0;
+
+    INLINE void take(float next, float weight)
+    {
+        float higher = fmaxf(top, next);
+        total = total * expf(top - higher) + weight * expf(next - higher);
+        top = higher;
+    }
+
+    /* With all the lanes that are a multiple of `apart` away. */
+    INLINE void join(int apart)
+    {
+        float own = top;
+        for (int distance = apart; distance < WARP; distance *= 2)
+            top = fmaxf(top, __shfl_xor_sync(WHOLE_WARP, top, distance));
+        total *= expf(own - top);
+        for (int distance = apart; distance < WARP; distance *= 2)
+            total += __shfl_xor_sync(WHOLE_WARP, total, distance);
+    }
+};
+
+/* A warp at one row's softmax. Neighbouring lanes take `span` heads, whose scores lie together. */
+struct Normaliser {
+    const float *scores;
+    float *softmax, *out;
+    int64_t row;
+    int heads, head_width, span;
+    bool add;
+
+    INLINE float target(int head) const
+    {
+        return add ? softmax[(row * SOFTMAX_FIELDS + TARGET_SCORE) * heads + head]
+                   : scores[(row * SCORE_FIELDS + AS_TARGET) * heads + head];
+    }
+
+    /* Overwrites the softmax of the heads from `first`, or adds to it and scales `out` to match. */
+    INLINE void settle(int first, Tally tally) const
+    {
+        int lane = lane_number(), count = min(span, heads - first);
+        float kept = 1;
+        if (lane < count) {
+            float *own = softmax + row * SOFTMAX_FIELDS * heads + first + lane;
+            if (add) {
+                float top = own[TOP * heads], total = own[TOTAL * heads];
+                tally.take(top, total);
+                kept = tally.total != 0 ? total * expf(top - tally.top) / tally.total : 1.0f;
+            } else
+                own[TARGET_SCORE * heads] = target(first + lane);
+            own[TOP * heads] = tally.top, own[TOTAL * heads] = tally.total;
+        }
+        for (int column = lane; add && column - lane < count * head_width; column += WARP) {
+            float factor = __shfl_sync(WHOLE_WARP, kept, column / head_width % WARP);
+            if (column < count * head_width)
+                out[(row * heads + first) * head_width + column] *= factor;
+        }
+    }
+};
+
+/* A warp per task. It settles a row, or overwrites a piece's tally of each head in `partial`. */
+KERNEL normalise(const int64_t *tasks, int64_t count, int64_t pieces,
+                 const int32_t *__restrict__ columns, const float *__restrict__ values,
+                 const uint8_t *__restrict__ present, const float *scores, float *softmax,
+                 float *out, int heads, int head_width, int span, bool add, float *partial)
 {
-    int64_t row = warp_number();
-    if (row >= count || (add && starts[row] == starts[row + 1]))
+    if (warp_number() >= count)
         return;
-    for (int head = 0; head < heads; head++) {
-        float *own = softmax + row * SOFTMAX_FIELDS * heads + head;
-        float target = add ? own[TARGET_SCORE * heads]
-                           : scores[(row * SCORE_FIELDS + AS_TARGET) * heads + head];
-        float old_top = add ? own[TOP * heads] : LOWEST, earlier = add ? own[TOTAL * heads] : 0.0f;
-        float top = old_top, total = 0;
-        for (int64_t e = starts[row] + lane_number(); e < starts[row + 1]; e += WARP) {
-            if (values[e] <= 0 || (present && !present[columns[e]]))
-                continue;
-            float next = logit(target + scores[(int64_t)columns[e] * SCORE_FIELDS * heads + head]);
-            float higher = fmaxf(top, next);
-            total = total * expf(top - higher) + values[e] * expf(next - higher);
-            top = higher;
+    Task task = ((const Task *)tasks)[warp_number()];
+    Normaliser row{scores, softmax, out, task.row, heads, head_width, span, add};
+    for (int first = 0; first < heads; first += span) {
+        int head = min(first + lane_number() % span, heads - 1);
+        float target = row.target(head);
+        Tally tally;
+        for (int e = lane_number() / span; e < task.length; e += WARP / span) {
+            int64_t source = columns[task.start + e];
+            float value = values[task.start + e];
+            if (value > 0 && (!present || present[source]))
+                tally.take(logit(target + scores[source * SCORE_FIELDS * heads + head]), value);
         }
-        float row_top = warp_max(top);
-        earlier *= expf(old_top - row_top);
-        total = earlier + warp_sum(total * expf(top - row_top));
-        if (lane_number() == 0) {
-            own[TARGET_SCORE * heads] = target;
-            own[TOP * heads] = row_top, own[TOTAL * heads] = total;
+        tally.join(span);
+        if (warp_number() >= pieces)
+            row.settle(first, tally);
+        else if (lane_number() < min(span, heads - first))
+            ((Tally *)partial)[warp_number() * heads + head] = tally;
+    }
+}
+
+/* A warp per long row, which it settles from its pieces' tallies. */
+KERNEL join_tallies(const int64_t *long_rows, const int64_t *first_piece, int64_t count,
+                    const float *scores, float *softmax, float *out, int heads, int head_width,
+                    int span, bool add, const float *partial)
+{
+    int64_t i = warp_number();
+    if (i >= count)
+        return;
+    Normaliser row{scores, softmax, out, long_rows[i], heads, head_width, span, add};
+    for (int first = 0; first < heads; first += span) {
+        int head = min(first + lane_number() % span, heads - 1);
+        Tally tally;
+        for (int64_t at = first_piece[i] + lane_number() / span; at < first_piece[i + 1]; at += WARP / span) {
+            Tally piece = ((const Tally *)partial)[at * heads + head];
+            tally.take(piece.top, piece.total);
         }
-        for (int column = lane_number(); add && total != 0 && column < head_width; column += WARP)
-            out[(row * heads + head) * head_width + column] *= earlier / total;
+        tally.join(span);
+        row.settle(first, tally);
     }
 }
 
 struct Edges {
     const int32_t *columns;
-    const float *values, *rows, *scores, *softmax;
+    const float *values;
     const uint8_t *present;
-    int64_t row; /* whose edges they are: a source in `SOURCES_BACKWARD`, else a target */
-    int count, heads, head;
+    const float *scores, *softmax;
+    const float *rows; /* of the other ends */
+    int heads, head_width;
+};
+
+struct Edge {
+    int other = -1;              /* its other end, if it counts */
+    float share = 0, sloped = 0; /* its attention, and that times its slope */
 };
 
 struct Sums {
-    Four shared, sloped; /* the other ends' rows, by attention and by attention times slope */
-    float slopes;        /* the latter weights alone; for a source, times each mean pull */
+    Four shared, sloped; /* the other ends' rows, by those two weights */
+    float slopes;        /* the latter, of this lane's edges; for a source, times each mean pull */
 };
 
 /* As on the CPU, slopes leave out what must add up to nothing: for a target its top edge's slope,
  * and any edge that has all the attention. */
-template <int PASS>
-INLINE void add_edge(Sums &sums, Edges edges, int64_t other, float value, Four row)
+template <int PASS> INLINE Edge weigh(Edges edges, Group group, int number, float &slopes)
 {
     constexpr bool of_source = PASS == SOURCES_BACKWARD;
-    int64_t source = of_source ? edges.row : other, target = of_source ? other : edges.row;
-    int heads = edges.heads;
-    const float *softmax = edges.softmax + target * SOFTMAX_FIELDS * heads + edges.head;
-    float score = edges.scores[source * SCORE_FIELDS * heads + edges.head];
+    if (number >= group.task.length)
+        return {};
+    int other = edges.columns[group.task.start + number], heads = edges.heads;
+    int64_t source = of_source ? group.task.row : other, target = of_source ? other : group.task.row;
+    float value = edges.values[group.task.start + number];
+    if (value <= 0 || (edges.present && !edges.present[source]))
+        return {};
+    const float *softmax = edges.softmax + target * SOFTMAX_FIELDS * heads + group.share;
+    float score = edges.scores[source * SCORE_FIELDS * heads + group.share];
     score += softmax[TARGET_SCORE * heads];
     float share = value * expf(logit(score) - softmax[TOP * heads]) / softmax[TOTAL * heads];
     float base = of_source ? 0.0f : slope(softmax[TOP * heads]);
     float sloped = share < 1 ? share * (slope(score) - base) : 0.0f;
-    for (int k = 0; k < 4; k++)
-        sums.shared.at[k] += share * row.at[k], sums.sloped.at[k] += sloped * row.at[k];
-    sums.slopes += of_source ? sloped * softmax[MEAN_PULL * heads] : sloped;
+    slopes += of_source ? sloped * softmax[MEAN_PULL * heads] : sloped;
+    return {other, share, sloped};
 }
 
-template <int PASS> INLINE Sums add_edges(Sums sums, Edges edges, Quad quad)
+/* Each lane weighs one edge, and then all of them add their columns of each of those edges. */
+template <int PASS> INLINE Sums sum_part(Edges edges, Group group, Quad quad, bool has_columns)
 {
-    for (int done = 0; done < edges.count; done += IN_FLIGHT) {
-        int64_t others[IN_FLIGHT];
-        float values[IN_FLIGHT];
-        Four loaded[IN_FLIGHT];
+    Sums sums = {};
+    for (int done = 0; done < group.longest; done += group.lanes) {
+        Edge edge = weigh<PASS>(edges, group, done + group.lane, sums.slopes);
+        for (int from = 0; from < min(group.lanes, group.longest - done); from += IN_FLIGHT) {
+            Four loaded[IN_FLIGHT];
 #pragma unroll
-        for (int e = 0; e < IN_FLIGHT; e++) {
-            others[e] = done + e < edges.count ? edges.columns[done + e] : 0;
-            values[e] = done + e < edges.count ? edges.values[done + e] : 0.0f;
-            if (edges.present && !edges.present[PASS == SOURCES_BACKWARD ? edges.row : others[e]])
-                values[e] = 0;
+            for (int e = 0; e < IN_FLIGHT; e++) {
+                int other = group.of_lane(edge.other, from + e);
+                int64_t place = (int64_t)other * edges.heads + group.share;
+                loaded[e] = other >= 0 && has_columns ? quad.load(edges.rows, place) : Four{};
+            }
+#pragma unroll
+            for (int e = 0; e < IN_FLIGHT; e++) {
+                float share = group.of_lane(edge.share, from + e);
+                float sloped = PASS == ATTEND ? 0.0f : group.of_lane(edge.sloped, from + e);
+                for (int k = 0; k < 4; k++) {
+                    sums.shared.at[k] += share * loaded[e].at[k];
+                    sums.sloped.at[k] += sloped * loaded[e].at[k];
+                }
+            }
         }
-#pragma unroll
-        for (int e = 0; e < IN_FLIGHT; e++)
-            if (values[e] > 0)
-                loaded[e] = quad.load(edges.rows, others[e] * edges.heads + edges.head);
-#pragma unroll
-        for (int e = 0; e < IN_FLIGHT; e++)
-            if (values[e] > 0)
-                add_edge<PASS>(sums, edges, others[e], values[e], loaded[e]);
     }
     return sums;
 }
 
-/* The long row that a piece belongs to. */
-INLINE int64_t row_of_piece(int64_t piece, const int64_t *first_piece, const int64_t *long_rows,
-                            int64_t long_count)
+/* A group takes one head of a task. It overwrites or adds to what the pass has of `out` and `dots`. */
+template <int PASS, bool ALIGNED>
+INLINE void sum_edges(Edges edges, Group group, const float *own_rows, bool add, float *out, float *dots)
 {
-    int64_t low = 0, high = long_count;
-    while (high - low > 1)
-        (first_piece[(low + high) / 2] <= piece ? low : high) = (low + high) / 2;
-    return long_rows[low];
+    int64_t place = group.place * edges.heads + group.share;
+    int parts = (edges.head_width + 3) / 4;
+    float found[DOT_FIELDS] = {};
+    Quad quad(edges.head_width, ALIGNED);
+    for (int part = group.lane; part - group.lane < parts; part += group.lanes) {
+        quad.first = ALIGNED ? 4 * part : part;
+        Sums sums = sum_part<PASS>(edges, group, quad, part < parts);
+        found[SLOPE] = sums.slopes;
+        if (!group.busy || part >= parts)
+            continue;
+        bool absent = PASS == SOURCES_BACKWARD && edges.present && !edges.present[group.task.row];
+        if (PASS != ATTEND && !absent) {
+            Four own = quad.load(own_rows, (int64_t)group.task.row * edges.heads + group.share);
+            for (int k = 0; k < 4; k++) {
+                found[PULL] += own.at[k] * sums.shared.at[k];
+                found[SLOPED_PULL] += own.at[k] * sums.sloped.at[k];
+            }
+        }
+        if (PASS != TARGETS_BACKWARD) {
+            Four total = add ? quad.load(out, place) : Four{};
+            for (int k = 0; k < 4; k++)
+                total.at[k] += sums.shared.at[k];
+            quad.store(out, place, total);
+        }
+    }
+    for (int field = 0; PASS != ATTEND && field < DOT_FIELDS; field++) {
+        float dot = group.sum(found[field]);
+        if (group.busy && group.lane == 0)
+            dots[place * DOT_FIELDS + field] = dot + (add ? dots[place * DOT_FIELDS + field] : 0.0f);
+    }
 }
 
-/* `lanes` threads, a power of two, share one head of a row. They overwrite `out` and `dots`, either
- * of which may be null, or add to them. As in `spmm`, long rows come in pieces, into `partial`. */
-KERNEL sum_edges(int pass, const int64_t *__restrict__ starts, const int32_t *__restrict__ columns,
-                 const float *__restrict__ values, int64_t count, int longest,
-                 const int64_t *__restrict__ pieces, int64_t piece_count,
-                 const int64_t *__restrict__ first_piece, const int64_t *__restrict__ long_rows,
-                 int64_t long_count, const uint8_t *__restrict__ present,
-                 const float *__restrict__ scores, const float *__restrict__ softmax,
-                 const float *__restrict__ rows, const float *__restrict__ own_rows, int heads,
-                 int head_width, int lanes, bool add, float *out, float *partial, float *dots,
-                 float *partial_dots)
+/* A kernel for each pass, so that none holds another's registers. Pieces go to the `partial`s. */
+template <int PASS>
+INLINE void run_pass(Edges edges, Group group, const float *own_rows, bool add, float *out,
+                     float *partial, float *dots, float *partial_dots)
 {
-    int64_t task = thread_number() / lanes / heads, start = 0, length = 0;
-    int lane = (int)(thread_number() % lanes), head = (int)(thread_number() / lanes % heads);
-    int64_t row = task - piece_count, place = row * heads + head;
-    if (task < piece_count) {
-        row = row_of_piece(task, first_piece, long_rows, long_count);
-        start = pieces[2 * task], length = pieces[2 * task + 1], place = task * heads + head;
-        out = out ? partial : nullptr, dots = dots ? partial_dots : nullptr, add = false;
-    } else if (row < count)
-        start = starts[row], length = starts[row + 1] - start;
-    /* An idle thread stays, as the whole warp must take part in the shuffles. */
-    bool busy = row < count && length <= longest && (length || !add);
+    bool aligned = rows_aligned(edges.head_width, edges.rows, own_rows, out);
+    if (group.piece)
+        out = partial, dots = partial_dots, add = false;
+    if (aligned)
+        sum_edges<PASS, true>(edges, group, own_rows, add, out, dots);
+    else
+        sum_edges<PASS, false>(edges, group, own_rows, add, out, dots);
+}
 
-    Edges edges = {columns + start, values + start, rows, scores, softmax, present, row,
-                   (int)length, heads, head};
-    Quad quad(head_width, rows_aligned(head_width, rows, own_rows, out));
-    float found[DOT_FIELDS] = {};
-    for (int part = lane; busy && part < (head_width + 3) / 4; part += lanes) {
-        quad.first = quad.aligned ? 4 * part : part;
-        Sums sums = {out && add ? quad.load(out, place) : Four{}, Four{}, 0};
-        sums = pass == ATTEND             ? add_edges<ATTEND>(sums, edges, quad)
-               : pass == TARGETS_BACKWARD ? add_edges<TARGETS_BACKWARD>(sums, edges, quad)
-                                          : add_edges<SOURCES_BACKWARD>(sums, edges, quad);
-        if (out)
-            quad.store(out, place, sums.shared);
-        bool absent = pass == SOURCES_BACKWARD && present && !present[row];
-        Four own = dots && !absent ? quad.load(own_rows, row * heads + head) : Four{};
-        for (int k = 0; k < 4; k++) {
-            found[PULL] += own.at[k] * sums.shared.at[k];
-            found[SLOPED_PULL] += own.at[k] * sums.sloped.at[k];
-        }
-        found[SLOPE] = sums.slopes;
-    }
-    if (pass == ATTEND)
-        return;
-    for (int distance = lanes / 2; distance; distance /= 2)
-        for (int field = PULL; field <= SLOPED_PULL; field++)
-            found[field] += __shfl_xor_sync(WHOLE_WARP, found[field], distance);
-    for (int field = 0; busy && lane == 0 && field < DOT_FIELDS; field++) {
-        float *dot = dots + place * DOT_FIELDS + field;
-        *dot = found[field] + (add ? *dot : 0.0f);
-    }
+KERNEL attend(const int64_t *tasks, int64_t count, int64_t pieces, int heads, int lanes,
+              const int32_t *columns, const float *values, const uint8_t *present,
+              const float *scores, const float *softmax, const float *rows, int head_width,
+              bool add, float *out, float *partial)
+{
+    run_pass<ATTEND>({columns, values, present, scores, softmax, rows, heads, head_width},
+                     {tasks, count, pieces, heads, lanes}, nullptr, add, out, partial, nullptr, nullptr);
+}
+
+KERNEL targets_backward(const int64_t *tasks, int64_t count, int64_t pieces, int heads, int lanes,
+                        const int32_t *columns, const float *values, const uint8_t *present,
+                        const float *scores, const float *softmax, const float *rows, int head_width,
+                        const float *gradient, bool add, float *dots, float *partial_dots)
+{
+    run_pass<TARGETS_BACKWARD>({columns, values, present, scores, softmax, rows, heads, head_width},
+                               {tasks, count, pieces, heads, lanes}, gradient, add, nullptr, nullptr,
+                               dots, partial_dots);
+}
+
+KERNEL sources_backward(const int64_t *tasks, int64_t count, int64_t pieces, int heads, int lanes,
+                        const int32_t *columns, const float *values, const uint8_t *present,
+                        const float *scores, const float *softmax, const float *gradient,
+                        int head_width, const float *rows, float *out, float *partial, float *dots,
+                        float *partial_dots)
+{
+    run_pass<SOURCES_BACKWARD>({columns, values, present, scores, softmax, gradient, heads, head_width},
+                               {tasks, count, pieces, heads, lanes}, rows, false, out, partial, dots,
+                               partial_dots);
 }
 
 /* A thread per row and head. With a `softmax` it overwrites the mean pull and the target score's

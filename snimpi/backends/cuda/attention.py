@@ -1,30 +1,32 @@
 """Graph attention on a GPU."""
 
+from typing import Any
+
 from snimpi.backends.attention import Attention, Sources
-from snimpi.backends.base import Array, require_shapes
-from snimpi.backends.cuda import products
-from snimpi.backends.cuda.device import Device
-from snimpi.backends.cuda.kernels import WARP, Kernels, quads
+from snimpi.backends.base import Array, Sparse, require_shapes
+from snimpi.backends.cuda.kernels import WARP, Kernels, power_of_two, quads
+from snimpi.backends.cuda.products import Products
+from snimpi.backends.cuda.tasks import SplitSparse
 
-ATTEND, TARGETS_BACKWARD, SOURCES_BACKWARD = range(3)  # as in attention.cu
-DOT_FIELDS = 3
-
-kernels = Kernels(__file__)
+DOT_FIELDS, TALLY_FIELDS = 3, 2  # as in attention.cu
 
 
 class FusedAttention(Attention):
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Products) -> None:
         self._device = device
+
+    @property
+    def _kernels(self) -> Kernels:
+        return self._device.tuning.kernels(__file__)
 
     def attend(self, sources: Sources, softmax: Array, out: Array, *, add: bool = False) -> None:
         sources.require_fit(out, softmax)
-        edges, heads = sources.edges, sources.heads
-        kernels.normalise(
-            len(out) * WARP,
-            *(edges.starts, edges.columns, edges.values, sources.present, sources.scores),
-            *(softmax, out, len(out), heads, out.shape[1] // heads, add),
-        )
-        self._sum(ATTEND, sources, softmax, out=out, add=add)
+        edges = _split(sources.edges)
+        self._normalise(edges, sources, softmax, out, add)
+        partial = self._partial(edges, out)
+        walk = self._walk(edges, sources, softmax, sources.rows, add)
+        self._kernels.attend(*walk, add, out, partial)
+        self._device.join_pieces(edges, partial, out, add)
 
     def targets_backward(
         self,
@@ -38,9 +40,13 @@ class FusedAttention(Attention):
         dots = self._dots(own)
         for sources in filter(None, (own, halo)):
             sources.require_fit(gradient, softmax)
-            self._sum(TARGETS_BACKWARD, sources, softmax, gradient, dots, add=sources is halo)
+            edges, add = _split(sources.edges), sources is halo
+            partial = self._partial(edges, dots)
+            walk = self._walk(edges, sources, softmax, sources.rows, add)
+            self._kernels.targets_backward(*walk, gradient, add, dots, partial)
+            self._device.join_pieces(edges, partial, dots, add)
         count, heads = len(dots), own.heads
-        kernels.score_gradients(count * heads, dots, softmax, score_gradient, count, heads)
+        self._kernels.score_gradients(count * heads, dots, softmax, score_gradient, count, heads)
 
     def sources_backward(
         self, sources: Sources, gradient: Array, softmax: Array, score_gradient: Array, out: Array
@@ -49,42 +55,48 @@ class FusedAttention(Attention):
         require_shapes(
             (score_gradient.shape, sources.scores.shape), (out.shape, sources.rows.shape)
         )
-        dots, count, heads = self._dots(sources), len(out), sources.heads
-        self._sum(SOURCES_BACKWARD, sources, softmax, gradient, dots, out)
-        kernels.score_gradients(count * heads, dots, None, score_gradient, count, heads)
+        edges, dots = _split(sources.transposed), self._dots(sources)
+        partial, partial_dots = self._partial(edges, out), self._partial(edges, dots)
+        walk = self._walk(edges, sources, softmax, gradient, add=False)
+        self._kernels.sources_backward(*walk, sources.rows, out, partial, dots, partial_dots)
+        self._device.join_pieces(edges, partial, out, add=False)
+        self._device.join_pieces(edges, partial_dots, dots, add=False)
+        count, heads = len(out), sources.heads
+        self._kernels.score_gradients(count * heads, dots, None, score_gradient, count, heads)
+
+    def _normalise(
+        self, edges: SplitSparse, sources: Sources, softmax: Array, out: Array, add: bool
+    ) -> None:
+        heads, count, long_count = sources.heads, edges.task_count(add), len(edges.long_rows)
+        tallies = self._device.empty((edges.pieces, heads, TALLY_FIELDS))
+        span = min(WARP, power_of_two(heads))
+        shared = sources.scores, softmax, out, heads, out.shape[1] // heads, span, add, tallies
+        entries = edges.columns, edges.values, sources.present
+        self._kernels.normalise(count * WARP, edges.tasks, count, edges.pieces, *entries, *shared)
+        if edges.pieces:
+            long_rows = edges.long_rows, edges.first_piece, long_count
+            self._kernels.join_tallies(long_count * WARP, *long_rows, *shared)
+
+    def _walk(
+        self, edges: SplitSparse, sources: Sources, softmax: Array, summed: Array, add: bool
+    ) -> tuple[Any, ...]:
+        """The threads for a pass over the edges, and the arguments that all three begin with."""
+        heads, count = sources.heads, edges.task_count(add)
+        head_width = summed.shape[1] // heads
+        lanes = self._device.tuning.lanes(quads(head_width))
+        return (
+            *(count * heads * lanes, edges.tasks, count, edges.pieces, heads, lanes),
+            *(edges.columns, edges.values, sources.present, sources.scores, softmax),
+            *(summed, head_width),
+        )
 
     def _dots(self, sources: Sources) -> Array:
         return self._device.empty((len(sources.rows), DOT_FIELDS * sources.heads))
 
-    def _sum(
-        self,
-        which: int,
-        sources: Sources,
-        softmax: Array,
-        gradient: Array | None = None,
-        dots: Array | None = None,
-        out: Array | None = None,
-        add: bool = False,
-    ) -> None:
-        edges, summed, own = sources.edges, sources.rows, gradient
-        if which == SOURCES_BACKWARD:
-            assert sources.transposed
-            edges, summed, own = sources.transposed, gradient, sources.rows
-        assert isinstance(edges, products.SplitSparse)
-        heads, width, pieces = sources.heads, sources.rows.shape[1], len(edges.pieces)
-        lanes = min(WARP, 1 << (quads(width // heads) - 1).bit_length())
-        partial = self._device.empty((pieces, width))
-        partial_dots = self._device.empty((pieces, DOT_FIELDS * heads))
-        long_rows = edges.first_piece, edges.long_rows
-        kernels.sum_edges(
-            (pieces + edges.shape[0]) * heads * lanes,
-            *(which, edges.starts, edges.columns, edges.values, edges.shape[0]),
-            *(products.LONGEST_PIECE, edges.pieces, pieces, *long_rows, len(edges.long_rows)),
-            *(sources.present, sources.scores, softmax, summed, own, heads, width // heads),
-            *(lanes, add, out, partial, dots, partial_dots),
-        )
-        for parts, whole in [(partial, out), (partial_dots, dots)]:
-            if whole is not None:
-                shape = len(edges.long_rows), whole.shape[1]
-                threads = shape[0] * quads(shape[1])
-                products.kernels.join_pieces(threads, parts, *long_rows, whole, *shape, add)
+    def _partial(self, edges: SplitSparse, whole: Array) -> Array:
+        return self._device.empty((edges.pieces, whole.shape[1]))
+
+
+def _split(matrix: Sparse | None) -> SplitSparse:
+    assert isinstance(matrix, SplitSparse)
+    return matrix

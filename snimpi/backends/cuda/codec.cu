@@ -1,6 +1,24 @@
-/* The twins of _core/codec/. A warp takes a row; `work` has two padded rows for each of `warps`. */
-#include "codec_choice.cuh"
+/* The twins of _core/codec/. A warp takes a row. */
 #include "codec_rotation.cuh"
+#include "codec_rounding.cuh"
+
+/* Overwrites `out`. */
+KERNEL score(const float *__restrict__ rows, const int32_t *__restrict__ index,
+             const float *__restrict__ forecast, const float *__restrict__ weights, int64_t count,
+             int width, float *__restrict__ out)
+{
+    int64_t i = warp_number();
+    if (i >= count)
+        return;
+    float sum = 0;
+    for (int j = lane_number(); weights[i] != 0 && j < width; j += WARP) {
+        float error = rows[(int64_t)index[i] * width + j] - forecast[i * width + j];
+        sum += error * error;
+    }
+    sum = warp_sum(sum);
+    if (lane_number() == 0)
+        out[i] = weights[i] * sqrtf(sum);
+}
 
 INLINE float scale_of(uint32_t head) { return __uint_as_float(head >> CHANCE_BITS << SCALE_SHIFT); }
 
@@ -48,13 +66,13 @@ KERNEL encode(const float *rows, const int32_t *index, float *forecast, const in
         }
         const float *row = rows + (int64_t)index[chosen[slot]] * width;
         float *guess = forecast + (int64_t)chosen[slot] * width;
-        float *own = work + warp_number() * 2 * padded, unit = 0;
+        float *own = rotation_room(work, padded), unit = 0;
         Rotation rotation{padded, rounds, stages, random_row(key, ids[slot]), own, own + padded};
         for (int j = lane; j < width; j += WARP)
-            unit = fmaxf(unit, fabsf(row[j] - guess[j]));
+            own[j] = row[j] - guess[j], unit = fmaxf(unit, fabsf(own[j]));
         unit = warp_max(unit); /* dividing by it, no square overflows */
         for (int j = lane; j < padded; j += WARP)
-            own[j] = j < width ? (row[j] - guess[j]) / unit : 0;
+            own[j] = j < width ? own[j] / unit : 0;
 
         rotation.forward();
         float scale = round_values(rotation.values, padded, bits, step, record + HEAD_BYTES);
@@ -80,7 +98,7 @@ KERNEL decode(const uint8_t *message, const int32_t *chosen, const int64_t *plac
 {
     for (int64_t slot = warp_number(); warp_number() < warps && slot < slots; slot += warps) {
         const uint8_t *record = message + places[slot];
-        float *own = work + warp_number() * 2 * padded, *row = rows + (int64_t)chosen[slot] * width;
+        float *own = rotation_room(work, padded), *row = rows + (int64_t)chosen[slot] * width;
         Rotation rotation{padded, rounds, stages, random_row(key, ids[slot]), own, own + padded};
         read_direction(record, bits, rotation);
         int odds = chance(record[0] & NO_CHANCE);
@@ -99,13 +117,14 @@ KERNEL decode(const uint8_t *message, const int32_t *chosen, const int64_t *plac
 /* Adds to `forecast` each row's move. The owner, who has `rows`, first writes it into the message,
  * and afterwards overwrites `scores`. */
 KERNEL move(const float *rows, const int32_t *index, float *forecast, const int64_t *places,
-            const int32_t *peers, const float *masses, const float *shapes, const float *weights,
+            const int32_t *peers, const float *masses, const int64_t *shapes, const float *weights,
             int64_t count, int width, uint8_t *message, float *scores)
 {
     int64_t i = warp_number();
     if (i >= count)
         return;
-    const float *mean = shapes + (int64_t)peers[i] * 2 * width, *direction = mean + width;
+    Rounded mean(message + shapes[2 * peers[i]], SHAPE_BITS);
+    Rounded direction(message + shapes[2 * peers[i] + 1], SHAPE_BITS);
     const float *row = rows ? rows + (int64_t)index[i] * width : nullptr;
     float *guess = forecast + i * width, along = 0, left = 0;
     for (int j = lane_number(); row && j < width; j += WARP)
@@ -121,41 +140,14 @@ KERNEL move(const float *rows, const int32_t *index, float *forecast, const int6
         message[places[i]] = (uint8_t)code, scores[i] = weights[i] * sqrtf(left);
 }
 
-/* The nearest bfloat16 that is no smaller, or no larger. */
-INLINE uint32_t bfloat_outward(float value, bool up)
-{
-    uint32_t bits = __float_as_uint(value);
-    return (bits >> 16) + ((bits & 0xffff) && up == (value > 0));
-}
-
 /* Overwrites the rows' records. */
 KERNEL quantize(const float *rows, const int32_t *index, const uint8_t *row_bits,
                 const int64_t *places, int64_t count, int width, uint64_t key, uint8_t *message)
 {
     int64_t i = warp_number();
-    if (i >= count)
-        return;
-    const float *row = rows + (int64_t)index[i] * width;
-    int lane = lane_number(), bits = row_bits[i];
-    float low = row[0], high = row[0], top = (float)((1 << bits) - 1);
-    bool finite = true;
-    for (int j = lane; j < width; j += WARP)
-        low = fminf(low, row[j]), high = fmaxf(high, row[j]), finite &= isfinite(row[j]);
-    uint32_t coded_low = bfloat_outward(warp_min(low), false);
-    low = __uint_as_float(coded_low << 16);
-    uint32_t coded_step = bfloat_outward(warp_max(high) / top - low / top, true);
-    coded_step = __all_sync(WHOLE_WARP, finite) ? coded_step : MAGNITUDE >> 16;
-    float step = __uint_as_float(coded_step << 16), per_step = step > 1e-37f ? 1 / step : 0;
-    uint8_t *record = message + places[i];
-    if (lane == 0)
-        store16(coded_low, record), store16(coded_step, record + 2);
-
-    uint64_t draws = random_row(key, i);
-    for (int j = lane; j - lane < width; j += WARP) {
-        float dither = (float)(random_bits(draws, (uint32_t)j) >> 8) / (1 << 24);
-        int level = j < width ? (int)fminf((row[j] - low) * per_step + dither, top) : 0;
-        store_field(level, j, bits, record + RANGE_BYTES, (width * bits + 7) / 8);
-    }
+    if (i < count)
+        store_rounded(rows + (int64_t)index[i] * width, width, row_bits[i], random_row(key, i),
+                      message + places[i]);
 }
 
 /* Overwrites `out`. */
@@ -165,11 +157,9 @@ KERNEL dequantize(const uint8_t *message, const uint8_t *row_bits, const int64_t
     int64_t i = warp_number();
     if (i >= count)
         return;
-    const uint8_t *record = message + places[i];
-    float low = __uint_as_float(load16(record) << 16);
-    float step = __uint_as_float(load16(record + 2) << 16);
+    Rounded row(message + places[i], row_bits[i]);
     for (int j = lane_number(); j < width; j += WARP)
-        out[i * width + j] = low + step * (float)field(record + RANGE_BYTES, j, row_bits[i]);
+        out[i * width + j] = row[j];
 }
 
 /* Overwrites `out`. */

@@ -1,18 +1,19 @@
 """Rows into short messages and back."""
 
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from snimpi.backends.base import Array, Sparse, require_shapes
-from snimpi.backends.codec import Code, Codec, Corrections, Layout, Moves
+from snimpi.backends.codec import ITERATIONS, Code, Codec, Corrections, Layout, Moves, Sample
 from snimpi.backends.cuda.device import Device
-from snimpi.backends.cuda.kernels import WARP, Kernels
+from snimpi.backends.cuda.kernels import MOST_THREADS, WARP, Kernels, power_of_two
 
-CHUNK = 512  # rows, as in codec_choice.cuh
+WIDEST_SHARED = 512  # columns, as in codec_rotation.cuh
 MOST_WARPS = 8192  # about as many as a large GPU holds at once
 
 kernels = Kernels(__file__)
+choice = Kernels(Path(__file__).with_name("codec_choice"))
+shapes = Kernels(Path(__file__).with_name("codec_shapes"))
 
 
 class DeviceCodec(Codec):
@@ -23,17 +24,28 @@ class DeviceCodec(Codec):
         require_shapes((forecast.shape, (len(index), rows.shape[1])), (weights.shape, out.shape))
         kernels.score(len(out) * WARP, rows, index, forecast, weights, *forecast.shape, out)
 
+    def fit_shapes(
+        self, rows: Array, forecast: Array, sample: Sample, moves: Moves, key: int, message: Array
+    ) -> None:
+        require_shapes((rows.shape, (len(sample.index), forecast.shape[1])))
+        count, width = rows.shape
+        work = self._backend.empty(2 * width + count)
+        shapes.fit_shapes.in_blocks(
+            *(min(1, count), _block_for(count)),
+            *(rows, forecast, sample.index, sample.fit, sample.less_mass, sample.start),
+            *(count, width, ITERATIONS, work, moves.shapes, len(moves.shapes), key, message),
+        )
+
     def move(
         self,
         forecast: Array,
         moves: Moves,
-        shapes: Array,
         message: Array,
         owner: tuple[Array, Array, Array, Array] | None = None,
     ) -> None:
         rows, index, weights, scores = owner or (None,) * 4
-        require_shapes((len(forecast), len(moves.places)), (forecast.shape[1], shapes.shape[1]))
-        arrays = moves.places, moves.peers, moves.masses, shapes, weights
+        require_shapes((len(forecast), len(moves.places)))
+        arrays = moves.places, moves.peers, moves.masses, moves.shapes, weights
         kernels.move(
             len(forecast) * WARP, rows, index, forecast, *arrays, *forecast.shape, message, scores
         )
@@ -42,18 +54,10 @@ class DeviceCodec(Codec):
         self, scores: Array, layout: Layout, code: Code, key: int, message: Array, out: Array
     ) -> None:
         require_shapes((out.shape, layout.places.shape))
-        peers, threads = len(layout.marks), _chunk_threads(len(scores), layout)
-        falls = self._backend.empty((peers,), np.int32)
-        totals = self._backend.empty((threads,), np.int64)
-        self._backend.clear(falls)
-        for step in (WARP**2, WARP, 1):
-            kernels.try_bars(
-                threads, scores, layout.rows, peers, falls, step, code.tracking, totals
-            )
-            kernels.lower_bars(peers * WARP, totals, layout.rows, layout.slots, peers, step, falls)
-        arrays = layout.rows, layout.slots, layout.marks, layout.places, layout.ids
-        kernels.draw(
-            threads, scores, *arrays, peers, falls, totals, key, code.tracking, message, out
+        choice.choose.in_blocks(
+            *(len(layout.marks), _block_for(len(scores))),
+            *(scores, layout.rows, layout.slots, layout.marks, layout.places, layout.ids),
+            *(code.record_bytes, key, code.tracking, message, out),
         )
 
     def encode(
@@ -75,8 +79,10 @@ class DeviceCodec(Codec):
         self, message: Array, layout: Layout, code: Code, key: int, rows: Array, out: Corrections
     ) -> None:
         require_shapes((out.chosen.shape, layout.places.shape), (rows.shape[1], code.width))
-        peers = layout.rows, layout.slots, layout.marks, len(layout.marks)
-        kernels.read_marks(_chunk_threads(len(rows), layout), message, *peers, out.chosen)
+        choice.read_marks.in_blocks(
+            *(len(layout.marks), _block_for(len(rows))),
+            *(message, layout.rows, layout.slots, layout.marks, out.chosen),
+        )
         threads, coding = self._coding(layout, code, key)
         kernels.decode(
             threads, message, out.chosen, *coding, code.use, code.tracking, rows, out.renewed
@@ -100,12 +106,12 @@ class DeviceCodec(Codec):
 
     def _coding(self, layout: Layout, code: Code, key: int) -> tuple[int, tuple[Any, ...]]:
         """The threads for `encode` or `decode`, and the arguments that the two share."""
-        slots = len(layout.places)
-        warps = min(slots, MOST_WARPS)
-        work = self._backend.empty((warps, 2, code.padded))
+        slots, wide = len(layout.places), code.padded > WIDEST_SHARED
+        warps = min(slots, MOST_WARPS) if wide else slots
+        work = self._backend.empty((warps, 2, code.padded)) if wide else None
         form = code.width, code.padded, code.bits, code.rounds, code.stages, code.gain
         return warps * WARP, (layout.places, layout.ids, slots, *form, key, work, warps)
 
 
-def _chunk_threads(rows: int, layout: Layout) -> int:
-    return (rows // CHUNK + len(layout.marks)) * WARP
+def _block_for(rows: int) -> int:
+    return min(MOST_THREADS, max(WARP, power_of_two(rows // 4)))

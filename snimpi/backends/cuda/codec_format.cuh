@@ -1,9 +1,10 @@
 /* The messages' format, as in _core/codec/format.h. */
+#pragma once
 #include "random.cuh"
 
 constexpr int HEAD_BYTES = 2, CHANCE_BITS = 6, LEAST_CHANCE = 60, NO_CHANCE = 63, CERTAIN = 1 << 20;
 constexpr int SCALE_SHIFT = 21, GRADE_SHIFT = 18, DRAW_SCALE = 0, DRAW_SIGNS = 1, RANGE_BYTES = 4;
-constexpr int MOVE_SHIFT = 22, MOVE_BASE = 2 * (127 - 40), MOVE_SIZES = 127;
+constexpr int MOVE_SHIFT = 22, MOVE_BASE = 2 * (127 - 40), MOVE_SIZES = 127, SHAPE_BITS = 8;
 constexpr uint32_t MAGNITUDE = 0x7fffffffu;
 
 INLINE uint32_t load16(const uint8_t *bytes) { return bytes[0] | (uint32_t)bytes[1] << 8; }
@@ -14,9 +15,10 @@ INLINE void store16(uint32_t value, uint8_t *bytes)
     bytes[1] = (uint8_t)(value >> 8);
 }
 
-INLINE int chance_code(float score, int bar, bool tracking)
+INLINE int grade_of(float score) { return (int)((__float_as_uint(score) & MAGNITUDE) >> GRADE_SHIFT); }
+
+INLINE int chance_code(int grade, int bar, bool tracking)
 {
-    int grade = (int)((__float_as_uint(score) & MAGNITUDE) >> GRADE_SHIFT);
     int code = ((bar - grade) * (tracking ? 32 : 1) + 7) >> 3;
     return grade ? min(max(code, 0), LEAST_CHANCE) : NO_CHANCE;
 }

@@ -1,5 +1,15 @@
 /* The rotation of _core/codec/rotation_body.h, sum for sum, by one warp on one row. */
+#pragma once
 #include "codec_format.cuh"
+
+constexpr int WIDEST_SHARED = 512; /* 16 KiB a block, which leaves room for all that registers allow */
+
+/* The warp's two padded rows: in shared memory, unless they are so wide that there is `work`. */
+INLINE float *rotation_room(float *work, int padded)
+{
+    __shared__ float rooms[BLOCK / WARP][2 * WIDEST_SHARED];
+    return work ? work + warp_number() * 2 * padded : rooms[threadIdx.x / WARP];
+}
 
 struct Rotation {
     int padded, rounds, stages;
@@ -31,8 +41,9 @@ struct Rotation {
         __syncwarp();
         int half = padded / 16, lane = lane_number();
         for (int j = lane; j - lane < padded; j += WARP) {
-            uint32_t signs = random_bits(draws, (uint32_t)(DRAW_SIGNS + round * half + j / 8 % half));
-            bool flipped = signs >> (j % 8 + (j / 8 >= half ? 8 : 0)) & 1;
+            bool upper = j / 8 >= half;
+            uint32_t signs = random_bits(draws, (uint32_t)(DRAW_SIGNS + (round - upper) * half + j / 8));
+            bool flipped = signs >> (j % 8 + 8 * upper) & 1;
             float x = j < padded ? values[j] : 0;
             x = flipped && signs_first ? -x : x;
             for (int distance = 1; distance < 8; distance *= 2) {

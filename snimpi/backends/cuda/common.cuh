@@ -1,4 +1,5 @@
 /* What every kernel file builds on. Grids are one-dimensional, in blocks of BLOCK threads. */
+#pragma once
 
 /* NVRTC has no <stdint.h>. */
 typedef signed char int8_t;
@@ -10,7 +11,11 @@ typedef unsigned uint32_t;
 typedef long int64_t;
 typedef unsigned long uint64_t;
 
-constexpr int BLOCK = 128, WARP = 32;
+#ifndef BLOCK
+#define BLOCK 128
+#endif
+
+constexpr int WARP = 32;
 constexpr unsigned WHOLE_WARP = 0xffffffffu;
 
 #define KERNEL extern "C" __global__ void __launch_bounds__(BLOCK)

@@ -9,6 +9,7 @@ import cupy
 import numpy as np
 
 BLOCK = 128  # threads, as in common.cuh
+MOST_THREADS = 1024  # in a block
 WARP = 32
 OPTIONS = ("--std=c++17",)
 HEADERS = Path(__file__).parent
@@ -23,6 +24,10 @@ def quads(width: int) -> int:
     return -(-width // 4)
 
 
+def power_of_two(least: int) -> int:
+    return 1 << max(0, least - 1).bit_length()
+
+
 def source(path: Path, seen: set[str] | None = None) -> str:
     """The file with its headers written in, since CuPy's cache would miss a change to one."""
     included = set() if seen is None else seen
@@ -33,14 +38,15 @@ def source(path: Path, seen: set[str] | None = None) -> str:
         included.add(match[1])
         return source(HEADERS / match[1], included)
 
-    return re.sub(r'^#include "(.+)"$', header, path.read_text("utf-8"), flags=re.MULTILINE)
+    text = path.read_text("utf-8").replace("#pragma once\n", "")
+    return re.sub(r'^#include "(.+)"$', header, text, flags=re.MULTILINE)
 
 
 class Kernel:
     """CuPy passes whatever bytes it is given, so arguments are fitted to the declaration here."""
 
-    def __init__(self, function: Any, declaration: str) -> None:
-        self._function = function
+    def __init__(self, function: Any, declaration: str, block: int) -> None:
+        self._function, self._block = function, block
         self._parameters = [
             (words[-1], _TYPES[words[0]], "*" in text)
             for text in declaration.split(",")
@@ -49,10 +55,14 @@ class Kernel:
 
     def __call__(self, threads: int, *arguments: Any) -> None:
         """Queue at least `threads` threads on the current stream. None is a null pointer."""
+        self.in_blocks(-(-threads // self._block), self._block, *arguments)
+
+    def in_blocks(self, blocks: int, threads: int, *arguments: Any) -> None:
+        """For a kernel that asks for its block's size: so many blocks of so many `threads`."""
         pairs = zip(arguments, self._parameters, strict=True)
         fitted = tuple(_fitted(argument, *parameter) for argument, parameter in pairs)
-        if threads:
-            self._function((-(-threads // BLOCK),), (BLOCK,), fitted)
+        if blocks:
+            self._function((blocks,), (threads,), fitted)
 
 
 def _fitted(argument: Any, name: str, kind: Any, pointer: bool) -> Any:
@@ -66,10 +76,15 @@ def _fitted(argument: Any, name: str, kind: Any, pointer: bool) -> Any:
 
 
 class Kernels:
-    """`Kernels(__file__).name` is the `KERNEL name(...)` of the .cu file beside that module."""
+    """`Kernels(__file__).name` is the `KERNEL name(...)` of the .cu file beside that module.
 
-    def __init__(self, beside: str) -> None:
-        self._source = source(Path(beside).with_suffix(".cu"))
+    `macros` replace the defaults of those that the file leaves open, such as BLOCK.
+    """
+
+    def __init__(self, beside: str | Path, **macros: int) -> None:
+        defined = "".join(f"#define {name} {value}\n" for name, value in macros.items())
+        self._source = defined + source(Path(beside).with_suffix(".cu"))
+        self._block = macros.get("BLOCK", BLOCK)
         self._declarations = dict(re.findall(r"^KERNEL (\w+)\((.*?)\)", self._source, re.M | re.S))
 
     @cached_property
@@ -79,6 +94,6 @@ class Kernels:
     def __getattr__(self, name: str) -> Kernel:
         if name not in self._declarations:
             raise AttributeError(name)
-        kernel = Kernel(self._module.get_function(name), self._declarations[name])
+        kernel = Kernel(self._module.get_function(name), self._declarations[name], self._block)
         setattr(self, name, kernel)
         return kernel

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
 from cupy.cuda import cublas
@@ -10,26 +9,17 @@ from scipy.sparse import csr_array
 
 from snimpi.backends.base import Array, Sparse, require_shapes
 from snimpi.backends.cuda.device import Device
-from snimpi.backends.cuda.kernels import Kernels, quads
+from snimpi.backends.cuda.kernels import quads
+from snimpi.backends.cuda.tasks import SplitSparse, Tuning, divide
 
-LONGEST_PIECE = 512  # entries; a longer row would leave the GPU waiting for one warp
 TF32_MATH = 3  # CUBLAS_TF32_TENSOR_OP_MATH, which CuPy does not name
 
-kernels = Kernels(__file__)
 _ZERO, _ONE = np.zeros(1, np.float32), np.ones(1, np.float32)
-
-
-@dataclass(frozen=True)
-class SplitSparse(Sparse):
-    """A matrix whose long rows are also listed in pieces. All three arrays are int64."""
-
-    long_rows: Array
-    first_piece: Array  # of each long row, and one more
-    pieces: Array  # each the first entry and the number of entries
 
 
 class Products(Device):
     tf32 = False  # set before `running`
+    tuning = Tuning()
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -44,19 +34,17 @@ class Products(Device):
 
     def sparse(self, matrix: csr_array) -> Sparse:
         starts = matrix.indptr.astype(np.int64)
-        lengths = np.diff(starts)
-        long_rows = np.flatnonzero(lengths > LONGEST_PIECE)
-        counts = -(-lengths[long_rows] // LONGEST_PIECE)
-        first_piece = np.concatenate([[0], np.cumsum(counts)])
-        owners = np.repeat(long_rows, counts)
-        before = (np.arange(len(owners)) - np.repeat(first_piece[:-1], counts)) * LONGEST_PIECE
-        pieces = [starts[owners] + before, np.minimum(lengths[owners] - before, LONGEST_PIECE)]
+        tasks, long_rows, first_piece = divide(starts, self.tuning.piece)
         return SplitSparse(
             matrix.shape,
             self.upload(starts),
             self.upload(np.asarray(matrix.indices, np.int32)),
             self.upload(np.asarray(matrix.data, np.float32)),
-            *map(self.upload, (long_rows, first_piece, np.stack(pieces, axis=1))),
+            self.upload(tasks),
+            self.upload(long_rows),
+            self.upload(first_piece),
+            pieces=int(first_piece[-1]),
+            empty_rows=int((starts[1:] == starts[:-1]).sum()),
         )
 
     def spmm(
@@ -70,17 +58,24 @@ class Products(Device):
     ) -> None:
         require_shapes((matrix.shape, (len(out), len(rows))), (rows.shape[1], out.shape[1]))
         assert isinstance(matrix, SplitSparse)
-        (count, width), pieces, long_rows = out.shape, matrix.pieces, matrix.long_rows
-        partial = self.empty((len(pieces), width))
-        kernels.spmm(
-            (len(pieces) + count) * quads(width),
-            *(matrix.starts, matrix.columns, matrix.values, rows, present, out, count, width, add),
-            *(LONGEST_PIECE, pieces, len(pieces), partial),
+        width, count, kernels = out.shape[1], matrix.task_count(add), self.tuning.kernels(__file__)
+        partial = self.empty((matrix.pieces, width))
+        shifted = bool(width % 4 or rows.data.ptr % 16 or out.data.ptr % 16)
+        lanes = self.tuning.lanes(quads(width) + shifted)
+        tiles = -(-quads(width) // (lanes - shifted))
+        (kernels.spmm_shifted if shifted else kernels.spmm)(
+            count * tiles * lanes,
+            *(matrix.tasks, count, matrix.pieces, tiles, lanes, matrix.columns, matrix.values),
+            *(rows, present, width, add, out, partial),
         )
-        kernels.join_pieces(
-            len(long_rows) * quads(width),
-            *(partial, matrix.first_piece, long_rows, out, len(long_rows), width, add),
-        )
+        self.join_pieces(matrix, partial, out, add)
+
+    def join_pieces(self, matrix: SplitSparse, partial: Array, out: Array, add: bool) -> None:
+        """Overwrite each long row of `out` with the sum of its pieces' rows, or add that."""
+        if matrix.pieces:
+            count, width = len(matrix.long_rows), out.shape[1]
+            arguments = partial, matrix.first_piece, matrix.long_rows, out, count, width, add
+            self.tuning.kernels(__file__).join_pieces(count * quads(width), *arguments)
 
     def matmul(
         self, rows: Array, weight: Array, out: Array, *, add: bool = False, transpose: bool = False

@@ -1,4 +1,5 @@
 /* Rows shared out four columns to a thread, which moves them in one 16-byte access if it can. */
+#pragma once
 #include "common.cuh"
 
 struct Four {

@@ -1,4 +1,5 @@
 /* The generator of _core/cpu/random.h: a draw depends only on a key, a node's id and a column. */
+#pragma once
 #include "common.cuh"
 
 INLINE uint64_t random_row(uint64_t key, int64_t node)

@@ -46,6 +46,7 @@ inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x
 inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 inline float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
+inline int atomicAdd(int *at, int value) { return (*at += value) - value; }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 
 template <typename T> T shim_shuffle(unsigned mask, T value, unsigned from)

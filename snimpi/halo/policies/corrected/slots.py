@@ -3,10 +3,8 @@
 import numpy as np
 
 from snimpi.backends.base import Backend, HostArray
-from snimpi.backends.codec import LEAST_CHANCE, RANGE_BYTES, Code, Layout, Moves
+from snimpi.backends.codec import LEAST_CHANCE, RANGE_BYTES, SHAPE_BITS, Code, Layout, Moves
 from snimpi.halo.segments import Segments
-
-SHAPE_BITS = 8  # so few that decoding rounds once, and so gives the same bits on every device
 
 
 class Slots:
@@ -50,16 +48,12 @@ class Slots:
             shape_bytes,
         )
 
-    def shapes(self) -> tuple[HostArray, HostArray]:
-        """The bits and the place of each peer's two shapes."""
-        places = np.add.outer(self._starts, [0, self._shape_bytes]).ravel()
-        return np.full(len(places), SHAPE_BITS, np.uint8), places
-
     def moves(self, masses: HostArray) -> Moves:
         peers = np.repeat(np.arange(len(self._counts), dtype=np.int32), self._counts)
         first_rows = self._counts.cumsum() - self._counts
         places = (self._starts + 2 * self._shape_bytes - first_rows)[peers] + np.arange(len(peers))
-        return Moves(*map(self._backend.upload, (places, peers, masses)))
+        shapes = np.add.outer(self._starts, [0, self._shape_bytes]).ravel()
+        return Moves(*map(self._backend.upload, (places, peers, masses, shapes)))
 
 
 def _bounds(segments: Segments) -> HostArray:
