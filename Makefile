@@ -29,9 +29,9 @@ lint: $(VENV)/.lint $(VENV)/.test
 bench: $(VENV)/.test
 	$(RUN) python -m benchmarks $(BENCHMARKS)
 
-# For a machine with a GPU and no network: it uses the packages that are there.
+# For a machine with a GPU and no network: it uses the packages there, and those in build/wheels.
 gpu-check:
-	$(PYTHON) -m tests.cuda.check
+	$(PYTHON) -m tests.cuda.check $(CHECK_FLAGS)
 
 clean:
 	rm -rf $(VENV) $(VENV)-openmpi build snimpi.egg-info snimpi/_core/*.so snimpi/_core/snimpi-dpu

@@ -1,28 +1,36 @@
-"""On one GPU: the SpMM against cuSPARSE, the epoch against PyG, and `sni` by predictor placement.
+"""On one GPU: the SpMM against cuSPARSE, the epoch against PyG, the tunings, and the policies.
 
-The targets are 1.2 times cuSPARSE's best algorithm and 2 times PyG. It needs no METIS.
+The targets are 1.2 times cuSPARSE's best algorithm and 3 times PyG. It needs no METIS.
 """
 
 import argparse
+import itertools
 import json
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import snimpi
-from benchmarks.gpu_peers import HIDDEN, cusparse_products
+from benchmarks.gpu_peers import HIDDEN, SETTLING, cusparse_products
 from benchmarks.harness import OUT, ROOT, report, train_all
+from snimpi.backends.attention import SCORE_FIELDS, SOFTMAX_FIELDS, Sources, attention_of
 from snimpi.graph import generate, read_manifest, read_part
+from snimpi.halo.streams import Streams
 
 LARGE = [("products-like", 10), ("reddit-like", 4)]
 SPLIT = ("products-like", 2)  # for two ranks, which may have to share the GPU
-REPEATS = 9
+HEADS = 4
+GCN = {"device": "cuda", "layers": 3, "hidden": HIDDEN, "dropout": 0.5, "eval_every": 999}
+ABSENT = "not measured"
 
 
 def graph(shape, scale, parts):
@@ -44,83 +52,130 @@ def graphs(size):
     return dict(zip(names, large, strict=False)), split
 
 
-def seconds(cuda, work):
+def seconds(cuda, work, repeats):
     """The median on the GPU's own clock, after one run to warm up."""
     work()
     stamps = [cuda.stamp()]
-    for _ in range(REPEATS):
+    for _ in range(repeats):
         work()
         stamps.append(cuda.stamp())
     return statistics.median(map(cuda.seconds_between, stamps, stamps[1:]))
 
 
-def spmm_rows(cuda, name, folder, bandwidth):
+def random_rows(cuda, count, width):
+    return cuda.upload(np.random.default_rng(0).random((count, width), np.float32))
+
+
+def spmm_rows(cuda, folder, options):
+    both = cuda.zeros((2, int(2**28 * options.size)))
+    bandwidth = both.nbytes / seconds(cuda, partial(cuda.copy, both[0], both[1]), options.repeats)
     edges = read_part(folder, 0, 1).edges
-    matrix, rng = cuda.sparse(edges), np.random.default_rng(0)
+    matrix = cuda.sparse(edges)
     for width in (HIDDEN, read_manifest(folder).classes):
-        rows = cuda.upload(rng.random((edges.shape[1], width), np.float32))
+        rows = random_rows(cuda, edges.shape[1], width)
         out = cuda.zeros(rows.shape)
-        own = seconds(cuda, partial(cuda.spmm, matrix, rows, out))
+        own = seconds(cuda, partial(cuda.spmm, matrix, rows, out), options.repeats)
         found, peers = cuda.download(out[:1000]), {}
+        np.testing.assert_allclose(found, edges[:1000] @ cuda.download(rows), rtol=1e-3)
         for algorithm, product in cusparse_products(cuda, edges, matrix, rows, out):
             cuda.clear(out)
-            peers[algorithm] = seconds(cuda, product)
+            peers[algorithm] = seconds(cuda, product, options.repeats)
             np.testing.assert_allclose(cuda.download(out[:1000]), found, rtol=1e-3)
-        best = min(peers, key=peers.get)
+        best = min(peers, key=peers.get, default=None)
         yield {
-            "graph": name,
             "width": width,
             "ms": 1000 * own,
-            "cuSPARSE ms": 1000 * peers[best],
-            "its best algorithm": best,
-            "times cuSPARSE": peers[best] / own,
+            "cuSPARSE ms": 1000 * peers[best] if best else ABSENT,
+            "its best algorithm": best or ABSENT,
+            "times cuSPARSE": peers[best] / own if best else ABSENT,
             "gathered GB/s": round(edges.nnz * (4 * width + 8) / own / 1e9),
             "copy GB/s, read + written": round(bandwidth / 1e9),
         }
 
 
-def spmm(large, size):
+def sweep_rows(cuda, folder, options):
+    from snimpi.backends.cuda.tasks import Tuning
+
+    edges, attention = read_part(folder, 0, 1).edges, attention_of(cuda)
+    widths = HIDDEN, read_manifest(folder).classes, SCORE_FIELDS * HEADS, SOFTMAX_FIELDS * HEADS
+    rows, narrow, scores, softmax = (random_rows(cuda, edges.shape[0], width) for width in widths)
+    out, narrow_out, back, pulls = (cuda.zeros(x.shape) for x in (rows, narrow, rows, scores))
+
+    def attend(sources):
+        attention.attend(sources, softmax, out)
+        attention.targets_backward(sources, None, out, softmax, pulls)
+        attention.sources_backward(sources, out, softmax, pulls, back)
+
+    for piece in options.piece:
+        cuda.tuning = Tuning(piece=piece)
+        matrix = cuda.sparse(edges)  # symmetric, so its own transpose
+        works = {
+            f"SpMM at {HIDDEN}": partial(cuda.spmm, matrix, rows, out),
+            f"SpMM at {widths[1]}": partial(cuda.spmm, matrix, narrow, narrow_out),
+            "attention both ways": partial(attend, Sources(matrix, matrix, rows, scores)),
+        }
+        for block, in_flight in itertools.product(options.block, options.in_flight):
+            cuda.tuning = Tuning(block, piece, in_flight)
+            repeats = -(-options.repeats // 3)
+            times = {f"{n}, ms": 1000 * seconds(cuda, work, repeats) for n, work in works.items()}
+            yield asdict(cuda.tuning) | times
+
+
+def on_each_graph(name, rows_of, large, options):
     from snimpi.backends.cuda import CudaBackend
 
     cuda = CudaBackend()
     with cuda.running():
-        both = cuda.zeros((2, int(2**28 * size)))
-        bandwidth = both.nbytes / seconds(cuda, partial(cuda.copy, both[0], both[1]))
-        del both
-        return [row for each in large.items() for row in spmm_rows(cuda, *each, bandwidth)]
+        for (shape, _), (title, folder) in zip(LARGE, large.items(), strict=True):
+            rows = [{"graph": title} | row for row in rows_of(cuda, folder, options)]
+            report(f"gpu-{name}-{shape}", rows)
 
 
-def epoch_row(name, folder):
-    settings = {"device": "cuda", "halo": "exact", "hidden": HIDDEN, "epochs": 12, "eval_every": 99}
-    [own] = train_all([settings | {"graph": folder}], 1)
-    command = [sys.executable, "-m", "benchmarks.gpu_peers", folder]
+def own_epoch(folder, epochs):
+    """By the wall clock, from one epoch's end to the next: the host and the records count too."""
+    stamps, end_epoch = [], Streams.end_epoch
+
+    def stamped(*arguments):
+        end_epoch(*arguments)
+        stamps.append(time.perf_counter())
+
+    with tempfile.TemporaryDirectory() as out, mock.patch.object(Streams, "end_epoch", stamped):
+        summary = snimpi.train(folder, out=Path(out, "run"), halo="exact", epochs=epochs, **GCN)
+    return float(np.diff(stamps[SETTLING - 1 :]).mean()), summary["peak_gpu_bytes"]
+
+
+def epoch_row(title, folder, options):
+    epochs = SETTLING + options.repeats
+    own, own_bytes = own_epoch(folder, epochs)
+    command = [sys.executable, "-m", "benchmarks.gpu_peers", folder, options.peer, str(epochs)]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     peer = None if done.returncode else json.loads(done.stdout)
     if peer is None:
         print(f"PyG could not be timed: {done.stderr.strip().splitlines()[-1:]}", file=sys.stderr)
     return {
-        "graph": name,
-        "epoch ms": 1000 * own["epoch_seconds"],
-        "PyG ms": 1000 * peer["seconds"] if peer else "not measured",
-        "times PyG": peer["seconds"] / own["epoch_seconds"] if peer else "not measured",
-        "GPU GB": own["peak_gpu_bytes"] / 1e9,
-        "PyG GPU GB": peer["bytes"] / 1e9 if peer else "not measured",
+        "graph": title,
+        "epoch ms": 1000 * own,
+        "PyG ms": 1000 * peer["seconds"] if peer else ABSENT,
+        "times PyG": peer["seconds"] / own if peer else ABSENT,
+        "GPU GB": own_bytes / 1e9,
+        "PyG GPU GB": peer["bytes"] / 1e9 if peer else ABSENT,
     }
 
 
-def placement_rows(folder):
-    common = {"graph": folder, "device": "cuda", "hidden": HIDDEN, "epochs": 20, "eval_every": 99}
-    cases = [{"halo": "exact"}]
-    cases += [{"halo": "sni", "warmup": 5, "predictor": at} for at in ("device", "host", "daemon")]
+def policy_rows(folder, options):
+    common = GCN | {"graph": folder, "epochs": SETTLING + 2 * options.repeats}
+    cases = [{"halo": "exact"}, {"halo": "corrected"}]
+    for place in ("device", "host", "daemon"):
+        cases.append({"halo": "sni", "warmup": SETTLING, "predictor": place})
     for case, run in zip(cases, train_all([common | case for case in cases], 2), strict=True):
-        steady = [record["time"] for record in run["metrics"][5:]]
+        steady = run["metrics"][SETTLING:]
         yield {
             "halo": case["halo"],
             "predictor": case.get("predictor", ""),
             "transport": run["transport"],
-            "epoch ms": 1000 * run["epoch_seconds"],
+            "epoch ms": 1000 * statistics.fmean(each["seconds"] for each in steady),
             **{
-                f"{activity} ms": 1000 * statistics.fmean(time[activity] for time in steady)
+                f"{activity} ms": 1000 * statistics.fmean(each["time"][activity] for each in steady)
                 for activity in ("policy", "halo_wait", "predictor_wait")
             },
             "fallbacks": run["predictor"]["fallbacks"],
@@ -129,14 +184,26 @@ def placement_rows(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=float, default=1, help="multiplies every graph's scale")
-    parser.add_argument("--prepare", action="store_true", help="only generate the graphs")
+    add, parts = parser.add_argument, ["graphs", "spmm", "sweep", "policies", "epoch"]
+    add("part", nargs="?", choices=parts, help="only this; `graphs` generates what all of them use")
+    add("--prepare", action="store_true", help=argparse.SUPPRESS)  # the earlier name for `graphs`
+    add("--size", type=float, default=1, help="multiplies every graph's scale")
+    add("--repeats", type=int, default=9, help="timed runs or epochs; a third of that in the sweep")
+    add("--peer", choices=["cuda", "cpu"], default="cuda", help="where PyG runs")
+    add("--block", type=int, nargs="+", default=[64, 128, 256], help="threads")
+    add("--piece", type=int, nargs="+", default=[128, 512, 2048], help="entries of a long row")
+    add("--in-flight", type=int, nargs="+", default=[2, 4, 8], help="rows loaded ahead")
     options = parser.parse_args()
+    wanted = [] if options.prepare else [options.part] if options.part else parts
     large, split = graphs(options.size)
-    if not options.prepare:
-        report("gpu-spmm", spmm(large, options.size))
-        report("gpu-epoch", [epoch_row(*each) for each in large.items()])
-        report("gpu-predictor", list(placement_rows(split)))
+    for name, rows_of in [("spmm", spmm_rows), ("sweep", sweep_rows)]:
+        if name in wanted:
+            on_each_graph(name, rows_of, large, options)
+    if "policies" in wanted:
+        report("gpu-policies", list(policy_rows(split, options)))
+    if "epoch" in wanted:  # last, as a process that has joined MPI may not start mpirun
+        for (shape, _), (title, folder) in zip(LARGE, large.items(), strict=True):
+            report(f"gpu-epoch-{shape}", [epoch_row(title, folder, options)])
 
 
 if __name__ == "__main__":

@@ -14,12 +14,17 @@ from scipy.sparse import eye_array
 from snimpi.graph import read_part
 
 HIDDEN = 128
+SETTLING = 2  # first epochs, which are not timed
 ALGORITHMS = {"default": 0, "CSR_ALG1": 4, "CSR_ALG2": 6, "CSR_ALG3": 12}  # cusparseSpMMAlg_t
 
 
 def cusparse_products(cuda, edges, matrix, rows, out):
     """Yield each algorithm's call at its best: row-major, 32-bit indices, and preprocessed."""
-    from cupy.cuda import cusparse, runtime
+    try:
+        from cupy.cuda import cusparse, runtime
+    except ImportError as error:
+        print(f"cuSPARSE is left out: {error}", file=sys.stderr)
+        return
 
     handle, real, index = cusparse.create(), runtime.CUDA_R_32F, cusparse.CUSPARSE_INDEX_32I
     starts, scalars = cuda.upload(edges.indptr.astype(np.int32)), np.array([1, 0], np.float32)
@@ -44,8 +49,8 @@ def cusparse_products(cuda, edges, matrix, rows, out):
     cusparse.destroy(handle)
 
 
-def pyg_epoch(folder, device="cuda", epochs=7):
-    """The same GCN from GCNConv layers, on a CSR adjacency that is normalised beforehand."""
+def pyg_epoch(folder, device, epochs):
+    """The same GCN from GCNConv layers, in float32, on a CSR adjacency normalised beforehand."""
     import torch
     from torch.nn import functional
     from torch_geometric.nn import GCNConv
@@ -64,7 +69,7 @@ def pyg_epoch(folder, device="cuda", epochs=7):
     widths = [x.shape[1], HIDDEN, HIDDEN, int(part.labels.max()) + 1]
     layers = torch.nn.ModuleList(GCNConv(*pair, normalize=False) for pair in pairwise(widths))
     optimiser, stamps = torch.optim.Adam(layers.to(device).parameters(), 0.01), []
-    for _ in range(epochs):
+    for _ in range(int(epochs)):
         optimiser.zero_grad()
         rows = x
         for layer in layers[:-1]:
@@ -74,7 +79,7 @@ def pyg_epoch(folder, device="cuda", epochs=7):
         optimiser.step()
         loss.item()  # waits for the GPU
         stamps.append(time.perf_counter())
-    steady = np.diff(stamps[1:])
+    steady = np.diff(stamps[SETTLING - 1 :])
     return {"seconds": statistics.fmean(steady), "bytes": torch.cuda.max_memory_reserved()}
 
 

@@ -1,98 +1,221 @@
-"""`make gpu-check`: build in place, run the tests and benchmarks on a GPU, and write one file.
+"""`make gpu-check`: one visit to a machine with a GPU, which builds, tests, measures and reports.
 
-It installs nothing. A step that fails or runs out of time is recorded, and the others still run.
+It needs only the standard library to start, and no network. A step that fails, lacks something or
+runs out of time is recorded, and the others still run.
 """
 
-import contextlib
+import argparse
 import os
-import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+from tests.cuda.needs import survey
 from tests.support.launch import ROOT, environment
 
-SECONDS = 465  # after the build
-TAIL_LINES = 80
-PYTEST = [sys.executable, "-m", "pytest", "-q", "-rs", "--tb=short", "-o", "addopts="]
-BENCHMARK = [sys.executable, "-m", "benchmarks.gpu"]
-KERNEL_TESTS = ["tests/cuda/test_operations.py", "tests/cuda/test_device_predictor.py"]
-PROBE = "import cupy; cupy.show_config(); assert cupy.cuda.runtime.getDeviceCount()"
-TORCH_PROBE = "import torch, torch_geometric; assert torch.cuda.is_available()"
+TAIL_LINES = 120
+GRACE_SECONDS = 3  # for mpirun to end its ranks
+ALWAYS = "packages", "MPI", "GPU"
 
 
+@dataclass(frozen=True)
 class Step:
-    """A command that runs from now until `finish`."""
-
-    def __init__(self, name, command):
-        self.name, self._began = name, time.monotonic()
-        self._output = tempfile.TemporaryFile("w+")  # noqa: SIM115
-        print(f"{name} ...", flush=True)
-        self._process = subprocess.Popen(
-            command,
-            cwd=ROOT,
-            env=environment(SNIMPI_TEST_GPU="1"),
-            stdin=subprocess.DEVNULL,
-            stdout=self._output,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-
-    def finish(self, deadline):
-        """Whether it passed, and its section of the results."""
-        try:
-            status = self._process.wait(max(0, deadline - time.monotonic()))
-            verdict = f"failed with status {status}" if status else "passed"
-        except subprocess.TimeoutExpired:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGTERM)  # mpirun passes this on to its ranks
-            verdict = "ran out of time"
-        self._output.seek(0)
-        tail = "".join(self._output.readlines()[-TAIL_LINES:])
-        heading = f"{self.name}: {verdict} (within {time.monotonic() - self._began:.0f} s)"
-        print(heading, flush=True)
-        return verdict == "passed", f"## {heading}\n\n```\n{tail}```\n"
+    name: str
+    seconds: float
+    command: list
+    needs: tuple = ALWAYS
 
 
-def steps(benchmark_flags):
-    build = [sys.executable, "setup.py", "-q", "build_ext", "--inplace", "-j", "8"]
-    for name, command in [("GPU", [sys.executable, "-c", PROBE]), ("Build", build)]:
-        yield (result := Step(name, command).finish(time.monotonic() + 600))
-        if not result[0]:
-            return
-    deadline = time.monotonic() + SECONDS
-    has_torch, section = Step("torch", [sys.executable, "-c", TORCH_PROBE]).finish(deadline)
-    if not has_torch:
-        yield True, f"## PyTorch: not run, since it needs PyG and a torch with CUDA\n\n#{section}"
-    together = [
-        Step("Tests", [*PYTEST, "tests/cuda"]),
-        *([Step("PyTorch", [*PYTEST, "tests/pytorch/test_front_end.py"])] if has_torch else []),
-        Step("Graphs", [*BENCHMARK, "--prepare", *benchmark_flags]),
-    ]
-    if sanitizer := shutil.which("compute-sanitizer"):
+def stages(rehearsal):
+    """Steps within a stage run side by side. Those that are timed have a stage to themselves."""
+
+    def tests(*files, only="", rehearsed):
+        pytest = [sys.executable, "-m", "pytest", "-q", "-rs", "--tb=short", "-o", "addopts="]
+        chosen = rehearsed if rehearsal else only
+        return [*pytest, "-k", chosen, *(f"tests/{file}.py" for file in files)]
+
+    def benchmark(name):
+        tiny = [
+            "--size",
+            "0.001",
+            "--repeats",
+            "1",
+            "--peer",
+            "cpu",
+            "--block",
+            "128",
+            "--piece",
+            "16",
+            "512",
+            "--in-flight",
+            "4",
+        ]
+        return [sys.executable, "-m", "benchmarks.gpu", name, *tiny * rehearsal]
+
+    def kernels(only, rehearsed):
+        files = "cuda/test_operations", "cuda/test_device_predictor", "cuda/test_tuning"
+        return tests(*files, "halo/test_codecs", only=only, rehearsed=rehearsed)
+
+    def sanitized(tool, only):
         # CuPy's own probing of the driver would count as errors.
-        memcheck = [sanitizer, "--error-exitcode=1", "--report-api-errors=no"]
-        together.append(Step("compute-sanitizer", [*memcheck, *PYTEST, *KERNEL_TESTS]))
-    else:
-        yield True, "## compute-sanitizer: not run, since it is not on the PATH\n"
-    for step in together:
-        yield step.finish(deadline - SECONDS / 2)
-    yield Step("Benchmarks", [*BENCHMARK, *benchmark_flags]).finish(deadline)
+        flags = f"--tool={tool}", "--error-exitcode=1", "--report-api-errors=no"
+        command = ["compute-sanitizer", *flags, *kernels(f"({only}) and not 32_bit", "slices")]
+        return Step(tool, 170, command, (*ALWAYS, "sanitizer"))
+
+    build = (
+        ["-c", "import snimpi._core.kernels"]
+        if rehearsal
+        else ["setup.py", "-q", "build_ext", "-i"]
+    )
+    runs = "cuda/test_training", "cuda/test_ordering"
+    front_end = "pytorch/test_front_end", "cuda/test_dlpack"
+    on_gpu = "not test_codecs or cuda or device or gpu"
+    with_torch = *ALWAYS, "torch"
+    return [
+        [Step("build", 240, [sys.executable, *build], ("packages", "compiler", "Python.h"))],
+        [
+            Step("graphs", 170, benchmark("graphs")),
+            Step("kernels", 170, kernels(on_gpu, "without_entries")),
+            Step("training", 170, tests(*runs, rehearsed="while_work_is_queued")),
+            Step("models", 170, tests("models/test_on_cuda", rehearsed="definition and 3-5")),
+            Step(
+                "torch", 170, tests(*front_end, only="not failure", rehearsed="dlpack"), with_torch
+            ),
+            sanitized("memcheck", on_gpu),
+            # Only the codecs use shared memory, which is all that racecheck watches.
+            sanitized("racecheck", "test_codecs and (device or gpu)"),
+        ],
+        [Step("spmm", 45, benchmark("spmm"))],
+        [Step("epoch", 90, benchmark("epoch"))],
+        [Step("nccl", 60, tests("cuda/test_shared_gpu", rehearsed=""), (*ALWAYS, "NCCL"))],
+        [Step("sweep", 120, benchmark("sweep"))],
+        [Step("policies", 60, benchmark("policies"))],
+    ]
+
+
+class Visit:
+    """Runs steps, and rewrites the results as each one ends."""
+
+    def __init__(self, results, seconds):
+        self._results, self._deadline = results, time.monotonic() + seconds
+        self._sections, self.verdicts, self.missing = [], {}, []
+
+    def record(self, name, verdict, text="", seconds=0):
+        self.verdicts[name] = verdict
+        heading = f"{name}: {verdict} ({seconds:.0f} s)"
+        self._sections.append(f"## {heading}\n" + f"\n```\n{text.rstrip()}\n```\n" * bool(text))
+        self._results.write_text("\n".join(["# GPU check\n", *self._sections]), "utf-8")
+        print(heading, flush=True)
+
+    def run(self, steps):
+        with ThreadPoolExecutor(max(1, len(steps))) as pool:
+            for done in as_completed([pool.submit(self._outcome, step) for step in steps]):
+                self.record(*done.result())
+
+    def _outcome(self, step):
+        began = time.monotonic()
+        limit = min(step.seconds, self._deadline - began)
+        if lacking := [need for need in step.needs if need in self.missing]:
+            return step.name, f"not run, for lack of {', '.join(lacking)}"
+        if self.verdicts.get("build", "passed") != "passed":
+            return step.name, "not run, for lack of a build"
+        if limit <= 0:
+            return step.name, "not run, for lack of time"
+        with tempfile.TemporaryFile("w+", errors="replace") as output:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+            process = subprocess.Popen(step.command, cwd=ROOT, start_new_session=True, **streams)
+            try:
+                status = process.wait(limit)
+                verdict = f"failed with status {status}" if status else "passed"
+            except subprocess.TimeoutExpired:
+                verdict = "ran out of time"
+                _end(process)
+            output.seek(0)
+            tail = "".join(output.readlines()[-TAIL_LINES:])
+        return step.name, verdict, tail, time.monotonic() - began
+
+
+def _end(process):
+    """Ranks have sessions of their own, and any left behind would spoil the later timings."""
+    family = _family(process.pid)
+    for sign in (signal.SIGINT, signal.SIGKILL):  # at the first, pytest says what it has found
+        for member in family:
+            with suppress(ProcessLookupError):
+                os.kill(member, sign)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(GRACE_SECONDS)
+
+
+def _family(ancestor):
+    parents = {}
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            parents[int(path.parent.name)] = int(path.read_bytes().rpartition(b")")[2].split()[1])
+    family = [ancestor]
+    for member in family:
+        family.extend(child for child, parent in parents.items() if parent == member)
+    return family
+
+
+def _prepend(variable, folder):
+    os.environ[variable] = os.pathsep.join(filter(None, [str(folder), os.environ.get(variable)]))
+
+
+def unpack(visit, wheels, site):
+    """Put the wheels that were carried along before the machine's own packages."""
+    pip = [sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", "--no-compile"]
+    visit.run([Step("wheels", 60, [*pip, "--target", site, *wheels], needs=())])
+    sys.path.insert(0, str(site))
+    _prepend("PYTHONPATH", site)
+    _prepend("PATH", site / "bin")
+    for library in site.glob("lib/libmpi.so.12"):
+        os.environ["MPI4PY_LIBMPI"] = str(library)
+        _prepend("LD_LIBRARY_PATH", library.parent)
+
+
+def arguments(names):
+    parser = argparse.ArgumentParser("python -m tests.cuda.check", description=__doc__)
+    add = parser.add_argument
+    add("--only", nargs="+", choices=names, default=names, metavar="STEP", help=", ".join(names))
+    add("--seconds", type=float, default=570, help="for the whole visit (default: 570)")
+    add("--wheels", type=Path, default="build/wheels", help="carried along (default: build/wheels)")
+    add("--rehearse", action="store_true", help="on the stand-in, at tiny sizes, with no build")
+    return parser.parse_args()
 
 
 def main():
+    options = arguments([step.name for stage in stages(False) for step in stage])
     results = Path(os.environ.get("OUT", ROOT / "build"), "gpu-check.md")
     results.parent.mkdir(parents=True, exist_ok=True)
-    sections, all_passed = ["# GPU check\n"], True
-    for passed, section in steps(sys.argv[1:]):
-        all_passed &= passed
-        sections.append(section)
-        results.write_text("\n".join(sections))
-    print(f"{'Passed' if all_passed else 'Failed'}: see {results}")
-    return not all_passed
+    visit = Visit(results, options.seconds)
+    if options.rehearse:
+        os.environ.pop("SNIMPI_TEST_GPU", None)
+        _prepend("PYTHONPATH", ROOT / "tests" / "cuda" / "stand_in")
+        _prepend("PYTHONPATH", ROOT / "tests" / "cuda" / "one_gpu")
+    else:
+        os.environ["SNIMPI_TEST_GPU"] = "1"
+    with tempfile.TemporaryDirectory() as site:
+        if wheels := sorted(options.wheels.resolve().glob("*.whl")):
+            unpack(visit, wheels, Path(site))
+        os.environ.update(environment(PYTHONUNBUFFERED="1"))
+        began = time.monotonic()
+        lines, visit.missing = survey(options.wheels, torch_on_gpu=not options.rehearse)
+        lines += ["This is a rehearsal: no GPU runs, and times mean nothing."] * options.rehearse
+        print(text := "\n".join(lines))
+        verdict = f"lacks {', '.join(visit.missing)}" if visit.missing else "passed"
+        visit.record("machine", verdict, text, time.monotonic() - began)
+        if "GPU" not in visit.missing:
+            for stage in stages(options.rehearse):
+                visit.run([step for step in stage if step.name in ("build", *options.only)])
+    unmet = [name for name, verdict in visit.verdicts.items() if verdict != "passed"]
+    print(f"Not passed: {', '.join(unmet)}." if unmet else "Passed.", f"See {results}")
+    return bool(unmet)
 
 
 if __name__ == "__main__":

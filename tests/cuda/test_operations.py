@@ -5,9 +5,11 @@ import pytest
 from scipy import sparse, special
 
 from snimpi.backends.base import AdamStep, Dropout, Norm
+from snimpi.backends.columns import columns_of
 from snimpi.backends.cpu import CpuBackend
 from tests.backends.test_cpu_kernels import close, normal
 from tests.cuda.gpu import REAL, misaligned
+from tests.models.attention_check import Problem, check
 
 
 @pytest.fixture(params=["aligned", "misaligned"])
@@ -21,7 +23,7 @@ def cpu_mask(rate, key, ids, width):
     return mask
 
 
-@pytest.mark.parametrize("width", [1, 3, 4, 47, 100, 128, 602])
+@pytest.mark.parametrize("width", [1, 3, 4, 47, 100, 126, 128, 602 if REAL else 260])
 def test_spmm_overwrites_adds_splits_long_rows_and_skips_absent_ones(cuda, put, width):
     rng = np.random.default_rng(width)
     dense = normal(0, 60, 1100) * (rng.random((60, 1100)) < 0.01)
@@ -45,6 +47,31 @@ def test_spmm_without_entries_gives_zeros(cuda, shape):
     out = cuda.upload(normal(0, shape[0], 8))
     cuda.spmm(cuda.sparse(sparse.csr_array(shape)), cuda.zeros((shape[1], 8)), out)
     np.testing.assert_array_equal(cuda.download(out), np.zeros(out.shape))
+
+
+@pytest.mark.parametrize("width", [1, 6, 47])
+def test_spmm_keeps_out_the_neighbours_that_its_aligned_loads_bring_in(cuda, put, width):
+    rows = np.where(np.arange(30)[:, None] % 3 == 1, normal(0, 30, width), np.nan)
+    out, matrix = cuda.zeros((10, width)), sparse.csr_array(np.eye(30)[1::3])
+    cuda.spmm(cuda.sparse(matrix), put(rows), out)
+    np.testing.assert_array_equal(cuda.download(out), rows[1::3])
+
+
+def test_attention_shares_a_hub_out_among_warps(cuda):
+    problem = Problem.draw(2, 20, own=3, halo=1100, absent=0.3)
+    problem.edges[:] = 0
+    problem.edges[1] = 1
+    assert cuda.sparse(sparse.csr_array(problem.edges)).pieces == 3
+    check(cuda, problem)
+
+
+def test_column_slices_are_cut_and_joined(cuda, put):
+    rows, columns = normal(0, 50, 23), columns_of(cuda)
+    slices, out = cuda.zeros((3, 50, 7)), put(0 * rows)
+    columns.split(put(rows), 2, slices)
+    np.testing.assert_array_equal(cuda.download(slices), np.split(rows[:, 2:], 3, axis=1))
+    columns.join(slices, 2, out)
+    np.testing.assert_array_equal(cuda.download(out), rows * (np.arange(23) >= 2))
 
 
 @pytest.mark.skipif(not REAL, reason="it needs 9 GB on a GPU")

@@ -93,10 +93,14 @@ def check(backend, problem):
         np.testing.assert_allclose(ours, expected, rtol=1e-4, atol=1e-4)
 
 
-def check_all(backend, hub=300):
-    """`hub` is the most edges into a row, which should span several batches."""
+def check_all(backend):
     for shape in SHAPES:
         check(backend, Problem.draw(*shape))
+    check_extremes(backend, hub=300)
+
+
+def check_extremes(backend, hub):
+    """`hub` is the most edges into a row, which should span several batches."""
     check(backend, Problem.draw(2, 20, own=12, halo=hub, absent=0.3))
     check(backend, Problem.draw(2, 20, own=hub, halo=0))
     check(backend, Problem.draw(4, 16, absent=1))

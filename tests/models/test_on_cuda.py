@@ -1,10 +1,12 @@
 """The GPU's kernels and each model on them: through the stand-in, unless a GPU is asked for."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from tests.cuda.gpu import cuda_backend, install
-from tests.models.attention_check import check_all
+from tests.cuda.gpu import REAL, cuda_backend, gpu_count, install
+from tests.models.attention_check import SHAPES, Problem, check, check_extremes
 from tests.models.cases import MODELS, job
 from tests.support.graphs import random_graph
 from tests.support.runs import train_all
@@ -19,9 +21,20 @@ RUNS = [(model, name, "nccl") for model in MODELS for name in SETTINGS]
 RUNS += [("decoupled", "exact", "mpi")]
 
 
-def test_attention_matches_its_definition():
+@pytest.mark.parametrize(("heads", "head_width"), SHAPES)
+def test_attention_matches_its_definition(heads, head_width):
     with cuda_backend() as cuda:
-        check_all(cuda, hub=1100)
+        check(cuda, Problem.draw(heads, head_width))
+
+
+def test_attention_copes_with_hubs_absent_rows_and_huge_scores():
+    with cuda_backend() as cuda:
+        cuda.tuning = cuda.tuning if REAL else replace(cuda.tuning, piece=16)
+        check_extremes(cuda, hub=1100 if REAL else 70)
+
+
+def usable(transport):
+    return transport if gpu_count() >= 3 else "mpi"
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +43,7 @@ def outcomes():
     for model, name, transport in RUNS:
         common = job(model, "directed", epochs=5, ranks=3) | SETTINGS[name]
         jobs[model, name, "cpu"] = common | {"device": "cpu"}
-        jobs[model, name, transport] = common | {"device": "cuda", "transport": transport}
+        jobs[model, name, transport] = common | {"device": "cuda", "transport": usable(transport)}
     return train_all(jobs, prepare=install)
 
 
@@ -38,6 +51,6 @@ def outcomes():
 def test_training_matches_the_cpu(outcomes, model, name, transport):
     gpu, cpu = outcomes[model, name, transport], outcomes[model, name, "cpu"]
     np.testing.assert_allclose(gpu.losses, cpu.losses, rtol=1e-4)
-    assert (gpu.summary["device"], gpu.summary["transport"]) == ("cuda", transport)
+    assert (gpu.summary["device"], gpu.summary["transport"]) == ("cuda", usable(transport))
     assert gpu.summary["final_train_loss"] == pytest.approx(cpu.summary["final_train_loss"], 1e-4)
     assert gpu.summary["bytes"]["halo"] == cpu.summary["bytes"]["halo"]
