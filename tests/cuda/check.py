@@ -13,7 +13,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tests.cuda.needs import survey
@@ -21,6 +21,7 @@ from tests.support.launch import ROOT, environment
 
 TAIL_LINES = 120
 GRACE_SECONDS = 3  # for mpirun to end its ranks
+TINY = "--size 0.00005 --repeats 1 --peer cpu --block 128 --piece 16 512 --in-flight 4"
 ALWAYS = "packages", "MPI", "GPU"
 
 
@@ -41,22 +42,7 @@ def stages(rehearsal):
         return [*pytest, "-k", chosen, *(f"tests/{file}.py" for file in files)]
 
     def benchmark(name):
-        tiny = [
-            "--size",
-            "0.001",
-            "--repeats",
-            "1",
-            "--peer",
-            "cpu",
-            "--block",
-            "128",
-            "--piece",
-            "16",
-            "512",
-            "--in-flight",
-            "4",
-        ]
-        return [sys.executable, "-m", "benchmarks.gpu", name, *tiny * rehearsal]
+        return [sys.executable, "-m", "benchmarks.gpu", name, *TINY.split() * rehearsal]
 
     def kernels(only, rehearsed):
         files = "cuda/test_operations", "cuda/test_device_predictor", "cuda/test_tuning"
@@ -212,7 +198,10 @@ def main():
         visit.record("machine", verdict, text, time.monotonic() - began)
         if "GPU" not in visit.missing:
             for stage in stages(options.rehearse):
-                visit.run([step for step in stage if step.name in ("build", *options.only)])
+                steps = [step for step in stage if step.name in ("build", *options.only)]
+                if options.rehearse:  # the limits are a GPU's
+                    steps = [replace(step, seconds=options.seconds) for step in steps]
+                visit.run(steps)
     unmet = [name for name, verdict in visit.verdicts.items() if verdict != "passed"]
     print(f"Not passed: {', '.join(unmet)}." if unmet else "Passed.", f"See {results}")
     return bool(unmet)

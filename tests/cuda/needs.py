@@ -10,25 +10,9 @@ from pathlib import Path
 
 from tests.support.launch import finish, start
 
-# Each module and its distribution. The check needs neither METIS nor anything that downloads.
-PACKAGES = {
-    name: name.lower().replace("_", "-")
-    for name in [
-        "numpy",
-        "scipy",
-        "h5py",
-        "pyarrow",
-        "mpi4py",
-        "threadpoolctl",
-        "tqdm",
-        "jinja2",
-        "matplotlib",
-        "setuptools",
-        "Cython",
-        "pytest",
-        "pytest_timeout",
-    ]
-}
+# The check needs neither METIS nor anything that downloads. pip takes these names too.
+PACKAGES = ["numpy", "scipy", "h5py", "pyarrow", "mpi4py", "threadpoolctl", "tqdm", "jinja2"]
+PACKAGES += ["matplotlib", "setuptools", "Cython", "pytest", "pytest_timeout"]
 RANKS = """
 from mpi4py import MPI
 assert MPI.COMM_WORLD.size == 2, "mpirun and mpi4py's library are of different MPIs"
@@ -57,7 +41,7 @@ def survey(wheels, torch_on_gpu=True):
     def carry(*names):
         return f"Where there is a network, run `{download} {' '.join(names)}`; bring that folder"
 
-    absent = [name for module, name in PACKAGES.items() if not importlib.util.find_spec(module)]
+    absent = [name for name in PACKAGES if not importlib.util.find_spec(name)]
     on_path = shutil.which("mpirun")
     asked = {
         "GPU": start(["-c", GPU]),

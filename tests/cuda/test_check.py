@@ -54,12 +54,12 @@ def repack_mpich(folder):
             wheel.write(file.locate(), re.sub(r"^(\.\./)+", f"{name}.data/data/", str(file)))
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(1300)
 def test_the_whole_visit_passes_on_one_gpu_with_a_carried_mpi(machine, tmp_path):
     repack_mpich(tmp_path / "wheels")
     (tmp_path / "bin/compute-sanitizer").write_text(SANITIZER)
     (tmp_path / "bin/compute-sanitizer").chmod(0o755)
-    done, results = machine("--rehearse", "--wheels", tmp_path / "wheels")
+    done, results = machine("--rehearse", "--seconds", "1200", "--wheels", tmp_path / "wheels")
     assert done.returncode == 0, results + done.stderr
     steps = {step.name for stage in stages(rehearsal=False) for step in stage}
     assert set(re.findall(r"^## (\w+): passed", results, re.M)) == {"wheels", "machine", *steps}
@@ -81,7 +81,7 @@ def test_it_says_first_what_is_missing_and_how_to_bring_it(machine):
 
 HANGING = """
 import subprocess, sys, time
-child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(99)"], start_new_session=True)
+child = subprocess.Popen(["sleep", "99"], start_new_session=True)
 print(f"child {child.pid}", flush=True)
 print(open(sys.argv[1]).read(), flush=True)
 time.sleep(99)

@@ -21,7 +21,7 @@ def test_tasks_cover_every_entry_once_and_a_blocks_tasks_are_alike():
     assert (np.sort(entries) == np.arange(starts[-1])).all()
     assert (np.repeat(np.arange(len(lengths)), lengths)[entries] == np.repeat(rows, taken)).all()
     assert (rows[first_piece[:-1]] == long_rows).all()
-    assert taken.max() == 64
+    assert taken.max() <= 64 < lengths.max()
     assert set(rows) == set(range(len(lengths)))
     assert not taken[-(lengths == 0).sum() :].any()
 

@@ -90,7 +90,6 @@ KERNEL join_pieces(const float *__restrict__ partial, const int64_t *__restrict_
     if (quad.row >= count)
         return;
     Four sums = add ? quad.load(out, long_rows[quad.row]) : Four{};
-#pragma unroll 4
     for (int64_t piece = first_piece[quad.row]; piece < first_piece[quad.row + 1]; piece++) {
         Four part = quad.load(partial, piece);
         for (int k = 0; k < 4; k++)

@@ -58,18 +58,19 @@ def divide(starts: HostArray, piece: int) -> tuple[HostArray, HostArray, HostArr
     """The `Task`s of tasks.cuh, the long rows, and each one's first piece and one more: all int64.
 
     The long rows' pieces come first, and the empty rows last. A block lasts as long as its longest
-    task, so the rows between are sorted by length.
+    task, so a row's pieces are equal, and the rows between are sorted by length.
     """
     lengths = np.diff(starts)
     long_rows = np.flatnonzero(lengths > piece)
     counts = -(-lengths[long_rows] // piece)
     first_piece = np.concatenate([[0], np.cumsum(counts)])
-    owners = np.repeat(long_rows, counts)
-    before = (np.arange(len(owners)) - np.repeat(first_piece[:-1], counts)) * piece
+    owners, of = np.repeat(long_rows, counts), np.repeat(counts, counts)
+    number = np.arange(len(owners)) - np.repeat(first_piece[:-1], counts)
+    begins, ends = (starts[owners] + lengths[owners] * n // of for n in (number, number + 1))
 
     short = np.flatnonzero((lengths > 0) & (lengths <= piece))
     short = short[np.argsort(short // WINDOW * piece - lengths[short], kind="stable")]
-    rows = np.concatenate([owners, short, np.flatnonzero(lengths == 0)])
-    before = np.pad(before, (0, len(rows) - len(before)))
-    taken = np.minimum(lengths[rows] - before, piece)
-    return np.stack([starts[rows] + before, rows << 32 | taken], axis=1), long_rows, first_piece
+    whole = np.concatenate([short, np.flatnonzero(lengths == 0)])
+    rows, taken = np.append(owners, whole), np.append(ends - begins, lengths[whole])
+    tasks = np.stack([np.append(begins, starts[whole]), rows << 32 | taken], axis=1)
+    return tasks, long_rows, first_piece
