@@ -6,11 +6,13 @@ runs out of time is recorded, and the others still run.
 
 import argparse
 import os
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+import zipfile
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -153,10 +155,19 @@ def _prepend(variable, folder):
     os.environ[variable] = os.pathsep.join(filter(None, [str(folder), os.environ.get(variable)]))
 
 
-def unpack(visit, wheels, site):
-    """Put the wheels that were carried along before the machine's own packages."""
-    pip = [sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", "--no-compile"]
-    visit.run([Step("wheels", 60, [*pip, "--target", site, *wheels], needs=())])
+def unpack(wheels, site):
+    """Put the wheels that were carried along before the machine's own packages.
+
+    `pip install --target` would drop the lib folder that holds MPICH.
+    """
+    for wheel in wheels:
+        try:
+            with zipfile.ZipFile(wheel) as archive:
+                for member in archive.infolist():
+                    member.filename = re.sub(r"^[^/]+\.data/\w+/", "", member.filename) or "./"
+                    Path(archive.extract(member, site)).chmod(0o700)
+        except zipfile.BadZipFile as error:
+            sys.exit(f"{wheel} is damaged: {error}. Bring it again.")
     sys.path.insert(0, str(site))
     _prepend("PYTHONPATH", site)
     _prepend("PATH", site / "bin")
@@ -188,7 +199,8 @@ def main():
         os.environ["SNIMPI_TEST_GPU"] = "1"
     with tempfile.TemporaryDirectory() as site:
         if wheels := sorted(options.wheels.resolve().glob("*.whl")):
-            unpack(visit, wheels, Path(site))
+            unpack(wheels, Path(site))
+            visit.record("wheels", "passed", "\n".join(wheel.name for wheel in wheels))
         os.environ.update(environment(PYTHONUNBUFFERED="1"))
         began = time.monotonic()
         lines, visit.missing = survey(options.wheels, torch_on_gpu=not options.rehearse)

@@ -13,6 +13,7 @@ from tests.support.launch import finish, start
 # The check needs neither METIS nor anything that downloads. pip takes these names too.
 PACKAGES = ["numpy", "scipy", "h5py", "pyarrow", "mpi4py", "threadpoolctl", "tqdm", "jinja2"]
 PACKAGES += ["matplotlib", "setuptools", "Cython", "pytest", "pytest_timeout"]
+PATIENCE = 90  # seconds; a first import from a cold disk is slow
 RANKS = """
 from mpi4py import MPI
 assert MPI.COMM_WORLD.size == 2, "mpirun and mpi4py's library are of different MPIs"
@@ -26,8 +27,9 @@ print(runtime.getDeviceProperties(0)["name"].decode(), "with CuPy", cupy.__versi
 """
 NCCL = "from cupy.cuda import nccl; assert nccl.available, 'CuPy cannot load it'; print('loads')"
 TORCH = """
-import torch, torch_geometric
+import torch
 assert torch.cuda.is_available(), "this torch sees no GPU"
+import torch_geometric
 print("torch", torch.__version__, "and PyG", torch_geometric.__version__)
 """
 
@@ -81,9 +83,9 @@ def _program(name):
 
 def _answer(process):
     try:
-        done = finish(process, timeout=45)
+        done = finish(process, timeout=PATIENCE)
     except subprocess.TimeoutExpired:
-        return False, "no answer in 45 s"
+        return False, f"no answer in {PATIENCE} s"
     lines = [
         line for line in (done.stderr if done.returncode else done.stdout).splitlines() if line
     ]

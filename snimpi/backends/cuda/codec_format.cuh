@@ -2,9 +2,10 @@
 #pragma once
 #include "random.cuh"
 
-constexpr int HEAD_BYTES = 2, CHANCE_BITS = 6, LEAST_CHANCE = 60, NO_CHANCE = 63, CERTAIN = 1 << 20;
-constexpr int SCALE_SHIFT = 21, GRADE_SHIFT = 18, DRAW_SCALE = 0, DRAW_SIGNS = 1, RANGE_BYTES = 4;
-constexpr int MOVE_SHIFT = 22, MOVE_BASE = 2 * (127 - 40), MOVE_SIZES = 127, SHAPE_BITS = 8;
+[[maybe_unused]] constexpr int HEAD_BYTES = 2, CHANCE_BITS = 6, LEAST_CHANCE = 60, NO_CHANCE = 63;
+[[maybe_unused]] constexpr int CERTAIN = 1 << 20, RANGE_BYTES = 4, SHAPE_BITS = 8;
+[[maybe_unused]] constexpr int SCALE_SHIFT = 21, GRADE_SHIFT = 18, DRAW_SCALE = 0, DRAW_SIGNS = 1;
+[[maybe_unused]] constexpr int MOVE_SHIFT = 22, MOVE_BASE = 2 * (127 - 40), MOVE_SIZES = 127;
 constexpr uint32_t MAGNITUDE = 0x7fffffffu;
 
 INLINE uint32_t load16(const uint8_t *bytes) { return bytes[0] | (uint32_t)bytes[1] << 8; }
