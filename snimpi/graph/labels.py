@@ -25,11 +25,6 @@ def classes_of(
     """Each node's class, each class's label, and which nodes have one."""
     if (labels := source.labels) is None:
         return None, [], np.zeros(source.nodes, bool)
-    if labels.ndim not in (1, 2) or len(labels) != source.nodes or not labels.size:
-        raise InputError(
-            f"{source.name}: the labels have shape {labels.shape}, but there are "
-            f"{source.nodes:,} nodes.\nGive each node one label, or one row of 0s and 1s."
-        )
     if labels.size == len(labels):
         labels = labels.ravel()
     if labels.dtype.kind in "OSU" and labels.ndim == 1:

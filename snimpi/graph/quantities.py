@@ -43,11 +43,6 @@ def quantities_of(
 
 
 def _numbers(labels: NDArray[Any], source: Source) -> NDArray[Any]:
-    if labels.ndim not in (1, 2) or len(labels) != source.nodes or not labels.size:
-        raise InputError(
-            f"{source.name}: the targets have shape {labels.shape}, but there are "
-            f"{source.nodes:,} nodes.\nGive each node one number, or one row of them."
-        )
     try:  # a list with None for none arrives as objects
         values = labels.astype(np.float64) if labels.dtype == object else labels
     except (ValueError, TypeError):

@@ -12,6 +12,7 @@ FORMAT_NAMES = (
     *("npz", "hdf5", "planetoid", "ogb", "reddit", "graphsaint", "igb"),
     *("mtx", "metis", "snap", "table", "konect", "graphml", "gml", "adjlist", "mat"),
 )
+OF_NODES = ("id_column", "label_column", "feature_columns", "split_column", "node_type_column")
 EXCLUSIVE = [
     ("method", "assignment"),
     ("split", "split_column"),

@@ -36,6 +36,14 @@ class Targets:
 
 
 def targets_of(source: Source, options: PartitionOptions) -> Targets:
+    given = source.labels
+    if given is not None and not (
+        given.ndim < 3 and given.shape[:1] == (source.nodes,) and given.size
+    ):
+        raise InputError(
+            f"{source.name}: the labels have shape {given.shape}, but there are {source.nodes:,} "
+            "nodes.\nGive each node one label, or one row of 0s and 1s or of targets."
+        )
     read = quantities_of if options.regression else classes_of
     labels, names, known = read(source, options.unlabelled)
     name, splits = source.name, source.splits

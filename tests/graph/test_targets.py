@@ -79,6 +79,49 @@ def test_what_is_no_target_is_refused(y, message):
         imported(BARE | {"y": y}, task="regression")
 
 
+@pytest.mark.parametrize("form", ["{},250,000", "{} 250"])
+def test_grouped_digits_are_no_row_of_targets(form):
+    write_tables({"target": [form.format(at + 1) for at in range(30)]})
+    with pytest.raises(InputError, match="grouped digits"):
+        imported("e.csv", nodes="n.csv", task="regression")
+
+
+def test_types_without_targets_are_unlabelled_in_every_split():
+    import torch
+    from torch_geometric.data import HeteroData
+
+    data = HeteroData()
+    data["shop"].num_nodes = 2
+    data["house"].x, data["house"].y = torch.ones(3, 1), torch.tensor([-1, 2.5, torch.nan])
+    data["house"].train_mask = torch.tensor([[1, 0], [0, 1], [1, 1]]).bool()
+    data["shop", "near", "house"].edge_index = torch.tensor([[0, 1], [1, 2]])
+    assert imported(data, 2, task="regression").y[:, 0].tolist() == [0, 0, -1, 2.5, 0]
+    assert read_manifest("out").unlabelled == 3
+    trained = [np.flatnonzero(switched("out", 2, index=at)[1][0]).tolist() for at in (0, 1)]
+    assert trained == [[2], [3]]
+
+
+def test_ogb_keeps_its_splits_in_the_order_of_their_names():
+    Path("ogb/raw").mkdir(parents=True)
+    np.savez("ogb/raw/data.npz", edge_index=GRAPH["edge_index"], num_nodes_list=[30])
+    np.savez("ogb/raw/node-label.npz", node_label=GRAPH["y"])
+    for name, count in [("time", 3), ("random", 5)]:
+        Path("ogb/split", name).mkdir(parents=True)
+        for key, ids in [("train", range(count)), ("valid", [10]), ("test", [11, 12])]:
+            np.savetxt(f"ogb/split/{name}/{key}.csv.gz", ids, "%d")
+    folder = ensure_partition("ogb", 1, split_index=1)
+    assert [switched(folder, 1, index=at)[0][:3] for at in (0, 1)] == [(5, 1, 2), (3, 1, 2)]
+
+
+def test_a_split_file_leaves_out_nodes_without_a_row_of_labels():
+    y = np.c_[GRAPH["y"] == 0, GRAPH["y"] == 1].astype(float)
+    y[:2] = np.nan
+    np.savez("split.npz", train=np.arange(10), valid=[10], test=[11])
+    facts, _ = found = switched(partition(BARE | {"y": y}, 2, "drawn"), 2, file="split.npz")
+    assert found == switched(partition(BARE | {"y": y}, 1, "made", split="split.npz"), 1)
+    assert facts[:3] == (8, 1, 1)
+
+
 def test_a_graph_to_predict_needs_no_targets(caplog):
     assert imported(BARE, task="regression").y is None
     assert "has no targets" in caplog.text

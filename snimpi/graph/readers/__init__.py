@@ -13,7 +13,7 @@ from snimpi.graph.readers.feature_files import add_features
 from snimpi.graph.readers.heterogeneous import Heterogeneous
 from snimpi.graph.readers.named import from_named_arrays
 from snimpi.graph.readers.part_files import part_files
-from snimpi.graph.settings import PartitionOptions
+from snimpi.graph.settings import OF_NODES, PartitionOptions
 from snimpi.graph.source import Source, report_unused
 from snimpi.options import flag
 
@@ -30,9 +30,8 @@ class Format:
 
 _NAMED = ("weighted", "split_index")
 _TABLE = (
-    *("nodes", "id_column", "label_column", "feature_columns", "split_column", "drop_unknown"),
-    *("source_column", "target_column", "weight_column", "weighted", "header", "decimal"),
-    *("comments", "edge_attr_columns", "edge_type_column", "node_type_column"),
+    *(*OF_NODES, "nodes", "drop_unknown", "header", "decimal", "comments", "weighted"),
+    *("source_column", "target_column", "weight_column", "edge_attr_columns", "edge_type_column"),
 )
 FORMATS = {
     "npz": Format("named.read_npz", (".npz",), options=_NAMED),

@@ -169,6 +169,9 @@ class Table:
     def first_cells(self, column: int) -> list[str]:
         return [row[column] for row in self.sample]
 
+    def filled_cells(self, column: int) -> list[str]:
+        return [cell for cell in self.first_cells(column) if cell.lower() not in MISSING]
+
     def whole(self, columns: list[int]) -> dict[int, Any]:
         """All words of these columns, at the price of a pass over the table."""
         runs: dict[int, list[Any]] = {c: [] for c in columns if c not in self._whole}
@@ -196,7 +199,7 @@ class Table:
 
     def is_text(self, column: int) -> bool:
         """Whether the first rows hold words, and no number."""
-        words = {cell.lower() for cell in self.first_cells(column)} - MISSING - {"inf", "-inf"}
+        words = {cell.lower() for cell in self.filled_cells(column)} - {"inf", "-inf"}
         dates = all(re.fullmatch("[0-9]{4}-[0-9]{2}-[0-9]{2}", word) for word in words)
         return bool(words) and (dates or not any(re.fullmatch(NUMERIC, word) for word in words))
 

@@ -14,7 +14,7 @@ from snimpi.graph.readers import plausible
 from snimpi.graph.readers.columns import Table, listing
 from snimpi.graph.readers.delimited import Batch, flags
 from snimpi.graph.readers.node_ids import read_ids
-from snimpi.graph.readers.numbers import Numbers
+from snimpi.graph.readers.numbers import FILLABLE, Numbers
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.spelling import is_number
 
@@ -115,18 +115,16 @@ class EdgeTable:
 
     def runs(self) -> Iterator[Run]:
         table, found = self.table, 0
-        numbers = None
-        if self.weight is not None:
-            numbers = Numbers(table, [self.weight], self.options.decimal, table.absent_weight)
-        empty = None if self.options.fill_empty is None else np.nan  # `EdgeList` fills them
-        attributes = Numbers(table, self.attributes, self.options.decimal, empty, fillable=True)
+        weights = [] if self.weight is None else [self.weight]
+        numbers = Numbers(table, weights, self.options, table.absent_weight)
+        attributes = Numbers(table, self.attributes, self.options, FILLABLE)
         for batch in table.batches():
             ends = [read_ids(table, batch, column) for column in self.ends]
             if re.match(r"% *bip\b", self.opening):  # KONECT numbers each side from 1
                 sides = zip(("left", "right"), ends, strict=True)
                 ends = [pc.binary_join_element_wise(s, e.cast("string"), "-") for s, e in sides]
             values = [
-                self._weights(numbers, batch) if numbers else None,
+                self._weights(numbers, batch) if weights else None,
                 None if self.type is None else table.words(batch, self.type).to_numpy(False),
                 attributes.read(batch) if self.attributes else None,
             ]

@@ -5,21 +5,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, hstack, vstack
 
-from snimpi.errors import InputError
 from snimpi.graph.readers.columns import Table
 from snimpi.graph.readers.delimited import Batch
-from snimpi.graph.readers.lists import column_flags, entries, lists_name_columns
-from snimpi.graph.readers.numbers import Numbers
+from snimpi.graph.readers.lists import check_not_grouped, column_flags, entries, lists_name_columns
+from snimpi.graph.readers.numbers import FILLABLE, Numbers
 from snimpi.graph.settings import PartitionOptions
-from snimpi.graph.spelling import MISSING
 from snimpi.graph.spool import MovedRows, Spool
 
 LIST = r"^[\[({]|,.*,|[0-9][;| ]+[0-9]|, [0-9]"  # but 1,4 may have a decimal comma
-THOUSANDS = r"-?[0-9]{1,3}((,[0-9]{3})*(\.[0-9]+)?|([ .][0-9]{3})*([.,][0-9]+)?)"
 
 
 class FeatureColumns:
@@ -33,8 +29,7 @@ class FeatureColumns:
             column: [] for column in columns if self._lists_columns(column, options.lists)
         }
         others = [column for column in columns if column not in self.lists]
-        empty = None if options.fill_empty is None else np.nan  # `Features` fills and counts them
-        self.numbers = Numbers(table, others, options.decimal, empty, fillable=True)
+        self.numbers = Numbers(table, others, options, FILLABLE)
         self.widths = self.numbers.lengths | dict.fromkeys(self.lists, 0)
 
     def _declared_width(self, column: int) -> int:
@@ -43,20 +38,13 @@ class FeatureColumns:
         return int(found[1]) if found else 0
 
     def _lists_columns(self, column: int, told: str | None) -> bool:
-        cells = [cell for cell in self.table.first_cells(column) if cell.lower() not in MISSING]
-        what, declared = (
-            f"{self.table.path}: {self.table.title(column)}",
-            self._declared_width(column),
-        )
+        cells, declared = self.table.filled_cells(column), self._declared_width(column)
+        what = f"{self.table.path}: {self.table.title(column)}"
         lists = [cell for cell in cells if re.search(LIST + "|," * (told == "columns"), cell)]
         if not (lists or declared):
             return False
-        # Beside 1,2,3 a cell such as 1,234,567 is a list too.
-        if not (told or declared) and all(re.fullmatch(THOUSANDS, x) for x in lists):
-            raise InputError(
-                f"{what} holds {lists[0][:40]!r}, a list or a number with grouped "
-                "digits.\nSave numbers without grouping, or give --lists values or --lists columns."
-            )
+        if not (told or declared):
+            check_not_grouped(lists, what)
         return lists_name_columns([*map(entries, cells)], what, told, usually=bool(declared))
 
     def add(self, batch: Batch) -> None:

@@ -16,10 +16,20 @@ from snimpi.graph.spelling import as_integer
 log = logging.getLogger("snimpi")
 BRACKETS = "[](){} "
 BETWEEN = r"\s*[,;|]\s*|\s+"
+THOUSANDS = r"-?[0-9]{1,3}((,[0-9]{3})*(\.[0-9]+)?|([ .][0-9]{3})*([.,][0-9]+)?)"
 
 
 def entries(cell: str) -> list[str]:
     return re.split(BETWEEN, inside) if (inside := cell.strip(BRACKETS + ",")) else []
+
+
+def check_not_grouped(cells: list[str], what: str) -> None:
+    """Beside 1,2,3 a cell such as 1,234,567 is a list too."""
+    if all(re.fullmatch(THOUSANDS, cell) for cell in cells):
+        raise InputError(
+            f"{what} holds {cells[0][:40]!r}, a list or a number with grouped digits.\n"
+            "Save numbers without grouping, or give --lists values or --lists columns."
+        )
 
 
 def lists_name_columns(

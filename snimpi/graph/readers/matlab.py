@@ -43,10 +43,9 @@ def read(path: Path, options: PartitionOptions, scratch: Path) -> Source:
             "Save the edges as an adjacency matrix, and a split as logical masks."
         )
     graph = from_named_arrays(arrays, options)
-    rows = graph.labels
+    rows = None if options.regression else graph.labels
     if (
         rows is not None
-        and not options.regression
         and rows.ndim == 2
         and np.isin(rows, (0, 1)).all()
         and rows.sum(1).max() == 1

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from snimpi.graph.readers.text import (
     header_and_body,
     line_blocks,
     number_rows,
+    parse_lines,
     unexpected,
     whole_numbers,
 )
@@ -52,6 +54,10 @@ def read(path: Path, options: PartitionOptions, scratch: Path) -> Source:
 
 def _edges(path: Path, body: Iterator[Lines], header: Header, weighted: bool) -> Iterator[Edges]:
     node = entries = 0
+    expected = "the node's size or weights, then " * bool(header.leading)
+    expected += f"neighbours from 1 to {header.nodes}" + ", each with a weight" * (
+        header.stride > 1
+    )
     for block in body:
         # A blank line is an isolated node, unless all nodes have been seen.
         lines = [each for each in block.numbered() if not each[1].lstrip().startswith("%")]
@@ -59,10 +65,8 @@ def _edges(path: Path, body: Iterator[Lines], header: Header, weighted: bool) ->
         for number, line in surplus:
             if line.strip():
                 raise unexpected(path, number, line, f"the end after {header.nodes:,} nodes")
-        try:
-            degrees, pairs = _neighbours([line for _, line in lines], header)
-        except (ValueError, OverflowError):
-            raise _first_fault(path, lines, header) from None
+        rows, numbers = [line for _, line in lines], (number for number, _ in lines)
+        degrees, pairs = parse_lines(path, rows, numbers, partial(_neighbours, header), expected)
         senders = np.repeat(np.arange(node, node + len(lines)), degrees)
         yield Edges(senders, pairs[:, 0] - 1, pairs[:, 1] if weighted else None)
         node, entries = node + len(lines), entries + len(senders)
@@ -70,7 +74,7 @@ def _edges(path: Path, body: Iterator[Lines], header: Header, weighted: bool) ->
     check_count(path, entries, 2 * header.edges, "ends of edges")
 
 
-def _neighbours(lines: list[str], header: Header) -> tuple[NDArray[Any], NDArray[Any]]:
+def _neighbours(header: Header, lines: list[str]) -> tuple[NDArray[Any], NDArray[Any]]:
     """Each line's number of neighbours, and a row for each neighbour."""
     words = [line.split() for line in lines]
     counts = np.array([len(each) for each in words], np.int64) - header.leading
@@ -81,19 +85,6 @@ def _neighbours(lines: list[str], header: Header) -> tuple[NDArray[Any], NDArray
     if ((pairs[:, 0] < 1) | (pairs[:, 0] > header.nodes)).any():
         raise ValueError
     return counts // header.stride, pairs
-
-
-def _first_fault(path: Path, lines: list[tuple[int, str]], header: Header) -> InputError:
-    expected = "the node's size or weights, then " * bool(header.leading)
-    expected += f"neighbours from 1 to {header.nodes}" + ", each with a weight" * (
-        header.stride - 1
-    )
-    for number, line in lines:
-        try:
-            _neighbours([line], header)
-        except (ValueError, OverflowError):
-            return unexpected(path, number, line, expected)
-    raise AssertionError("a block fails only if one of its lines does")
 
 
 def read_assignment(path: Path, nodes: int, parts: int) -> NDArray[np.int64]:

@@ -70,7 +70,7 @@ class NodeTable:
         features = FeatureColumns(table, self._choose_columns(), self.options, scratch)
         self.targets = None
         if self.options.regression and self.label_columns:
-            self.targets = Numbers(table, self.label_columns, self.options.decimal, np.nan)
+            self.targets = Numbers(table, self.label_columns, self.options, np.nan)
         runs, places, labels, roles = [], [], [], []
         for batch in table.batches():
             runs.append(read_ids(table, batch, self.id_column))
@@ -176,10 +176,12 @@ class NodeTable:
             return self.targets.read(self._without_unlabelled(batch))
         for column in self.label_columns:
             if len(self.label_columns) > 1 or pa.types.is_nested(batch.columns[column].type):
-                return Numbers(self.table, self.label_columns, self.options.decimal).read(batch)
+                return Numbers(self.table, self.label_columns, self.options).read(batch)
             words = self.table.words(batch, column)
             if (wrong := flags(pc.match_substring(words, "\n"))).any():
-                raise self.table.refuse(batch, wrong.argmax(), column, "which spans lines.")
+                raise self.table.refuse(
+                    batch, wrong.argmax(), column, "which spans lines. Correct it."
+                )
             return words.to_numpy(zero_copy_only=False)
         return None
 
@@ -195,7 +197,7 @@ class NodeTable:
     def _read_split(self, batch: Batch) -> dict[str, NDArray[Any]]:
         if self.split_column is None:
             return {
-                role: Numbers(self.table, [column], self.options.decimal, 0).read(batch)[:, 0] != 0
+                role: Numbers(self.table, [column], self.options, 0).read(batch)[:, 0] != 0
                 for role, column in self.mask_columns.items()
             }
         words = pc.utf8_lower(self.table.words(batch, self.split_column))

@@ -11,31 +11,30 @@ from numpy.typing import NDArray
 
 from snimpi.graph.readers.columns import Table
 from snimpi.graph.readers.delimited import Batch, flags
-from snimpi.graph.readers.lists import BETWEEN, BRACKETS, entries
+from snimpi.graph.readers.lists import BETWEEN, BRACKETS, check_not_grouped, entries
+from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.spelling import MISSING
 
 NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 GROUPED = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # 1,234 may be a thousand and more
 VECTOR = r"^\[|^\(.*[, ]|,.*,|\..*,.*\.|[0-9][;| ]+[-0-9]"
+FILLABLE = object()  # as `empty`: NaN under --fill-empty, for a later stage to fill and count
 
 
 class Numbers:
     def __init__(
-        self,
-        table: Table,
-        columns: list[int],
-        decimal: str | None,
-        empty: float | None = None,
-        *,
-        fillable: bool = False,
+        self, table: Table, columns: list[int], options: PartitionOptions, empty: Any = None
     ) -> None:
-        """An empty cell is `empty`, or else an error, which names --fill-empty if `fillable`."""
-        self.table, self.columns, self.empty, self.fillable = table, columns, empty, fillable
-        self.mark = {"point": ".", "comma": ","}.get(decimal or "")
+        """An empty cell is the number `empty`, or an error if that is None; or see `FILLABLE`."""
+        self.table, self.columns, self.fillable = table, columns, empty is FILLABLE
+        self.empty = (None if options.fill_empty is None else np.nan) if self.fillable else empty
+        self.mark = {"point": ".", "comma": ","}.get(options.decimal or "")
         self.lengths, self.vectors = dict.fromkeys(columns, 1), set[int]()
         for column in columns:  # a cell may hold a whole vector
-            filled = (row[column] for row in table.sample if row[column].lower() not in MISSING)
-            if re.search(VECTOR, first := next(filled, "")):
+            filled = table.filled_cells(column)
+            if filled and re.search(VECTOR, first := filled[0]):
+                if not options.lists:
+                    check_not_grouped(filled, f"{table.path}: {table.title(column)}")
                 self.lengths[column] = max(len(entries(first)), 1)
                 self.vectors.add(column)
 

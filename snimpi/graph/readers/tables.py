@@ -19,7 +19,7 @@ from snimpi.graph.readers.edge_table import EdgeTable, Run
 from snimpi.graph.readers.feature_files import is_keyed, load_keyed, open_matrix
 from snimpi.graph.readers.node_ids import NodeIndex, as_ids, distinct, whole_floats
 from snimpi.graph.readers.node_table import NodeTable
-from snimpi.graph.settings import PartitionOptions
+from snimpi.graph.settings import OF_NODES, PartitionOptions
 from snimpi.graph.source import Edges, Source
 from snimpi.graph.spelling import is_integer, is_number
 from snimpi.graph.spool import Spool
@@ -51,13 +51,7 @@ def from_tables(
         node_table = Table.open(Path(options.nodes), options.comments)
     if node_table:
         return _with_nodes(edge_table, NodeTable(node_table, options), options, scratch)
-    for name in (
-        "id_column",
-        "label_column",
-        "feature_columns",
-        "split_column",
-        "node_type_column",
-    ):
+    for name in OF_NODES:
         if getattr(options, name):
             raise InputError(f"{flag(name)} describes the table of nodes. Give that with --nodes.")
     if not options.features:

@@ -2,7 +2,9 @@
 
 import gzip
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +16,7 @@ from snimpi.graph import limits
 from snimpi.graph.source import reading
 
 LONGEST_LINE = 1 << 26
+FAULTS = ValueError, OverflowError, DeprecationWarning
 
 
 class Lines(NamedTuple):
@@ -61,19 +64,24 @@ def number_rows(path: Path, lines: Lines, dtype: Any, expected: str, **layout: A
             warnings.simplefilter("ignore", UserWarning)  # that there are no rows
             return np.loadtxt(rows, [("row", dtype)], comments="%", ndmin=1, **layout)["row"]
 
-    rows = lines.text.split("\n")
-    try:
+    return parse_lines(path, lines.text.split("\n"), count(lines.first), parse, expected)
+
+
+def parse_lines(
+    path: Path, rows: list[str], numbers: Iterable[int], parse: Callable[..., Any], expected: str
+) -> Any:
+    """`parse(rows)`. If that fails, find the first line at fault by halving."""
+    with suppress(*FAULTS):
         return parse(rows)
-    except (ValueError, DeprecationWarning):
-        low, high = 0, len(rows)
+    low, high = 0, len(rows)
     while high - low > 1:
         middle = (low + high) // 2
         try:
             parse(rows[low:middle])
             low = middle
-        except (ValueError, DeprecationWarning):
+        except FAULTS:
             high = middle
-    raise unexpected(path, lines.first + low, rows[low], expected)
+    raise unexpected(path, next(islice(numbers, low, None)), rows[low], expected)
 
 
 def unexpected(path: Path, number: int, line: str, expected: str) -> InputError:
@@ -85,21 +93,11 @@ def unexpected(path: Path, number: int, line: str, expected: str) -> InputError:
 
 def header_and_body(path: Path) -> tuple[int, str, Iterator[Lines]]:
     """The first line that is neither blank nor a `%` comment, after its number; then the rest."""
-    blocks = line_blocks(path)
-
-    def body(number: int, rest: list[str]) -> Iterator[Lines]:
-        if rest:
-            yield Lines(number + 1, "\n".join(rest))
-        yield from blocks
-
-    for block in blocks:
+    for block in (blocks := line_blocks(path)):
         for number, line in block.numbered():
             if line.strip() and not line.lstrip().startswith("%"):
-                return (
-                    number,
-                    line,
-                    body(number, block.text.split("\n")[number - block.first + 1 :]),
-                )
+                rest = block.text.split("\n", number - block.first + 1)[number - block.first + 1 :]
+                return number, line, chain([Lines(number + 1, text) for text in rest], blocks)
     raise InputError(f"{path} holds no graph. Check that it is the right file, and whole.")
 
 
