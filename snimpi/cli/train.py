@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "graph",
         nargs="?",
         metavar="GRAPH",
-        help="a partition folder, or a source to partition (default: a built-in graph)",
+        help="a partition folder, a source, or a name that `fetch` takes (default: a built-in one)",
     )
     for title, group in GROUPS.items():
         add_flags(parser, group, title)

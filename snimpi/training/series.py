@@ -89,7 +89,8 @@ def _numbers(words: list[str] | None, setting: str) -> list[int] | None:
             extra = ", or `all`" if setting == "split_index" else ""
             raise InputError(
                 f"{flag(setting)} takes numbers such as 0 1 2, or a range such as 0:3, "
-                f"which excludes its end{extra}; not {word!r}."
+                f"which excludes its end{extra}; not {word!r}.\n"
+                "The list takes every word up to the next flag, so put GRAPH before it."
             )
         if len(numbers) + len(span) > MOST_RUNS:
             raise InputError(f"A job takes up to {MOST_RUNS:,} runs. Shorten {flag(setting)}.")

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from snimpi.errors import InputError
-from snimpi.graph import Manifest, Part, ensure_partition, read_manifest, read_part, with_split
+from snimpi.graph import Manifest, Part, ensure_partition, fetch, read_manifest, read_part, with_split
+from snimpi.graph.catalogue import CATALOGUE
 from snimpi.graph.manifest import Contents
 from snimpi.transport.team import Team
 
@@ -17,7 +18,9 @@ def load_part(graph: Any, options: dict[str, Any], team: Team) -> tuple[Path, Co
 
     All ranks hold their files against one manifest, since the folder may be replaced meanwhile.
     """
-    folder = team.on_root(lambda: ensure_partition(graph, team.size, **options), patient=True)
+    folder = team.on_root(
+        lambda: ensure_partition(_fetched(graph), team.size, **options), patient=True
+    )
     manifest = team.on_root(lambda: read_manifest(folder))
     with team.together():
         if not manifest.features:
@@ -36,6 +39,12 @@ def load_part(graph: Any, options: dict[str, Any], team: Team) -> tuple[Path, Co
     if team.rank == 0 and (unused := ", ".join(f"`{name}`" for name in extras if extras[name])):
         log.warning("note: the built-in models do not use %s; snimpi.torch can.", unused)
     return folder, manifest, part
+
+
+def _fetched(graph: Any) -> Any:
+    """A public graph's name stands for its download, unless a file or folder has that name."""
+    named = isinstance(graph, str) and graph in CATALOGUE and not Path(graph).exists()
+    return fetch(graph) if named else graph
 
 
 def require_labels(folder: Path, manifest: Manifest) -> None:

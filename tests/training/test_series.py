@@ -149,7 +149,9 @@ def test_memory_does_not_grow_from_run_to_run(results):
     assert last < 1.05 * first
 
 
-def test_command_prints_the_table_and_reads_sources_as_partition_does(folder):
+def test_command_prints_the_table_and_reads_sources_as_partition_does(folder, monkeypatch):
+    np.savez(folder / "tolokers.npz", **GRAPH | MASKS)
+    monkeypatch.setenv("SNIMPI_CACHE", str(folder))  # so it counts as downloaded
     (folder / "flags.toml").write_text("seed = 3\nepochs = 4\nhidden = 4\nsplit-index = [0, 2]\n")
     (folder / "edges.csv").write_text("a,b\n" + "".join(f"{n},{n // 2}\n" for n in range(1, 20)))
     rows = "".join(f"{n},{n % 2},{n % 3},{n},x\n" for n in range(20))
@@ -160,13 +162,15 @@ def test_command_prints_the_table_and_reads_sources_as_partition_does(folder):
         "train parts --seeds 0:2 --lr 1e12 --layers 4 --hidden 8 --epochs 30 --out diverged",
         f"train edges.csv {tables} --epochs 1 --out tables --checkpoint-every 1.5h",
         "train parts --nodes nodes.csv",
+        "train tolokers --split-index all --epochs 1 --hidden 4 --out public",
     ]
-    printed, diverged, read, refused = run_commands(folder, lines).values()
+    printed, diverged, read, refused, public = run_commands(folder, lines).values()
     files = sorted(folder.glob("printed/split-[02]-seed-[01]/summary.json"))
     scores = [json.loads(file.read_text())["test_score"] for file in files]
     assert len(scores) == 4, printed
     assert f"test {statistics.mean(scores):.2%} ± {statistics.stdev(scores):.2%}" in printed[1]
     assert (diverged[0], diverged[1].count(" diverged\n")) == (1, 3), diverged
+    assert "sd of 3 run(s)" in public[1], public
     assert read[0] == 0, read
     assert "by always answering the majority class" in read[1]
     assert json.loads((folder / "tables/run.json").read_text())["features"]["names"] == ["f", "g"]
