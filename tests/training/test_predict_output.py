@@ -59,6 +59,7 @@ def test_two_jobs_on_one_file_each_leave_it_whole(tmp_path, ending):
 
 def test_users_file_is_not_replaced_but_an_empty_one_is(tmp_path):
     (tmp_path / "a.csv").write_text("node,label,height\n1,2,3\n")
+    (tmp_path / "b.csv").write_bytes(b"node,predicted_price,height\r\n1,2,3\r\n")
     np.savez(tmp_path / "a.npz", **random_graph())
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["probabilities"] = [1]
@@ -70,6 +71,30 @@ def test_users_file_is_not_replaced_but_an_empty_one_is(tmp_path):
         path.write_bytes(b"")
         write(path, block("n", 1))
         assert nodes(path) == ["n0"]
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("truth", [False, True])
+def test_earlier_predictions_of_numbers_are_replaced(tmp_path, ending, truth):
+    path, numbers = tmp_path / f"out.{ending}", np.ones((3, 2), np.float32)
+    more = {"split": block("s")["node"], "labelled": np.ones(3, bool), "true": numbers}
+    for name in ("old", "new"):
+        with writer(path, np.array(['rent, "net"', "price"], object), "targets") as append:
+            append({"node": block(name)["node"], "predicted": numbers} | (more if truth else {}))
+    assert nodes(path) == ["new0", "new1", "new2"]
+
+
+def test_npz_is_streamed(tmp_path):
+    rows = block("n", 1000) | {"embeddings": np.arange(250_000, dtype=np.float32).reshape(1000, -1)}
+    tracemalloc.start()
+    with writer(tmp_path / "out.npz", CLASSES) as append:
+        for _ in range(40):
+            append({name: values.copy() for name, values in rows.items()})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20e6  # of 40 MB
+    embeddings = np.load(tmp_path / "out.npz")["embeddings"]
+    np.testing.assert_array_equal(embeddings, np.tile(rows["embeddings"], (40, 1)))
 
 
 def fill_the_disk(path):
