@@ -37,8 +37,7 @@ def own_gpu(number):
 def rows_read_after_closing(rank):
     with (theirs := own_gpu(rank)).running():
         with opened(rank) as exchange:
-            exchange.start(exchange.add_layer(WIDTH), theirs.upload(ROWS[rank == OWNER]), 0)
-            halo = exchange.finish()
+            halo = exchange.fetch(theirs.upload(ROWS[rank == OWNER]))
         np.testing.assert_array_equal(theirs.download(halo), ROWS[exchange.halo_ids])
 
 

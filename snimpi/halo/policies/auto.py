@@ -37,6 +37,7 @@ class Auto(Policy):
         super().__init__(channel, settings)
         self._inner: Policy = Exact(channel, {})
         self._level, self._epochs = UNDECIDED, 0
+        self._just_chosen = False  # and so its next exchange is an exact one
 
     @property
     def codes_validation(self) -> bool:
@@ -47,6 +48,7 @@ class Auto(Policy):
         return self._inner.takes_origin
 
     def start(self, rows: Array, epoch: int) -> None:
+        self._just_chosen = False
         self._inner.start(rows, epoch)
 
     def finish(self) -> Halo:
@@ -63,6 +65,7 @@ class Auto(Policy):
             for policy in undecided:
                 policy._go_to(level)
                 policy._inner.restart()
+                policy._just_chosen = True
 
     def send_more(self) -> bool:
         if self.codes_validation:
@@ -78,12 +81,15 @@ class Auto(Policy):
         self._inner.drain()
 
     def export_state(self) -> State:
-        return self._inner.export_state() | {"level": np.array([self._level, self._epochs])}
+        own = np.array([self._level, self._epochs, self._just_chosen])
+        return self._inner.export_state() | {"level": own}
 
     def load_state(self, state: State) -> None:
-        level, self._epochs = state["level"].tolist()
+        level, self._epochs, self._just_chosen = state["level"].tolist()
         self._go_to(level)
         self._inner.load_state(state)
+        if self._just_chosen:
+            self._inner.restart()
 
     def _go_to(self, level: int) -> None:
         self._level = level
