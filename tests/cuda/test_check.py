@@ -49,9 +49,13 @@ def repack_mpich(folder):
         missing("the mpich wheel is not installed")
     name = f"mpich-{importlib.metadata.version('mpich')}"
     folder.mkdir()
+    installed = importlib.metadata.distribution("mpich")
+    prefix = installed.locate_file("../../..").resolve()
     with zipfile.ZipFile(folder / f"{name}-py3-none-any.whl", "w") as wheel:
-        for file in importlib.metadata.files("mpich"):
-            wheel.write(file.locate(), re.sub(r"^(\.\./)+", f"{name}.data/data/", str(file)))
+        for file in installed.files:
+            path = file.locate().resolve()
+            data = f"{name}.data/data/{path.relative_to(prefix)}"
+            wheel.write(path, data if file.parts[0] == ".." else file)
 
 
 @pytest.mark.timeout(1300)
