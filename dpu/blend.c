@@ -9,8 +9,8 @@
 
 static const double ERROR_FADING = 0.5; /* per push */
 
-/* Sums are cut into pieces that do not depend on the thread count, and then added in order. */
-enum { SLABS = 64, RUN_VALUES = 1024, LANES = 4, MIXING_ROUNDS = 64 };
+/* Sums are cut into slabs, which do not depend on the thread count, and then added in order. */
+enum { RUN_VALUES = 1024, LANES = 4, MIXING_ROUNDS = 64 };
 typedef float lanes __attribute__((vector_size(LANES * sizeof(float))));
 
 static void weigh_candidates(const struct history *history, uint32_t ahead,
@@ -76,27 +76,35 @@ static void score_candidates(struct history *history, uint32_t gap, double produ
     memcpy(history->errors, errors, sizeof errors);
 }
 
-void blend_record(struct history *history, const float *rows, uint32_t gap, int threads)
+void blend_record(struct push *push, const float *rows, int first, int end)
 {
+    struct history *history = push->history;
+    float *oldest = ring_block(history, RING - 1);
     if (ring_length(history) < 2) { /* until then all candidates are the same */
-        ring_record(history, rows, gap, threads);
+        copy_slabs(history, oldest, rows, first, end, push->threads);
         return;
     }
     const float *ring[RING];
     for (uint32_t age = 0; age < RING; age++)
         ring[age] = age < ring_length(history) ? ring_block(history, age) : rows;
 
-    size_t count = history_block_values(history);
-    double slabs[SLABS][RING][RING] = {0}, products[RING][RING] = {0};
-#pragma omp parallel for num_threads(threads) if (count > PARALLEL_VALUES)
-    for (size_t slab = 0; slab < SLABS; slab++)
-        record_slab(rows, ring, count * slab / SLABS, count * (slab + 1) / SLABS, slabs[slab],
-                    ring_block(history, RING - 1));
+    size_t count = slab_start(history, end) - slab_start(history, first);
+#pragma omp parallel for num_threads(push->threads) if (count > PARALLEL_VALUES)
+    for (int slab = first; slab < end; slab++)
+        record_slab(rows, ring, slab_start(history, slab), slab_start(history, slab + 1),
+                    push->products[slab], oldest);
+}
+
+void blend_conclude(struct push *push)
+{
+    if (ring_length(push->history) < 2)
+        return;
+    double products[RING][RING] = {0};
     for (int slab = 0; slab < SLABS; slab++)
         for (int a = 0; a < RING; a++)
             for (int b = 0; b <= a; b++)
-                products[b][a] = products[a][b] += slabs[slab][a][b];
-    score_candidates(history, gap, products);
+                products[b][a] = products[a][b] += push->products[slab][a][b];
+    score_candidates(push->history, push->gap, products);
 }
 
 /* Move between two candidates the share that lowers the error most, keeping both at least 0. */

@@ -17,32 +17,22 @@ static double damping_after(uint32_t epochs)
     return result;
 }
 
-void copy_values(float *out, const float *values, size_t count, int threads)
+void copy_slabs(const struct history *history, float *out, const float *block, int first, int end,
+                int threads)
 {
+    size_t from = slab_start(history, first), count = slab_start(history, end) - from;
 #pragma omp parallel for num_threads(threads) if (count > PARALLEL_VALUES)
     for (int share = 0; share < threads; share++) {
-        size_t start = count * share / threads, stop = count * (share + 1) / threads;
+        size_t start = from + count * share / threads, stop = from + count * (share + 1) / threads;
         if (stop > start)
-            memcpy(out + start, values + start, (stop - start) * sizeof(float));
+            memcpy(out + start, block + start, (stop - start) * sizeof(float));
     }
-}
-
-static void hold_record(struct history *history, const float *rows, uint32_t gap, int threads)
-{
-    (void)gap;
-    copy_values(history_block(history, 0), rows, history_block_values(history), threads);
 }
 
 static void hold_weigh(const struct history *history, uint32_t ahead, double weights[RING])
 {
     (void)history, (void)ahead;
     weights[0] = 1;
-}
-
-void ring_record(struct history *history, const float *rows, uint32_t gap, int threads)
-{
-    (void)gap;
-    copy_values(ring_block(history, RING - 1), rows, history_block_values(history), threads);
 }
 
 void add_slope(const struct history *history, uint32_t slopes, double scale, double weights[RING])
@@ -69,27 +59,36 @@ void trend_weigh(const struct history *history, uint32_t ahead, double weights[R
 }
 
 /* The first push of a forecaster that keeps a value and a slope. */
-static void start_level(struct history *history, const float *rows, int threads)
+static void start_level(struct push *push, const float *rows, int first, int end)
 {
-    hold_record(history, rows, 0, threads);
-    memset(history_block(history, 1), 0, history_block_values(history) * sizeof(float));
+    struct history *history = push->history;
+    size_t start = slab_start(history, first), stop = slab_start(history, end);
+    copy_slabs(history, history_block(history, 0), rows, first, end, push->threads);
+    memset(history_block(history, 1) + start, 0, (stop - start) * sizeof(float));
 }
 
-static void reuse_record(struct history *history, const float *rows, uint32_t gap, int threads)
+static void reuse_record(struct push *push, const float *rows, int first, int end)
 {
+    struct history *history = push->history;
     if (!history->pushes) {
-        start_level(history, rows, threads);
+        start_level(push, rows, first, end);
         return;
     }
-    size_t count = history_block_values(history);
+    size_t start = slab_start(history, first), stop = slab_start(history, end);
     float *newest = history_block(history, 0), *slope_sum = history_block(history, 1);
-    float per_epoch = 1.0f / (float)gap;
-#pragma omp parallel for simd num_threads(threads) if (parallel : count > PARALLEL_VALUES)
-    for (size_t i = 0; i < count; i++) {
+    float per_epoch = 1.0f / (float)push->gap;
+#pragma omp parallel for simd num_threads(push->threads) \
+    if (parallel : stop - start > PARALLEL_VALUES)
+    for (size_t i = start; i < stop; i++) {
         slope_sum[i] = (float)SLOPE_FADING * slope_sum[i] + (rows[i] - newest[i]) * per_epoch;
         newest[i] = rows[i];
     }
-    history->slope_weight = SLOPE_FADING * history->slope_weight + 1;
+}
+
+static void reuse_conclude(struct push *push)
+{
+    if (push->history->pushes)
+        push->history->slope_weight = SLOPE_FADING * push->history->slope_weight + 1;
 }
 
 /* Feeding each forecast back adds the same step every epoch, so no forecast need be stored. */
@@ -100,17 +99,19 @@ static void reuse_weigh(const struct history *history, uint32_t ahead, double we
         weights[1] = ahead * DAMPING / history->slope_weight;
 }
 
-static void holt_record(struct history *history, const float *rows, uint32_t gap, int threads)
+static void holt_record(struct push *push, const float *rows, int first, int end)
 {
+    struct history *history = push->history;
     if (!history->pushes) {
-        start_level(history, rows, threads);
+        start_level(push, rows, first, end);
         return;
     }
-    size_t count = history_block_values(history);
+    size_t start = slab_start(history, first), stop = slab_start(history, end);
     float *level = history_block(history, 0), *slope = history_block(history, 1);
-    float epochs = (float)gap, slope_gain = HOLT_LEVEL_GAIN * HOLT_SLOPE_GAIN / epochs;
-#pragma omp parallel for simd num_threads(threads) if (parallel : count > PARALLEL_VALUES)
-    for (size_t i = 0; i < count; i++) {
+    float epochs = (float)push->gap, slope_gain = HOLT_LEVEL_GAIN * HOLT_SLOPE_GAIN / epochs;
+#pragma omp parallel for simd num_threads(push->threads) \
+    if (parallel : stop - start > PARALLEL_VALUES)
+    for (size_t i = start; i < stop; i++) {
         float expected = level[i] + epochs * slope[i], surprise = rows[i] - expected;
         level[i] = expected + HOLT_LEVEL_GAIN * surprise;
         slope[i] += slope_gain * surprise;
@@ -126,11 +127,11 @@ static void holt_weigh(const struct history *history, uint32_t ahead, double wei
 
 /* A forecaster's place here is its number in states and messages: add new ones at the end. */
 static const struct forecaster FORECASTERS[] = {
-    {1, false, hold_record, hold_weigh},     /* hold */
-    {RING, true, ring_record, trend_weigh},  /* trend */
-    {2, false, reuse_record, reuse_weigh},   /* trend-reuse */
-    {2, false, holt_record, holt_weigh},     /* holt */
-    {RING, true, blend_record, blend_weigh}, /* auto */
+    {1, false, NULL, NULL, hold_weigh},                      /* hold */
+    {RING, true, NULL, NULL, trend_weigh},                   /* trend */
+    {2, false, reuse_record, reuse_conclude, reuse_weigh},   /* trend-reuse */
+    {2, false, holt_record, NULL, holt_weigh},               /* holt */
+    {RING, true, blend_record, blend_conclude, blend_weigh}, /* auto */
 };
 
 const struct forecaster *forecaster_numbered(uint32_t number)

@@ -7,8 +7,10 @@
 struct forecaster {
     uint32_t blocks;
     bool ring; /* the blocks are the latest pushes; otherwise block 0 is the newest value */
-    /* Take in rows `gap` epochs after the newest; the header still describes the time before. */
-    void (*record)(struct history *history, const float *rows, uint32_t gap, int threads);
+    /* Take in some slabs of the rows. If NULL, they replace the oldest block. */
+    void (*record)(struct push *push, const float *rows, int first, int end);
+    /* Once all slabs are in, bring its own fields of the header up to date. May be NULL. */
+    void (*conclude)(struct push *push);
     /* Set the weights, which arrive as zeros, of the blocks from the newest on. */
     void (*weigh)(const struct history *history, uint32_t ahead, double weights[RING]);
 };
@@ -30,14 +32,15 @@ static inline float *ring_block(const struct history *history, uint32_t age)
     return history_block(history, (uint32_t)((history->pushes - age) % RING));
 }
 
-void copy_values(float *out, const float *values, size_t count, int threads);
-void ring_record(struct history *history, const float *rows, uint32_t gap, int threads);
+void copy_slabs(const struct history *history, float *out, const float *block, int first, int end,
+                int threads);
 
 /* Add the weights of `scale` times the mean of the ring's newest `slopes` slopes. */
 void add_slope(const struct history *history, uint32_t slopes, double scale, double weights[RING]);
 void trend_weigh(const struct history *history, uint32_t ahead, double weights[RING]);
 
-void blend_record(struct history *history, const float *rows, uint32_t gap, int threads);
+void blend_record(struct push *push, const float *rows, int first, int end);
+void blend_conclude(struct push *push);
 void blend_weigh(const struct history *history, uint32_t ahead, double weights[RING]);
 
 #endif

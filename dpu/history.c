@@ -61,15 +61,42 @@ static float *block_aged(const struct history *history, uint32_t age)
     return ring ? ring_block(history, age) : history_block(history, age);
 }
 
-void history_push(struct history *history, const float *rows, uint32_t epoch, int threads)
+void push_begin(struct push *push, struct history *history, uint32_t epoch, int threads)
 {
     if (history->pushes && epoch <= history->epochs[0])
         history_init(history, history->forecaster, history->rows, history->width);
-    uint32_t gap = epoch - history->epochs[0];
-    forecaster_numbered(history->forecaster)->record(history, rows, gap, threads);
+    *push = (struct push){
+        .history = history, .epoch = epoch, .gap = epoch - history->epochs[0], .threads = threads};
+    const struct forecaster *kind = forecaster_numbered(history->forecaster);
+    if (!kind->record)
+        push->verbatim = block_aged(history, kind->blocks - 1);
+}
+
+void push_part(struct push *push, const float *rows, int first, int end)
+{
+    if (push->verbatim)
+        copy_slabs(push->history, push->verbatim, rows, first, end, push->threads);
+    else
+        forecaster_numbered(push->history->forecaster)->record(push, rows, first, end);
+}
+
+void push_end(struct push *push)
+{
+    struct history *history = push->history;
+    const struct forecaster *kind = forecaster_numbered(history->forecaster);
+    if (kind->conclude)
+        kind->conclude(push);
     memmove(history->epochs + 1, history->epochs, (RING - 1) * sizeof *history->epochs);
-    history->epochs[0] = epoch;
+    history->epochs[0] = push->epoch;
     history->pushes++;
+}
+
+void history_push(struct history *history, const float *rows, uint32_t epoch, int threads)
+{
+    struct push push;
+    push_begin(&push, history, epoch, threads);
+    push_part(&push, rows, 0, SLABS);
+    push_end(&push);
 }
 
 bool history_update(struct history *history, const int32_t *index, const float *changes,
@@ -86,22 +113,7 @@ bool history_update(struct history *history, const int32_t *index, const float *
     return true;
 }
 
-/* A tile of `out` stays in cache while the terms are added, so each block is read just once. */
-static void weighted_sum(const float *const blocks[], const float weights[], int terms,
-                         size_t count, float *out, int threads)
-{
-#pragma omp parallel for num_threads(threads) if (count > PARALLEL_VALUES)
-    for (size_t start = 0; start < count; start += TILE_VALUES) {
-        size_t stop = count - start < TILE_VALUES ? count : start + TILE_VALUES;
-        for (int term = 0; term < terms; term++) {
-            const float *restrict block = blocks[term], weight = weights[term];
-            for (size_t i = start; i < stop; i++)
-                out[i] = term ? out[i] + weight * block[i] : weight * block[i];
-        }
-    }
-}
-
-void history_forecast(const struct history *history, uint32_t epoch, float *out, int threads)
+struct forecast forecast_begin(const struct history *history, uint32_t epoch, int threads)
 {
     double weights[RING] = {0};
     uint32_t ahead = epoch > history->epochs[0] ? epoch - history->epochs[0] : 0;
@@ -110,17 +122,42 @@ void history_forecast(const struct history *history, uint32_t epoch, float *out,
     else
         weights[0] = 1;
 
-    const float *blocks[RING];
-    float rounded[RING];
-    int terms = 0;
+    struct forecast forecast = {.history = history, .threads = threads};
     for (uint32_t age = 0; age < RING; age++)
         if (age == 0 || weights[age] != 0) {
-            blocks[terms] = block_aged(history, age);
-            rounded[terms++] = (float)weights[age];
+            forecast.blocks[forecast.terms] = block_aged(history, age);
+            forecast.weights[forecast.terms++] = (float)weights[age];
         }
-    size_t count = history_block_values(history);
-    if (terms == 1 && rounded[0] == 1)
-        copy_values(out, blocks[0], count, threads);
+    if (forecast.terms == 1 && forecast.weights[0] == 1)
+        forecast.verbatim = forecast.blocks[0];
+    return forecast;
+}
+
+/* A tile of `out` stays in cache while the terms are added, so each block is read just once. */
+static void weighted_sum(const struct forecast *forecast, float *out, size_t from, size_t to)
+{
+#pragma omp parallel for num_threads(forecast->threads) if (to - from > PARALLEL_VALUES)
+    for (size_t start = from; start < to; start += TILE_VALUES) {
+        size_t stop = to - start < TILE_VALUES ? to : start + TILE_VALUES;
+        for (int term = 0; term < forecast->terms; term++) {
+            const float *restrict block = forecast->blocks[term], weight = forecast->weights[term];
+            for (size_t i = start; i < stop; i++)
+                out[i] = term ? out[i] + weight * block[i] : weight * block[i];
+        }
+    }
+}
+
+void forecast_part(const struct forecast *forecast, float *out, int first, int end)
+{
+    const struct history *history = forecast->history;
+    if (forecast->verbatim)
+        copy_slabs(history, out, forecast->verbatim, first, end, forecast->threads);
     else
-        weighted_sum(blocks, rounded, terms, count, out, threads);
+        weighted_sum(forecast, out, slab_start(history, first), slab_start(history, end));
+}
+
+void history_forecast(const struct history *history, uint32_t epoch, float *out, int threads)
+{
+    struct forecast forecast = forecast_begin(history, epoch, threads);
+    forecast_part(&forecast, out, 0, SLABS);
 }

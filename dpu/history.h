@@ -45,9 +45,40 @@ bool history_update(struct history *history, const int32_t *index, const float *
 /* Overwrite `out` with the forecast of `epoch`. */
 void history_forecast(const struct history *history, uint32_t epoch, float *out, int threads);
 
+/* The same two in parts, so that rows can be copied meanwhile. A block is cut into slabs, and
+ * a part is the slabs from `first` up to `end`. */
+enum { SLABS = 64 };
+
+struct push {
+    struct history *history; /* its header describes the time before, until `push_end` */
+    uint32_t epoch, gap;     /* the gap is the epochs since the newest push */
+    int threads;
+    float *verbatim;                    /* where the rows go if they are merely stored, or NULL */
+    double products[SLABS][RING][RING]; /* auto: of the rows' differences from the ring */
+};
+
+void push_begin(struct push *push, struct history *history, uint32_t epoch, int threads);
+void push_part(struct push *push, const float *rows, int first, int end);
+void push_end(struct push *push);
+
+struct forecast {
+    const struct history *history;
+    int threads, terms;
+    float *blocks[RING], weights[RING];
+    float *verbatim; /* the block that is the forecast as it stands, or NULL */
+};
+
+struct forecast forecast_begin(const struct history *history, uint32_t epoch, int threads);
+void forecast_part(const struct forecast *forecast, float *out, int first, int end);
+
 static inline size_t history_block_values(const struct history *history)
 {
     return (size_t)history->rows * history->width;
+}
+
+static inline size_t slab_start(const struct history *history, int slab)
+{
+    return history_block_values(history) * (size_t)slab / SLABS;
 }
 
 uint32_t history_blocks(const struct history *history);

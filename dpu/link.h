@@ -14,17 +14,22 @@ struct offer {
     int file; /* that came with the message, or -1 */
 };
 
-/* A window is whatever `attach` returns. Callers keep each range inside the window, and no longer
- * than the `longest` that they attached it with. */
+enum direction { FROM_CLIENT, TO_CLIENT };
+
+/* A block is copied in slices, so that one travels while the arithmetic works on another. */
+enum { SLICES = 4 };
+
+/* A window is whatever `attach` returns, and callers keep each range inside it. A link either maps
+ * windows, and has `address`, or copies them, and has `start` and `finish`. */
 struct link {
-    bool staged; /* each window takes `longest` bytes of the daemon's own memory */
-    void *(*attach)(const struct offer *offer, size_t longest);
+    /* The daemon's end of every copy will lie in `own`. */
+    void *(*attach)(const struct offer *offer, void *own, size_t own_bytes);
     void (*detach)(void *window);
-    /* The range's bytes, valid until the window's next use; NULL if the copy failed. */
-    const void *(*fetch)(void *window, uint64_t offset, size_t size);
-    /* Where to put the bytes that `deliver` will then bring to `offset`. */
-    void *(*outbox)(void *window, uint64_t offset);
-    bool (*deliver)(void *window, uint64_t offset, size_t size);
+    void *(*address)(void *window, uint64_t offset);
+    /* Begin a copy, which may be empty. At most SLICES are under way. */
+    void (*start)(void *window, enum direction, uint64_t offset, void *own, size_t size);
+    /* Wait for the oldest copy. After a failure, which is false, none is under way. */
+    bool (*finish)(void);
 };
 
 #endif

@@ -57,8 +57,7 @@ static const bool HAS_DOCA = false;
 bool serve_doca(struct service *service, const struct doca_settings *settings)
 {
     (void)service, (void)settings;
-    log_line("%s", "built without DOCA. Install the SDK, add its folder to PKG_CONFIG_PATH, and "
-                   "run `make -C dpu DOCA=yes`.");
+    log_line("%s", "built without DOCA. Install the SDK, and run `make -C dpu DOCA=yes`.");
     return false;
 }
 #endif

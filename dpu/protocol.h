@@ -3,6 +3,7 @@
 #define SNIMPI_PROTOCOL_H
 
 #include <stdint.h>
+#include <string.h>
 
 #define SERVICE_NAME "snimpi"
 
@@ -18,6 +19,8 @@ enum operation {
     OP_LOAD,
     OP_CLOSE,
     OP_GOODBYE,
+    OP_JOIN,    /* over Comch only: `offset` is a key, and `number` says whether it is known */
+    OP_WAITING, /* over Comch only, and not answered: its failure shows a dead connection */
 };
 
 enum status {
@@ -28,6 +31,8 @@ enum status {
     STATUS_BAD_WINDOW,
     STATUS_COPY_FAILED,
     STATUS_BAD_STATE,
+    STATUS_NO_SESSION,
+    STATUS_FULL,
 };
 
 /* The first three fields of both messages keep their places in every version. */
@@ -51,5 +56,18 @@ struct reply {
 };
 
 _Static_assert(sizeof(struct request) == 32 && sizeof(struct opening) == 24, "no padding");
+
+/* The start of a message, which may be unaligned. What is missing reads as zeros. */
+static inline struct request request_in(const uint8_t *message, size_t length)
+{
+    struct request request = {0};
+    memcpy(&request, message, length < sizeof request ? length : sizeof request);
+    return request;
+}
+
+static inline struct reply reply_to(const struct request *request, enum status status)
+{
+    return (struct reply){PROTOCOL_MAGIC, PROTOCOL_VERSION, request->sequence, status};
+}
 
 #endif

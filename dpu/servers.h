@@ -8,6 +8,8 @@
 
 extern atomic_bool stop_requested;
 
+enum { MAX_CLIENTS = 1024 }; /* of a socket: the ranks of one job on one node */
+
 /* Serve this user's processes on a listening Unix socket, until `clients` have come and gone. */
 bool serve_socket(struct service *service, int listener, unsigned long clients);
 

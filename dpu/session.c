@@ -12,8 +12,19 @@ struct session {
     unsigned long number;
     bool over;
     struct counters counters;
-    struct stream streams[MAX_HISTORIES]; /* those with a history are open */
+    struct stream *streams; /* by their numbers; those with a history are open */
+    size_t stream_count;
 };
+
+bool service_reserve(struct service *service, size_t bytes)
+{
+    if (bytes > service->memory_cap - service->memory_used)
+        return false;
+    service->memory_used += bytes;
+    if (service->memory_used > service->memory_peak)
+        service->memory_peak = service->memory_used;
+    return true;
+}
 
 struct session *session_open(struct service *service, const struct link *link)
 {
@@ -28,18 +39,51 @@ struct session *session_open(struct service *service, const struct link *link)
 
 static void close_streams(struct session *session)
 {
-    for (int i = 0; i < MAX_HISTORIES; i++)
+    for (size_t i = 0; i < session->stream_count; i++)
         if (session->streams[i].history)
             stream_close(&session->streams[i]);
+    free(session->streams);
+    session->service->memory_used -= session->stream_count * sizeof(struct stream);
+    session->streams = NULL;
+    session->stream_count = 0;
+}
+
+/* The table counts against the cap, which is therefore the only limit on histories. */
+static bool make_room(struct session *session, size_t number)
+{
+    if (number < session->stream_count)
+        return true;
+    size_t count = number + 1 + number / 2;
+    size_t added = (count - session->stream_count) * sizeof(struct stream);
+    if (!service_reserve(session->service, added))
+        return false;
+    struct stream *streams = realloc(session->streams, count * sizeof *streams);
+    if (!streams) {
+        session->service->memory_used -= added;
+        return false;
+    }
+    memset(streams + session->stream_count, 0, added);
+    session->streams = streams;
+    session->stream_count = count;
+    return true;
+}
+
+/* NULL unless it is open. */
+static struct stream *find_stream(const struct session *session, size_t number)
+{
+    bool open = number < session->stream_count && session->streams[number].history;
+    return open ? &session->streams[number] : NULL;
 }
 
 static enum status open_stream(struct session *session, const struct request *request,
                                const uint8_t *rest, size_t length, int file)
 {
-    struct stream *stream = &session->streams[request->history];
     struct opening opening;
-    if (stream->history || length < sizeof opening)
+    if (find_stream(session, request->history) || length < sizeof opening)
         return STATUS_MALFORMED;
+    if (!make_room(session, request->history))
+        return STATUS_NO_MEMORY;
+    struct stream *stream = &session->streams[request->history];
     memcpy(&opening, rest, sizeof opening);
     struct offer offer = {opening.address, opening.size, rest + sizeof opening,
                           length - sizeof opening, file};
@@ -50,7 +94,7 @@ static enum status open_stream(struct session *session, const struct request *re
 
 static enum status use_stream(struct stream *stream, const struct request *request)
 {
-    if (!stream->history)
+    if (!stream)
         return STATUS_MALFORMED;
     switch (request->operation) {
     case OP_PUSH:
@@ -78,7 +122,7 @@ static enum status carry_out(struct session *session, const struct request *requ
         return STATUS_MALFORMED;
     if (request->version != PROTOCOL_VERSION)
         return STATUS_WRONG_VERSION;
-    if (length < sizeof *request || length > MAX_MESSAGE_BYTES || request->history >= MAX_HISTORIES)
+    if (length < sizeof *request || length > MAX_MESSAGE_BYTES)
         return STATUS_MALFORMED;
     length -= sizeof *request;
     if (request->operation == OP_OPEN)
@@ -88,7 +132,7 @@ static enum status carry_out(struct session *session, const struct request *requ
     if (request->operation == OP_HELLO)
         return STATUS_OK;
     if (request->operation != OP_GOODBYE)
-        return use_stream(&session->streams[request->history], request);
+        return use_stream(find_stream(session, request->history), request);
     close_streams(session); /* before the reply, which lets the client free its windows */
     session->over = true;
     return STATUS_OK;
@@ -97,16 +141,23 @@ static enum status carry_out(struct session *session, const struct request *requ
 struct reply session_answer(struct session *session, const uint8_t *message, size_t length,
                             int file)
 {
-    struct request request = {0};
-    memcpy(&request, message, length < sizeof request ? length : sizeof request);
+    struct request request = request_in(message, length);
     enum status status = carry_out(session, &request, message, length, file);
     session->counters.refusals += status != STATUS_OK;
-    return (struct reply){PROTOCOL_MAGIC, PROTOCOL_VERSION, request.sequence, status};
+    return reply_to(&request, status);
 }
 
 bool session_is_over(const struct session *session)
 {
     return session->over;
+}
+
+bool session_is_orphaned(struct session *session)
+{
+    for (size_t i = 0; i < session->stream_count; i++)
+        if (session->streams[i].history)
+            return !stream_is_reachable(&session->streams[i]);
+    return false;
 }
 
 void session_close(struct session *session)

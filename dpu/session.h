@@ -5,14 +5,15 @@
 #include "link.h"
 #include "protocol.h"
 
-enum { MAX_CLIENTS = 1024, MAX_HISTORIES = 1024 /* per client */ };
-
 /* What all sessions share. */
 struct service {
     int threads;
     size_t memory_cap, memory_used, memory_peak;
     unsigned long sessions_opened, sessions_closed;
 };
+
+/* Count memory against the cap; false if it would pass that. */
+bool service_reserve(struct service *service, size_t bytes);
 
 struct session;
 
@@ -25,6 +26,9 @@ struct reply session_answer(struct session *session, const uint8_t *message, siz
 
 /* Whether the client has said goodbye. */
 bool session_is_over(const struct session *session);
+
+/* Whether it has histories, and their client's memory has gone. Finding out takes a copy. */
+bool session_is_orphaned(struct session *session);
 
 /* Free what the client left, and log its counters. */
 void session_close(struct session *session);

@@ -20,9 +20,9 @@ struct mapping {
     size_t size;
 };
 
-static void *attach(const struct offer *offer, size_t longest)
+static void *attach(const struct offer *offer, void *own, size_t own_bytes)
 {
-    (void)longest;
+    (void)own, (void)own_bytes;
     /* A file that is too short, now or later, would kill the daemon with SIGBUS. */
     struct stat file;
     int seals = fcntl(offer->file, F_GET_SEALS);
@@ -47,25 +47,13 @@ static void detach(void *window)
     free(mapping);
 }
 
-static void *outbox(void *window, uint64_t offset)
+/* Rows are written in place, and sending the reply orders them before it. */
+static void *address(void *window, uint64_t offset)
 {
     return ((struct mapping *)window)->start + offset;
 }
 
-static const void *fetch(void *window, uint64_t offset, size_t size)
-{
-    (void)size;
-    return outbox(window, offset);
-}
-
-/* The rows were written in place, and sending the reply orders them before it. */
-static bool deliver(void *window, uint64_t offset, size_t size)
-{
-    (void)window, (void)offset, (void)size;
-    return true;
-}
-
-static const struct link SHARED_MEMORY = {false, attach, detach, fetch, outbox, deliver};
+static const struct link SHARED_MEMORY = {.attach = attach, .detach = detach, .address = address};
 
 /* Receive a message and the one file that it may carry. Its length, or 0 or less at the end. */
 static ssize_t receive(int socket, uint8_t *message, size_t capacity, int *file)

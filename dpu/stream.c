@@ -3,6 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { CACHE_LINE = 64 };
+
+static size_t whole_lines(size_t size)
+{
+    return size + -size % CACHE_LINE;
+}
+
 static size_t block_bytes(const struct stream *stream)
 {
     return history_block_values(stream->history) * sizeof(float);
@@ -25,25 +32,22 @@ enum status stream_open(struct stream *stream, uint32_t forecaster, uint32_t row
     if (offer->size < longest || offer->address > UINT64_MAX - offer->size)
         return STATUS_BAD_WINDOW;
 
-    struct service *service = stream->service;
-    size_t memory = state + index + (stream->link->staged ? longest : 0);
-    if (memory > service->memory_cap - service->memory_used)
+    size_t own = whole_lines(state) + (stream->link->address ? 0 : whole_lines(longest));
+    if (!service_reserve(stream->service, own + index))
         return STATUS_NO_MEMORY;
-    stream->history = calloc(1, state);
+    stream->memory = own + index;
+    stream->history = aligned_alloc(CACHE_LINE, own);
     stream->index = malloc(index);
     bool allocated = stream->history && stream->index;
-    stream->window = allocated ? stream->link->attach(offer, longest) : NULL;
+    if (allocated)
+        stream->window = stream->link->attach(offer, memset(stream->history, 0, own), own);
     if (!stream->window) {
         stream_close(stream);
         return allocated ? STATUS_BAD_WINDOW : STATUS_NO_MEMORY;
     }
-
     history_init(stream->history, forecaster, rows, width);
+    stream->staging = (char *)stream->history + whole_lines(state);
     stream->window_size = offer->size;
-    stream->memory = memory;
-    service->memory_used += memory;
-    if (service->memory_used > service->memory_peak)
-        service->memory_peak = service->memory_used;
     return STATUS_OK;
 }
 
@@ -63,28 +67,74 @@ static bool in_window(const struct stream *stream, uint64_t offset, size_t size)
            size <= stream->window_size - offset;
 }
 
+/* Where the daemon works on the bytes at `offset`: in a mapped window, or else in `own` or the
+ * staging block. Copies of a mapped window have nothing to do. */
+static void *place(const struct stream *stream, uint64_t offset, void *own)
+{
+    if (stream->link->address)
+        return stream->link->address(stream->window, offset);
+    return own ? own : stream->staging;
+}
+
+static void start(struct stream *stream, enum direction way, uint64_t offset, void *own,
+                  size_t size)
+{
+    *(way == TO_CLIENT ? &stream->counters->bytes_out : &stream->counters->bytes_in) += size;
+    if (stream->link->start)
+        stream->link->start(stream->window, way, offset, own, size);
+}
+
+static bool finish(const struct stream *stream)
+{
+    return !stream->link->finish || stream->link->finish();
+}
+
+static int slabs_in_slice(const struct stream *stream)
+{
+    return stream->link->start ? SLABS / SLICES : SLABS;
+}
+
+static void start_slice(struct stream *stream, enum direction way, uint64_t offset, float *rows,
+                        int first)
+{
+    size_t from = slab_start(stream->history, first);
+    size_t count = slab_start(stream->history, first + slabs_in_slice(stream)) - from;
+    start(stream, way, offset + from * sizeof(float), rows + from, count * sizeof(float));
+}
+
 static enum status fetch(struct stream *stream, uint64_t offset, size_t size, const void **bytes)
 {
     if (!in_window(stream, offset, size))
         return STATUS_MALFORMED;
-    *bytes = stream->link->fetch(stream->window, offset, size);
-    stream->counters->bytes_in += size;
-    return *bytes ? STATUS_OK : STATUS_COPY_FAILED;
+    void *own = place(stream, offset, NULL);
+    start(stream, FROM_CLIENT, offset, own, size);
+    *bytes = own;
+    return finish(stream) ? STATUS_OK : STATUS_COPY_FAILED;
 }
 
-static enum status deliver(struct stream *stream, uint64_t offset, size_t size)
+bool stream_is_reachable(struct stream *stream)
 {
-    stream->counters->bytes_out += size;
-    return stream->link->deliver(stream->window, offset, size) ? STATUS_OK : STATUS_COPY_FAILED;
+    const void *bytes;
+    return fetch(stream, 0, sizeof(float), &bytes) == STATUS_OK;
 }
 
 enum status stream_push(struct stream *stream, uint32_t epoch, uint64_t offset)
 {
-    const void *rows;
-    enum status status = fetch(stream, offset, block_bytes(stream), &rows);
-    if (status != STATUS_OK)
-        return status;
-    history_push(stream->history, rows, epoch, stream->service->threads);
+    if (!in_window(stream, offset, block_bytes(stream)))
+        return STATUS_MALFORMED;
+    struct push push;
+    push_begin(&push, stream->history, epoch, stream->service->threads);
+    float *rows = place(stream, offset, push.verbatim);
+    int step = slabs_in_slice(stream);
+    for (int slab = 0; slab < SLABS; slab += step)
+        start_slice(stream, FROM_CLIENT, offset, rows, slab);
+    for (int slab = 0; slab < SLABS; slab += step) {
+        if (!finish(stream))
+            return STATUS_COPY_FAILED;
+        if (rows != push.verbatim)
+            push_part(&push, rows, slab, slab + step);
+    }
+    push_end(&push);
     stream->counters->pushes++;
     return STATUS_OK;
 }
@@ -109,10 +159,19 @@ enum status stream_forecast(struct stream *stream, uint32_t epoch, uint64_t offs
 {
     if (!in_window(stream, offset, block_bytes(stream)))
         return STATUS_MALFORMED;
-    float *out = stream->link->outbox(stream->window, offset);
-    history_forecast(stream->history, epoch, out, stream->service->threads);
+    struct forecast forecast = forecast_begin(stream->history, epoch, stream->service->threads);
+    float *out = place(stream, offset, forecast.verbatim);
+    int step = slabs_in_slice(stream);
+    for (int slab = 0; slab < SLABS; slab += step) {
+        if (out != forecast.verbatim)
+            forecast_part(&forecast, out, slab, slab + step);
+        start_slice(stream, TO_CLIENT, offset, out, slab);
+    }
+    for (int slab = 0; slab < SLABS; slab += step)
+        if (!finish(stream))
+            return STATUS_COPY_FAILED;
     stream->counters->forecasts++;
-    return deliver(stream, offset, block_bytes(stream));
+    return STATUS_OK;
 }
 
 /* NULL if the state has no such piece. */
@@ -127,19 +186,22 @@ static void *find_piece(const struct stream *stream, uint32_t piece, size_t *siz
 enum status stream_export(struct stream *stream, uint32_t piece, uint64_t offset)
 {
     size_t size;
-    const void *bytes = find_piece(stream, piece, &size);
+    void *bytes = find_piece(stream, piece, &size);
     if (!bytes || !in_window(stream, offset, size))
         return STATUS_MALFORMED;
-    memcpy(stream->link->outbox(stream->window, offset), bytes, size);
-    return deliver(stream, offset, size);
+    void *out = place(stream, offset, bytes);
+    if (out != bytes)
+        memcpy(out, bytes, size);
+    start(stream, TO_CLIENT, offset, out, size);
+    return finish(stream) ? STATUS_OK : STATUS_COPY_FAILED;
 }
 
 enum status stream_load(struct stream *stream, uint32_t piece, uint64_t offset)
 {
     size_t size;
     const void *bytes;
-    void *place = find_piece(stream, piece, &size);
-    enum status status = place ? fetch(stream, offset, size, &bytes) : STATUS_MALFORMED;
+    void *target = find_piece(stream, piece, &size);
+    enum status status = target ? fetch(stream, offset, size, &bytes) : STATUS_MALFORMED;
     if (status != STATUS_OK)
         return status;
     struct history header; /* checked as a copy, which the client cannot change */
@@ -148,6 +210,6 @@ enum status stream_load(struct stream *stream, uint32_t piece, uint64_t offset)
         if (history_refusal(stream->history, &header))
             return STATUS_BAD_STATE;
     }
-    memcpy(place, bytes, size);
+    memcpy(target, bytes, size);
     return STATUS_OK;
 }

@@ -14,6 +14,7 @@ struct stream {
     const struct link *link;
     struct counters *counters;
     struct history *history;
+    void *staging;  /* after the history, if the link copies */
     int32_t *index; /* an update's, copied so that the client cannot change it once checked */
     void *window;
     uint64_t window_size;
@@ -24,6 +25,9 @@ struct stream {
 enum status stream_open(struct stream *stream, uint32_t forecaster, uint32_t rows, uint32_t width,
                         const struct offer *offer);
 void stream_close(struct stream *stream);
+
+/* Whether the window can still be read, which ends with its client's process. */
+bool stream_is_reachable(struct stream *stream);
 
 /* Each checks its numbers, which come straight from the client. */
 enum status stream_push(struct stream *stream, uint32_t epoch, uint64_t offset);

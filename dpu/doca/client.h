@@ -3,18 +3,17 @@
 #ifndef SNIMPI_DOCA_CLIENT_H
 #define SNIMPI_DOCA_CLIENT_H
 
-#include <doca_mmap.h>
-
 #include "common.h"
 
 struct client;
 
 bool client_list_devices(char *text, size_t capacity);
 
-/* Connect through the device at `address`, or the first if NULL. No wait exceeds `timeout`. */
+/* Connect through the device at `address`, or the first if NULL. `timeout` bounds each wait. */
 struct client *client_connect(const char *address, double timeout);
 
-/* Send a message and wait for the answer, which stays valid until the next call. */
+/* Send a message and wait for the answer, which stays valid until the next call. A broken
+ * connection is made again and the message repeated, so each needs a new sequence number. */
 bool client_call(struct client *client, const void *message, size_t length, const void **answer,
                  size_t *answer_length);
 

@@ -1,10 +1,14 @@
 #define _POSIX_C_SOURCE 200809L
 #include "common.h"
 
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <time.h>
+
+#include <doca_log.h>
 
 static const double SHORTEST_NAP = 10e-6, LONGEST_NAP = 1e-3;
 
@@ -39,7 +43,8 @@ double now(void)
 
 void nap(double seconds)
 {
-    nanosleep(&(struct timespec){.tv_nsec = (long)(seconds * 1e9)}, NULL);
+    long whole = (long)seconds;
+    nanosleep(&(struct timespec){whole, (long)((seconds - (double)whole) * 1e9)}, NULL);
 }
 
 bool progress_or_nap(struct doca_pe *engine, double since)
@@ -85,6 +90,43 @@ bool stop_context(struct doca_ctx *context, struct doca_pe *engine, double secon
     return fail("a DOCA context did not stop within %g s", seconds);
 }
 
+static bool pin(struct doca_mmap *map, size_t size)
+{
+    doca_error_t result = doca_mmap_start(map);
+    if (result != DOCA_ERROR_DRIVER && result != DOCA_ERROR_NO_MEMORY)
+        return succeeded(result, "doca_mmap_start");
+    const char *cause = result == DOCA_ERROR_DRIVER ? "the driver refused" : "out of memory";
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_MEMLOCK, &limit) < 0 || limit.rlim_cur == RLIM_INFINITY)
+        return fail("pinning %zu KiB failed: %s", size >> 10, cause);
+    return fail("pinning %zu KiB failed: %s; `ulimit -l` allows %llu KiB in all", size >> 10, cause,
+                (unsigned long long)limit.rlim_cur >> 10);
+}
+
+bool map_memory(struct doca_dev *device, void *memory, size_t size, uint32_t access,
+                struct doca_mmap **map)
+{
+    return OK(doca_mmap_create(map)) && OK(doca_mmap_add_dev(*map, device)) &&
+           OK(doca_mmap_set_permissions(*map, access)) &&
+           OK(doca_mmap_set_memrange(*map, memory, size)) && pin(*map, size);
+}
+
+/* The SDK's log tells far more than its error codes, but all works without it. */
+static void start_log(void)
+{
+    struct doca_log_backend *log;
+    if (OK(doca_log_backend_create_with_file_sdk(stderr, &log)))
+        OK(doca_log_backend_set_sdk_level(log, DOCA_LOG_LEVEL_WARNING));
+}
+
+/* Every use of DOCA begins here. */
+static bool find_devices(struct doca_devinfo ***list, uint32_t *count)
+{
+    static pthread_once_t logging = PTHREAD_ONCE_INIT;
+    pthread_once(&logging, start_log);
+    return OK(doca_devinfo_create_list(list, count));
+}
+
 static void append(char *text, size_t capacity, const char *address)
 {
     size_t used = strlen(text);
@@ -96,7 +138,7 @@ bool list_devices(capability able, char *text, size_t capacity)
     struct doca_devinfo **list;
     uint32_t count;
     *text = '\0';
-    if (!OK(doca_devinfo_create_list(&list, &count)))
+    if (!find_devices(&list, &count))
         return false;
     for (uint32_t i = 0; i < count; i++) {
         char address[DOCA_DEVINFO_PCI_ADDR_SIZE];
@@ -117,7 +159,7 @@ bool open_device(const char *address, capability able, struct doca_dev **device)
 {
     struct doca_devinfo **list, *found = NULL;
     uint32_t count;
-    if (!OK(doca_devinfo_create_list(&list, &count)))
+    if (!find_devices(&list, &count))
         return false;
     for (uint32_t i = 0; i < count && !found; i++)
         if ((!address || has_address(list[i], address)) && able(list[i]) == DOCA_SUCCESS)

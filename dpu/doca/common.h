@@ -5,14 +5,21 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+/* The log's calls are experimental, and before DOCA 3.0 so are Comch's. This must precede every
+ * header of DOCA's. */
+#ifndef DOCA_ALLOW_EXPERIMENTAL_API
+#define DOCA_ALLOW_EXPERIMENTAL_API
+#endif
+
 #include <doca_ctx.h>
 #include <doca_dev.h>
 #include <doca_error.h>
+#include <doca_mmap.h>
 #include <doca_pe.h>
 #include <doca_version.h>
 
-#if DOCA_VERSION_MAJOR * 100 + DOCA_VERSION_MINOR < 210
-#error "snimpi needs DOCA 2.10 or later"
+#if DOCA_VERSION_MAJOR * 100 + DOCA_VERSION_MINOR < 209
+#error "snimpi needs DOCA 2.9 or later"
 #endif
 
 /* Why the last function to return false or NULL on this thread failed. */
@@ -46,6 +53,10 @@ bool start_context(struct doca_ctx *context, struct doca_pe *engine, double seco
 
 /* Bring a context to idle. Its tasks come back through their callbacks, which must free them. */
 bool stop_context(struct doca_ctx *context, struct doca_pe *engine, double seconds);
+
+/* Pin memory and map it for a device. Destroy the map even if this fails. */
+bool map_memory(struct doca_dev *device, void *memory, size_t size, uint32_t access,
+                struct doca_mmap **map);
 
 typedef doca_error_t (*capability)(const struct doca_devinfo *);
 

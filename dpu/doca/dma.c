@@ -5,11 +5,27 @@
 #include <doca_buf.h>
 #include <doca_buf_inventory.h>
 #include <doca_dma.h>
-#include <doca_mmap.h>
 
 #include "../log.h"
 
-enum { MOST_TASKS = 64, STAGING_ALIGNMENT = 4096 };
+enum { MOST_TASKS = 64 };
+
+struct range {
+    struct doca_mmap *map;
+    char *start; /* in a host's range, an address that must never be dereferenced here */
+};
+
+struct window {
+    struct range host;
+    struct doca_mmap *own;
+};
+
+/* A copy takes as many tasks as its size needs. */
+struct copy {
+    struct range to, from; /* of what has yet to be submitted */
+    size_t left;
+    uint32_t in_flight;
+};
 
 /* It has an engine of its own, so that no Comch callback runs in the middle of a request. */
 static struct copier {
@@ -21,21 +37,25 @@ static struct copier {
     double deadline;
     uint64_t longest_task;
     uint32_t tasks, in_flight;
+    struct copy copies[SLICES]; /* a ring */
+    size_t started, finished;
+    struct chunk {
+        struct copy *copy; /* NULL if this place is free */
+        struct doca_buf *source, *target;
+    } chunks[MOST_TASKS];
     bool failed;
 } copier;
-
-struct range {
-    struct doca_mmap *map;
-    char *start; /* in a host's range, an address that must never be dereferenced here */
-};
-
-struct window {
-    struct range host, staging;
-};
 
 static doca_error_t release_buffer(struct doca_buf *buffer)
 {
     return doca_buf_dec_refcount(buffer, NULL);
+}
+
+static void release_chunk(struct chunk *chunk)
+{
+    RELEASE(release_buffer, chunk->source);
+    RELEASE(release_buffer, chunk->target);
+    *chunk = (struct chunk){0};
 }
 
 /* Completions arrive in any order, so count them; the last chunk proves nothing. */
@@ -43,34 +63,52 @@ static void on_copied(struct doca_dma_task_memcpy *copy, union doca_data own, un
 {
     (void)all;
     struct doca_task *task = doca_dma_task_memcpy_as_task(copy);
-    struct doca_buf *source = own.ptr, *target = doca_dma_task_memcpy_get_dst(copy);
+    struct chunk *chunk = own.ptr;
     if (!copier.failed)
         copier.failed = !succeeded(doca_task_get_status(task), "a DMA task");
     doca_task_free(task);
-    RELEASE(release_buffer, source);
-    RELEASE(release_buffer, target);
+    chunk->copy->in_flight--;
     copier.in_flight--;
+    release_chunk(chunk);
 }
 
-static bool submit_chunk(struct range to, struct range from, size_t size)
+static bool submit_chunk(struct copy *copy)
 {
-    struct doca_buf *source = NULL, *target = NULL;
-    struct doca_dma_task_memcpy *copy = NULL;
+    struct chunk *chunk = copier.chunks;
+    while (chunk->copy)
+        chunk++;
+    size_t size = copy->left < copier.longest_task ? copy->left : copier.longest_task;
+    struct range to = copy->to, from = copy->from;
+    struct doca_dma_task_memcpy *task = NULL;
     struct doca_buf_inventory *pool = copier.inventory;
-    /* A copy appends to the target's data, which `get_by_addr` leaves empty. */
-    if (OK(doca_buf_inventory_buf_get_by_data(pool, from.map, from.start, size, &source)) &&
-        OK(doca_buf_inventory_buf_get_by_addr(pool, to.map, to.start, size, &target)) &&
-        OK(doca_dma_task_memcpy_alloc_init(copier.dma, source, target,
-                                           (union doca_data){.ptr = source}, &copy)) &&
-        OK(doca_task_submit(doca_dma_task_memcpy_as_task(copy)))) {
+    /* A task appends to the target's data, which `get_by_addr` leaves empty. */
+    if (OK(doca_buf_inventory_buf_get_by_data(pool, from.map, from.start, size, &chunk->source)) &&
+        OK(doca_buf_inventory_buf_get_by_addr(pool, to.map, to.start, size, &chunk->target)) &&
+        OK(doca_dma_task_memcpy_alloc_init(copier.dma, chunk->source, chunk->target,
+                                           (union doca_data){.ptr = chunk}, &task)) &&
+        OK(doca_task_submit(doca_dma_task_memcpy_as_task(task)))) {
+        chunk->copy = copy;
+        copy->to.start += size;
+        copy->from.start += size;
+        copy->left -= size;
+        copy->in_flight++;
         copier.in_flight++;
         return true;
     }
-    if (copy)
-        doca_task_free(doca_dma_task_memcpy_as_task(copy));
-    RELEASE(release_buffer, source);
-    RELEASE(release_buffer, target);
+    if (task)
+        doca_task_free(doca_dma_task_memcpy_as_task(task));
+    release_chunk(chunk);
     return false;
+}
+
+/* Give the hardware all that it has tasks for, the oldest copy first. */
+static void submit(void)
+{
+    for (size_t number = copier.finished; number < copier.started; number++) {
+        struct copy *copy = &copier.copies[number % SLICES];
+        while (!copier.failed && copy->left && copier.in_flight < copier.tasks)
+            copier.failed = !submit_chunk(copy);
+    }
 }
 
 /* A failed task stops the context. Restarting it spares the clients that had no part in that. */
@@ -82,36 +120,39 @@ static void recover(void)
         log_line("cannot restart DMA: %s", last_failure());
         exit(EXIT_FAILURE); /* the hardware may still write to memory that we would free */
     }
+    copier.finished = copier.started;
+    copier.failed = false;
 }
 
-static bool copy(struct range to, struct range from, size_t size)
+static void start(void *attached, enum direction way, uint64_t offset, void *own, size_t size)
 {
-    double start = now(), last_progress = start;
-    copier.failed = false;
-    while (!copier.failed && (size || copier.in_flight)) {
-        if (size && copier.in_flight < copier.tasks) {
-            size_t chunk = size < copier.longest_task ? size : copier.longest_task;
-            copier.failed = !submit_chunk(to, from, chunk);
-            to.start += chunk;
-            from.start += chunk;
-            size -= chunk;
-        } else if (progress_or_nap(copier.engine, last_progress)) {
-            last_progress = now();
-        } else if (now() - start > copier.deadline) {
+    struct window *window = attached;
+    struct range here = {window->own, own}, there = {window->host.map, window->host.start + offset};
+    copier.copies[copier.started++ % SLICES] = way == TO_CLIENT
+                                                   ? (struct copy){there, here, size, 0}
+                                                   : (struct copy){here, there, size, 0};
+    submit();
+}
+
+static bool finish(void)
+{
+    const struct copy *oldest = &copier.copies[copier.finished % SLICES];
+    for (double began = now(); !copier.failed && (oldest->left || oldest->in_flight); submit())
+        if (!doca_pe_progress(copier.engine) && now() - began > copier.deadline)
             copier.failed = !fail("it took more than %g s", copier.deadline);
-        }
-    }
-    if (copier.failed)
+    if (copier.failed) {
         recover();
-    return !copier.failed;
+        return false;
+    }
+    copier.finished++;
+    return true;
 }
 
 static void detach(void *attached)
 {
     struct window *window = attached;
     RELEASE(doca_mmap_destroy, window->host.map);
-    RELEASE(doca_mmap_destroy, window->staging.map);
-    free(window->staging.start);
+    RELEASE(doca_mmap_destroy, window->own);
     free(window);
 }
 
@@ -130,51 +171,19 @@ static bool import(struct range *host, const struct offer *offer)
            fail("its descriptor is of other memory");
 }
 
-static bool make_staging(struct range *staging, size_t size)
-{
-    size += -size % STAGING_ALIGNMENT;
-    staging->start = aligned_alloc(STAGING_ALIGNMENT, size);
-    return (staging->start || fail("out of memory")) && OK(doca_mmap_create(&staging->map)) &&
-           OK(doca_mmap_add_dev(staging->map, copier.device)) &&
-           OK(doca_mmap_set_permissions(staging->map, DOCA_ACCESS_FLAG_LOCAL_READ_WRITE)) &&
-           OK(doca_mmap_set_memrange(staging->map, staging->start, size)) &&
-           OK(doca_mmap_start(staging->map));
-}
-
-static void *attach(const struct offer *offer, size_t longest)
+static void *attach(const struct offer *offer, void *own, size_t own_bytes)
 {
     struct window *window = calloc(1, sizeof *window);
-    if (!window || (import(&window->host, offer) && make_staging(&window->staging, longest)))
+    uint32_t access = DOCA_ACCESS_FLAG_LOCAL_READ_WRITE;
+    if (!window || (import(&window->host, offer) &&
+                    map_memory(copier.device, own, own_bytes, access, &window->own)))
         return window;
     log_line("cannot use a window: %s", last_failure());
     detach(window);
     return NULL;
 }
 
-static struct range host_range(const struct window *window, uint64_t offset)
-{
-    return (struct range){window->host.map, window->host.start + offset};
-}
-
-static const void *fetch(void *attached, uint64_t offset, size_t size)
-{
-    struct window *window = attached;
-    return copy(window->staging, host_range(window, offset), size) ? window->staging.start : NULL;
-}
-
-static void *outbox(void *attached, uint64_t offset)
-{
-    (void)offset;
-    return ((struct window *)attached)->staging.start;
-}
-
-static bool deliver(void *attached, uint64_t offset, size_t size)
-{
-    struct window *window = attached;
-    return copy(host_range(window, offset), window->staging, size);
-}
-
-const struct link DMA_LINK = {true, attach, detach, fetch, outbox, deliver};
+const struct link DMA_LINK = {.attach = attach, .detach = detach, .start = start, .finish = finish};
 
 bool dma_open(struct doca_dev *device, double deadline)
 {

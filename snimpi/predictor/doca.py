@@ -54,8 +54,8 @@ def load_binding() -> ModuleType:
     except ModuleNotFoundError:
         raise InputError(
             "This snimpi was built without DOCA.\n"
-            "Install the DOCA SDK (2.10 or later), add /opt/mellanox/doca/lib/*/pkgconfig to\n"
-            "PKG_CONFIG_PATH, and build snimpi again. Without a DPU, use --predictor daemon."
+            "Install the DOCA SDK (2.9 or later) and build snimpi again, with DOCA_DIR set if it\n"
+            "is not in /opt/mellanox/doca. Without a DPU, use --predictor daemon."
         ) from None
     except ImportError as error:
         raise InputError(

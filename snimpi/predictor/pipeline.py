@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import closing
 from typing import TypeVar
 
 import numpy as np
@@ -96,7 +97,8 @@ class PipelinedHistory(History):
         def open_on_site() -> None:
             self._forecaster = pipeline.site.open(self._window, name)
 
-        pipeline.submit(open_on_site).result()
+        with closing(self._window):
+            pipeline.submit(open_on_site).result()
 
     def push(self, rows: Array, epoch: int) -> None:
         self._await_sends(leaving=SLOTS - 1)
@@ -147,7 +149,6 @@ class PipelinedHistory(History):
         for upload in self._uploads:
             upload.wait()
         self._unpin()
-        self._window.close()
         vars(self).pop("_forecaster", None)
 
     def _await_sends(self, leaving: int) -> None:

@@ -1,7 +1,6 @@
 """The client's side of the daemon's protocol (dpu/protocol.h), over either link."""
 
 import contextlib
-import itertools
 import struct
 from collections.abc import Callable, Iterator
 from enum import IntEnum
@@ -27,6 +26,7 @@ REFUSALS = {
     4: "the daemon cannot reach this rank's memory",
     5: "the daemon failed to copy rows",
     6: "the daemon refused a saved state",
+    7: "the daemon no longer has this rank's histories",
 }
 
 
@@ -52,6 +52,7 @@ class RemoteSite(Site):
         self._in_step = False  # every request so far has had its reply
         self._sequence = 0
         self._numbers: dict[Window, int] = {}
+        self._spare: list[int] = []  # the numbers of closed histories
 
     def connect(self) -> None:
         with _losing():
@@ -59,8 +60,7 @@ class RemoteSite(Site):
         self.keep_alive()
 
     def open(self, window: Window, forecaster: str) -> Forecasting:
-        taken = self._numbers.values()
-        self._numbers[window] = next(number for number in itertools.count() if number not in taken)
+        self._numbers[window] = self._spare.pop() if self._spare else len(self._numbers)
         self.call(Operation.OPEN, window, NAMES.index(forecaster))
         return RemoteForecaster(self, window, forecaster)
 
@@ -68,7 +68,7 @@ class RemoteSite(Site):
         assert self._link is not None
         self.call(Operation.CLOSE, window)
         self._link.withdraw(window)
-        del self._numbers[window]
+        self._spare.append(self._numbers.pop(window))
 
     def keep_alive(self) -> None:
         self.call(Operation.HELLO)

@@ -11,6 +11,9 @@ from snimpi._core.forecaster import HEADER_BYTES
 from snimpi.backends.base import HostArray
 
 SLOTS = 2  # in each direction, so that one is filled while the other is read
+MAP_FIXED = 0x10
+LIBC = ctypes.CDLL(None, use_errno=True)
+LIBC.mmap.restype = ctypes.c_void_p
 
 
 def address(array: HostArray) -> int:
@@ -29,10 +32,16 @@ class Window:
         slot_bytes = -(-needed // mmap.PAGESIZE) * mmap.PAGESIZE
         size = 2 * SLOTS * slot_bytes
         self.file = _sealed_file(size) if shared else -1
-        flags = (mmap.MAP_SHARED if shared else mmap.MAP_PRIVATE) | mmap.MAP_POPULATE
-        self.memory = np.frombuffer(mmap.mmap(self.file, size, flags), np.uint8)
+        self.memory = np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
+        place = ctypes.c_void_p(address(self.memory)), ctypes.c_size_t(size)
+        # Mapped over that, since Python would hold the file open: a rank has thousands of windows.
+        flags = mmap.MAP_SHARED if shared else mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+        flags |= MAP_FIXED | mmap.MAP_POPULATE
+        access = mmap.PROT_READ | mmap.PROT_WRITE
+        if LIBC.mmap(*place, access, flags, self.file, ctypes.c_long(0)) != address(self.memory):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         # Past `ulimit -l` this fails, and the memory is merely swappable. Unmapping unlocks it.
-        ctypes.CDLL(None).mlock(ctypes.c_void_p(address(self.memory)), ctypes.c_size_t(size))
+        LIBC.mlock(*place)
         slots = list(self.memory.reshape(2 * SLOTS, slot_bytes))
         self.inboxes, self.outboxes = slots[:SLOTS], slots[SLOTS:]
 
@@ -43,9 +52,10 @@ class Window:
         return address(view) - address(self.memory)
 
     def close(self) -> None:
-        """The memory itself goes with the last array that views it."""
+        """Close the file. The memory goes with the last array that views it."""
         if self.file >= 0:
             os.close(self.file)
+        self.file = -1
 
 
 def _sealed_file(size: int) -> int:

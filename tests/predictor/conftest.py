@@ -13,6 +13,7 @@ from tests.support import needs
 from tests.support.launch import ROOT
 
 SANITIZERS = "-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all"
+WATCHER = "../tests/predictor/overlap.c -Wl,--wrap=push_part,--wrap=forecast_part"
 BUILD_BINDING = """
 import sys
 from pathlib import Path
@@ -58,7 +59,7 @@ def stand_in(build):
 
 @pytest.fixture(scope="session")
 def sanitized_daemon(build, stand_in):
-    command = make_daemon("DOCA=yes", f"CFLAGS={SANITIZERS}")
+    command = make_daemon("DOCA=yes", f"CFLAGS={SANITIZERS}", f"LDFLAGS={WATCHER}")
     return build("sanitized", command, PKG_CONFIG_PATH=str(stand_in)) / "snimpi-dpu"
 
 

@@ -1,6 +1,6 @@
 /* libFuzzer target for the daemon's handling of messages; `make -C dpu fuzz` builds it.
  *
- * An input is a series of steps. The link keeps windows and staging in allocations of their exact
+ * An input is a series of steps. The link keeps windows in allocations of their exact
  * sizes, so that AddressSanitizer sees any range that the session failed to check. */
 #include <assert.h>
 #include <stdlib.h>
@@ -10,55 +10,38 @@
 
 enum { LARGEST_WINDOW = 4096, MEMORY_CAP = 32768 };
 
-struct window {
-    uint8_t *client, *staging;
-};
-
 static uint8_t contents[LARGEST_WINDOW]; /* what the client's memory holds at the next fetch */
 static bool copies_fail;
+static int under_way;
 
-static void *attach(const struct offer *offer, size_t longest)
+static void *attach(const struct offer *offer, void *own, size_t own_bytes)
 {
+    (void)own, (void)own_bytes;
     if (offer->size > LARGEST_WINDOW)
         return NULL;
     if (offer->descriptor_bytes && offer->descriptor[offer->descriptor_bytes - 1] == 0xff)
         return NULL;
-    struct window *window = malloc(sizeof *window);
-    *window = (struct window){malloc(offer->size), malloc(longest)};
-    return window;
+    return malloc(offer->size);
 }
 
-static void detach(void *attached)
+static void start(void *window, enum direction way, uint64_t offset, void *own, size_t size)
 {
-    struct window *window = attached;
-    free(window->client);
-    free(window->staging);
-    free(window);
+    under_way++;
+    assert(under_way <= SLICES);
+    if (way == TO_CLIENT)
+        memcpy(contents + offset, own, size); /* so that an export can be loaded */
+    memcpy((uint8_t *)window + offset, contents + offset, size);
+    memcpy(own, contents + offset, size);
 }
 
-static const void *fetch(void *attached, uint64_t offset, size_t size)
+static bool finish(void)
 {
-    struct window *window = attached;
-    memcpy(window->client + offset, contents + offset, size);
-    memcpy(window->staging, window->client + offset, size);
-    return copies_fail ? NULL : window->staging;
-}
-
-static void *outbox(void *attached, uint64_t offset)
-{
-    (void)offset;
-    return ((struct window *)attached)->staging;
-}
-
-static bool deliver(void *attached, uint64_t offset, size_t size)
-{
-    struct window *window = attached;
-    memcpy(window->client + offset, window->staging, size);
-    memcpy(contents + offset, window->staging, size); /* so that an export can be loaded */
+    assert(under_way);
+    under_way = copies_fail ? 0 : under_way - 1;
     return !copies_fail;
 }
 
-static const struct link LINK = {true, attach, detach, fetch, outbox, deliver};
+static const struct link LINK = {attach, free, NULL, start, finish};
 
 static void send_exactly(struct session *session, const void *bytes, size_t length)
 {
@@ -100,7 +83,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             memcpy(contents + few[0] + 4 * few[1], rest, length);
         else
             send_edited(session, few, rest, length = kind == 2 ? 0 : length % 9);
-        assert(service.memory_used <= MEMORY_CAP);
+        assert(service.memory_used <= MEMORY_CAP && !under_way);
         data = rest + length;
     }
     session_close(session);

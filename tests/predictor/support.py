@@ -62,6 +62,18 @@ def converse_widely(predictor):
     assert predictor.fallbacks == 0
 
 
+def forecast_for_every_peer(predictor, ranks=384, streams=3):
+    """As one rank does under `--interval auto`, with a history for each peer and stream."""
+    histories = [predictor.open(2, 3, "hold") for _ in range((ranks - 1) * streams)]
+    histories[5].close()
+    histories[5] = predictor.open(2, 3, "hold")
+    for number, history in enumerate(histories):
+        history.push(np.full((2, 3), number, np.float32), 0)
+    for history in histories:
+        history.request(1)
+    assert [history.collect()[1, 2] for history in histories] == list(range(len(histories)))
+
+
 def in_child(function, *arguments):
     """Call a module-level function in a fresh process, which must then exit cleanly."""
     child = multiprocessing.get_context("spawn").Process(target=function, args=arguments)

@@ -16,6 +16,8 @@ from tests.predictor.support import (
     converse,
     converse_widely,
     eventually,
+    forecast_for_every_peer,
+    open_files,
     opened,
     own_daemons,
     state_of,
@@ -50,6 +52,13 @@ def test_arm_build_forecasts_the_same_bits(arm_command, monkeypatch):
     monkeypatch.setattr(daemon, "COMMAND", arm_command)
     with opened("daemon") as predictor:
         converse_widely(predictor)
+
+
+def test_rank_of_a_large_job_runs_out_of_neither_histories_nor_files():
+    with opened("daemon") as predictor:
+        files = open_files()
+        forecast_for_every_peer(predictor)
+        assert open_files() <= files
 
 
 def test_killed_daemon_is_one_warning_and_one_fallback(caplog):

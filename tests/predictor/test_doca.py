@@ -4,6 +4,7 @@ import importlib.util
 import logging
 import os
 import re
+import resource
 import signal
 import time
 
@@ -75,7 +76,7 @@ def fails_each_call_on_the_host(rig):
     assert len(outcomes) > 40
     assert outcomes["doca_dev_open:1"] == "refused"
     assert outcomes["doca_mmap_start:1"] == "fallback"
-    assert outcomes["doca_pe_destroy:1"] == "served"
+    assert outcomes["doca_pe_destroy:1"] == outcomes["send_task:2"] == "served"
 
 
 def test_failure_of_each_call_on_the_host_is_a_fallback_or_a_refusal(rig):
@@ -91,7 +92,7 @@ def fails_each_call_on_the_dpu(rig):
     for seed, failure in enumerate(failures(dpu.last_words)):
         deadline = "--deadline=0.5" if "stall" in failure else "--deadline=30"
         with rig.dpu(deadline, fail=failure, seed=seed, statuses=(0, 1)) as dpu:
-            outcomes[failure] = brief_conversation()
+            outcomes[failure] = brief_conversation(30 if "serving" in dpu.log else 0.1)
             if dpu.process.poll() is None and outcomes[failure] == "fallback":
                 eventually(lambda: brief_conversation() == "served")  # it is there for the next job
         assert library.stand_in_leaks() == 0, failure
@@ -131,7 +132,7 @@ def loses_the_daemon(rig):
     ]:
         os.environ["STAND_IN_VANISHING"] = vanishing
         with (
-            rig.dpu(statuses=[0, -signal.SIGKILL]) as dpu,
+            rig.dpu("--lease=1", statuses=[0, -signal.SIGKILL]) as dpu,
             opened("doca", predictor_timeout=2) as predictor,
         ):
             history = predictor.open(20, 47, "hold")
@@ -185,6 +186,45 @@ def spares_the_other_client(rig):
 
 def test_failed_copy_spares_the_other_clients(rig):
     in_child(spares_the_other_client, rig)
+
+
+def overlaps(rig):
+    rig.become_host()
+    with rig.dpu(show_overlap=1, dma_bytes=2**21) as dpu, opened("doca") as predictor:
+        assert converse(predictor, "hold")
+        assert "beside" not in dpu.log  # its rows go straight to and from the history
+        assert converse(predictor, "holt")
+    pushes, forecasts = (
+        [int(count) for count in re.findall(rf"{name}_part beside (\d+)", dpu.last_words)]
+        for name in ("push", "forecast")
+    )
+    assert max(pushes) >= 2  # later slices may overtake the one awaited
+    assert forecasts == [0, 1, 2, 3] * 6
+
+
+def test_copies_overlap_the_arithmetic(rig):
+    in_child(overlaps, rig)
+
+
+def fails_to_pin(rig):
+    library, warnings = rig.become_host(), rig.folder / "warnings"
+    logging.getLogger("snimpi").addHandler(logging.FileHandler(warnings))
+    resource.setrlimit(resource.RLIMIT_MEMLOCK, (65536, 65536))
+    with rig.dpu(fail="doca_mmap_create_from_export:1") as dpu:
+        for error in (21, 7, 6):  # the driver, no memory, an invalid value
+            library.stand_in_fail(f"doca_mmap_start:1:{error}".encode())
+            assert brief_conversation() == "fallback"
+        assert brief_conversation() == "fallback"
+    driver, memory, invalid, _ = warnings.read_text().splitlines()
+    assert "16 KiB failed: the driver refused; `ulimit -l` allows 64 KiB" in driver
+    assert "out of memory" in memory
+    assert "doca_mmap_start failed (DOCA error 6). Going on" in invalid
+    assert "[DOCA][ERR] doca_mmap_create_from_export failed" in dpu.last_words
+
+
+def test_failure_to_pin_names_its_cause_and_both_ends_show_the_sdks_log(rig, capfd):
+    in_child(fails_to_pin, rig)
+    assert capfd.readouterr().err.count("[DOCA][ERR] doca_mmap_start failed") == 3
 
 
 def test_ranks_of_a_node_share_its_dpus_in_order():

@@ -82,7 +82,7 @@ def test_every_size_and_offset_is_checked(served, window):
         *(request(operation, history) for operation in moving for history in (1, 1024, 2**32 - 1)),
         *(request(Operation.UPDATE, number=count) for count in (1, 11, 2**32 - 1)),
         *(request(operation, number=5) for operation in (Operation.EXPORT, Operation.LOAD)),
-        *(request(0), request(10), b"x", b"GET / HTTP/1.1"),
+        *(request(0), request(10), request(12), b"x", b"GET / HTTP/1.1"),
         *(request(Operation.PUSH)[:-1], request(Operation.PUSH) + b"x"),
         *(opening(), opening(1)[:-1], opening(1) + bytes(5000)),
         *(opening(1, forecaster=5), opening(1, rows=2**31), opening(1, width=2**32 - 1)),
@@ -91,6 +91,7 @@ def test_every_size_and_offset_is_checked(served, window):
     assert ask(client, request(Operation.HELLO, version=2)) == WRONG_VERSION
     assert ask(client, request(Operation.LOAD)) == BAD_STATE
     assert ask(client, opening(1, rows=2**31 - 1, width=2**20, size=2**60)) == NO_MEMORY
+    assert ask(client, opening(2**32 - 1), window.file) == NO_MEMORY
     assert ask(client, request(Operation.PUSH, offset=SIZE - 160)) == OK
 
 

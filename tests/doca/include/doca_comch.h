@@ -23,6 +23,7 @@ typedef void (*doca_comch_event_msg_recv_cb_t)(struct doca_comch_event_msg_recv 
 typedef void (*doca_comch_event_connection_status_changed_cb_t)(
     struct doca_comch_event_connection_status_changed *, struct doca_comch_connection *, uint8_t);
 
+doca_error_t doca_comch_cap_get_max_clients(const struct doca_devinfo *, uint32_t *);
 doca_error_t doca_comch_cap_get_max_msg_size(const struct doca_devinfo *, uint32_t *);
 doca_error_t doca_comch_cap_get_max_recv_queue_size(const struct doca_devinfo *, uint32_t *);
 doca_error_t doca_comch_cap_get_max_send_tasks(const struct doca_devinfo *, uint32_t *);

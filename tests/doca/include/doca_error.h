@@ -1,6 +1,8 @@
 #ifndef STAND_IN_DOCA_ERROR_H
 #define STAND_IN_DOCA_ERROR_H
 
+#include <doca_compat.h>
+
 typedef enum doca_error {
     DOCA_SUCCESS,
     DOCA_ERROR_UNKNOWN,

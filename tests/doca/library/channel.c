@@ -5,9 +5,9 @@
 
 enum { CREDIT, MESSAGE };
 
-static void grant(struct doca_comch_connection *connection, uint32_t credits)
+static bool grant(struct doca_comch_connection *connection, uint32_t credits)
 {
-    send(connection->socket, (uint8_t[]){CREDIT, (uint8_t)credits}, 2, MSG_NOSIGNAL);
+    return send(connection->socket, (uint8_t[]){CREDIT, (uint8_t)credits}, 2, MSG_NOSIGNAL) > 0;
 }
 
 static struct doca_comch_connection *add_connection(struct endpoint *endpoint, int socket)
@@ -19,7 +19,7 @@ static struct doca_comch_connection *add_connection(struct endpoint *endpoint, i
     return endpoint->connections = connection;
 }
 
-void hang_up(struct endpoint *endpoint, struct doca_comch_connection *connection)
+static void hang_up(struct endpoint *endpoint, struct doca_comch_connection *connection)
 {
     struct doca_comch_connection **link = &endpoint->connections;
     while (*link != connection)
@@ -28,6 +28,20 @@ void hang_up(struct endpoint *endpoint, struct doca_comch_connection *connection
     close(connection->socket);
     connection->peer_gone = true;
     destroy(connection);
+}
+
+static void fail_to_send(struct doca_ctx *context)
+{
+    if (!setting_is("STAND_IN_VANISHING", "silent"))
+        context->state = DOCA_CTX_STATE_STOPPING;
+}
+
+/* It tells the peer by a message, which fails like any other if the peer has gone. */
+void disconnect(struct endpoint *endpoint, struct doca_comch_connection *connection)
+{
+    if (!grant(connection, 0))
+        fail_to_send(endpoint->context);
+    hang_up(endpoint, connection);
 }
 
 static doca_error_t start(struct doca_ctx *context)
@@ -65,7 +79,9 @@ static bool admit(struct endpoint *endpoint)
 
 static bool notice_loss(struct endpoint *endpoint, struct doca_comch_connection *connection)
 {
-    if (setting_is("STAND_IN_VANISHING", "silent") && !connection->send_failed)
+    bool silent =
+        setting_is("STAND_IN_VANISHING", "silent") || setting_is("STAND_IN_VANISHING", "fatal");
+    if (silent && !connection->send_failed)
         return false;
     if (endpoint->representor) {
         endpoint->on_disconnect(NULL, connection, 1);
@@ -124,8 +140,7 @@ static bool advance_send(struct doca_ctx *context)
         return true;
     }
     connection->send_failed = true;
-    if (!setting_is("STAND_IN_VANISHING", "silent"))
-        context->state = DOCA_CTX_STATE_STOPPING;
+    fail_to_send(context);
     complete(&sent->task, DOCA_ERROR_IO_FAILED);
     return true;
 }

@@ -39,7 +39,7 @@ struct doca_comch_task_send {
 
 #pragma GCC visibility push(hidden)
 extern const struct behaviour COMCH;
-void hang_up(struct endpoint *endpoint, struct doca_comch_connection *connection);
+void disconnect(struct endpoint *endpoint, struct doca_comch_connection *connection);
 #pragma GCC visibility pop
 
 #endif

@@ -10,6 +10,7 @@
         return DOCA_SUCCESS;                                                                       \
     }
 
+LIMIT(clients, (uint32_t)setting("STAND_IN_CLIENTS", 0))
 LIMIT(msg_size, LONGEST_MESSAGE)
 LIMIT(recv_queue_size, LONGEST_QUEUE)
 LIMIT(send_tasks, MOST_SEND_TASKS)
@@ -138,8 +139,9 @@ doca_error_t doca_comch_server_disconnect(struct doca_comch_server *handle,
 {
     USE(connection, doca_comch_connection);
     ENTER(server);
+    REQUIRE(endpoint->context->state == DOCA_CTX_STATE_RUNNING, "the context is not running");
     REFUSE(draw(2), AGAIN);
-    hang_up(endpoint, connection);
+    disconnect(endpoint, connection);
     return DOCA_SUCCESS;
 }
 

@@ -16,6 +16,14 @@ struct doca_dma_task_memcpy {
     bool stalled;
 };
 
+static int copies_under_way;
+
+/* For tests. */
+int stand_in_copies_under_way(void)
+{
+    return copies_under_way;
+}
+
 static char *end_of_data(const struct doca_buf *buffer)
 {
     return buffer->data + buffer->data_length;
@@ -64,6 +72,7 @@ static void take(struct doca_task *task)
     USE(copy->source, doca_buf), USE(copy->target, doca_buf);
     copy->source->tasks++;
     copy->target->tasks++;
+    copies_under_way++;
     copy->stalled = injected("dma_stall");
     fill_target(copy, true);
 }
@@ -88,6 +97,7 @@ static void call_back(struct doca_task *task, bool ok)
     struct doca_dma *dma = task->context->owner;
     copy->source->tasks--;
     copy->target->tasks--;
+    copies_under_way--;
     (ok ? dma->on_success : dma->on_error)(copy, task->data, (union doca_data){0});
 }
 

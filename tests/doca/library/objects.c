@@ -13,6 +13,7 @@ static struct {
 } calls[MOST_NAMES];
 static char doomed_name[96];
 static unsigned long doomed_call;
+doca_error_t injected_error;
 
 void broken_rule(const char *function, const char *rule)
 {
@@ -46,11 +47,12 @@ void check_handle(const void *handle, const char *kind, const char *function)
         broken_rule(function, "used by a second thread");
 }
 
-/* For tests: make call number N of a function, given as "NAME:N", fail; and count afresh. */
+/* For tests: make call N of a function, given as "NAME:N[:ERROR]", fail; and count afresh. */
 void stand_in_fail(const char *which)
 {
     memset(calls, 0, sizeof calls);
-    if (sscanf(which, "%95[^:]:%lu", doomed_name, &doomed_call) != 2)
+    injected_error = DOCA_ERROR_DRIVER;
+    if (sscanf(which, "%95[^:]:%lu:%u", doomed_name, &doomed_call, &injected_error) < 2)
         doomed_call = 0;
 }
 
@@ -63,6 +65,8 @@ bool injected(const char *name)
     calls[i].name = name;
     bool doomed = ++calls[i].count == doomed_call && strcmp(name, doomed_name) == 0;
     pthread_mutex_unlock(&lock);
+    if (doomed)
+        log_failure(name);
     return doomed;
 }
 

@@ -3,6 +3,7 @@
 #define STAND_IN_H
 
 #define _GNU_SOURCE
+#define DOCA_ALLOW_EXPERIMENTAL_API
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -17,6 +18,7 @@
 #include <doca_ctx.h>
 #include <doca_dev.h>
 #include <doca_dma.h>
+#include <doca_log.h>
 #include <doca_mmap.h>
 #include <doca_pe.h>
 
@@ -48,7 +50,14 @@ _Noreturn void broken_rule(const char *function, const char *rule);
 
 /* Count a call or event, and say whether the test wants this one to fail. */
 bool injected(const char *name);
-#define MAY_FAIL() REFUSE(injected(__func__), DRIVER)
+extern doca_error_t injected_error;
+#define MAY_FAIL()                                                                                 \
+    do {                                                                                           \
+        if (injected(__func__))                                                                    \
+            return injected_error;                                                                 \
+    } while (0)
+
+void log_failure(const char *name);
 
 bool setting_is(const char *name, const char *value);
 unsigned long setting(const char *name, unsigned long otherwise);
