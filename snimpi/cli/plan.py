@@ -8,62 +8,133 @@ from typing import Any
 
 from snimpi.cli.flags import add_flags, given
 from snimpi.cli.output import table
+from snimpi.errors import InputError
 from snimpi.graph import read_manifest
 from snimpi.graph.limits import in_units
-from snimpi.options import flag, options_from
+from snimpi.graph.manifest import Contents, is_partition
+from snimpi.models.options import ModelOptions
+from snimpi.options import Options, flag, options_from
+from snimpi.planning.counts import PUBLIC, Counts, unpartitioned
 from snimpi.planning.projection import MOST_RANKS, expected_choice, project, recommend
-from snimpi.planning.rates import PlanOptions, measured_rates
+from snimpi.planning.rates import PlanOptions, measured_rates, preset_rates
+from snimpi.planning.workload import TYPICAL, shares
 from snimpi.training.folder import METRICS, read_metrics
+from snimpi.training.options import GROUPS
 from snimpi.training.record import SUMMARY, read_record
 
 OPTIONS = PlanOptions
-RATES = ("link_gbps", "dense_gflops", "spmm_gbs", "memory_gbs", "dpu_gbs", "near_memory_gbs")
+RATES = (
+    *("link_gbps", "latency_us", "dense_gflops", "spmm_gbs", "memory_gbs", "memory_gib"),
+    *("dpu_gbs", "ranks_per_dpu", "near_memory_gbs"),
+)
+RANKS_WITHOUT_PARTS = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("graph", type=Path, metavar="GRAPH", help="a partition folder")
+    parser.add_argument(
+        "graph",
+        nargs="?",
+        type=Path,
+        metavar="GRAPH",
+        help=f"a partition folder, or one of: {', '.join(PUBLIC)}",
+    )
     parser.add_argument(
         "--ranks",
         type=int,
         nargs="+",
         metavar="N",
-        help=f"rank counts, up to {MOST_RANKS} (default: its parts)",
+        help=f"rank counts, up to {MOST_RANKS} (default: its parts, or {RANKS_WITHOUT_PARTS})",
     )
     parser.add_argument(
         "--calibrate", type=Path, metavar="RUN", help="take the compute rates from an exact run"
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
-    add_flags(parser, PlanOptions, "the model and the machine")
+    add_flags(parser, Counts, "counts, in place of a GRAPH or of a public one's own")
+    add_flags(parser, ModelOptions, "the model")
+    add_flags(parser, PlanOptions, "the halo and the machine")
+
+
+def usable(filed: dict[str, Any]) -> dict[str, Any]:
+    """A recipe for `train` serves too. There --nodes and --features name files."""
+
+    def flags(*groups: type[Options]) -> set[str]:
+        return {flag(field.name) for group in groups for field in dataclasses.fields(group)}
+
+    trains, counts = flags(*GROUPS.values()) - flags(PlanOptions), flags(Counts)
+    return {
+        key: value
+        for key, value in filed.items()
+        if (name := flag(key.lower())) not in trains
+        or (name in counts and isinstance(value, int | float))
+    }
 
 
 def run(arguments: argparse.Namespace) -> None:
-    measured, parts = {}, read_manifest(arguments.graph).parts
+    typed, counts = given(arguments, arguments.options), given(arguments, Counts)
+    settings: dict[str, Any] = preset_rates(typed)
+    if arguments.graph and is_partition(arguments.graph):
+        if counts:
+            raise InputError(
+                f"{arguments.graph} has its own counts: leave out {flag(min(counts))}."
+            )
+        graph = arguments.graph
+        contents = read_manifest(graph)
+        rank_counts = arguments.ranks or [contents.parts]
+    else:
+        graph = contents = unpartitioned(dataclasses.replace(_public(arguments.graph), **counts))
+        rank_counts = arguments.ranks or [RANKS_WITHOUT_PARTS]
+        settings["cut_share"] = TYPICAL
     if arguments.calibrate:
         summary = read_record(arguments.calibrate / SUMMARY)
+        summary["config"]["out"] = str(arguments.calibrate)  # it may have moved
         metrics = read_metrics(arguments.calibrate / METRICS)
-        measured = measured_rates(summary, metrics[summary["stages"][-1]["first_epoch"] :])
-    options = options_from(PlanOptions, measured | given(arguments, arguments.options))
-    plans = []
-    for ranks in arguments.ranks or [parts]:
-        projections = project(arguments.graph, options, ranks)
-        plans.append(
-            {
-                "ranks": ranks,
-                "halo_sizes": "measured" if ranks == parts else "extrapolated",
-                "recommended": recommend(projections, options),
-                "auto_would_choose": expected_choice(projections),
-                "policies": {name: dataclasses.asdict(each) for name, each in projections.items()},
-            }
-        )
+        settings |= measured_rates(summary, metrics[summary["stages"][-1]["first_epoch"] :])
+    options = options_from(PlanOptions, settings | typed)
+    plans = [_plan(graph, contents, options, ranks) for ranks in rank_counts]
     assumed = dataclasses.asdict(options) | options.policy_record()
+    size = {field.name: getattr(contents, field.name) for field in dataclasses.fields(Counts)}
     if arguments.json:
-        print(json.dumps({"assumed": assumed, "projections": plans}, indent=2))
+        print(json.dumps({"graph": size, "assumed": assumed, "projections": plans}, indent=2))
         return
-    rates = " ".join(f"{flag(name)} {assumed[name]:.3g}" for name in RATES if assumed[name])
-    print(f"Projections, not measurements, for a {options.layers} × {options.hidden} GCN with")
-    print(rates)
+    model = f"{options.layers} × {options.hidden} {options.model.upper()}"
+    print(f"Projections, not measurements, for a {model} with")
+    print(" ".join(f"{flag(name)} {assumed[name]:.6g}" for name in RATES if assumed[name]))
+    print(
+        "on {nodes:,} nodes ({train_nodes:,} for training), {edges:,} edges, "
+        "{features:,} features and {classes:,} outputs.".format(**size)
+    )
+    if options.gpu:
+        print(f"The {options.gpu}'s rates are assumed shares of its data sheet's peaks.")
+    print("Under sni the forecasts are taken to come from a DPU.")
     for plan in plans:
         print(_text(plan))
+
+
+def _public(name: Path | None) -> Counts:
+    if name is None:
+        return Counts()
+    if str(name).lower() not in PUBLIC:
+        raise InputError(
+            f"{name} is neither a partition folder nor one of: {', '.join(PUBLIC)}.\n"
+            "Run `snimpi partition` on it, or give --nodes, --edges and --features in its place."
+        )
+    return PUBLIC[str(name).lower()]
+
+
+def _plan(
+    graph: Path | Contents, contents: Contents, options: PlanOptions, ranks: int
+) -> dict[str, Any]:
+    projections = project(graph, options, ranks)
+    own = shares(contents, ranks, options.cut_share)
+    real = "measured" if ranks == contents.parts else "extrapolated"
+    return {
+        "ranks": ranks,
+        "halo_sizes": real if options.cut_share is None else "assumed",
+        "cut_share": sum(s.cut_edges for s in own) / (sum(s.edges for s in own) or 1),
+        "recommended": recommend(projections, options),
+        "auto_would_choose": expected_choice(projections),
+        "policies": {name: dataclasses.asdict(each) for name, each in projections.items()},
+    }
 
 
 def _text(plan: dict[str, Any]) -> str:
@@ -83,5 +154,9 @@ def _text(plan: dict[str, Any]) -> str:
         else "more ranks; nothing fits in memory"
     )
     outcome = f"Between nodes, auto would choose {plan['auto_would_choose']}."
-    title = f"The slowest of {plan['ranks']} ranks, from {plan['halo_sizes']} halo sizes:"
+    title = (
+        f"The slowest of {plan['ranks']} ranks, from {plan['halo_sizes']} halo sizes, "
+        f"with {plan['cut_share']:.1%} of the edges cut"
+        + (" (--cut-share changes that):" if plan["halo_sizes"] == "assumed" else ":")
+    )
     return f"\n{title}\n{table(rows)}\nRecommended: {advice}. {outcome}"

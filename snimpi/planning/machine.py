@@ -32,7 +32,10 @@ def mpi_library() -> str | None:
     except (ImportError, RuntimeError):
         return None
     name, version = MPI.get_vendor()
-    return f"{name} {'.'.join(map(str, version))}, {MPI.COMM_WORLD.size} rank(s)"
+    found = f"{name} {'.'.join(map(str, version))}, {MPI.COMM_WORLD.size} rank(s)"
+    if MPI.Query_thread() == MPI.THREAD_MULTIPLE:
+        return found
+    return f"{found}; without MPI_THREAD_MULTIPLE, so its transfers do not overlap the computing"
 
 
 def _gpus() -> str:

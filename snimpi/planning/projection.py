@@ -1,17 +1,19 @@
 """Projects an epoch's time and a rank's memory under each policy, and recommends one."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from snimpi.errors import InputError
 from snimpi.graph import read_manifest
+from snimpi.graph.manifest import Contents
 from snimpi.halo.health import CODING_COST
 from snimpi.halo.options import Choice, PolicyOptions
 from snimpi.halo.policies import CODED, POLICIES, RECOMMENDED, REFERENCE
-from snimpi.planning.memory import exact_bytes
+from snimpi.planning.memory import rank_bytes
+from snimpi.planning.models import COSTS, Gcn
 from snimpi.planning.rates import GIGA, PlanOptions
-from snimpi.planning.workload import FLOAT, Gcn, Share, shares
+from snimpi.planning.workload import FLOAT, Share, shares
 
 MOST_RANKS = 1024
 PAYLOAD_SHARE = 0.95  # of a link's nominal rate, after headers
@@ -26,19 +28,24 @@ class Projection:
     memory_bytes: float
 
 
-def project(graph: Path, options: PlanOptions, ranks: int) -> dict[str, Projection]:
+def project(graph: Path | Contents, options: PlanOptions, ranks: int) -> dict[str, Projection]:
     """The slowest rank's epoch under each policy: the chosen one as set, the others by default."""
-    contents = read_manifest(graph)
+    contents = graph if isinstance(graph, Contents) else read_manifest(graph)
     if not contents.features or not contents.classes:
         raise InputError(f"{graph} has no features or no labels, so its model's size is unknown.")
     if not 1 <= ranks <= MOST_RANKS:
         raise InputError(f"--ranks takes whole numbers from 1 to {MOST_RANKS}, not {ranks}.")
-    if contents.parts == 1 < ranks:
+    if contents.parts == 1 < ranks and options.cut_share is None:
         raise InputError(
-            f"{graph} has one part, and so no halo to project from.\nPartition it into several."
+            f"{graph} has one part, and so no halo to project from.\n"
+            "Partition it into several, or give --cut-share typical."
         )
-    model, own = Gcn(contents, options.layers, options.hidden), shares(contents, ranks)
-    chosen = {each.choices()[0].name: each.choices() for each in [*_AT_DEFAULTS, options]}
+    model = COSTS[options.model](contents, options, ranks, skips_zeros=not options.gpu)
+    if refused := [each.name for each in options.choices() if not model.takes(each.policy)]:
+        raise InputError(f"--model {options.model} does not take the policy {refused[0]}.")
+    own = shares(contents, ranks, options.cut_share)
+    policies = [each.choices() for each in [*_AT_DEFAULTS, options]]
+    chosen = {each[0].name: each for each in policies if model.takes(each[0].policy)}
     projections = {
         name: max(
             (_epoch(model, share, ranks, choices, options) for share in own),
@@ -69,12 +76,14 @@ def _epoch(
     latency = options.latency_us / 1e6
     computing = model.dense_flops(whole) / options.dense_gflops / GIGA
     waiting = 2 * (math.log2(ranks) * latency + (1 - 1 / ranks) * FLOAT * model.weights() / link)
-    sent = kept = on_link_later = on_predictor = 0.0
-    for exchange in model.exchanges():
+    for width, share in model.hops():
+        computing += _aggregation(share, FLOAT * width, 1, 0, options)[0]
+    dpu = options.dpu_gbs * GIGA / min(ranks, options.ranks_per_dpu)
+    sent = on_link_later = on_predictor = 0.0
+    for exchange in model.exchanges(whole):
         choice, row = choices[exchange.role.backward], FLOAT * exchange.width
         each = choice.policy.cost(choice.settings, exchange.width, exchange.role)
-        used = exchange.row_share(whole)
-        share = replace(whole, halo_rows=used * whole.halo_rows, sent_rows=used * whole.sent_rows)
+        share = exchange.share
         local, halo = _aggregation(share, row, exchange.edge_share, each.edges, options)
         computing += local + halo + each.passes * row * share.sent_rows / options.memory_gbs / GIGA
         computing += each.flops * share.halo_rows / options.dense_gflops / GIGA
@@ -82,13 +91,10 @@ def _epoch(
         transfer = size / link + latency * min(ranks - 1, share.halo_rows)
         on_link_later += transfer if each.late else 0
         waiting += 0 if each.late else each.sends * max(0, transfer - local)
-        on_predictor += each.forecast * row * share.halo_rows / options.dpu_gbs / GIGA
+        on_predictor += each.forecast * row * share.halo_rows / dpu
         sent += each.sends * each.size * row * share.sent_rows
-        kept += each.kept * row * share.halo_rows
     seconds = max(computing + waiting, on_link_later, on_predictor)
-    sizes = whole.rows, whole.edges, whole.halo_rows + whole.sent_rows
-    memory = exact_bytes(model.contents, *sizes, model.layers, model.hidden) + kept
-    return Projection(seconds, seconds - computing, sent, memory)
+    return Projection(seconds, seconds - computing, sent, rank_bytes(model, whole, choices))
 
 
 def _aggregation(

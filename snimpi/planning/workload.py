@@ -1,16 +1,14 @@
-"""What one rank of a GCN's job holds and does, at the partition's own size or at another."""
+"""One rank's share of a graph: at a partition's own size, at another, or under an assumed cut."""
 
 import math
 from dataclasses import dataclass
-from itertools import pairwise
 
 from snimpi.graph.manifest import Contents
 from snimpi.halo.channel import Role
-from snimpi.models.features import SPARSE_COST, stay_sparse
 
 FLOAT = 4
-SKIPPING_COST = 0.5  # of a product that skips the zeros of ReLU and dropout, against a full one
-ROW_KERNEL_COST = 50  # multiply-adds per value, forward and backward together
+CUT_AT_8 = 0.2  # about the median of METIS's cuts in docs/partitions.md
+TYPICAL, RANDOM = "typical", "random"
 
 
 @dataclass(frozen=True)
@@ -35,17 +33,11 @@ class Exchange:
 
     width: int
     role: Role
-    edge_share: float  # the last layer works only on the edges of training nodes
-
-    def row_share(self, share: Share) -> float:
-        """Of the halo: forward those with an edge into a training node, backward those nodes'."""
-        if self.role.backward or not share.halo_rows:
-            return self.edge_share
-        return float(1 - (1 - self.edge_share) ** (share.cut_edges / share.halo_rows))
+    share: Share  # with the rows that it moves
+    edge_share: float  # its work, in SpMMs over all edges
 
 
-def shares(contents: Contents, ranks: int) -> list[Share]:
-    """The real parts; at another rank count, one share scaled from the busiest of them."""
+def share_of(contents: Contents, part: int) -> Share:
     columns = (
         contents.part_rows,
         contents.part_edges,
@@ -53,7 +45,14 @@ def shares(contents: Contents, ranks: int) -> list[Share]:
         contents.part_halo_rows,
         contents.part_sent_rows,
     )
-    real = [Share(*each) for each in zip(*columns, strict=True)]
+    return Share(*(column[part] for column in columns))
+
+
+def shares(contents: Contents, ranks: int, cut: float | str | None = None) -> list[Share]:
+    """The real parts; at another rank count, or with a `cut`, one share that stands for all."""
+    if cut is not None:
+        return [_assumed(contents, ranks, cut)]
+    real = [share_of(contents, part) for part in range(contents.parts)]
     if ranks == contents.parts:
         return real
     return [_scaled(max(real, key=lambda share: share.edges), contents, ranks)]
@@ -75,45 +74,16 @@ def _scaled(share: Share, contents: Contents, ranks: int) -> Share:
     return Share(rows, edges, cut, halo, halo)
 
 
-@dataclass(frozen=True)
-class Gcn:
-    """The model's cost on any share of one graph."""
-
-    contents: Contents
-    layers: int
-    hidden: int
-
-    @property
-    def widths(self) -> list[int]:
-        return [self.contents.features, *[self.hidden] * (self.layers - 1), self.contents.classes]
-
-    @property
-    def sparse_first(self) -> bool:
-        """Whether the first layer multiplies sparse features and exchanges every epoch."""
-        graph, wide = self.contents, self.widths[0] >= self.widths[1]
-        return wide and stay_sparse(graph, "none", graph.edges + graph.nodes)
-
-    def exchanges(self) -> list[Exchange]:
-        trained = self.contents.train_nodes / self.contents.nodes
-        return [
-            Exchange(
-                min(pair),
-                Role(index, backward, last=index == self.layers - 1),
-                trained if index == self.layers - 1 else 1,
-            )
-            for index, pair in enumerate(pairwise(self.widths))
-            for backward in (False, True)
-            if index or self.sparse_first
-        ]
-
-    def dense_flops(self, share: Share) -> float:
-        """Row kernels are counted as the multiply-adds that take as long."""
-        first, *later = (a * b for a, b in pairwise(self.widths))
-        if self.sparse_first:
-            entries = self.contents.feature_entries / self.contents.nodes
-            first = round(SPARSE_COST * entries * self.widths[1])
-        products = (1 + SKIPPING_COST) * first + (1 + 2 * SKIPPING_COST) * sum(later)
-        return 2 * share.rows * (products + ROW_KERNEL_COST * sum(self.widths[1:]))
-
-    def weights(self) -> int:
-        return sum((a + 1) * b for a, b in pairwise(self.widths))
+def _assumed(contents: Contents, ranks: int, cut: float | str) -> Share:
+    """Equal parts. A node is in the halo of each other part that one of its edges reaches."""
+    rows, edges = contents.nodes / ranks, contents.edges / ranks
+    if ranks == 1:
+        return Share(rows, edges, 0, 0, 0)
+    named = {TYPICAL: 1 - (1 - CUT_AT_8) ** math.log(ranks, 8), RANDOM: 1 - 1 / ranks}
+    cut_edges = edges * (named[cut] if isinstance(cut, str) else cut)
+    degree, others = cut_edges / rows, ranks - 1
+    # A partitioner's cut edges favour the parts that their node reaches already, as in Pólya's urn.
+    spread = math.sqrt(ranks) / 3  # fitted to METIS
+    hits = degree if cut == RANDOM else spread * math.log1p(degree / spread)
+    halo = -rows * others * math.expm1(-hits / others)
+    return Share(rows, edges, cut_edges, halo, halo)

@@ -1,18 +1,34 @@
 """Projections against what real partitions and runs show."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import snimpi
 from snimpi.graph import read_manifest
+from snimpi.graph.catalogue import CATALOGUE
+from snimpi.models import MODELS
+from snimpi.planning.counts import PUBLIC, Counts, unpartitioned
+from snimpi.planning.models import COSTS
+from snimpi.planning.projection import project
+from snimpi.planning.rates import PlanOptions
 from snimpi.planning.workload import shares
+from tests.releases.commands import run_commands
 from tests.support.graphs import random_graph
+from tests.support.launch import ROOT
 from tests.support.launch import snimpi as command
+from tests.support.needs import public_data
 from tests.support.runs import train_all
 
 GRAPH = random_graph(4000, degree=4, classes=9)
+SHAPES = {
+    "sage": {"model": "sage", "linear_input": True, "linear_output": True},
+    "gat": {"model": "gat", "heads": 2},
+    "decoupled": {"model": "decoupled", "hops": 5},
+    "dropped": {"input_dropout": 0.1, "layers": 2},
+}
 
 
 @pytest.fixture(scope="module")
@@ -28,9 +44,9 @@ def runs(folder):
     from snimpi.halo.policies import POLICIES
 
     job = {"graph": folder / "2", "ranks": 2, "epochs": 30}
-    return train_all(
-        {halo: job | {"halo": halo, "out": folder / halo} for halo in POLICIES if halo != "auto"}
-    )
+    jobs = {halo: job | {"halo": halo, "out": folder / halo} for halo in POLICIES if halo != "auto"}
+    short = job | {"epochs": 3, "hidden": 16, "halo": "exact"}
+    return train_all(jobs | {name: short | shape for name, shape in SHAPES.items()})
 
 
 def plan(*arguments):
@@ -47,9 +63,87 @@ def test_extrapolated_halo_matches_a_real_random_partition(folder):
 
 def test_projected_bytes_are_those_that_each_policy_sends(folder, runs):
     (projection,) = plan(folder / "2")
-    for halo, run in runs.items():
-        sent = np.mean([record["bytes"]["halo"] for record in run.metrics[20:]]) / 2
+    for halo in runs.keys() - SHAPES:
+        sent = np.mean([record["bytes"]["halo"] for record in runs[halo].metrics[20:]]) / 2
         assert projection["policies"][halo]["halo_bytes"] == pytest.approx(sent, rel=0.15), halo
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_projected_bytes_and_weights_are_each_models(folder, runs, name):
+    options = PlanOptions(hidden=16, **SHAPES[name])
+    sent = runs[name].metrics[-1]["bytes"]["halo"] / 2
+    assert project(folder / "2", options, 2)["exact"].halo_bytes == pytest.approx(sent, rel=0.06)
+    weights = [array.size for key, array in runs[name].weights.items() if key.startswith("layers")]
+    model = COSTS[options.model](read_manifest(folder / "2"), options, 2)
+    assert model.weights() == pytest.approx(sum(weights), rel=0.15 if name == "gat" else 0)
+
+
+def test_every_model_and_public_graph_can_be_planned():
+    assert (COSTS.keys(), PUBLIC.keys()) == (MODELS.keys(), CATALOGUE.keys())
+    for counts in [*PUBLIC.values(), Counts(nodes=1, edges=0, features=1)]:
+        for model, ranks in [(model, ranks) for model in MODELS for ranks in (1, 1024)]:
+            options = PlanOptions(model=model, cut_share="typical")
+            projections = project(unpartitioned(counts), options, ranks).values()
+            assert all(each.seconds > 0 and each.halo_bytes >= 0 for each in projections)
+
+
+def test_counts_alone_give_the_halo_of_a_random_partition(folder):
+    real = read_manifest(folder / "16")
+    counts = Counts(nodes=real.nodes, edges=real.edges, features=real.features)
+    (share,) = shares(unpartitioned(counts), 16, "random")
+    assert share.cut_edges == pytest.approx(np.mean(real.part_cut_edges), rel=0.02)
+    assert share.halo_rows == pytest.approx(np.mean(real.part_halo_rows), rel=0.1)
+
+
+def test_coras_counts_and_cut_give_about_the_halo_of_metis(tmp_path):
+    snimpi.partition(public_data("cora"), 8, tmp_path / "cora")
+    real = read_manifest(tmp_path / "cora")
+    assert {name: getattr(real, name) for name in vars(PUBLIC["cora"])} == vars(PUBLIC["cora"])
+    cut = sum(real.part_cut_edges) / real.edges
+    (share,) = shares(unpartitioned(PUBLIC["cora"]), 8, cut)
+    assert share.halo_rows == pytest.approx(np.mean(real.part_halo_rows), rel=0.2)
+
+
+def test_ranks_share_their_dpus_rate():
+    graph = unpartitioned(PUBLIC["ogbn-products"])
+    alone = PlanOptions(cut_share=0.2, dpu_gbs=0.001)
+    one, four = (project(graph, o, 8) for o in (alone, replace(alone, ranks_per_dpu=4)))
+    assert four["sni"].seconds == pytest.approx(4 * one["sni"].seconds)
+    assert four["exact"] == one["exact"]
+
+
+def test_names_counts_presets_and_recipes_on_the_command_line(folder, tmp_path):
+    (tmp_path / "mine.toml").write_text("nodes = 1e6\nedges = 2e7\nfeatures = 8\nepochs = 5")
+    good = [
+        "plan ogbn-papers100M --ranks 64",
+        "plan reddit --gpu a100 --link ib-hdr --link-gbps 50 --cut-share 0.4 --classes 3 --json",
+        "plan --config mine.toml --json",
+        f"plan tolokers --config {ROOT / 'recipes/tolokers.toml'}",
+        f"plan {folder / '1'} --ranks 4 --cut-share random",
+    ]
+    bad = {
+        "plan": "--nodes, --edges, --features",
+        "plan ogbn-paper": "ogbn-papers100m",
+        "plan --nodes 10 --edges 1000 --features 3": "--edges is at most 90",
+        "plan cora --cut-share 30": "at most 1",
+        "plan cora --gpu h1000": "h100",
+        "plan cora --model decoupled --halo local": "does not take",
+        f"plan {folder / '2'} --nodes 5": "its own counts",
+    }
+    done = run_commands(tmp_path, [*good, *bad])
+    assert [done[line][0] for line in good] == [0] * len(good), done
+    papers, reddit, mine, tolokers, random = (done[line][1] for line in good)
+    assert "not measurements" in papers
+    assert "64 ranks, from assumed halo sizes, with 36.0% of the edges cut" in papers
+    reddit = json.loads(reddit)
+    assert [reddit["assumed"][name] for name in ("memory_gib", "link_gbps")] == [80, 50]
+    assert reddit["graph"]["classes"] == 3
+    assert reddit["projections"][0]["cut_share"] == pytest.approx(0.4)
+    assert json.loads(mine)["graph"]["nodes"] == 10**6
+    assert "3 × 64 SAGE" in tolokers
+    assert "75.0% of the edges cut" in random
+    for line, words in bad.items():
+        assert (done[line][0], words in done[line][2]) == (2, True), done[line]
 
 
 def test_rates_from_one_run_predict_another_model_on_other_parts(folder):
@@ -66,6 +160,8 @@ def test_rates_from_one_run_predict_another_model_on_other_parts(folder):
     assert seconds(1, folder / "16") == pytest.approx(1 / 8, rel=0.02)
     assert seconds(3, folder / "1") == pytest.approx(6, rel=0.02)
     assert 3 < seconds(1, folder / "2", "--hidden", 256) < 4  # one square layer, and two narrow
+    (folder / "one/metrics.jsonl").write_text((json.dumps(record | {"time": {}}) + "\n") * 3)
+    assert "metrics.jsonl is damaged" in command("plan", folder / "2", *free).stderr
 
 
 def test_recommendation_follows_the_link_and_the_memory(folder):
@@ -84,6 +180,6 @@ def test_text_is_labelled_a_projection_and_near_memory_changes_it(folder):
     plain, near = (command("plan", *words, *more).stdout for more in ([], ["--near-memory-gbs", 1]))
     assert "Projections, not measurements" in plain
     assert "1024 ranks, from extrapolated" in plain
-    assert plain.splitlines()[2:] != near.splitlines()[2:]
+    assert plain.splitlines()[4:] != near.splitlines()[4:]
     for bad in ([folder / "1", "--ranks", 2], [folder / "2", "--ranks", 1025]):
         assert command("plan", *bad).returncode == 2
