@@ -7,7 +7,9 @@ from snimpi.report.page import write_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="a run's folder")
+    parser.add_argument(
+        "runs", nargs="+", type=Path, metavar="RUN", help="a run's folder, or a folder of runs"
+    )
     parser.add_argument(
         "--out", type=Path, default=Path("report"), metavar="DIR", help="default: report"
     )

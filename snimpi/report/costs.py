@@ -9,8 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from snimpi.backends.base import HostArray
 from snimpi.report import style
-from snimpi.report.runs import RunRecord
+from snimpi.report.runs import RunRecord, groups_of
 from snimpi.transport.ledger import KINDS
 
 SETTLING_EPOCHS = 2
@@ -24,6 +25,7 @@ ACTIVITIES = {
     "predictor_wait": ("waiting for forecasts", "#cc79a7"),
     "allreduce": ("summing gradients", "#fdae6b"),
     "trace": ("tracing", "#999999"),
+    "records": ("writing records", "#d9d9d9"),
 }
 KIND_COLOURS = ("#d94801", "#fdae6b", "#4292c6", "#9ecae1", "#41ab5d", "#999999")
 MATRICES_ACROSS = 4
@@ -49,8 +51,8 @@ def bytes_by_kind(runs: Sequence[RunRecord]) -> Figure | None:
     kinds = zip(KINDS, KIND_COLOURS, strict=True)
     parts = {kind: ([run.sent[kind] for run in runs], colour) for kind, colour in kinds}
     plot, panel = _stacked(runs, parts, "B")
-    exact = [run.sent["halo_under_exact"] for run in runs]
-    panel.plot(exact, range(len(runs)), "k|", markersize=22, label="halo, were it exact")
+    exact = _by_group(runs, [run.sent["halo_under_exact"] for run in runs])
+    panel.plot(exact, range(len(exact)), "k|", markersize=22, label="halo, were it exact")
     panel.set_xlabel("bytes sent in the whole run")
     plot.legend(loc="outside lower center", ncols=7)
     return plot
@@ -59,6 +61,7 @@ def bytes_by_kind(runs: Sequence[RunRecord]) -> Figure | None:
 def bytes_by_pair(runs: Sequence[RunRecord]) -> Figure | None:
     if not (runs := [run for run in runs if np.any(run.facts.get("halo_bytes_by_pair") or 0)]):
         return None
+    runs = [first for first, *_ in groups_of(runs)]
     lines = math.ceil(len(runs) / MATRICES_ACROSS)
     plot = style.figure(2.3 * lines)
     for place, run in enumerate(runs, 1):
@@ -73,20 +76,26 @@ def bytes_by_pair(runs: Sequence[RunRecord]) -> Figure | None:
     return plot
 
 
+def _by_group(runs: Sequence[RunRecord], values: Sequence[float]) -> HostArray:
+    places = np.unique([run.number for run in runs], return_inverse=True)[1]
+    return np.asarray(np.bincount(places, values) / np.bincount(places))
+
+
 def _stacked(
     runs: Sequence[RunRecord], parts: dict[str, tuple[Any, str]], unit: str
 ) -> tuple[Figure, Axes]:
-    plot = style.figure(1.2 + 0.38 * len(runs))
-    panel, ends, places = plot.subplots(), np.zeros(len(runs)), range(len(runs))
-    for name, (sizes, colour) in parts.items():
-        if np.any(sizes):
+    labels = [style.label(first) for first, *_ in groups_of(runs)]
+    plot = style.figure(1.2 + 0.38 * len(labels))
+    panel, ends, places = plot.subplots(), np.zeros(len(labels)), range(len(labels))
+    for name, (of_runs, colour) in parts.items():
+        if np.any(sizes := _by_group(runs, of_runs)):
             panel.barh(places, sizes, 0.62, ends, color=colour, label=name)
             ends = ends + sizes
     rounded = EngFormatter(unit, places=1)
     for place, end in enumerate(ends):
         panel.annotate(rounded(end), (end, place), (5, 0), textcoords="offset points", va="center")
-    panel.set_yticks(places, [style.label(run) for run in runs])
-    panel.set_ylim(len(runs) - 0.5, -0.5)
+    panel.set_yticks(places, labels)
+    panel.set_ylim(len(labels) - 0.5, -0.5)
     panel.margins(x=0.09)
     panel.xaxis.set_major_formatter(EngFormatter(unit))
     panel.grid(axis="y", visible=False)

@@ -9,6 +9,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 from snimpi.backends.base import HostArray
 from snimpi.report import style
 from snimpi.report.runs import TRAJECTORIES, RunRecord
+from snimpi.training.metric_names import LOWER_IS_BETTER, REGRESSION, format_score
 from snimpi.transport.ledger import KINDS
 
 
@@ -16,21 +17,27 @@ def scores(runs: Sequence[RunRecord]) -> Figure | None:
     runs = [run for run in runs if any(r.get("valid_score") is not None for r in run.metrics)]
     if not runs:
         return None
-    plot = style.figure(3.4)
-    panels = plot.subplots(1, 3, sharey=True)
+    metrics = list(dict.fromkeys(run.facts["metric"] for run in runs))
+    plot = style.figure(0.2 + 3.2 * len(metrics))
+    grid = plot.subplots(len(metrics), 3, sharey="row", squeeze=False)
     for run in runs:
         epochs, score = _column(run, "epoch") + 1, _column(run, "valid_score")
         sent = np.cumsum([sum(r["bytes"].get(kind, 0) for kind in KINDS) for r in run.metrics])
-        scored = np.isfinite(score)
+        scored, panels = np.isfinite(score), grid[metrics.index(run.facts["metric"])]
         for panel, x in zip(panels, [epochs, _column(run, "seconds").cumsum(), sent], strict=True):
-            panel.plot(x[scored], score[scored], marker=".", markersize=4, **style.line(run))
-    for panel, name in zip(panels, ["epochs", "seconds of training", "bytes sent"], strict=True):
-        panel.set_xlabel(name)
-        panel.set_xlim(left=0)
-    metrics = " / ".join(dict.fromkeys(str(run.facts["metric"]) for run in runs))
-    panels[0].set_ylabel(f"validation {metrics}")
-    panels[0].yaxis.set_major_formatter(PercentFormatter(1))
-    panels[2].xaxis.set(major_formatter=EngFormatter("B"), major_locator=MaxNLocator(5))
+            panel.plot(x[scored], score[scored], marker=".", markersize=4, **style.curve(run, runs))
+    for metric, panels in zip(metrics, grid, strict=True):
+        for panel, name in zip(
+            panels, ["epochs", "seconds of training", "bytes sent"], strict=True
+        ):
+            panel.set_xlabel(name)
+            panel.set_xlim(left=0)
+        panels[0].set_ylabel(
+            f"validation {metric}" + ", lower is better" * (metric in LOWER_IS_BETTER)
+        )
+        if metric not in REGRESSION:
+            panels[0].yaxis.set_major_formatter(PercentFormatter(1))
+        panels[2].xaxis.set(major_formatter=EngFormatter("B"), major_locator=MaxNLocator(5))
     style.legend_of_runs(plot, runs)
     return plot
 
@@ -42,8 +49,10 @@ def losses(runs: Sequence[RunRecord]) -> Figure | None:
     loss, halo = plot.subplots(1, 2)
     for run in runs:
         epochs = _column(run, "epoch") + 1
-        loss.plot(epochs, _column(run, "loss"), **style.line(run))
-        halo.plot(epochs, np.cumsum([r["bytes"]["halo"] for r in run.metrics]), **style.line(run))
+        loss.plot(epochs, _column(run, "loss"), **style.curve(run, runs))
+        halo.plot(
+            epochs, np.cumsum([r["bytes"]["halo"] for r in run.metrics]), **style.curve(run, runs)
+        )
     loss.set(xlabel="epochs", ylabel="training loss")
     halo.set(xlabel="epochs", ylabel="halo bytes so far")
     halo.set_ylim(0, max(1, halo.get_ylim()[1]))
@@ -78,8 +87,13 @@ def forecast_errors(runs: Sequence[RunRecord]) -> Figure | None:
         by_epoch.set_ylim(0, 1.05 * by_epoch.get_ylim()[1])
         by_staleness.set(title="mean by staleness", xlabel="epochs since the exchange")
         by_staleness.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    style.legend_of_runs(plot, list({run.number: run for run, *_ in series}.values()))
+    style.legend_of_runs(plot, [run for run, *_ in series], _with_score)
     return plot
+
+
+def _with_score(run: RunRecord) -> str:
+    metric = run.facts["metric"]
+    return f"{style.label(run)}: test {metric} {format_score(metric, run.facts.get('test_score'))}"
 
 
 def trajectories(runs: Sequence[RunRecord]) -> Figure | None:

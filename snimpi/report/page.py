@@ -3,24 +3,28 @@
 import base64
 import io
 import json
+import os
+import statistics
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import matplotlib as mpl
+import numpy as np
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
 from snimpi import __version__
 from snimpi.disk import replacing, require_own
 from snimpi.errors import InputError
-from snimpi.report import costs, curves, style
-from snimpi.report.runs import RunRecord, read_runs
-from snimpi.training.record import UNREMARKABLE
+from snimpi.report import costs, curves, predictions, style
+from snimpi.report.groups import REPEATED, UNCOMPARED
+from snimpi.report.runs import RunRecord, groups_of, read_runs
+from snimpi.training.metric_names import REGRESSION, format_score
 
 PAGE = "report.html"
 DOTS_PER_INCH = 150
@@ -34,7 +38,7 @@ class Section:
     title: str
     draw: Callable[[Sequence[RunRecord]], Figure | None]
     caption: str
-    absence: str
+    absence: str = ""  # without one, the section is left out where it has no plot
 
 
 SECTIONS = [
@@ -43,8 +47,22 @@ SECTIONS = [
         "Score against epochs, time and bytes",
         curves.scores,
         "Scores come from exact inference, whatever the policy. Time leaves out set-up and "
-        "evaluation; bytes are of every kind, from the first epoch on. Up and left is better.",
+        "evaluation; bytes are of every kind, from the first epoch on. Each repeat has a line.",
         "No run has been validated.",
+    ),
+    Section(
+        "confusion",
+        "Confusion matrix",
+        predictions.confusion,
+        "Test nodes, summed over repeats. The colour is the share of the true class, so a dark "
+        f"diagonal is good. At most {predictions.MOST_PLOTTED} runs are drawn.",
+    ),
+    Section(
+        "predicted",
+        "Predicted against true",
+        predictions.predicted_against_true,
+        "A sample of the test nodes, in the targets' own units, from the first of any repeats. "
+        f"A point on the line is right. At most {predictions.MOST_PLOTTED} runs are drawn.",
     ),
     Section(
         "loss",
@@ -80,8 +98,10 @@ SECTIONS = [
         "forecast-error",
         "Forecast error",
         curves.forecast_errors,
-        "The distance of the traced rows as used from their true values, over the true values' "
-        "length, in epochs without an exact exchange. Rows that a policy leaves out do not count. "
+        "A larger error does not mean a worse run: judge by the score beside each name. "
+        "The error is the distance of the traced rows as used from their true values, over the "
+        "true values' length, in epochs without an exact exchange. "
+        "Rows that a policy leaves out do not count. "
         "Dropout's noise, which nothing can forecast, is part of it.",
         f"{NEEDS_TRACE}, whose policy puts other rows in the true ones' place.",
     ),
@@ -96,19 +116,60 @@ SECTIONS = [
 ]
 
 
-def write_report(folders: Sequence[Path], out: Path) -> Path:
-    runs = read_runs(folders)
-    for name in [PAGE, *(f"{section.name}.png" for section in SECTIONS)]:
-        require_own(out / name, _is_of_a_report)
-    images = {section.name: _png(section, runs) for section in SECTIONS}
+Run = str | os.PathLike[str] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Report:
+    """A notebook shows it."""
+
+    html: str = field(repr=False)  # the whole page
+    path: Path | None  # where that was written
+
+    def _repr_html_(self) -> str:
+        return self.html.partition("<body>")[2].rpartition("</body>")[0]
+
+
+def report(runs: Run | Iterable[Run], out: str | os.PathLike[str] | None = None) -> Report:
+    """Compare runs, each a folder, a folder of runs, or the summary that `train` returned.
+
+    With `out`, the page and its plots are also written into that folder.
+    """
+    records = read_runs(_folders_of(runs))
+    for name in [PAGE, *(f"{section.name}.png" for section in SECTIONS)] if out else []:
+        require_own(Path(out or "", name), _is_of_a_report)
+    images = {section.name: _png(section, records) for section in SECTIONS}
+    groups = groups_of(records)
     page = _template().render(
         version=__version__,
-        runs=runs,
+        regression=REGRESSION,
+        runs=records,
+        groups=groups,
+        tables=predictions.tables(records),
         sections=SECTIONS,
         images={name: base64.b64encode(png).decode() for name, png in images.items() if png},
-        same_graph=len({run.facts["graph"]["fingerprint"] for run in runs}) == 1,
-        **_settings(runs),
+        same_graph=_same_graph(groups),
+        **_settings(groups),
     )
+    return Report(page, _write(page, images, Path(out)) if out else None)
+
+
+def write_report(folders: Sequence[Path], out: Path) -> Path:
+    report(folders, out)
+    return out / PAGE
+
+
+def _folders_of(runs: Any) -> list[Path]:
+    if isinstance(runs, str | os.PathLike):
+        return [Path(runs)]
+    if isinstance(runs, Mapping):
+        return _folders_of(runs.get("runs") or runs.get("config", {}).get("out"))
+    if not isinstance(runs, Iterable):
+        raise InputError("A report takes runs' folders, or what `train` returned for them.")
+    return [folder for run in runs for folder in _folders_of(run)]
+
+
+def _write(page: str, images: dict[str, bytes | None], out: Path) -> Path:
     try:
         out.mkdir(parents=True, exist_ok=True)
         for name, png in images.items():
@@ -145,13 +206,49 @@ def _png(section: Section, runs: Sequence[RunRecord]) -> bytes | None:
     return image.getvalue()
 
 
-def _settings(runs: Sequence[RunRecord]) -> dict[str, Any]:
-    configs = [run.facts["config"] for run in runs]
-    names = dict.fromkeys(name for each in configs for name in each if name not in UNREMARKABLE)
+def _same_graph(groups: list[list[RunRecord]]) -> bool:
+    """A fingerprint covers the split too, so a group may have one for each."""
+    prints = [
+        {
+            (run.facts["config"].get("split_index"), run.facts["graph"]["fingerprint"])
+            for run in runs
+        }
+        for runs in groups
+    ]
+    alike = len({frozenset(dict(each).values()) for each in prints}) == 1
+    return alike and all(len(dict(each)) == len(each) for each in prints)
+
+
+def _settings(groups: list[list[RunRecord]]) -> dict[str, Any]:
+    def of_group(group: list[RunRecord]) -> dict[str, Any]:
+        every = [run.facts["config"] for run in group]
+        used = {name: dict.fromkeys(str(each.get(name)) for each in every) for name in REPEATED}
+        listed = {name: " ".join(each) for name, each in used.items() if "None" not in each}
+        return {k: v for k, v in every[0].items() if k not in UNCOMPARED} | listed
+
+    configs = list(map(of_group, groups))
+    names = dict.fromkeys(name for each in configs for name in each)
     values = {name: [each.get(name) for each in configs] for name in names}
     differing = {name: each for name, each in values.items() if len(set(map(json.dumps, each))) > 1}
     shared = {name: each[0] for name, each in values.items() if name not in differing}
     return {"differing": differing, "shared": {k: v for k, v in shared.items() if v is not None}}
+
+
+def _mean(group: list[RunRecord], key: str) -> float | None:
+    """Of a fact, or of a kind of bytes, over the runs that have it."""
+    values = [run.sent[key] if key in run.sent else run.facts.get(key) for run in group]
+    known = [value for value in values if value is not None]
+    return statistics.fmean(known) if known else None
+
+
+def _score(group: list[RunRecord], key: str) -> str:
+    metric = group[0].facts["metric"]
+    counted = [run for run in group if run.facts.get("status") == "finished" or len(group) == 1]
+    if not (known := [run.facts[key] for run in counted if run.facts.get(key) is not None]):
+        return "–"
+    text = format_score(metric, statistics.fmean(known))
+    text += f" ± {format_score(metric, float(np.std(known, ddof=1)))}" if len(known) > 1 else ""
+    return text + (f" (of {len(known)})" if len(known) < len(group) else "")
 
 
 def _template() -> jinja2.Template:
@@ -161,6 +258,8 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {
         "colour": style.colour,
+        "mean": _mean,
+        "score": _score,
         "plain": shown(str),
         "percent": shown("{:.2%}".format),
         "figure": shown("{:#.3g}".format),

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,14 @@ import numpy as np
 
 from snimpi.backends.base import HostArray
 from snimpi.errors import InputError
+from snimpi.report.checks import check_results, sound_epochs
 from snimpi.report.forecasts import squared_norms
+from snimpi.report.groups import find_runs, grouped
 from snimpi.report.trace import Trace
 from snimpi.training.folder import METRICS, TRACE, read_metrics
-from snimpi.training.record import SETTINGS, SUMMARY, read_record
+from snimpi.training.record import SETTINGS, SUMMARY, Record, read_record
 from snimpi.transport.ledger import KINDS, halo_under_exact
 
-MOST_RUNS = 64
 MOST_VALUES = 2**24  # of one stream of a trace
 TRAJECTORIES = 3  # rows whose trajectories are drawn
 
@@ -44,7 +46,8 @@ class TraceDigest:
 @dataclass(frozen=True)
 class RunRecord:
     number: int  # from 1; with it, runs of like names stay apart
-    name: str
+    name: str  # both are those of its group, if it has repeats with other seeds or splits
+    folder_name: str
     facts: dict[str, Any]  # summary.json, or run.json until there is one
     metrics: list[dict[str, Any]]
     trace: TraceDigest | None
@@ -65,25 +68,34 @@ _COUNTS = (*KINDS, "halo_under_exact", "predictor_link")
 
 
 def read_runs(folders: Sequence[Path]) -> list[RunRecord]:
-    if len(folders) > MOST_RUNS:
-        raise InputError(f"A report compares at most {MOST_RUNS} runs, not {len(folders)}.")
-    names = [folder.resolve().name for folder in folders]
+    """Group by group. Only the trace of a group's first run is read."""
+    facts = {folder: _facts_of(folder) for folder in find_runs(folders)}
     return [
-        _read(number, name if names.count(name) == 1 else str(folder), folder)
-        for number, (name, folder) in enumerate(zip(names, folders, strict=True), 1)
+        RunRecord(
+            number,
+            _readable(name),
+            _readable(folder.resolve().name),
+            facts[folder],
+            sound_epochs(read_metrics(folder / METRICS), folder / METRICS),
+            _trace_of(folder) if folder == members[0] else None,
+        )
+        for number, (name, members) in enumerate(grouped(facts).items(), 1)
+        for folder in members
     ]
 
 
-def _read(number: int, name: str, folder: Path) -> RunRecord:
-    if not ((folder / SETTINGS).is_file() and (folder / METRICS).is_file()):
-        raise InputError(
-            f"{folder} is not a run: it lacks {SETTINGS} or {METRICS}.\n"
-            "Give the folders that `snimpi train --out` wrote."
-        )
+def groups_of(runs: Sequence[RunRecord]) -> list[list[RunRecord]]:
+    return [list(group) for _, group in groupby(runs, lambda run: run.number)]
+
+
+def _facts_of(folder: Path) -> Record:
     path = folder / (SUMMARY if (folder / SUMMARY).exists() else SETTINGS)
-    facts = read_record(path)
-    readable = name.encode(errors="replace").decode()  # a file's name need not be UTF-8
-    return RunRecord(number, readable, facts, read_metrics(folder / METRICS), _trace_of(folder))
+    check_results(facts := read_record(path), path)
+    return facts
+
+
+def _readable(name: str) -> str:
+    return name.encode(errors="replace").decode()  # a file's name need not be UTF-8
 
 
 def _trace_of(folder: Path) -> TraceDigest | None:

@@ -1,16 +1,16 @@
 """How every plot looks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from snimpi.report.runs import RunRecord
+from snimpi.report.runs import RunRecord, groups_of
 
 WIDTH = 11.0  # inches
-LONGEST_LABEL = 28
+LONGEST_LABEL, LONGEST_TICK = 28, 18
 # Okabe and Ito's colours, which stay apart under colour blindness, and a grey.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222", "#999999")
 DASHES = ("solid", "dashed", "dotted", "dashdot")
@@ -44,12 +44,27 @@ def label(run: RunRecord) -> str:
     return f"{run.number}. {short}"
 
 
+def clipped(label: object) -> str:
+    """A class's or a target's name, which is the user's text."""
+    text = " ".join(str(label).encode(errors="replace").decode().split())
+    return text if len(text) <= LONGEST_TICK else text[: LONGEST_TICK - 1] + "…"
+
+
 def figure(height: float) -> Figure:
     return Figure((WIDTH, height), layout="constrained")
 
 
-def legend_of_runs(plot: Figure, runs: Sequence[RunRecord]) -> None:
-    columns = 4 if max(len(label(run)) for run in runs) > 16 else 6
-    plot.set_figheight(plot.get_figheight() + 0.22 * math.ceil(len(runs) / columns))
-    handles = [Line2D([], [], label=label(run), **line(run)) for run in runs]
+def legend_of_runs(
+    plot: Figure, runs: Sequence[RunRecord], text: Callable[[RunRecord], str] = label
+) -> None:
+    handles = [Line2D([], [], label=text(run), **line(run)) for run, *_ in groups_of(runs)]
+    longest = max(len(text(run)) for run in runs)
+    columns = 6 if longest <= 16 else 4 if longest <= 34 else 2
+    plot.set_figheight(plot.get_figheight() + 0.22 * math.ceil(len(handles) / columns))
     plot.legend(handles=handles, loc="outside lower center", ncols=columns)
+
+
+def curve(run: RunRecord, runs: Sequence[RunRecord]) -> dict[str, Any]:
+    """Fainter for one of several repeats."""
+    repeated = sum(each.number == run.number for each in runs) > 1
+    return line(run) | ({"linewidth": 1, "alpha": 0.55} if repeated else {})

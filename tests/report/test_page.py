@@ -41,7 +41,7 @@ def test_page_is_whole_and_keeps_names_text(runs, tmp_path):
     page = Page(tmp_path / "report" / "report.html")
     assert f"2. {AWKWARD}" in page.text
     assert all(address.startswith(("data:", "#")) for address in page.addresses)
-    for section in SECTIONS:
+    for section in (each for each in SECTIONS if each.name != "predicted"):
         png = (tmp_path / "report" / f"{section.name}.png").read_bytes()
         assert f"data:image/png;base64,{base64.b64encode(png).decode()}" in page.addresses
     summary = json.loads((awkward / "summary.json").read_text())
@@ -63,6 +63,8 @@ def test_plots_show_the_runs_figures(runs):
     expected = np.linalg.norm(used - true) / np.linalg.norm(true)
     assert by_epoch.lines[0].get_ydata()[9] == pytest.approx(expected, 1e-5)
     assert by_staleness.lines[0].get_xdata().tolist() == [1, 2, 3]
+    (name,) = by_epoch.figure.legends[0].get_texts()
+    assert f"{loaded[0].facts['test_score']:.2%}" in name.get_text()
 
 
 def test_unfinished_runs_and_other_graphs_are_marked(runs, tmp_path, caplog):
@@ -78,5 +80,5 @@ def test_unfinished_runs_and_other_graphs_are_marked(runs, tmp_path, caplog):
 
 def test_folder_that_is_no_run_is_refused(runs, tmp_path):
     with pytest.raises(InputError, match="is not a run"):
-        write_report([runs], tmp_path / "out")
+        write_report([runs / "sni" / "trace"], tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -1,0 +1,93 @@
+"""Finds the runs under the folders given, and tells which are repeats of one experiment."""
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from snimpi.errors import InputError
+from snimpi.training.folder import METRICS
+from snimpi.training.record import SETTINGS, UNREMARKABLE, Record
+
+MOST_RUNS, MOST_GROUPS = 2048, 64
+DEPTH = 3  # such as sweep/line/split-0-seed-0
+REPEATED = ("seed", "split_index")
+UNCOMPARED = (*UNREMARKABLE, *REPEATED, "seeds")
+
+
+def find_runs(folders: Sequence[Path]) -> list[Path]:
+    """Each once, however often it is named."""
+    found: dict[Path, Path] = {}
+    for folder in folders:
+        if not (runs := list(islice(_runs_under(folder, DEPTH), MOST_RUNS + 1))):
+            raise InputError(
+                f"{folder} is not a run, and holds none: a run has {SETTINGS} and {METRICS}.\n"
+                "Give the folders that `snimpi train --out` wrote."
+            )
+        found |= {run.resolve(): run for run in runs}
+        if len(found) > MOST_RUNS:
+            raise InputError(f"A report reads at most {MOST_RUNS} runs.\nGive fewer folders.")
+    if not found:
+        raise InputError("A report needs at least one run.")
+    return list(found.values())
+
+
+def _runs_under(folder: Path, depth: int) -> Iterator[Path]:
+    if all(os.path.isfile(folder / name) for name in (SETTINGS, METRICS)):  # noqa: PTH113
+        yield folder
+    elif depth and os.path.isdir(folder):  # noqa: PTH112
+        for inner in sorted(folder.glob("[!.]*/"), key=_by_number):
+            yield from _runs_under(inner, depth - 1)
+
+
+def _by_number(path: Path) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name)
+
+
+def grouped(facts: dict[Path, Record]) -> dict[str, list[Path]]:
+    """By name, the runs that differ only in their seed and split."""
+    groups: dict[tuple[str, int], list[Path]] = {}
+    seen: Counter[tuple[str, str]] = Counter()
+    for folder, record in facts.items():
+        experiment = _experiment(record)
+        repeat = experiment, json.dumps([record["config"].get(name) for name in REPEATED])
+        seen[repeat] += 1  # the same seed and split again is no new sample, so it stands apart
+        groups.setdefault((experiment, seen[repeat]), []).append(folder)
+    if len(groups) > MOST_GROUPS:
+        raise InputError(
+            f"A report compares at most {MOST_GROUPS} runs, not {len(groups)}; "
+            "those that differ only in seed and split count as one."
+        )
+    places = {folder: folder.resolve() for folder in facts}
+    homes = [_home(members, places) for members in groups.values()]
+    short = [home.name + more for home, more in homes]
+    return {
+        name if short.count(name) == 1 else _shown(home) + more: members
+        for name, (home, more), members in zip(short, homes, groups.values(), strict=True)
+    }
+
+
+def _experiment(record: Record) -> str:
+    def compared(config: Record) -> Record:
+        return {k: v for k, v in config.items() if k not in UNCOMPARED and v is not None}
+
+    stages = [[each["first_epoch"], compared(each["config"])] for each in record["stages"][1:]]
+    graph = [record["graph"][name] for name in ("nodes", "edges", "features", "label_names")]
+    ranks = record.get("ranks", record["stages"][-1].get("ranks"))
+    return json.dumps([compared(record["config"]), stages, graph, ranks], sort_keys=True)
+
+
+def _home(members: list[Path], places: dict[Path, Path]) -> tuple[Path, str]:
+    """The folder that holds just these runs; or else the first, and a word on the others."""
+    common = Path(os.path.commonpath([places[member] for member in members]))
+    within = sum(place.is_relative_to(common) for place in places.values())
+    if len(members) in (1, within):
+        return common, ""
+    return places[members[0]], f" + {len(members) - 1}"
+
+
+def _shown(folder: Path) -> str:
+    return str(folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder)
