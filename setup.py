@@ -18,6 +18,12 @@ JOBS = min(8, len(os.sched_getaffinity(0)))
 
 # Modules that are built only where pkg-config finds these packages.
 PACKAGES = {"doca": ["doca-common", "doca-comch"]}
+# DOCA's own folders, as on Ubuntu and as on RHEL, come after those that the user names.
+DOCA_DIR = Path(os.environ.get("DOCA_DIR", "/opt/mellanox/doca"))
+DOCA_FOLDERS = [*DOCA_DIR.glob("lib/*/pkgconfig"), *DOCA_DIR.glob("lib64/pkgconfig")]
+os.environ["PKG_CONFIG_PATH"] = os.pathsep.join(
+    filter(None, [os.environ.get("PKG_CONFIG_PATH"), *map(str, DOCA_FOLDERS)])
+)
 DAEMON = Path("snimpi/_core/snimpi-dpu")
 
 

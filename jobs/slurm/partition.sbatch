@@ -3,6 +3,7 @@
 #   sbatch partition.sbatch SOURCE PARTS GRAPH [flags of snimpi partition]
 #SBATCH --job-name=snimpi-partition
 #SBATCH --ntasks=1
+#SBATCH --nodes=1
 #SBATCH --cpus-per-task=4
 #SBATCH --mem=64G
 #SBATCH --time=02:00:00

@@ -3,7 +3,11 @@
 #   sbatch train-cpu.sbatch GRAPH RUN --halo auto [other flags of snimpi train]
 #SBATCH --job-name=snimpi-cpu
 #SBATCH --ntasks=4
+# As few nodes as hold the ranks. `snimpi plan` projects a rank's memory.
+#SBATCH --nodes=1-1024
+#SBATCH --use-min-nodes
 #SBATCH --cpus-per-task=8
+#SBATCH --mem-per-cpu=2G
 #SBATCH --time=04:00:00
 #SBATCH --output=%x-%j.out
 # Five minutes before the time limit the ranks save, and the job is queued again to resume.
@@ -14,7 +18,7 @@
 # Site settings. Add your --account and --partition above, and your `module load` lines here.
 PYTHON=${SNIMPI_PYTHON:-python}      # the interpreter that has snimpi
 SRUN_MPI=${SNIMPI_SRUN_MPI:-pmix}    # pmix for Open MPI, pmi2 for MPICH; see `srun --mpi=list`
-CHECKPOINT_EVERY=20                  # epochs
+CHECKPOINT_EVERY=10m                 # a time, or a number of epochs
 
 set -euo pipefail
 usage="usage: sbatch train-cpu.sbatch GRAPH RUN [flags of snimpi train]"

@@ -2,11 +2,14 @@
 # Trains on several nodes' GPUs, one rank each, with NCCL.
 #   sbatch train-gpu.sbatch GRAPH RUN --halo auto [other flags of snimpi train]
 #SBATCH --job-name=snimpi-gpu
+# Change --ntasks and --nodes together: without --nodes, --ntasks-per-node is only a maximum.
 #SBATCH --ntasks=8
+#SBATCH --nodes=2
 #SBATCH --ntasks-per-node=4
 # Not --gpus-per-task: NCCL needs each rank to see its neighbours' GPUs.
 #SBATCH --gpus-per-node=4
 #SBATCH --cpus-per-task=8
+#SBATCH --mem=128G
 #SBATCH --time=04:00:00
 #SBATCH --output=%x-%j.out
 # Five minutes before the time limit the ranks save, and the job is queued again to resume.
@@ -17,7 +20,7 @@
 # Site settings. Add your --account and --partition above, and your `module load` lines here.
 PYTHON=${SNIMPI_PYTHON:-python}      # the interpreter that has snimpi
 SRUN_MPI=${SNIMPI_SRUN_MPI:-pmix}    # pmix for Open MPI, pmi2 for MPICH; see `srun --mpi=list`
-CHECKPOINT_EVERY=20                  # epochs
+CHECKPOINT_EVERY=10m                 # a time, or a number of epochs
 NODE_SCRATCH=/tmp                    # on each node's own disk
 # export NCCL_SOCKET_IFNAME=ib0 NCCL_IB_HCA=mlx5    # if NCCL picks the wrong network
 

@@ -15,6 +15,7 @@ from snimpi.errors import InputError, RunError, message
 
 # Each is a module of this package with `add_arguments(parser)` and `run(arguments)`, and
 # perhaps `reconcile(arguments, filed, typed)` where a --config file and typed flags conflict.
+# With `usable(table)` it takes only some of a --config file.
 # Its `OPTIONS`, if it takes --halo, reach `run` as `arguments.options`, with the policy's settings.
 COMMANDS = {
     "partition": "split a graph into parts, one file each",
@@ -26,6 +27,8 @@ COMMANDS = {
     "replay": "try forecasters and settings on a recorded trace",
     "report": "compare runs on one HTML page",
     "plan": "project epoch time and memory for each halo policy",
+    "templates": "write out the Slurm templates, the recipes and the examples",
+    "sweep": "list the runs in a file for sweep.sbatch",
     "doctor": "check this machine's MPI, CPU, GPU and DPU",
 }
 USE_MPI = ("train", "predict", "doctor")
@@ -64,6 +67,8 @@ def _run(words: list[str]) -> None:
         finder.add_argument(policy)
     found = finder.parse_known_args(words[1:])[0]
     table = read_config(config) if (config := found.config) else {}
+    if hasattr(command, "usable"):
+        table = command.usable(table)
     if options := getattr(command, "OPTIONS", None):
         keywords = {key.lower().replace("-", "_"): value for key, value in table.items()}
         options = options.extended_for(keywords).extended_for(vars(found))

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 import sys
 import time
@@ -14,7 +13,7 @@ from snimpi.halo.policies import POLICIES
 from tests.cluster.slurm import one_node_slurm
 from tests.cluster.support import wait_until
 from tests.support.graphs import random_graph
-from tests.support.launch import ROOT
+from tests.support.launch import ROOT, environment, snimpi
 from tests.support.needs import program
 from tests.support.runs import read_run
 
@@ -27,7 +26,12 @@ ENDED = {"COMPLETED", "FAILED", "CANCELLED"}
 @pytest.fixture(scope="module")
 def slurm(tmp_path_factory):
     cwd = tmp_path_factory.mktemp("jobs") / "a folder"
-    shutil.copytree(TEMPLATES, cwd / "my jobs")
+    assert snimpi("templates", "--out", cwd).returncode == 0
+    (cwd / "jobs" / "slurm").rename(cwd / "my jobs")
+    (cwd / "my runs.txt").write_bytes(
+        b"\xef\xbb\xbf# wide\r\n\r\n--hidden '4' --halo auto # why\r\n"
+    )
+    (cwd / "long.txt").write_text("".join(f"--seed {seed}\n" for seed in range(10)))
     np.savez(cwd / "a graph.npz", **random_graph())
     with one_node_slurm(tmp_path_factory.mktemp("slurm"), cwd) as running:
         yield running
@@ -41,15 +45,16 @@ def jobs(slurm):
     chain = ["my jobs/submit.sh", "train-cpu", "a graph.npz", 2, WORK, *FLAGS, "--config", settings]
     partition, cpu = slurm.run(*chain, "--", "--method", "random").stdout.split()
 
-    def submit(template, out, *options):
+    def submit(template, out, *options, flags=()):
         sbatch = ["sbatch", "--parsable", "--ntasks=2", f"--dependency=afterok:{partition}"]
         words = [f"my jobs/{template}.sbatch", f"{WORK}/graph", out, *FLAGS, "--epochs", 24]
-        return slurm.run(*sbatch, *options, *words).stdout.strip()
+        return slurm.run(*sbatch, *options, *words, *flags).stdout.strip()
 
     wait_until(lambda: metrics.exists() or slurm.states()[cpu] in ENDED, pause=0.2)
     slurm.run("scancel", "--signal=USR1", cpu)
     submit("train-daemon", "daemon run")
     submit("sweep", "a sweep", "--array=0,2")
+    submit("sweep", "by lines", "--array=0-1", flags=["--runs", "my runs.txt"])
     wait_until(lambda: slurm.states()[cpu] in {"PENDING", *ENDED}, pause=0.3)
     settings.write_text(f"epochs = {len(metrics.read_text().splitlines()) + 5}")
     time.sleep(3)  # Slurm refuses a launch in the second in which it revoked the last one
@@ -68,7 +73,7 @@ def summary(slurm, run):
 
 def test_every_job_completes(slurm, jobs):
     logs = "\n".join(path.read_text() for path in slurm.cwd.glob("*.out"))
-    assert list(slurm.states().values()) == ["COMPLETED"] * 5, logs
+    assert list(slurm.states().values()) == ["COMPLETED"] * 7, logs
     assert "by random" in logs
 
 
@@ -90,6 +95,44 @@ def test_daemon_job_forecasts_in_the_daemon(slurm, jobs):
 def test_sweep_gives_each_policy_its_folder(slurm, jobs):
     runs = sorted((slurm.cwd / "a sweep").iterdir())
     assert [summary(slurm, run)["config"]["halo"] for run in runs] == ["exact", "stale"]
+
+
+def test_sweep_trains_each_line_of_a_file(slurm, jobs):
+    (run,) = (slurm.cwd / "by lines").iterdir()
+    config = summary(slurm, run)["config"]
+    assert (run.name, config["hidden"], config["halo"]) == ("hidden_4_halo_auto", 4, "auto")
+    assert (config["epochs"], config["checkpoint_every"]) == (24, "10m")
+
+
+def test_sweep_refuses_to_leave_out_lines_past_its_own_array(slurm):
+    array = {"SLURM_ARRAY_TASK_ID": "0", "SLURM_ARRAY_TASK_COUNT": "9", "SLURM_ARRAY_TASK_MAX": "8"}
+    words = ["bash", "my jobs/sweep.sbatch", "graph", "long", "--runs=long.txt"]
+    done = subprocess.run(words, cwd=slurm.cwd, env=environment(**array), capture_output=True)
+    assert (done.returncode, b"--array=0-9" in done.stderr) == (2, True)
+
+
+def test_submit_sizes_the_nodes_and_the_array(slurm, tmp_path):
+    (tmp_path / "sbatch").write_text('#!/bin/sh\necho "$@" >&2\n')
+    (tmp_path / "sbatch").chmod(0o755)
+    env = environment()
+    env["PATH"] = f"{tmp_path}:{env['PATH']}"
+
+    def submitted(template, ranks, *flags):
+        words = ["my jobs/submit.sh", template, "a graph.npz", ranks, "work", *flags]
+        return subprocess.run(words, cwd=slurm.cwd, env=env, capture_output=True, text=True).stderr
+
+    assert "--ntasks=10 --nodes=3 " in submitted("train-gpu", "10")
+    assert "--ntasks=2 --array=0-9 " in submitted("sweep", "2", "--runs", "long.txt")
+
+
+@pytest.mark.parametrize("template", sorted(TEMPLATES.glob("*.sbatch")), ids=lambda path: path.stem)
+def test_templates_ask_for_their_nodes_and_memory(template):
+    asked = dict(re.findall(r"^#SBATCH --([\w-]+)=(.*)", template.read_text(), re.MULTILINE))
+    assert "nodes" in asked
+    assert len(asked.keys() & {"mem", "mem-per-cpu"}) == 1
+    if per_node := asked.get("ntasks-per-node"):
+        assert int(asked["nodes"]) * int(per_node) == int(asked["ntasks"])
+        assert per_node == asked["gpus-per-node"]
 
 
 def test_tasks_that_each_see_a_world_of_one_are_refused(slurm, jobs):
