@@ -14,7 +14,9 @@ class Rounding:
 
     def __init__(self, channel: Channel, rows: Segments, bits: HostArray | int) -> None:
         self.bits = np.broadcast_to(bits, rows.rows).astype(np.uint8)
-        sizes = RANGE_BYTES + -(-channel.width * self.bits.astype(np.int64) // 8)
+        self._plain = channel.width == 1  # the value itself is no longer than its range
+        coded = 0 if self._plain else channel.width
+        sizes = RANGE_BYTES + -(-coded * self.bits.astype(np.int64) // 8)
         self.message = Segments.of(piece.sum() for piece in rows.split(sizes))  # in bytes
         self._plan = tuple(map(channel.backend.upload, (self.bits, np.cumsum(sizes) - sizes)))
         self._channel = channel
@@ -24,8 +26,10 @@ class Rounding:
         channel = self._channel
         key = channel.random_key("rounding", channel.role.name, channel.rank, epoch)
         message = self.inbox()
-        bits, places = self._plan
-        channel.codec.quantize(rows, index, bits, places, key, message)
+        if self._plain:
+            channel.backend.gather(rows, index, message.view(np.float32).reshape(-1, 1))
+        else:
+            channel.codec.quantize(rows, index, *self._plan, key, message)
         return message
 
     def inbox(self) -> Array:
@@ -33,8 +37,10 @@ class Rounding:
 
     def decode(self, message: Array, out: Array | None = None) -> Array:
         out = self._channel.empty(len(self.bits)) if out is None else out
-        bits, places = self._plan
-        self._channel.codec.dequantize(message, bits, places, out)
+        if self._plain:
+            self._channel.backend.copy(message.view(np.float32).reshape(-1, 1), out)
+        else:
+            self._channel.codec.dequantize(message, *self._plan, out)
         return out
 
 
