@@ -4,8 +4,8 @@
 
 from cython.parallel cimport prange
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
-from libc.string cimport memcpy
 
+from snimpi._core.rows cimport Rows, as_rows
 from snimpi._core.simd cimport Level, share_start, simd_detect, simd_name, threads_for
 
 import numpy as np
@@ -21,16 +21,16 @@ cdef extern from "cpu/rows.h" nogil:
     struct Norm "norm":
         const float *gain
         const float *shift
-        float *standardised
+        Rows standardised
         float *inverse_deviation
 
     uint64_t random_row(uint64_t key, int64_t node)
     float dropout_factor(Dropout dropout, uint64_t row, uint32_t column)
-    void activate_rows(Level, float *, int, int64_t, int64_t, const float *, Norm, Dropout)
-    void activate_backward_rows(
-        Level, float *, const float *, int, int64_t, int64_t, float, Norm, float *
-    )
-    void dropout_rows(Level, const float *, float *, int, int64_t, int64_t, Dropout)
+    void activate_rows(Level, Rows, int64_t, int64_t, const float *, Norm, Dropout)
+    void activate_backward_rows(Level, Rows, Rows, int64_t, int64_t, float, Norm, float *)
+    void dropout_rows(Level, Rows, Rows, int64_t, int64_t, Dropout)
+    void combine_rows(Level, float, Rows, float, Rows, Rows, int64_t, int64_t)
+    void copy_rows(Level, Rows, const int32_t *, Rows, const int32_t *, int64_t, int64_t)
 
 
 cdef enum:
@@ -53,34 +53,37 @@ cdef Dropout as_dropout(draw) except *:
 
 cdef Norm as_norm(norm) except *:
     if norm is None:
-        return Norm(NULL, NULL, NULL, NULL)
+        return Norm(NULL, NULL, Rows(NULL, 0, 0, 0, False), NULL)
     cdef float[::1] gain = norm.gain, shift = norm.shift, inverse = norm.inverse_deviation
-    cdef float[:, ::1] standardised = norm.standardised
-    return Norm(&gain[0], &shift[0], &standardised[0, 0], &inverse[0])
+    return Norm(&gain[0], &shift[0], as_rows(norm.standardised, False), &inverse[0])
 
 
-def gather(const float[:, ::1] rows, const int32_t[::1] index, float[:, ::1] out, int threads):
-    cdef Py_ssize_t i, width = out.shape[1]
-    threads = threads_for(index.shape[0] * width, threads)
-    for i in prange(index.shape[0], nogil=True, schedule="static", num_threads=threads):
-        memcpy(&out[i, 0], &rows[index[i], 0], width * sizeof(float))
+def copy(rows, const int32_t[::1] sources, out, const int32_t[::1] targets, int threads):
+    """Row `sources[i]` goes to row `targets[i]`; one or both lists are None, for row i."""
+    cdef Rows given = as_rows(rows, True), result = as_rows(out, False)
+    cdef const int32_t *source = NULL
+    cdef const int32_t *target = NULL
+    if sources is not None:
+        source = &sources[0]
+    if targets is not None:
+        target = &targets[0]
+    cdef Py_ssize_t count = result.count if targets is None else given.count
+    cdef int share, shares = threads_for(count * result.width, threads)
+    for share in prange(shares, nogil=True, num_threads=shares):
+        copy_rows(
+            level, given, source, result, target, share_start(count, share, shares),
+            share_start(count, share + 1, shares),
+        )
 
 
-def scatter(const float[:, ::1] rows, const int32_t[::1] index, float[:, ::1] out, int threads):
-    cdef Py_ssize_t i, width = out.shape[1]
-    threads = threads_for(index.shape[0] * width, threads)
-    for i in prange(index.shape[0], nogil=True, schedule="static", num_threads=threads):
-        memcpy(&out[index[i], 0], &rows[i, 0], width * sizeof(float))
-
-
-def combine(
-    float a, const float[:, ::1] x, float b, const float[:, ::1] y, float[:, ::1] out, int threads
-):
-    cdef Py_ssize_t i, j
-    threads = threads_for(out.shape[0] * out.shape[1], threads)
-    for i in prange(out.shape[0], nogil=True, schedule="static", num_threads=threads):
-        for j in range(out.shape[1]):
-            out[i, j] = a * x[i, j] + b * y[i, j]
+def combine(float a, x, float b, y, out, int threads):
+    cdef Rows xs = as_rows(x, False), ys = as_rows(y, False), result = as_rows(out, False)
+    cdef int share, shares = threads_for(result.count * result.width, threads)
+    for share in prange(shares, nogil=True, num_threads=shares):
+        combine_rows(
+            level, a, xs, b, ys, result, share_start(result.count, share, shares),
+            share_start(result.count, share + 1, shares),
+        )
 
 
 def add_row(const float[::1] row, float[:, ::1] out, int threads):
@@ -103,24 +106,23 @@ def column_sums(const float[:, ::1] rows, int threads):
     return totals.sum(0)[:width]
 
 
-def activate(float[:, ::1] rows, const float[::1] bias, norm, draw, int threads):
+def activate(rows, const float[::1] bias, norm, draw, int threads):
     cdef Norm c_norm = as_norm(norm)
     cdef Dropout c_draw = as_dropout(draw)
-    cdef Py_ssize_t count = rows.shape[0]
-    cdef int share, shares = threads_for(count * rows.shape[1], threads)
+    cdef Rows given = as_rows(rows, False)
+    cdef int share, shares = threads_for(given.count * given.width, threads)
     for share in prange(shares, nogil=True, num_threads=shares):
         activate_rows(
-            level, &rows[0, 0], rows.shape[1], share_start(count, share, shares),
-            share_start(count, share + 1, shares), &bias[0], c_norm, c_draw,
+            level, given, share_start(given.count, share, shares),
+            share_start(given.count, share + 1, shares), &bias[0], c_norm, c_draw,
         )
 
 
-def activate_backward(
-    float[:, ::1] gradient, const float[:, ::1] rows, float scale, norm, int threads
-):
+def activate_backward(gradient, rows, float scale, norm, int threads):
     """Return the gradients of the bias, the gain and the shift, one row each."""
     cdef Norm c_norm = as_norm(norm)
-    cdef Py_ssize_t first, last, j, count = rows.shape[0], width = rows.shape[1]
+    cdef Rows gradients = as_rows(gradient, False), given = as_rows(rows, False)
+    cdef Py_ssize_t first, last, j, count = given.count, width = given.width
     cdef int share, shares = threads_for(count * width, threads)
     totals = np.zeros((shares, 3 * width + PADDING))
     cdef double[:, ::1] total = totals
@@ -130,8 +132,8 @@ def activate_backward(
         last = share_start(count, share + 1, shares)
         while first < last:
             activate_backward_rows(
-                level, &gradient[0, 0], &rows[0, 0], width, first, min(first + SUM_BLOCK, last),
-                scale, c_norm, &block[share, 0],
+                level, gradients, given, first, min(first + SUM_BLOCK, last), scale, c_norm,
+                &block[share, 0],
             )
             for j in range(3 * width):
                 total[share, j] += block[share, j]
@@ -140,14 +142,14 @@ def activate_backward(
     return totals.sum(0)[: 3 * width].reshape(3, width)
 
 
-def dropout(const float[:, ::1] rows, draw, float[:, ::1] out, int threads):
+def dropout(rows, draw, out, int threads):
     cdef Dropout c_draw = as_dropout(draw)
-    cdef Py_ssize_t count = rows.shape[0]
-    cdef int share, shares = threads_for(count * rows.shape[1], threads)
+    cdef Rows given = as_rows(rows, False), result = as_rows(out, False)
+    cdef int share, shares = threads_for(given.count * given.width, threads)
     for share in prange(shares, nogil=True, num_threads=shares):
         dropout_rows(
-            level, &rows[0, 0], &out[0, 0], rows.shape[1], share_start(count, share, shares),
-            share_start(count, share + 1, shares), c_draw,
+            level, given, result, share_start(given.count, share, shares),
+            share_start(given.count, share + 1, shares), c_draw,
         )
 
 

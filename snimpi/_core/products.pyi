@@ -1,20 +1,36 @@
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 _Floats = NDArray[np.float32]
+_Rows = NDArray[np.float32 | np.uint16]
+
+LEAST_FULL_WIDTH: int
+PACKED_PANEL: int
 
 def spmm(
     starts: NDArray[np.int64],
     columns: NDArray[np.int32],
-    values: _Floats,
-    rows: _Floats,
+    values: _Floats | None,
+    loops: bool,
+    row_scale: _Floats | None,
+    column_scale: _Floats | None,
+    rows: _Rows,
     present: NDArray[np.uint8] | None,
-    out: _Floats,
+    out: _Rows,
     add: bool,
     threads: int,
+    empty: Callable[..., Any] | None = None,
 ) -> None: ...
-def copy_columns(rows: _Floats, first: int, out: _Floats, threads: int) -> None: ...
 def matmul(
-    rows: _Floats, weight: _Floats, out: _Floats, add: bool, transpose: bool, threads: int
+    rows: _Rows,
+    weight: _Floats,
+    out: _Rows,
+    add: bool,
+    transpose: bool,
+    skip_zeros: bool,
+    threads: int,
 ) -> None: ...
-def transposed_matmuls(left: _Floats, right: _Floats, shares: _Floats) -> None: ...
+def transposed_matmuls(left: _Rows, right: _Rows, shares: _Floats, skip_zeros: bool) -> None: ...

@@ -2,6 +2,9 @@
 
 Arrays are C-contiguous and, unless said otherwise, float32 rows × width. Outside a backend they
 are only sliced along the first axis, reshaped or viewed as another type. Any may be empty.
+
+The products, `gather`, `scatter`, `convert`, `combine`, `dropout` and the activation also take
+`BF16` for any of their rows. They still compute in float32, and weights are always float32.
 """
 
 import math
@@ -16,11 +19,15 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy.sparse import csr_array
 
+from snimpi.backends.factored import Factored
 from snimpi.backends.stopwatch import Stopwatch
 
 Array: TypeAlias = Any  # a NumPy array on the CPU, a CuPy array on a GPU
 HostArray: TypeAlias = NDArray[Any]
 Shape: TypeAlias = int | tuple[int, ...]
+
+BF16 = np.uint16  # a float32's upper half, for which NumPy has no type
+PRECISIONS: dict[str, type[np.generic]] = {"float32": np.float32, "bf16": BF16}
 
 
 @dataclass(frozen=True)
@@ -80,6 +87,7 @@ def size_in_bytes(shape: Shape, dtype: DTypeLike) -> int:
 
 class Backend(ABC):
     name: str
+    row_type: type[np.generic] = np.float32  # of activations, their gradients and exact messages
 
     def __init__(self) -> None:
         self.stopwatch = Stopwatch(self.stamp, self.seconds_between)
@@ -90,6 +98,10 @@ class Backend(ABC):
     @abstractmethod
     def empty(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
         """A buffer from the pool. It is the caller's, and goes back when no view of it is left."""
+
+    def rows(self, count: int, width: int) -> Array:
+        """Such a buffer, of `row_type`."""
+        return self.empty((count, width), self.row_type)
 
     @abstractmethod
     def zeros(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
@@ -110,10 +122,16 @@ class Backend(ABC):
     @abstractmethod
     def sparse(self, matrix: csr_array) -> Sparse: ...
 
-    def resident(self, matrix: csr_array) -> Sparse:
+    def factored(self, matrix: Factored) -> Sparse:
+        """For `spmm` alone."""
+        return self.sparse(matrix.whole)
+
+    def resident(self, matrix: csr_array | Factored) -> Sparse:
         """The one copy of `matrix` on the device, which stays for as long as `matrix` lives."""
         if id(matrix) not in self._resident:
-            self._resident[id(matrix)] = self.sparse(matrix)
+            self._resident[id(matrix)] = (
+                self.factored(matrix) if isinstance(matrix, Factored) else self.sparse(matrix)
+            )
             weakref.finalize(matrix, self._resident.pop, id(matrix))
         return self._resident[id(matrix)]
 
@@ -168,6 +186,17 @@ class Backend(ABC):
     @abstractmethod
     def scatter(self, rows: Array, index: Array, out: Array) -> None:
         """Overwrite `out[index]` with `rows`; the int32 index has no repeats."""
+
+    @abstractmethod
+    def convert(self, rows: Array, out: Array) -> None:
+        """Overwrite `out` with the rows, widened or rounded to its type."""
+
+    def cast(self, rows: Array, dtype: DTypeLike = np.float32) -> Array:
+        """The rows themselves if they have that type, or else a buffer with their values."""
+        if rows is None or rows.dtype == dtype:
+            return rows
+        self.convert(rows, out := self.empty(rows.shape, dtype))
+        return out
 
     @abstractmethod
     def copy_present(self, rows: Array, present: Array, out: Array) -> None:

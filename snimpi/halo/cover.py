@@ -8,7 +8,8 @@ from scipy.sparse import csr_array, vstack
 from scipy.sparse.csgraph import breadth_first_order, maximum_bipartite_matching
 
 from snimpi.backends.base import HostArray
-from snimpi.halo.route import Route, Sums, gathering, keep_entries
+from snimpi.backends.factored import keep_entries
+from snimpi.halo.route import Route, Sums, gathering
 from snimpi.halo.segments import Segments
 from snimpi.transport.team import Team
 

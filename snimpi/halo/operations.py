@@ -115,12 +115,12 @@ class GatherHalo:
 
     def edges(self) -> tuple[Sparse, Sparse]:
         """Into the own rows: from the own rows, and from the halo."""
-        return self._resident(self.route.local), self._resident(self.route.remote)
+        return self._resident(self.route.local.whole), self._resident(self.route.remote)
 
     def transposed_edges(self) -> tuple[Sparse, Sparse]:
-        route, local = self.route, self._operator.backward.local
+        route, local = self.route, self._operator.backward.local.whole
         if self._wanted is not None:
-            local = route.derived("local.T", lambda: route.local.T.tocsr())
+            local = route.derived("local.T", lambda: route.local.whole.T.tocsr())
         remote = route.derived("remote.T", lambda: route.remote.T.tocsr())
         return self._resident(local), self._resident(remote)
 

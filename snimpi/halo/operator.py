@@ -1,12 +1,14 @@
 """Works out, with the other ranks, the routes that aggregate over a partitioned graph."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array
+from scipy.sparse import csr_array
 
 from snimpi.backends.base import HostArray
-from snimpi.halo.route import Route, gathering, keep_entries
+from snimpi.backends.factored import Factored, keep_entries
+from snimpi.halo.route import Route, gathering
 from snimpi.halo.segments import Segments
 from snimpi.transport.team import Team
 
@@ -30,16 +32,14 @@ class Operator:
 
     def row_sums(self) -> HostArray:
         """The own rows' in-degrees, if this is the adjacency matrix."""
-        return np.asarray(self.forward.local.sum(1) + self.forward.remote.sum(1), np.float32)
+        return np.asarray(self.forward.local.row_sums() + self.forward.remote.sum(1), np.float32)
 
     def with_loops(self) -> "Operator":
-        loops = eye_array(self.forward.local.shape[0], dtype=np.float32, format="csr")
-        forward = replace(self.forward, local=self.forward.local + loops)
-        if self._symmetric:
-            return Operator(forward, forward, self.team)
-        return Operator(
-            forward, replace(self.backward, local=self.backward.local + loops), self.team
-        )
+        return self._each(lambda route: replace(route, local=route.local.with_loops()))
+
+    def multiplied_out(self) -> "Operator":
+        """For a layer that needs the local entries one by one, so that they are not held twice."""
+        return self._each(lambda route: replace(route, local=Factored(route.local.whole)))
 
     def scaled(self, row_scale: HostArray, column_scale: HostArray) -> "Operator":
         forward = self.forward.scaled(row_scale, column_scale, self.team)
@@ -51,12 +51,12 @@ class Operator:
 
     def subgraph(self, nodes: HostArray) -> "Operator":
         """Keep only the edges with both ends among the own rows that each rank marks."""
+        team = self.team
+        return self._each(lambda r: r.only_rows(nodes).only_columns(nodes, team).compact(team))
 
-        def induce(route: Route) -> Route:
-            return route.only_rows(nodes).only_columns(nodes, self.team).compact(self.team)
-
-        forward = induce(self.forward)
-        return Operator(forward, forward if self._symmetric else induce(self.backward), self.team)
+    def _each(self, change: Callable[[Route], Route]) -> "Operator":
+        forward = change(self.forward)
+        return Operator(forward, forward if self._symmetric else change(self.backward), self.team)
 
     @property
     def _symmetric(self) -> bool:
@@ -76,7 +76,7 @@ def _pull(edges: csr_array, offsets: HostArray, team: Team) -> Route:
     asked = team.alltoall(incoming.split(wanted))
     pack = gathering(np.concatenate(asked), last - first)
     local = edges if edges.shape[1] == last - first else edges[:, first:last]
-    return Route(pack, Segments.of(map(len, asked)), incoming, local, remote)
+    return Route(pack, Segments.of(map(len, asked)), incoming, Factored.of(local), remote)
 
 
 def _reverse(edges: csr_array, offsets: HostArray, team: Team) -> csr_array:

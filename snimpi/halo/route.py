@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from snimpi.backends.base import HostArray
+from snimpi.backends.factored import Factored, entry_scales, keep_entries, with_values
 from snimpi.halo.segments import Segments
 from snimpi.transport.team import Team
 
@@ -29,7 +30,7 @@ class Route:
     pack: csr_array  # boundary rows × own rows: what to gather or sum for the peers
     outgoing: Segments
     incoming: Segments
-    local: csr_array
+    local: Factored
     remote: csr_array  # result rows × halo rows
     sums: Sums | None = None
 
@@ -44,7 +45,7 @@ class Route:
     def peers(self) -> frozenset[int]:
         return self.outgoing.peers | self.incoming.peers
 
-    def transpose(self, local: csr_array | None = None) -> "Route":
+    def transpose(self, local: Factored | None = None) -> "Route":
         """The transposed product's route: what came in goes back, and is added at its owner.
 
         `local` is the transpose of this route's, if the caller has it already.
@@ -53,14 +54,14 @@ class Route:
             self.remote.T.tocsr(),
             self.incoming,
             self.outgoing,
-            self.local.T.tocsr() if local is None else local,
+            self.local.transposed() if local is None else local,
             self.pack.T.tocsr(),
         )
 
     def returning(self) -> "Route":
         """The route that takes one row per halo row back to its owner, and sums them there."""
         halo_rows, own_rows = self.incoming.rows, self.pack.shape[1]
-        nothing = csr_array((own_rows, halo_rows), dtype=np.float32)
+        nothing = Factored(csr_array((own_rows, halo_rows), dtype=np.float32))
         everything = gathering(np.arange(halo_rows, dtype=np.int32), halo_rows)
         return Route(everything, self.incoming, self.outgoing, nothing, self.pack.T.tocsr())
 
@@ -85,27 +86,20 @@ class Route:
         return np.concatenate(team.alltoall(pieces, coming=self.outgoing.counts))
 
     def scaled(self, row_scale: HostArray, column_scale: HostArray, team: Team) -> "Route":
-        return replace(
-            self,
-            local=_scaled(self.local, row_scale, column_scale),
-            remote=_scaled(self.remote, row_scale, self.spread(column_scale, team)),
-        )
+        values = entry_scales(self.remote, row_scale, self.spread(column_scale, team))
+        values *= self.remote.data
+        local = self.local.scaled(row_scale, column_scale)
+        return replace(self, local=local, remote=with_values(self.remote, values))
 
     def only_rows(self, wanted: HostArray) -> "Route":
         """Leave the other result rows zero. The same rows travel."""
-        local, remote = (
-            keep_entries(matrix, np.repeat(wanted, np.diff(matrix.indptr)))
-            for matrix in (self.local, self.remote)
-        )
-        return replace(self, local=local, remote=remote)
+        remote = keep_entries(self.remote, np.repeat(wanted, np.diff(self.remote.indptr)))
+        return replace(self, local=self.local.scaled(rows=wanted), remote=remote)
 
     def only_columns(self, used: HostArray, team: Team) -> "Route":
         """Treat the other operand rows as zero. The same rows travel."""
-        return replace(
-            self,
-            local=keep_entries(self.local, used[self.local.indices]),
-            remote=keep_entries(self.remote, self.spread(used, team)[self.remote.indices]),
-        )
+        remote = keep_entries(self.remote, self.spread(used, team)[self.remote.indices])
+        return replace(self, local=self.local.scaled(columns=used), remote=remote)
 
     def compact(self, team: Team) -> "Route":
         """Stop sending the halo rows that no edge uses."""
@@ -132,22 +126,7 @@ class Route:
         )
 
 
-def keep_entries(matrix: csr_array, kept: HostArray) -> csr_array:
-    """The matrix with only those stored entries that the mask marks."""
-    kept_before = np.zeros(len(kept) + 1, matrix.indptr.dtype)
-    kept_before[1:] = kept
-    starts = np.cumsum(kept_before, out=kept_before)[matrix.indptr]
-    return csr_array((matrix.data[kept], matrix.indices[kept], starts), shape=matrix.shape)
-
-
 def gathering(index: HostArray, own_rows: int) -> csr_array:
     """The matrix that picks the rows `index`."""
     entries = (np.ones(len(index), np.float32), index, np.arange(len(index) + 1))
     return csr_array(entries, shape=(len(index), own_rows))
-
-
-def _scaled(matrix: csr_array, row_scale: HostArray, column_scale: HostArray) -> csr_array:
-    values = column_scale[matrix.indices]
-    values *= np.repeat(row_scale, np.diff(matrix.indptr))
-    values *= matrix.data
-    return csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)

@@ -63,7 +63,7 @@ class Stream:
     def aggregate(self, rows: Array, epoch: int, origin: Origin | None = None) -> Array:
         """The weighted sum of each own row's neighbours."""
         self.start(rows, epoch, origin)
-        out = self._backend.empty((self.route.local.shape[0], self.width))
+        out = self._backend.empty((self.route.local.shape[0], self.width), rows.dtype)
         with self._stopwatch("local_spmm"):  # hides the exchange and the forecast
             self._backend.spmm(self._backend.resident(self.route.local), rows, out)
         self.finish_into(out)
@@ -80,7 +80,9 @@ class Stream:
         with self._stopwatch("policy"):
             for leg in self._legs[1:]:  # first, or under NCCL it would queue behind the network
                 leg.policy.start(rows, epoch)
-            self.policy.start(origin.rows if origin else rows, epoch)
+            offered = origin.rows if origin else rows
+            self._offered = offered if self.policy.takes_bf16 else self._backend.cast(offered)
+            self.policy.start(self._offered, epoch)
 
     def finish_into(self, out: Array) -> None:
         """Add the halo's aggregate to `out`."""
@@ -90,7 +92,7 @@ class Stream:
                 leg.add(halo, out)
 
     def finish(self) -> Halo:
-        """The halo's rows themselves. Those that are absent are zero."""
+        """The halo's rows themselves, in float32. Those that are absent are zero."""
         halos = self._finish_legs()
         with self._stopwatch("policy"):
             return self._merged(halos)
@@ -105,12 +107,13 @@ class Stream:
                 self.gauge.observe(self._rows, halos[0], self._epoch)
         if self.observer:
             with self._stopwatch("trace"):
-                self.observer(self._rows, self._merged(halos), self._epoch)
-        del self._rows, self._origin
+                self.observer(self._backend.cast(self._rows), self._merged(halos), self._epoch)
+        del self._rows, self._offered, self._origin
         return halos
 
     def _merged(self, halos: Sequence[Halo]) -> Halo:
         backend, whole = self._backend, self.route.incoming
+        halos = [replace(halo, rows=backend.cast(halo.rows)) for halo in halos]
         for leg, halo in zip(self._legs, halos, strict=True):
             if leg.route.incoming.rows == whole.rows and halo.present is None:
                 return halo

@@ -116,10 +116,11 @@ class Streams:
         return self.opened[-1]
 
     def plain_bytes(self) -> dict[str, int]:
-        """What float32 exchanges would have sent so far: of every halo row, and of those used."""
-        sizes = np.array([4 * stream.width * stream.starts for stream in self.opened], np.int64)
+        """What would have been sent so far: of every halo row in float32, and under `exact`."""
+        sizes = np.array([stream.width * stream.starts for stream in self.opened], np.int64)
         every, used = sizes @ np.reshape(self._plain_rows, (-1, 2)).astype(np.int64)
-        return {"halo_if_exact": int(every), "halo_under_exact": int(used)}
+        size = np.dtype(self.backend.row_type).itemsize
+        return {"halo_if_exact": 4 * int(every), "halo_under_exact": size * int(used)}
 
     def end_epoch(self, epoch: Epoch) -> None:
         for kind in dict.fromkeys(type(each) for each in self._policies):

@@ -2,17 +2,25 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from snimpi.backends.base import Array
 from snimpi.halo.stream import Origin
 from snimpi.models.network import Blueprint
 from snimpi.models.operands import DenseRows, Operand
 
-# Takes the gradient of a layer's result, overwrites those of its weights, and returns that of its
-# inputs, or None for the features. It owns whatever the layer has saved for it.
+# One step of the backward pass. From the gradient of its result it overwrites those of its weights,
+# and returns that of its inputs, or None for the features. It owns what has been saved for it.
 Backward = Callable[[Array], Array]
-# From the inputs and the epoch to the result without its bias, which the stack adds.
-Layer = Callable[[Operand, int], tuple[Array, Backward]]
+Tape = list[Backward]
+# From the inputs and the epoch to the result without its bias. It appends its steps to the tape.
+Layer = Callable[[Operand, int, Tape], Array]
+
+
+def unwind(tape: Tape, gradient: Array) -> Array:
+    while tape:  # a step's saved rows and its gradient go back to the pool as soon as it is done
+        gradient = tape.pop()(gradient)
+    return gradient
 
 
 class Dense:
@@ -26,12 +34,13 @@ class Dense:
         )
         self._takes_features = index == 0  # which need no gradient
 
-    def __call__(self, inputs: Operand, epoch: int) -> tuple[Array, Backward]:
-        return self.forward(inputs), lambda gradient: self.backward(inputs, gradient)
+    def __call__(self, inputs: Operand, epoch: int, tape: Tape) -> Array:
+        tape.append(partial(self.backward, inputs))
+        return self.forward(inputs)
 
     def forward(self, inputs: Operand, add_to: Array | None = None) -> Array:
         add = add_to is not None
-        out = add_to if add else self._backend.empty((len(inputs), self._weight.shape[1]))
+        out = add_to if add else self._backend.rows(len(inputs), self._weight.shape[1])
         inputs.times(self._weight, out, add=add)
         return out
 
@@ -54,6 +63,6 @@ class Dense:
         if self._takes_features:
             return None
         add = add_to is not None
-        out = add_to if add else self._backend.empty((len(inputs), len(self._weight)))
+        out = add_to if add else self._backend.rows(len(inputs), len(self._weight))
         self._backend.matmul(gradient, self._weight, out, add=add, transpose=True)
         return out

@@ -8,7 +8,7 @@ from snimpi.backends.attention import MOST_HEADS, SOFTMAX_FIELDS, Sources, atten
 from snimpi.backends.base import Array
 from snimpi.errors import InputError
 from snimpi.halo.operations import GatherHalo
-from snimpi.models.dense import Backward, Dense, Layer
+from snimpi.models.dense import Dense, Layer, Tape
 from snimpi.models.network import Blueprint, Design
 from snimpi.models.operands import Operand
 from snimpi.models.scores import VECTORS, Scorer
@@ -53,7 +53,7 @@ class _Attending:
         self._attention, self._stopwatch = attention_of(self._backend), self._backend.stopwatch
         self._dense = Dense(blueprint, index)
         self._scorer = Scorer(self._backend, blueprint.parameters, index)
-        looped = graph.shared("looped", lambda: graph.adjacency().with_loops())
+        looped = graph.shared("looped", lambda: graph.adjacency().with_loops().multiplied_out())
         width, wanted = blueprint.design.widths[index + 1], blueprint.wanted_of(index)
         last = index == blueprint.design.layers - 1
         self._gather = GatherHalo(
@@ -66,9 +66,10 @@ class _Attending:
             node_ids=blueprint.origin_ids(index),
         )
 
-    def __call__(self, inputs: Operand, epoch: int) -> tuple[Array, Backward]:
-        rows, (local_edges, halo_edges) = self._dense.forward(inputs), self._gather.edges()
+    def __call__(self, inputs: Operand, epoch: int, tape: Tape) -> Array:
+        rows, (local_edges, halo_edges) = self._dense(inputs, epoch, tape), self._gather.edges()
         finish = self._gather.forward(rows, epoch, self._dense.origin(inputs))
+        rows = self._backend.cast(rows)  # attention is in float32
         self._scorer.refresh()
         own, halo = Sources(local_edges, None, rows, self._scorer.score(rows)), None
         out = self._backend.empty(rows.shape)
@@ -79,9 +80,9 @@ class _Attending:
             halo = Sources(halo_edges, None, got.rows, self._scorer.score(got.rows), got.present)
             with self._stopwatch("halo_spmm"):
                 self._attention.attend(halo, softmax, out, add=True)
-        return out, lambda gradient: self._dense.backward(
-            inputs, self._rows_gradient(own, halo, softmax, gradient, epoch)
-        )
+        tape.append(lambda gradient: self._rows_gradient(own, halo, softmax, gradient, epoch))
+        tape.append(self._backend.cast)
+        return self._backend.cast(out, self._backend.row_type)
 
     def _rows_gradient(
         self, own: Sources, halo: Sources | None, softmax: Array, gradient: Array, epoch: int

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy.sparse import csr_array
 
-from snimpi.backends.base import HostArray
+from snimpi.backends.base import Array, HostArray
 from snimpi.graph.part import Manifest, Part
 from snimpi.halo.operations import Aggregate
 from snimpi.halo.operator import Operator
@@ -81,15 +81,25 @@ class LocalGraph:
 
     @cached_property
     def _dense_features(self) -> DenseRows:
-        return DenseRows(self._backend, self._backend.upload(dense(self._features)))
+        return DenseRows(self._backend, self._stored(dense(self._features)))
+
+    def _stored(self, rows: HostArray) -> Array:
+        return self._backend.cast(self._backend.upload(rows), self._backend.row_type)
 
     def _aggregate(self, operator: Operator) -> DenseRows:
-        backend, setup = self._backend, self._streams.exact("setup")
-        result = np.empty(self._features.shape, np.float32)
-        for start in range(0, result.shape[1], COLUMNS_AT_ONCE):
-            columns = slice(start, start + COLUMNS_AT_ONCE)
-            rows = backend.upload(np.ascontiguousarray(dense(self._features[:, columns])))
-            aggregate = Aggregate(setup, operator, rows.shape[1], 0)
-            result[:, columns] = backend.download(aggregate.forward(rows))
+        backend, setup, width = self._backend, self._streams.exact("setup"), self._features.shape[1]
+
+        def aggregated(features: Features) -> Array:
+            aggregate = Aggregate(setup, operator, features.shape[1], 0)
+            return aggregate.forward(self._stored(dense(features)))
+
+        if width <= COLUMNS_AT_ONCE:
+            result = aggregated(self._features)
+        else:
+            whole = np.empty(self._features.shape, backend.row_type)
+            for start in range(0, width, COLUMNS_AT_ONCE):
+                columns = slice(start, start + COLUMNS_AT_ONCE)
+                whole[:, columns] = backend.download(aggregated(self._features[:, columns]))
+            result = backend.upload(whole)
         backend.trim()
-        return DenseRows(backend, backend.upload(result))
+        return DenseRows(backend, result)

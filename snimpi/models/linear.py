@@ -1,9 +1,11 @@
 """The layer `M H W`, for a sparse M, in each order that can be the cheapest."""
 
+from functools import partial
+
 from snimpi.backends.base import Array
 from snimpi.halo.operations import Aggregate
 from snimpi.halo.operator import Operator
-from snimpi.models.dense import Backward, Dense, Layer
+from snimpi.models.dense import Dense, Layer, Tape
 from snimpi.models.network import Blueprint
 from snimpi.models.operands import DenseRows, Operand
 
@@ -23,19 +25,16 @@ def linear_layer(blueprint: Blueprint, operator: Operator, index: int) -> Layer:
         needs_gradient=index > 0 or not widens,
     )
 
-    def transform_first(inputs: Operand, epoch: int) -> tuple[Array, Backward]:
-        out = aggregate.forward(dense.forward(inputs), epoch, dense.origin(inputs))
-        return out, lambda gradient: dense.backward(inputs, aggregate.backward(gradient, epoch))
+    def transform_first(inputs: Operand, epoch: int, tape: Tape) -> Array:
+        out = aggregate.forward(dense(inputs, epoch, tape), epoch, dense.origin(inputs))
+        tape.append(partial(aggregate.backward, epoch=epoch))
+        return out
 
-    def aggregate_first(inputs: Operand, epoch: int) -> tuple[Array, Backward]:
+    def aggregate_first(inputs: Operand, epoch: int, tape: Tape) -> Array:
         assert isinstance(inputs, DenseRows)
-        summed = DenseRows(inputs.backend, aggregate.forward(inputs.rows, epoch))
-
-        def backward(gradient: Array) -> Array:
-            narrow = dense.backward(summed, gradient)
-            return None if narrow is None else aggregate.backward(narrow, epoch)
-
-        return dense.forward(summed), backward
+        if index:
+            tape.append(partial(aggregate.backward, epoch=epoch))
+        return dense(DenseRows(inputs.backend, aggregate.forward(inputs.rows, epoch)), epoch, tape)
 
     return aggregate_first if widens else transform_first
 

@@ -23,7 +23,7 @@ class DenseRows:
         self.backend.transposed_matmul(self.rows, gradient, out)
 
     def dropped(self, dropout: Dropout) -> "DenseRows":
-        out = self.backend.empty(self.rows.shape)
+        out = self.backend.rows(*self.rows.shape)
         self.backend.dropout(self.rows, dropout, out)
         return DenseRows(self.backend, out, (self.rows, dropout))
 

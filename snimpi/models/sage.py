@@ -4,7 +4,7 @@ import numpy as np
 
 from snimpi.backends.base import Array
 from snimpi.halo.operator import Operator
-from snimpi.models.dense import Backward, Dense, Layer
+from snimpi.models.dense import Dense, Layer, Tape, unwind
 from snimpi.models.features import inverse
 from snimpi.models.graph import LocalGraph
 from snimpi.models.linear import first_linear_layer, linear_layer
@@ -25,7 +25,7 @@ class Sage(Stack):
         if blueprint.design.input_dropout:  # both terms must see the same mask
             return operand, _rooted(neighbours, root)
         return graph.features(may_be_sparse=True), _rooted(
-            lambda _, e: neighbours(operand, e), root
+            lambda _, *rest: neighbours(operand, *rest), root
         )
 
     def later_layer(self, blueprint: Blueprint, index: int) -> Layer:
@@ -36,11 +36,10 @@ class Sage(Stack):
 def _rooted(neighbours: Layer, root: Dense) -> Layer:
     """Adds each row's own term to its neighbours'."""
 
-    def layer(inputs: Operand, epoch: int) -> tuple[Array, Backward]:
-        out, neighbours_backward = neighbours(inputs, epoch)
-        return root.forward(inputs, add_to=out), lambda gradient: root.backward(
-            inputs, gradient, add_to=neighbours_backward(gradient)
-        )
+    def layer(inputs: Operand, epoch: int, tape: Tape) -> Array:
+        out = neighbours(inputs, epoch, own := Tape())
+        tape.append(lambda gradient: root.backward(inputs, gradient, add_to=unwind(own, gradient)))
+        return root.forward(inputs, add_to=out)
 
     return layer
 

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from snimpi.backends.base import HostArray
+from snimpi.backends.factored import Factored
 from snimpi.halo.route import Route, gathering
 from snimpi.halo.segments import Segments
 from snimpi.transport.team import Team
@@ -51,7 +52,7 @@ def to_slices(group: Group, offsets: HostArray, rank: int, moved: list[HostArray
         gathering(np.concatenate(blocks), operand_rows),
         Segments.of(map(len, blocks)),
         Segments.of(map(len, places)),
-        kept.tocsr(),
+        Factored(kept.tocsr()),
         gathering(np.concatenate(places), nodes).T.tocsr(),
     )
 
@@ -59,7 +60,7 @@ def to_slices(group: Group, offsets: HostArray, rank: int, moved: list[HostArray
 def replicated(route: Route, offsets: HostArray, holders: int, team: Team) -> csr_array:
     """The route's whole matrix, on the first `holders` ranks; no rows on the others."""
     own, nodes = np.arange(*offsets[team.rank : team.rank + 2]), int(offsets[-1])
-    rows = route.local @ gathering(own, nodes)
+    rows = route.local.whole @ gathering(own, nodes)
     rows += route.remote @ gathering(route.spread(own, team), nodes)
     rows.sort_indices()
     lengths, columns, values = (

@@ -2,13 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from snimpi.backends.base import Array, Dropout, HostArray, Norm
 from snimpi.backends.random import random_key
-from snimpi.models.dense import Backward, Dense, Layer
+from snimpi.models.dense import Dense, Layer, Tape, unwind
 from snimpi.models.network import LINEAR_ENDS, Blueprint, Design, Network
 from snimpi.models.operands import DenseRows, Operand
 from snimpi.models.parameters import glorot
@@ -65,66 +66,68 @@ class Stack(Network):
         ]
 
     def forward(self, epoch: int) -> tuple[Array, Callable[[Array], None]]:
-        inputs, tape = self._features, []
+        inputs, tape = self._features, Tape()
         if dropout := self._dropout(self._design.input_dropout, epoch, 0):
             inputs = inputs.dropped(dropout)
-        for index in range(self._last + 1):
+        for index in range(self._last):
             dropout = self._dropout(self._design.dropout, epoch, index + 1)
-            inputs, layer_backward = self._step(index, inputs, dropout, epoch)
-            tape.append(layer_backward)
-
-        def backward(gradient: Array) -> None:
-            while tape:  # each layer's saved rows go back to the pool as soon as it is done
-                gradient = tape.pop()(gradient)
-
-        assert isinstance(inputs, DenseRows)
-        return inputs.rows, backward
+            inputs = self._hidden(index, inputs, dropout, epoch, tape)
+        return self._logits(inputs, epoch, tape), partial(unwind, tape)
 
     def infer(self, epoch: int = 0) -> tuple[Array, Array]:
-        out, below = self._step(0, self._features, None, epoch)[0], None
-        for index in range(1, self._last + 1):
-            below = out
-            out = self._step(index, below, None, epoch)[0]
-        return out.rows, (out if below is None else below).rows
+        inputs, rows = self._features, None
+        for index in range(self._last):
+            rows = (inputs := self._hidden(index, inputs, None, epoch, Tape())).rows
+        logits = self._logits(inputs, epoch, Tape())
+        return logits, logits if rows is None else rows
 
-    def _step(
-        self, index: int, inputs: Operand, dropout: Dropout | None, epoch: int
-    ) -> tuple[DenseRows, Backward]:
-        backend, bias = self._backend, f"layers.{index}.bias"
-        out, layer_backward = self._layers[index](inputs, epoch)
-        if index == self._last:
-            backend.add_row(self._parameters[bias], out)
+    def _logits(self, inputs: Operand, epoch: int, tape: Tape) -> Array:
+        """They are float32, whatever the other rows are."""
+        backend, bias = self._backend, f"layers.{self._last}.bias"
+        out = backend.cast(self._layers[-1](inputs, epoch, tape))
+        backend.add_row(self._parameters[bias], out)
 
-            def last_backward(gradient: Array) -> Array:
-                backend.column_sums(gradient, self._parameters.gradient(bias))
-                return layer_backward(gradient)
+        def backward(gradient: Array) -> Array:
+            backend.column_sums(gradient, self._parameters.gradient(bias))
+            return backend.cast(gradient, backend.row_type)
 
-            return DenseRows(backend, out), last_backward
+        tape.append(backward)
+        return out
 
-        if residual := self._design.residual and index > 0:
-            assert isinstance(inputs, DenseRows)
-            backend.combine(1, out, 1, inputs.rows, out)
-        norm, rate, result = (
-            self._norm(index, out),
-            dropout.rate if dropout else 0.0,
-            DenseRows(backend, out),
+    def _hidden(
+        self, index: int, inputs: Operand, dropout: Dropout | None, epoch: int, tape: Tape
+    ) -> DenseRows:
+        backend, bias, layer = self._backend, f"layers.{index}.bias", self._layers[index]
+        out = (self._residual(layer) if self._design.residual and index else layer)(
+            inputs, epoch, tape
         )
+        norm, result = self._norm(index, out), DenseRows(backend, out)
         if dropout and index + 1 < self._last and self._streams.takes_origins:
             backend.activate(out, self._parameters[bias], norm, None)
             result = result.dropped(dropout)
         else:
             backend.activate(out, self._parameters[bias], norm, dropout)
-        saved = [result.rows]
+        saved, rate = result.rows, dropout.rate if dropout else 0.0
 
         def backward(gradient: Array) -> Array:
-            bias_gradient = self._parameters.gradient(bias)
-            backend.activate_backward(gradient, saved.pop(), rate, norm, bias_gradient)
-            below = layer_backward(gradient)
-            if residual:
-                backend.combine(1, below, 1, gradient, below)
-            return below
+            backend.activate_backward(gradient, saved, rate, norm, self._parameters.gradient(bias))
+            return gradient
 
-        return result, backward
+        tape.append(backward)
+        return result
+
+    def _residual(self, layer: Layer) -> Layer:
+        def added(rows: Array, out: Array) -> Array:
+            self._backend.combine(1, out, 1, rows, out)
+            return out
+
+        def both(inputs: Operand, epoch: int, tape: Tape) -> Array:
+            assert isinstance(inputs, DenseRows)
+            out = layer(inputs, epoch, own := Tape())
+            tape.append(lambda gradient: added(gradient, unwind(own, gradient)))
+            return added(inputs.rows, out)
+
+        return both
 
     def _dropout(self, rate: float, epoch: int, index: int) -> Dropout | None:
         """The mask on the inputs of layer `index`."""
@@ -141,6 +144,6 @@ class Stack(Network):
             self._parameters[shift],
             self._parameters.gradient(gain),
             self._parameters.gradient(shift),
-            self._backend.empty(rows.shape),
+            self._backend.rows(*rows.shape),
             self._backend.empty(len(rows)),
         )

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from mpi4py import MPI
 
+from snimpi.backends.base import PRECISIONS
 from snimpi.errors import InputError, RunError
 from snimpi.graph import Part, with_split
 from snimpi.graph.manifest import Contents
@@ -133,6 +134,7 @@ def _set_up(
 ) -> Run:
     began, cleanup = time.perf_counter(), team.cleanup
     backend, transport = cleanup.enter_context(open_devices(options, team))
+    backend.row_type = PRECISIONS[options.precision]
     source, manifest, part, scaling = load()
     with team.together():
         folder = cleanup.enter_context(closing(RunFolder(options))) if team.rank == 0 else None

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from snimpi.backends.base import PRECISIONS
 from snimpi.errors import InputError
 from snimpi.graph.settings import PartitionOptions
 from snimpi.halo.options import HaloOptions
@@ -73,6 +74,9 @@ class LearningOptions(ScheduleOptions):
     init: str | None = option(None, "start from these weights", metavar="MODEL.npz")
     eval_every: int = option(10, "epochs from one validation to the next", least=1)
     patience: int | None = option(None, "stop this many epochs after the best score", least=1)
+    precision: str = option(
+        "float32", "of features, activations and exact messages", words=PRECISIONS
+    )
     inductive: bool = option(False, "train on the training nodes' subgraph")
 
 

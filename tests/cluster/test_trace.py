@@ -9,6 +9,7 @@ import pytest
 from scipy.sparse import csr_array
 
 import snimpi
+from snimpi.backends.factored import Factored
 from snimpi.halo.policies import POLICIES
 from snimpi.models import MODELS
 from snimpi.training.trace.options import Selection
@@ -56,7 +57,7 @@ def facts_of_odd_routes():
     with joined() as team:
         outgoing, incoming = (Segments.of(np.roll([2, 0, 0], team.rank + s)) for s in (1, -1))
         same, swap = matrix([1, 0], [0, 1]), matrix([0, 1], [1, 0])
-        plain = Route(swap, outgoing, incoming, same, same)
+        plain = Route(swap, outgoing, incoming, Factored(same), same)
         routes = {
             "plain": plain,
             "summing": replace(plain, pack=matrix([1, 1], [0, 1])),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
+from snimpi.backends.factored import Factored
 from snimpi.halo.channel import Role
 from snimpi.halo.cover import _split, covering_sources
 from snimpi.halo.operations import GatherHalo
@@ -61,7 +62,7 @@ def to_itself():
     with rig(halo="quantized") as r:
         everyone = Segments((2, 2, 2))
         picks = gathering(np.arange(6, dtype=np.int32), 6)
-        route = Route(picks, everyone, everyone, csr_array((6, 6), dtype=np.float32), picks)
+        route = Route(picks, everyone, everyone, Factored(csr_array((6, 6))), picks)
         own = slice(2 * r.team.rank, 2 * r.team.rank + 2)
         out = r.streams.open(route, WIDTH, Role(1)).aggregate(ROWS[:6], 0)
         return out[own], ROWS[own], r.sent, r.streams.plain_bytes()["halo_if_exact"]

@@ -3,6 +3,8 @@
 
 #include "simd/exp.h"
 
+#define EACH_LANE _Pragma("omp simd") for (int k = 0; k < LANES; k++)
+
 #define SIMD_BODY "cpu/learning_body.h"
 #include "simd/each_level.h"
 

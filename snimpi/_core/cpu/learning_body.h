@@ -4,6 +4,9 @@
 static double LEVEL(softmax_rows)(float *logits, int width, int64_t first, int64_t last,
                                   const int32_t *labels, const float *weights, float scale)
 {
+    /* Whole vectors, each lane with its own sum: a row is too short to repay a loop's remainder. */
+    int padded = (width + LANES - 1) / LANES * LANES;
+    float values[padded];
     double loss = 0;
     for (int64_t i = first; i < last; i++) {
         float *row = logits + i * width;
@@ -11,19 +14,22 @@ static double LEVEL(softmax_rows)(float *logits, int width, int64_t first, int64
             memset(row, 0, sizeof *row * (size_t)width);
             continue;
         }
-        float top = row[0], sum = 0, chosen = row[labels[i]];
-#pragma omp simd reduction(max : top)
-        for (int j = 0; j < width; j++)
-            top = row[j] > top ? row[j] : top;
-#pragma omp simd reduction(+ : sum)
-        for (int j = 0; j < width; j++) {
-            row[j] = exp_nonpositive(row[j] - top);
-            sum += row[j];
-        }
+        float tops[LANES], sums[LANES], chosen = row[labels[i]];
+        EACH_LANE values[padded - LANES + k] = tops[k] = -INFINITY, sums[k] = 0;
+        memcpy(values, row, sizeof *row * (size_t)width);
+        for (float *at = values; at < values + padded; at += LANES)
+            EACH_LANE tops[k] = at[k] > tops[k] ? at[k] : tops[k];
+        float top = tops[0], sum = 0;
+        for (int k = 1; k < LANES; k++)
+            top = tops[k] > top ? tops[k] : top;
+        for (float *at = values; at < values + padded; at += LANES)
+            EACH_LANE sums[k] += at[k] = exp_nonpositive(at[k] - top);
+        for (int k = 0; k < LANES; k++)
+            sum += sums[k];
         float weight = weights ? weights[labels[i]] : 1, factor = weight * scale / sum;
-#pragma omp simd
-        for (int j = 0; j < width; j++)
-            row[j] *= factor;
+        for (float *at = values; at < values + padded; at += LANES)
+            EACH_LANE at[k] *= factor;
+        memcpy(row, values, sizeof *row * (size_t)width);
         row[labels[i]] -= weight * scale;
         loss += weight * (logf(sum) + (top - chosen));
     }

@@ -1,10 +1,23 @@
 typedef float LEVEL(vector) __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 #define VECTOR(pointer) (*(LEVEL(vector) *)(pointer))
 
-/* `vectors` is a constant once inlined. The last vector starts at `last`, overlapping the one
- * before it where the width is no multiple of LANES: both then hold the same sums. */
-ALWAYS_INLINE void LEVEL(tile)(int vectors, size_t last, struct edges edges, const float *rows,
-                               size_t width, float *out, bool add)
+ALWAYS_INLINE LEVEL(vector) LEVEL(widened)(const char *halves)
+{
+#if LANES == 16
+    return (LEVEL(vector))_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256((void *)halves)), 16);
+#elif LANES == 8
+    return (LEVEL(vector))_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128((void *)halves)), 16);
+#else
+    typedef uint16_t four_halves __attribute__((vector_size(8), aligned(2), may_alias));
+    typedef uint32_t four_words __attribute__((vector_size(16)));
+    return (LEVEL(vector))(__builtin_convertvector(*(const four_halves *)halves, four_words) << 16);
+#endif
+}
+
+/* `vectors` and a value's `size` are constants once inlined. The last vector starts at `last`,
+ * overlapping the one before it where the width is no multiple of LANES: both then hold the same sums. */
+ALWAYS_INLINE void LEVEL(tile)(int vectors, size_t size, size_t last, struct edges edges,
+                               const char *rows, size_t width, float *out, bool add)
 {
 #define PLACE(v) ((v) == vectors - 1 ? last : (size_t)(v) * LANES)
     LEVEL(vector) sums[TILE_VECTORS] = {0};
@@ -15,17 +28,19 @@ ALWAYS_INLINE void LEVEL(tile)(int vectors, size_t last, struct edges edges, con
     }
     for (int64_t e = 0; e < edges.count; e++) {
         int64_t soon = e + PREFETCH_EDGES < edges.readable ? e + PREFETCH_EDGES : edges.readable;
-        const float *coming = rows + (size_t)edges.columns[soon] * width;
+        const char *coming = rows + (size_t)edges.columns[soon] * width * size;
 #pragma GCC unroll 8
-        for (int at = 0; at < vectors * LANES; at += LINE_FLOATS)
+        for (size_t at = 0; at < (size_t)vectors * LANES * size; at += LINE_BYTES)
             __builtin_prefetch(coming + at);
         if (vectors < TILE_VECTORS) /* an odd width straddles one more line */
-            __builtin_prefetch(coming + last + LANES - 1);
+            __builtin_prefetch(coming + (last + LANES - 1) * size);
 
-        const float *row = rows + (size_t)edges.columns[e] * width;
+        const char *row = rows + (size_t)edges.columns[e] * width * size;
 #pragma GCC unroll 8
-        for (int v = 0; v < vectors; v++)
-            sums[v] += edges.values[e] * VECTOR(row + PLACE(v));
+        for (int v = 0; v < vectors; v++) {
+            const char *at = row + PLACE(v) * size;
+            sums[v] += edges.values[e] * (size == 2 ? LEVEL(widened)(at) : VECTOR(at));
+        }
     }
 #pragma GCC unroll 8
     for (int v = 0; v < vectors; v++)
@@ -33,14 +48,16 @@ ALWAYS_INLINE void LEVEL(tile)(int vectors, size_t last, struct edges edges, con
 #undef PLACE
 }
 
-ALWAYS_INLINE void LEVEL(sum_row)(struct edges edges, const float *rows, size_t width, float *out,
-                                  bool add)
+ALWAYS_INLINE void LEVEL(sum_row)(struct edges edges, const char *rows, size_t size, size_t width,
+                                  float *out, bool add)
 {
     if (width < LANES) {
         for (size_t column = 0; column < width; column++) {
             float sum = add ? out[column] : 0.0f;
-            for (int64_t e = 0; e < edges.count; e++)
-                sum += edges.values[e] * rows[(size_t)edges.columns[e] * width + column];
+            for (int64_t e = 0; e < edges.count; e++) {
+                const void *at = rows + ((size_t)edges.columns[e] * width + column) * size;
+                sum += edges.values[e] * (size == 2 ? widened(*(const uint16_t *)at) : *(const float *)at);
+            }
             out[column] = sum;
         }
         return;
@@ -51,7 +68,7 @@ ALWAYS_INLINE void LEVEL(sum_row)(struct edges edges, const float *rows, size_t 
         size_t vectors = left <= TILE_VECTORS ? left : TILE_VECTORS - (left == TILE_VECTORS + 1);
         size_t last = vectors == left ? width - done - LANES : (vectors - 1) * LANES;
         switch (vectors) {
-#define TILE(n) case n: LEVEL(tile)(n, last, edges, rows + done, width, out + done, add); break;
+#define TILE(n) case n: LEVEL(tile)(n, size, last, edges, rows + done * size, width, out + done, add); break;
             TILE(1) TILE(2) TILE(3) TILE(4) TILE(5) TILE(6) TILE(7) TILE(8)
 #undef TILE
         }
@@ -59,36 +76,109 @@ ALWAYS_INLINE void LEVEL(sum_row)(struct edges edges, const float *rows, size_t 
     }
 }
 
-static void LEVEL(sum_present)(struct spmm job, struct edges all, float *out)
+#if LANES > 4
+/* The edges' columns are slots. `vectors` is a constant once inlined. */
+ALWAYS_INLINE void LEVEL(sum_packed)(int vectors, struct edges edges, struct packed packed,
+                                     size_t width, float *out, bool add)
 {
-    int32_t columns[PRESENT_BATCH];
-    float values[PRESENT_BATCH];
-    int64_t e = 0;
-    do {
-        int64_t kept = 0;
-        for (; e < all.count && kept < PRESENT_BATCH; e++) {
-            columns[kept] = all.columns[e];
-            values[kept] = all.values[e];
-            kept += job.present[all.columns[e]] != 0;
+    LEVEL(vector) sums[TILE_VECTORS] = {0};
+    for (int64_t e = 0; e < edges.count; e++) {
+        int64_t soon = e + PREFETCH_EDGES < edges.readable ? e + PREFETCH_EDGES : edges.readable;
+        for (int line = 0; line < packed.typical; line++)
+            __builtin_prefetch(packed.lines + ((size_t)edges.columns[soon] + (size_t)line) * LINE_BYTES);
+        const char *slot = packed.lines + (size_t)edges.columns[e] * LINE_BYTES;
+        const float *values = (const float *)(slot + SLOT_HEAD);
+#pragma GCC unroll 8
+        for (int v = 0; v < vectors; v++) {
+#if LANES == 16
+            unsigned mask = ((const uint16_t *)slot)[v];
+            __m512 lanes = _mm512_maskz_expandloadu_ps((__mmask16)mask, values);
+#else
+            unsigned mask = ((const uint8_t *)slot)[v];
+            __m256i places = _mm256_load_si256((const __m256i *)expansions[mask]);
+            __m256 lanes = _mm256_permutevar8x32_ps(_mm256_loadu_ps(values), places);
+            lanes = _mm256_blendv_ps(lanes, _mm256_setzero_ps(), (__m256)places);
+#endif
+            sums[v] += edges.values[e] * (LEVEL(vector))lanes;
+            values += __builtin_popcount(mask);
         }
-        struct edges batch = {columns, values, kept, kept - 1};
-        if (kept || !job.add)
-            LEVEL(sum_row)(batch, job.rows, job.width, out, job.add);
-        job.add = true;
-    } while (e < all.count);
+    }
+    float totals[TILE_VECTORS * LANES];
+#pragma GCC unroll 8
+    for (int v = 0; v < vectors; v++)
+        VECTOR(totals + v * LANES) = sums[v];
+    for (size_t j = 0; j < width; j++)
+        out[j] = totals[j] + (add ? out[j] : 0.0f);
+}
+#endif
+
+static void LEVEL(sum_edges)(struct edges edges, const struct spmm *job, float *out, bool add)
+{
+    struct rows rows = job->rows;
+#if LANES > 4
+    if (job->packed.slots && rows.width <= 4 * LANES)
+        LEVEL(sum_packed)(4, edges, job->packed, rows.width, out, add);
+    else if (job->packed.slots)
+        LEVEL(sum_packed)(8, edges, job->packed, rows.width, out, add);
+    else
+#endif
+    if (rows.bf16)
+        LEVEL(sum_row)(edges, rows.values, 2, rows.width, out, add);
+    else
+        LEVEL(sum_row)(edges, rows.values, 4, rows.width, out, add);
 }
 
-static void LEVEL(spmm_rows)(struct spmm job, int64_t first, int64_t last)
+/* One output row, whose edges may be read ahead into the next rows'. */
+static void LEVEL(finish_row)(const struct spmm *job, int64_t row, struct edges edges)
 {
-    for (int64_t row = first; row < last; row++) {
-        int64_t start = job.starts[row];
-        struct edges edges = {job.columns + start, job.values + start, job.starts[row + 1] - start,
-                              job.entries - 1 - start};
-        float *out = job.out + (size_t)row * job.out_stride;
-        if (job.present)
-            LEVEL(sum_present)(job, edges, out);
-        else if (edges.count || !job.add)
-            LEVEL(sum_row)(edges, job.rows, job.width, out, job.add);
+    if (job->add && !edges.count)
+        return;
+    ROW_BUFFER(buffer, job->out);
+    float *out = load(job->out, row, job->add ? job->out.width : 0, buffer);
+    LEVEL(sum_edges)(edges, job, out, job->add);
+    store(job->out, row, job->out.width, out);
+}
+
+static void LEVEL(long_row)(const struct spmm *job, int64_t row, struct batch *batch)
+{
+    ROW_BUFFER(buffer, job->out);
+    float *out = load(job->out, row, job->add ? job->out.width : 0, buffer);
+    int64_t first = job->starts[row], last = job->starts[row + 1];
+    for (int64_t start = first; start < last; start += BATCH) {
+        batch->count = 0;
+        expand(batch, *job, row, start, start + BATCH < last ? start + BATCH : last);
+        struct edges edges = {batch->columns, batch->values, batch->count, batch->count - 1};
+        LEVEL(sum_edges)(edges, job, out, job->add || start > first);
+    }
+    store(job->out, row, job->out.width, out);
+}
+
+static void LEVEL(spmm_rows)(const struct spmm *job, int64_t row, int64_t last)
+{
+    const int64_t *starts = job->starts;
+    if (job->values && !job->row_scale && !job->column_scale && !job->loops && !job->present &&
+        !job->packed.slots)
+        for (; row < last; row++) {
+            int64_t at = starts[row];
+            struct edges edges = {job->columns + at, job->values + at, starts[row + 1] - at,
+                                  job->entries - 1 - at};
+            LEVEL(finish_row)(job, row, edges);
+        }
+    struct batch batch;
+    int64_t ends[SPARSE_BLOCK + 1] = {0};
+    while (row < last) {
+        int64_t first = row;
+        for (batch.count = 0; row < last && batch.count + starts[row + 1] - starts[row] <= BATCH; row++) {
+            expand(&batch, *job, row, starts[row], starts[row + 1]);
+            ends[row - first + 1] = batch.count;
+        }
+        for (int64_t i = 0; i < row - first; i++) {
+            struct edges edges = {batch.columns + ends[i], batch.values + ends[i],
+                                  ends[i + 1] - ends[i], batch.count - 1 - ends[i]};
+            LEVEL(finish_row)(job, first + i, edges);
+        }
+        if (row == first)
+            LEVEL(long_row)(job, row++, &batch);
     }
 }
 

@@ -2,10 +2,7 @@
  *
  * The full operand is cut into panels of DEPTH rows, which fit the first-level cache. A mask says
  * which of a panel's rows an output row needs, and the others cost nothing. */
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <string.h>
+#include "simd/rows.h"
 
 enum {
     DEPTH = 64,
@@ -26,8 +23,6 @@ struct factors {
     const float *values;
     size_t count, across, down;
 };
-
-static inline size_t at_most(size_t limit, size_t size) { return size < limit ? size : limit; }
 
 #define SIMD_BODY "cpu/zero_skipping_body.h"
 #include "simd/each_level.h"

@@ -94,10 +94,9 @@ static void LEVEL(add_transposed)(struct block sparse, size_t columns, struct bl
     LEVEL(masked_product)((struct factors){masks, values, columns, 1, PADDED}, full, out, true);
 }
 
-/* Overwrites `out` with `sparse.T @ full`. */
+/* Adds `sparse.T @ full` to `out`. */
 static void LEVEL(sparse_transposed_matmul)(struct block sparse, struct block full, float *out)
 {
-    memset(out, 0, sizeof *out * sparse.width * full.width);
     for (size_t k = 0; k < sparse.count; k += DEPTH) {
         size_t depth = at_most(DEPTH, sparse.count - k);
         for (size_t j = 0; j < sparse.width; j += ROW_BLOCK)

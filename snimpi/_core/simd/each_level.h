@@ -21,7 +21,7 @@
 #define SIMD_END SIMD_PRAGMA(GCC pop_options)
 #endif
 
-SIMD_BEGIN("avx2,fma")
+SIMD_BEGIN("avx2,fma,popcnt")
 #define LANES 8
 #define LEVEL(name) name##_avx2
 #include SIMD_BODY
@@ -29,7 +29,7 @@ SIMD_BEGIN("avx2,fma")
 #undef LEVEL
 SIMD_END
 
-SIMD_BEGIN("avx512f,avx512vl,avx2,fma")
+SIMD_BEGIN("avx512f,avx512vl,avx512bw,avx512dq,avx2,fma,popcnt")
 #define LANES 16
 #define LEVEL(name) name##_avx512
 #include SIMD_BODY

@@ -16,8 +16,8 @@ static inline enum simd_level simd_detect(void)
     if (!strcmp(limit, "baseline") || !__builtin_cpu_supports("avx2") ||
         !__builtin_cpu_supports("fma"))
         return SIMD_BASELINE;
-    if (!strcmp(limit, "avx2") || !__builtin_cpu_supports("avx512f") ||
-        !__builtin_cpu_supports("avx512vl"))
+    if (!strcmp(limit, "avx2") || !__builtin_cpu_supports("avx512vl") ||
+        !__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512dq"))
         return SIMD_AVX2;
     return SIMD_AVX512;
 #else

@@ -8,7 +8,7 @@ from snimpi.backends.base import HostArray
 
 CACHE_LINE = 64
 POOLED_FROM = 1 << 16  # bytes; malloc keeps smaller blocks itself
-SLACK = 4  # a block serves requests down to its size over this
+SLACK = 2  # a block serves requests down to its size over this
 
 
 def aligned_zeros(size: int) -> HostArray:

@@ -1,22 +1,42 @@
 """Sparse and dense matrix products."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from snimpi._core import products, zero_skipping
-from snimpi.backends.base import Array, Sparse, require_shapes
+from snimpi._core import kernels, products
+from snimpi.backends.base import BF16, Array, Sparse, require_shapes
 from snimpi.backends.cpu.device import Device
+from snimpi.backends.factored import Factored, Scale
 
 ROWS_PER_THREAD = 256  # the fewest that repay a thread's own copy of a weight's gradient
-PANEL = 64  # columns
+PANEL_BYTES = 256  # of a row
 PANELS_FROM_READS = 96  # of each row by an SpMM, at which they repay its copy into panels
 SKIP_BELOW = 0.4  # share of nonzero values under which BLAS is the slower
 SAMPLED_ROWS = 64
+PACKED_FROM_READS = 16
+PACKED_BYTES = range(2**22, 2**36)  # less stays in the cache anyway; more has too many lines
+
+
+@dataclass(frozen=True)
+class FactoredSparse(Sparse):
+    """Its `values` are None if all are 1."""
+
+    factors: tuple[bool, Scale, Scale]  # loops, and the scales of the rows and the columns
 
 
 class Products(Device):
+    def factored(self, matrix: Factored) -> Sparse:
+        edges = matrix.edges
+        return FactoredSparse(
+            matrix.shape,
+            np.ascontiguousarray(edges.indptr, np.int64),
+            np.ascontiguousarray(edges.indices, np.int32),
+            np.ascontiguousarray(edges.data, np.float32) if matrix.weighted else None,
+            (matrix.loops, matrix.row_scale, matrix.column_scale),
+        )
+
     def spmm(
         self,
         matrix: Sparse,
@@ -27,14 +47,21 @@ class Products(Device):
         present: Array | None = None,
     ) -> None:
         require_shapes((matrix.shape, (len(out), len(rows))), (rows.shape[1], out.shape[1]))
-        edges = matrix.starts, matrix.columns, matrix.values
-        if rows.shape[1] < 2 * PANEL or len(matrix.values) <= PANELS_FROM_READS * len(rows):
+        factors = matrix.factors if isinstance(matrix, FactoredSparse) else (False, None, None)
+        edges = matrix.starts, matrix.columns, matrix.values, *factors
+        if present is None and _packing_pays(matrix, rows):
+            for first in range(0, rows.shape[1], products.PACKED_PANEL):
+                some = np.s_[:, first : first + products.PACKED_PANEL]
+                products.spmm(*edges, rows[some], None, out[some], add, self.threads, self.empty)
+            return
+        step = PANEL_BYTES // rows.itemsize
+        if rows.shape[1] < 2 * step or len(matrix.columns) <= PANELS_FROM_READS * len(rows):
             products.spmm(*edges, rows, present, out, add, self.threads)
             return
         # A panel's rows lie side by side, so more of a row's neighbours stay in the cache.
-        for first, last in pairwise([*range(0, rows.shape[1] - PANEL + 1, PANEL), rows.shape[1]]):
-            panel = self.empty((len(rows), last - first))
-            products.copy_columns(rows, first, panel, self.threads)
+        for first, last in pairwise([*range(0, rows.shape[1] - step + 1, step), rows.shape[1]]):
+            panel = self.empty((len(rows), last - first), rows.dtype)
+            kernels.copy(rows[:, first:last], None, panel, None, self.threads)
             products.spmm(*edges, panel, present, out[:, first:last], add, self.threads)
             del panel  # the next one takes its memory
 
@@ -43,32 +70,34 @@ class Products(Device):
     ) -> None:
         full = weight.T if transpose else weight
         require_shapes((full.shape, (rows.shape[1], out.shape[1])), (len(rows), len(out)))
-        if _skipping_zeros_pays(rows, full):
-            zero_skipping.matmul(rows, np.ascontiguousarray(full), out, add, self.threads)
-        else:
-            products.matmul(rows, weight, out, add, transpose, self.threads)
+        if skipping := _skipping_zeros_pays(rows, full):
+            weight, transpose = np.ascontiguousarray(full), False
+        products.matmul(rows, weight, out, add, transpose, skipping, self.threads)
 
     def transposed_matmul(self, left: Array, right: Array, out: Array) -> None:
         require_shapes((out.shape, (left.shape[1], right.shape[1])), (len(left), len(right)))
-        if _skipping_zeros_pays(left, right):
-            self._sum_of_shares(zero_skipping.transposed_matmuls, left, right, out)
-        elif _skipping_zeros_pays(right, left):
-            self._sum_of_shares(zero_skipping.transposed_matmuls, right, left, out.T)
-        else:
-            self._sum_of_shares(products.transposed_matmuls, left, right, out)
-
-    def _sum_of_shares(
-        self, kernel: Callable[[Array, Array, Array], None], left: Array, right: Array, out: Array
-    ) -> None:
+        skipping = _skipping_zeros_pays(left, right)
+        if not skipping and (skipping := _skipping_zeros_pays(right, left)):
+            left, right, out = right, left, out.T
         threads = max(1, min(self.threads, len(left) // ROWS_PER_THREAD))
-        shares = self.empty((threads, *out.shape))
-        kernel(left, right, shares)
+        self.clear(shares := self.empty((threads, *out.shape)))
+        products.transposed_matmuls(left, right, shares, skipping)
         for share in shares[1:]:
             shares[0] += share
         out[:] = shares[0]
 
 
+def _packing_pays(matrix: Sparse, rows: Array) -> bool:
+    suits = products.PACKED_PANEL and rows.shape[1] >= 64 and rows.nbytes in PACKED_BYTES
+    often = len(matrix.columns) >= PACKED_FROM_READS * len(rows)
+    return bool(suits and often and rows.dtype != BF16 and _mostly_zero(rows))
+
+
 def _skipping_zeros_pays(rows: Array, full: Array) -> bool:
+    return full.shape[1] >= products.LEAST_FULL_WIDTH and _mostly_zero(rows)
+
+
+def _mostly_zero(rows: Array) -> bool:
     sample = rows[:: max(1, len(rows) // SAMPLED_ROWS)]
-    wide_enough: bool = full.shape[1] >= zero_skipping.LEAST_FULL_WIDTH
-    return wide_enough and int(np.count_nonzero(sample != 0)) < SKIP_BELOW * sample.size
+    nonzero = sample << 1 if sample.dtype == BF16 else sample != 0  # either zero may have a sign
+    return bool(np.count_nonzero(nonzero) < SKIP_BELOW * sample.size)

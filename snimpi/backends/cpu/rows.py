@@ -10,11 +10,15 @@ from snimpi.backends.cpu.device import Device
 class Rows(Device):
     def gather(self, rows: Array, index: Array, out: Array) -> None:
         require_shapes((out.shape, (len(index), rows.shape[1])))
-        kernels.gather(rows, index, out, self.threads)
+        kernels.copy(rows, index, out, None, self.threads)
 
     def scatter(self, rows: Array, index: Array, out: Array) -> None:
         require_shapes((rows.shape, (len(index), out.shape[1])))
-        kernels.scatter(rows, index, out, self.threads)
+        kernels.copy(rows, None, out, index, self.threads)
+
+    def convert(self, rows: Array, out: Array) -> None:
+        require_shapes((rows.shape, out.shape))
+        kernels.copy(rows, None, out, None, self.threads)
 
     def copy_present(self, rows: Array, present: Array, out: Array) -> None:
         self.copy(rows, out)

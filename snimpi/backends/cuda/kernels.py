@@ -8,6 +8,8 @@ from typing import Any
 import cupy
 import numpy as np
 
+from snimpi.backends.base import BF16
+
 BLOCK = 128  # threads, as in common.cuh
 MOST_THREADS = 1024  # in a block
 WARP = 32
@@ -48,9 +50,10 @@ class Kernel:
     def __init__(self, function: Any, declaration: str, block: int) -> None:
         self._function, self._block = function, block
         self._parameters = [
-            (words[-1], _TYPES[words[0]], "*" in text)
+            (words[-1], _TYPES[words[0]], "*" in text, f"bool {words[-1]}_bf16" in declaration)
             for text in declaration.split(",")
             if (words := [word for word in re.findall(r"\w+", text) if word != "const"])
+            and not words[-1].endswith("_bf16")
         ]
 
     def __call__(self, threads: int, *arguments: Any) -> None:
@@ -60,19 +63,22 @@ class Kernel:
     def in_blocks(self, blocks: int, threads: int, *arguments: Any) -> None:
         """For a kernel that asks for its block's size: so many blocks of so many `threads`."""
         pairs = zip(arguments, self._parameters, strict=True)
-        fitted = tuple(_fitted(argument, *parameter) for argument, parameter in pairs)
+        fitted = tuple(each for argument, parameter in pairs for each in _fitted(argument, *parameter))
         if blocks:
             self._function((blocks,), (threads,), fitted)
 
 
-def _fitted(argument: Any, name: str, kind: Any, pointer: bool) -> Any:
+def _fitted(argument: Any, name: str, kind: Any, pointer: bool, flagged: bool) -> list[Any]:
+    if flagged:  # as bf16.cuh describes
+        bf16 = getattr(argument, "dtype", None) == BF16
+        return [*_fitted(argument, name, BF16 if bf16 else np.float32, True, False), np.bool_(bf16)]
     if not pointer:
-        return kind(argument)
+        return [kind(argument)]
     if argument is None:
-        return np.uint64(0)
+        return [np.uint64(0)]
     if not isinstance(argument, cupy.ndarray) or (kind and argument.dtype != kind):
         raise TypeError(f"`{name}` must be an array on the GPU, of the type that the kernel takes")
-    return argument
+    return [argument]
 
 
 class Kernels:

@@ -1,6 +1,6 @@
 /* Rows shared out four columns to a thread, which moves them in one 16-byte access if it can. */
 #pragma once
-#include "common.cuh"
+#include "bf16.cuh"
 
 struct Four {
     float at[4];
@@ -31,29 +31,28 @@ struct Quad {
     INLINE int column(int k) const { return first + k * step; }
 
     /* This thread's columns of row `number`; zeros past the row's end. */
-    INLINE Four load(const float *rows, int64_t number) const
+    INLINE Four load(Values rows, int64_t number) const
     {
-        const float *start = rows + number * width;
+        int64_t start = number * width;
         if (aligned) {
-            float4 values = *(const float4 *)(start + first);
+            float4 values = rows.four(start + first);
             return {{values.x, values.y, values.z, values.w}};
         }
         Four values;
         for (int k = 0; k < 4; k++)
-            values.at[k] = column(k) < width ? start[column(k)] : 0.0f;
+            values.at[k] = column(k) < width ? rows[start + column(k)] : 0.0f;
         return values;
     }
 
-    INLINE void store(float *rows, int64_t number, Four values) const
+    INLINE void store(Values rows, int64_t number, Four values) const
     {
-        float *start = rows + number * width;
+        int64_t start = number * width;
         if (aligned) {
-            *(float4 *)(start + first) =
-                make_float4(values.at[0], values.at[1], values.at[2], values.at[3]);
+            rows.set_four(start + first, make_float4(values.at[0], values.at[1], values.at[2], values.at[3]));
             return;
         }
         for (int k = 0; k < 4; k++)
             if (column(k) < width)
-                start[column(k)] = values.at[k];
+                rows.set(start + column(k), values.at[k]);
     }
 };

@@ -5,13 +5,13 @@
 constexpr float NORM_EPSILON = 1e-5f;
 
 /* Overwrites row `to[i]` of `out` with row `from[i]`; a null index stands for i itself. */
-KERNEL move_rows(const float *__restrict__ rows, const int32_t *__restrict__ from,
-                 float *__restrict__ out, const int32_t *__restrict__ to, int64_t count, int width)
+KERNEL move_rows(const void *rows, bool rows_bf16, const int32_t *from, void *out, bool out_bf16,
+                 const int32_t *to, int64_t count, int width)
 {
     Quad quad(width, rows_aligned(width, rows, out));
     if (quad.row < count)
-        quad.store(out, to ? to[quad.row] : quad.row,
-                   quad.load(rows, from ? from[quad.row] : quad.row));
+        quad.store({out, out_bf16}, to ? to[quad.row] : quad.row,
+                   quad.load({rows, rows_bf16}, from ? from[quad.row] : quad.row));
 }
 
 /* Overwrites `out`. */
@@ -23,16 +23,16 @@ KERNEL copy_present(const float *rows, const uint8_t *present, float *out, int64
 }
 
 /* Overwrites `out`, which may be `x` or `y`. */
-KERNEL combine(float a, const float *x, float b, const float *y, float *out, int64_t count,
-               int width)
+KERNEL combine(float a, const void *x, bool x_bf16, float b, const void *y, bool y_bf16, void *out,
+               bool out_bf16, int64_t count, int width)
 {
     Quad quad(width, rows_aligned(width, x, y, out));
     if (quad.row >= count)
         return;
-    Four values = quad.load(x, quad.row), others = quad.load(y, quad.row);
+    Four values = quad.load({x, x_bf16}, quad.row), others = quad.load({y, y_bf16}, quad.row);
     for (int k = 0; k < 4; k++)
         values.at[k] = a * values.at[k] + b * others.at[k];
-    quad.store(out, quad.row, values);
+    quad.store({out, out_bf16}, quad.row, values);
 }
 
 /* Adds to `out`. */
@@ -68,29 +68,29 @@ KERNEL orthonormalise(float *rows, int count, int width)
 INLINE float relu(float value) { return value < 0 ? 0.0f : value; }
 
 /* In place: bias, ReLU and dropout. */
-KERNEL activate(float *rows, const float *bias, int64_t count, int width, uint64_t key,
-                const int64_t *node_ids, int threshold, float scale)
+KERNEL activate(void *rows, bool rows_bf16, const float *bias, int64_t count, int width,
+                uint64_t key, const int64_t *node_ids, int threshold, float scale)
 {
     Quad quad(width, rows_aligned(width, rows, bias));
     if (quad.row >= count)
         return;
-    Four values = quad.load(rows, quad.row), offsets = quad.load(bias, 0);
+    Four values = quad.load({rows, rows_bf16}, quad.row), offsets = quad.load(bias, 0);
     Mask mask(key, node_ids, threshold, scale, quad.row);
     for (int k = 0; k < 4; k++)
         values.at[k] = relu(values.at[k] + offsets.at[k]) * mask.factor(quad.column(k));
-    quad.store(rows, quad.row, values);
+    quad.store({rows, rows_bf16}, quad.row, values);
 }
 
 /* The same with a LayerNorm, a warp to a row. Overwrites `standardised` and `inverse_deviation`. */
-KERNEL activate_normed(float *__restrict__ rows, const float *__restrict__ bias, int64_t count,
+KERNEL activate_normed(void *rows, bool rows_bf16, const float *__restrict__ bias, int64_t count,
                        int width, uint64_t key, const int64_t *node_ids, int threshold, float scale,
                        const float *__restrict__ gain, const float *__restrict__ shift,
-                       float *__restrict__ standardised, float *__restrict__ inverse_deviation)
+                       void *standardised, bool standardised_bf16, float *inverse_deviation)
 {
     int64_t i = warp_number();
     if (i >= count)
         return;
-    float *row = rows + i * width;
+    Values row = Values(rows, rows_bf16).from(i * width);
     float sum = 0, squares = 0;
     for (int j = lane_number(); j < width; j += WARP)
         sum += row[j] + bias[j];
@@ -104,27 +104,28 @@ KERNEL activate_normed(float *__restrict__ rows, const float *__restrict__ bias,
     Mask mask(key, node_ids, threshold, scale, i);
     for (int j = lane_number(); j < width; j += WARP) {
         float value = (row[j] + bias[j] - mean) * factor;
-        standardised[i * width + j] = value;
-        row[j] = relu(value * gain[j] + shift[j]) * mask.factor(j);
+        Values(standardised, standardised_bf16).set(i * width + j, value);
+        row.set(j, relu(value * gain[j] + shift[j]) * mask.factor(j));
     }
 }
 
 /* Takes `gradient` back through dropout and ReLU in place. Overwrites the partial column sums
  * (see sums.cu) of the result and, under a LayerNorm, of the result times `standardised`. */
-KERNEL relu_backward(float *__restrict__ gradient, const float *__restrict__ rows, int64_t size,
-                     float scale, float *__restrict__ sums, int64_t sums_size,
-                     const float *__restrict__ standardised, float *__restrict__ gain_sums)
+KERNEL relu_backward(void *__restrict__ gradients, bool gradients_bf16, const void *__restrict__ rows,
+                     bool rows_bf16, int64_t size, float scale, float *sums, int64_t sums_size,
+                     const void *__restrict__ standardised, bool standardised_bf16, float *gain_sums)
 {
     if (thread_number() >= sums_size)
         return;
+    Values gradient(gradients, gradients_bf16), kept(standardised, standardised_bf16);
     float sum = 0, gain_sum = 0;
 #pragma unroll 4
     for (int64_t at = thread_number(); at < size; at += sums_size) {
         /* An output is positive just where it passed both ReLU and dropout: no mask is stored. */
-        float passed = gradient[at] * (rows[at] > 0 ? scale : 0.0f);
-        gradient[at] = passed;
+        float passed = gradient[at] * (Values(rows, rows_bf16)[at] > 0 ? scale : 0.0f);
+        gradient.set(at, passed);
         sum += passed;
-        gain_sum += standardised ? passed * standardised[at] : 0.0f;
+        gain_sum += standardised ? passed * kept[at] : 0.0f;
     }
     sums[thread_number()] = sum;
     if (standardised)
@@ -132,15 +133,15 @@ KERNEL relu_backward(float *__restrict__ gradient, const float *__restrict__ row
 }
 
 /* In place, a warp to a row. */
-KERNEL norm_backward(float *__restrict__ gradients, int64_t count, int width,
-                     const float *__restrict__ gain, const float *__restrict__ standardised,
+KERNEL norm_backward(void *gradients, bool gradients_bf16, int64_t count, int width,
+                     const float *__restrict__ gain, const void *standardised, bool standardised_bf16,
                      const float *__restrict__ inverse_deviation)
 {
     int64_t i = warp_number();
     if (i >= count)
         return;
-    float *gradient = gradients + i * width;
-    const float *row = standardised + i * width;
+    Values gradient = Values(gradients, gradients_bf16).from(i * width);
+    Values row = Values(standardised, standardised_bf16).from(i * width);
     float sum = 0, along = 0;
     for (int j = lane_number(); j < width; j += WARP) {
         sum += gradient[j] * gain[j];
@@ -148,21 +149,21 @@ KERNEL norm_backward(float *__restrict__ gradients, int64_t count, int width,
     }
     float mean = warp_sum(sum) / (float)width, slope = warp_sum(along) / (float)width;
     for (int j = lane_number(); j < width; j += WARP)
-        gradient[j] = inverse_deviation[i] * (gradient[j] * gain[j] - mean - slope * row[j]);
+        gradient.set(j, inverse_deviation[i] * (gradient[j] * gain[j] - mean - slope * row[j]));
 }
 
 /* Overwrites `out`. */
-KERNEL dropout(const float *rows, float *out, int64_t count, int width, uint64_t key,
-               const int64_t *node_ids, int threshold, float scale)
+KERNEL dropout(const void *rows, bool rows_bf16, void *out, bool out_bf16, int64_t count, int width,
+               uint64_t key, const int64_t *node_ids, int threshold, float scale)
 {
     Quad quad(width, rows_aligned(width, rows, out));
     if (quad.row >= count)
         return;
-    Four values = quad.load(rows, quad.row);
+    Four values = quad.load({rows, rows_bf16}, quad.row);
     Mask mask(key, node_ids, threshold, scale, quad.row);
     for (int k = 0; k < 4; k++)
         values.at[k] *= mask.factor(quad.column(k));
-    quad.store(out, quad.row, values);
+    quad.store({out, out_bf16}, quad.row, values);
 }
 
 /* Overwrites `out`, a warp to a row of the matrix. */

@@ -27,6 +27,10 @@ class Rows(Sums):
         require_shapes((rows.shape, (len(index), out.shape[1])))
         kernels.move_rows(quad_threads(rows), rows, None, out, index, *rows.shape)
 
+    def convert(self, rows: Array, out: Array) -> None:
+        require_shapes((rows.shape, out.shape))
+        kernels.move_rows(quad_threads(out), rows, None, out, None, *out.shape)
+
     def copy_present(self, rows: Array, present: Array, out: Array) -> None:
         require_shapes((rows.shape, out.shape), (len(rows), len(present)))
         kernels.copy_present(quad_threads(out), rows, present, out, *out.shape)

@@ -1,9 +1,9 @@
 /* Column sums in two steps of fixed order: each thread sums every `shares`-th row of one column
  * into `partial`, and then a warp sums a column of that. */
-#include "common.cuh"
+#include "bf16.cuh"
 
 /* Overwrites `partial`. */
-KERNEL share_sums(const float *__restrict__ rows, int64_t size, float *__restrict__ partial,
+KERNEL share_sums(const void *rows, bool rows_bf16, int64_t size, float *__restrict__ partial,
                   int64_t partial_size)
 {
     if (thread_number() >= partial_size)
@@ -11,7 +11,7 @@ KERNEL share_sums(const float *__restrict__ rows, int64_t size, float *__restric
     float sum = 0;
 #pragma unroll 4
     for (int64_t at = thread_number(); at < size; at += partial_size)
-        sum += rows[at];
+        sum += Values(rows, rows_bf16)[at];
     partial[thread_number()] = sum;
 }
 

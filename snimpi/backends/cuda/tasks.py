@@ -49,18 +49,18 @@ class SplitSparse(Sparse):
     first_piece: Array
     pieces: int
     empty_rows: int
+    scales: tuple[Array, Array] = None, None  # of the rows and the columns, for the SpMM alone
 
     def task_count(self, add: bool) -> int:
         return len(self.tasks) - add * self.empty_rows
 
 
-def divide(starts: HostArray, piece: int) -> tuple[HostArray, HostArray, HostArray]:
+def divide(starts: HostArray, lengths: HostArray, piece: int) -> tuple[HostArray, ...]:
     """The `Task`s of tasks.cuh, the long rows, and each one's first piece and one more: all int64.
 
     The long rows' pieces come first, and the empty rows last. A block lasts as long as its longest
     task, so a row's pieces are equal, and the rows between are sorted by length.
     """
-    lengths = np.diff(starts)
     long_rows = np.flatnonzero(lengths > piece)
     counts = -(-lengths[long_rows] // piece)
     first_piece = np.concatenate([[0], np.cumsum(counts)])

@@ -47,6 +47,10 @@ class Auto(Policy):
     def takes_origin(self) -> bool:  # type: ignore[override]
         return self._inner.takes_origin
 
+    @property
+    def takes_bf16(self) -> bool:  # type: ignore[override]
+        return self._inner.takes_bf16
+
     def start(self, rows: Array, epoch: int) -> None:
         self._just_chosen = False
         self._inner.start(rows, epoch)

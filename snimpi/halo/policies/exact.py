@@ -5,11 +5,13 @@ from snimpi.halo.policy import Halo, Policy
 
 
 class Exact(Policy):
+    takes_bf16 = True
+
     def start(self, rows: Array, epoch: int) -> None:
         channel = self.channel
-        self._exchange = channel.exchange(
-            channel.boundary(rows), channel.empty(channel.incoming.rows)
-        )
+        sides = channel.outgoing, channel.incoming
+        sent, received = (self.backend.rows(side.rows, channel.width) for side in sides)
+        self._exchange = channel.exchange(channel.boundary(rows, sent), received)
 
     def finish(self) -> Halo:
         return Halo(self._exchange.wait(), exact=True)

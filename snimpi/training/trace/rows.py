@@ -27,7 +27,7 @@ def own_rows_as_halo(route: Route) -> Route:
     """For a lone rank: the route by which it would send itself every row."""
     count = route.local.shape[1]
     everything, whole = gathering(np.arange(count, dtype=np.int32), count), Segments((count,))
-    return replace(route, pack=everything, outgoing=whole, incoming=whole, remote=route.local)
+    return replace(route, pack=everything, outgoing=whole, incoming=whole, remote=route.local.whole)
 
 
 def choose_rows(route: Route, node_ids: HostArray, options: TraceOptions, team: Team) -> TracedRows:
