@@ -23,6 +23,7 @@ import snimpi
 from benchmarks.gpu_peers import HIDDEN, SETTLING, cusparse_products
 from benchmarks.harness import OUT, ROOT, report, train_all
 from snimpi.backends.attention import SCORE_FIELDS, SOFTMAX_FIELDS, Sources, attention_of
+from snimpi.backends.base import PRECISIONS
 from snimpi.graph import generate, read_manifest, read_part
 from snimpi.halo.streams import Streams
 
@@ -131,7 +132,7 @@ def on_each_graph(name, rows_of, large, options):
             report(f"gpu-{name}-{shape}", rows)
 
 
-def own_epoch(folder, epochs):
+def own_epoch(folder, epochs, precision):
     """By the wall clock, from one epoch's end to the next: the host and the records count too."""
     stamps, end_epoch = [], Streams.end_epoch
 
@@ -140,20 +141,21 @@ def own_epoch(folder, epochs):
         stamps.append(time.perf_counter())
 
     with tempfile.TemporaryDirectory() as out, mock.patch.object(Streams, "end_epoch", stamped):
-        summary = snimpi.train(folder, out=Path(out, "run"), halo="exact", epochs=epochs, **GCN)
+        job = GCN | {"halo": "exact", "epochs": epochs, "precision": precision}
+        summary = snimpi.train(folder, out=Path(out, "run"), **job)
     return float(np.diff(stamps[SETTLING - 1 :]).mean()), summary["peak_gpu_bytes"]
 
 
-def epoch_row(title, folder, options):
+def epoch_row(title, folder, precision, options):
     epochs = SETTLING + options.repeats
-    own, own_bytes = own_epoch(folder, epochs)
+    own, own_bytes = own_epoch(folder, epochs, precision)
     command = [sys.executable, "-m", "benchmarks.gpu_peers", folder, options.peer, str(epochs)]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    done = subprocess.run([*command, precision], cwd=ROOT, capture_output=True, text=True)
     peer = None if done.returncode else json.loads(done.stdout)
     if peer is None:
         print(f"PyG could not be timed: {done.stderr.strip().splitlines()[-1:]}", file=sys.stderr)
     return {
-        "graph": title,
+        "graph": f"{title}, {precision}",
         "epoch ms": 1000 * own,
         "PyG ms": 1000 * peer["seconds"] if peer else ABSENT,
         "times PyG": peer["seconds"] / own if peer else ABSENT,
@@ -190,6 +192,7 @@ def main():
     add("--size", type=float, default=1, help="multiplies every graph's scale")
     add("--repeats", type=int, default=9, help="timed runs or epochs; a third of that in the sweep")
     add("--peer", choices=["cuda", "cpu"], default="cuda", help="where PyG runs")
+    add("--precision", nargs="+", choices=PRECISIONS, default=list(PRECISIONS), help="of `epoch`")
     add("--block", type=int, nargs="+", default=[64, 128, 256], help="threads")
     add("--piece", type=int, nargs="+", default=[128, 512, 2048], help="entries of a long row")
     add("--in-flight", type=int, nargs="+", default=[2, 4, 8], help="rows loaded ahead")
@@ -203,7 +206,8 @@ def main():
         report("gpu-policies", list(policy_rows(split, options)))
     if "epoch" in wanted:  # last, as a process that has joined MPI may not start mpirun
         for (shape, _), (title, folder) in zip(LARGE, large.items(), strict=True):
-            report(f"gpu-epoch-{shape}", [epoch_row(title, folder, options)])
+            rows = [epoch_row(title, folder, each, options) for each in options.precision]
+            report(f"gpu-epoch-{shape}", rows)
 
 
 if __name__ == "__main__":

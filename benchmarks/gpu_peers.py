@@ -49,8 +49,8 @@ def cusparse_products(cuda, edges, matrix, rows, out):
     cusparse.destroy(handle)
 
 
-def pyg_epoch(folder, device, epochs):
-    """The same GCN from GCNConv layers, in float32, on a CSR adjacency normalised beforehand."""
+def pyg_epoch(folder, device, epochs, precision):
+    """The same GCN from GCNConv layers, on a CSR adjacency normalised beforehand."""
     import torch
     from torch.nn import functional
     from torch_geometric.nn import GCNConv
@@ -63,12 +63,14 @@ def pyg_epoch(folder, device, epochs):
     )
     scale = starts.diff().float() ** -0.5
     values = scale[columns] * scale.repeat_interleave(starts.diff())
-    adjacency = torch.sparse_csr_tensor(starts, columns, values, looped.shape)
-    x, train = torch.tensor(part.features, device=device), torch.tensor(part.train, device=device)
+    dtype = {"float32": torch.float32, "bf16": torch.bfloat16}[precision]
+    adjacency = torch.sparse_csr_tensor(starts, columns, values.to(dtype), looped.shape)
+    x = torch.tensor(part.features, device=device, dtype=dtype)
+    train = torch.tensor(part.train, device=device)
     labels = torch.tensor(part.labels, device=device).long().where(train, -1)
     widths = [x.shape[1], HIDDEN, HIDDEN, int(part.labels.max()) + 1]
     layers = torch.nn.ModuleList(GCNConv(*pair, normalize=False) for pair in pairwise(widths))
-    optimiser, stamps = torch.optim.Adam(layers.to(device).parameters(), 0.01), []
+    optimiser, stamps = torch.optim.Adam(layers.to(device, dtype).parameters(), 0.01), []
     for _ in range(int(epochs)):
         optimiser.zero_grad()
         rows = x

@@ -24,10 +24,12 @@ FORECASTERS = [
 ]
 RATIOS = [{"halo": "exact"}, {"halo": "corrected"}, {"halo": "corrected", "ratio": 0.1}]
 SPEED = [{"halo": "stale", "interval": 2}, {"halo": "sni", "halo_backward": "corrected"}]
+PRECISIONS = [job | extra for job in RATIOS[:2] for extra in ({}, {"precision": "bf16"})]
 TABLES = {  # each with its graphs and its jobs
     "race": (["blogcatalog"], RACE + SPEED),
     "forecasters": (["blogcatalog"], FORECASTERS),
     "ratios": (list(harness.CUTS)[:3], RATIOS),
+    "precisions": (list(harness.CUTS)[:3], PRECISIONS),
 }
 
 

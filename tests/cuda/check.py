@@ -24,6 +24,7 @@ from tests.support.launch import ROOT, environment
 TAIL_LINES = 120
 GRACE_SECONDS = 3  # for mpirun to end its ranks
 TINY = "--size 0.00005 --repeats 1 --peer cpu --block 128 --piece 16 512 --in-flight 4"
+TINY += " --precision float32"  # on a CPU, torch has no sparse product in bf16
 ALWAYS = "packages", "MPI", "GPU"
 
 
@@ -72,6 +73,7 @@ def stages(rehearsal):
             Step("kernels", 170, kernels(on_gpu, "without_entries")),
             Step("training", 170, tests(*runs, rehearsed="while_work_is_queued")),
             Step("models", 170, tests("models/test_on_cuda", rehearsed="definition and 3-5")),
+            Step("bf16", 170, tests("cuda/test_bf16", rehearsed="dense_products")),
             Step(
                 "torch", 170, tests(*front_end, only="not failure", rehearsed="dlpack"), with_torch
             ),
@@ -80,7 +82,7 @@ def stages(rehearsal):
             sanitized("racecheck", "test_codecs and (device or gpu)"),
         ],
         [Step("spmm", 45, benchmark("spmm"))],
-        [Step("epoch", 90, benchmark("epoch"))],
+        [Step("epoch", 120, benchmark("epoch"))],
         [Step("nccl", 60, tests("cuda/test_shared_gpu", rehearsed=""), (*ALWAYS, "NCCL"))],
         [Step("sweep", 120, benchmark("sweep"))],
         [Step("policies", 60, benchmark("policies"))],
