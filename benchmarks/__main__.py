@@ -7,6 +7,8 @@ from benchmarks.harness import DATA, OUT, ROOT, generated_graph
 
 TIMED = (
     "peers",
+    "torch_speed",
+    "scaling",
     "predictor_wait",
     "optimisations",
     "codec_cost",
@@ -14,7 +16,15 @@ TIMED = (
     "partitioning",
     "slow_link",
 )
-SCORED = ("cora", "forecast_error", "safety", "policies", "preaggregation", "models", "kills")
+SCORED = (
+    "cora",
+    "forecast_error",
+    "safety",
+    "policies",
+    "torch_scores",
+    "preaggregation",
+    "models",
+)
 
 
 def arguments(name):
@@ -34,7 +44,7 @@ def arguments(name):
 
 
 failed = []
-for name in sys.argv[1:] or TIMED + SCORED:
+for name in sys.argv[1:] or (*TIMED, *SCORED, "kills"):
     print(f"## {name}\n", flush=True)
     command = [sys.executable, "-m", f"benchmarks.{name}", *arguments(name)]
     if subprocess.run(command, cwd=ROOT).returncode:
