@@ -12,9 +12,12 @@ import numpy as np
 
 
 cdef extern from "cpu/learning.h" nogil:
-    double softmax_rows(Level, float *, int, int64_t, int64_t, const int32_t *, const float *, float)
+    double softmax_rows(
+        Level, float *, int, int64_t, int64_t, const int32_t *, const float *, float
+    )
     double sigmoid_rows(
-        Level, float *, int, int64_t, int64_t, const uint8_t *, const uint8_t *, const float *, float
+        Level, float *, int, int64_t, int64_t, const uint8_t *, const uint8_t *, const float *,
+        float,
     )
 
 

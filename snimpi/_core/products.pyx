@@ -167,7 +167,8 @@ def matmul(
         sums = load_block(level, c, first, count * add, &c_buffers[threadid(), 0, 0])
         if skip_zeros:
             sparse_matmul(
-                level, Block(left, count, a.width), Block(&weight[0, 0], a.width, c.width), sums, add
+                level, Block(left, count, a.width), Block(&weight[0, 0], a.width, c.width),
+                sums, add,
             )
         else:
             gemm(False, transpose, count, c.width, a.width, left, &weight[0, 0], add, sums)
@@ -179,7 +180,8 @@ def transposed_matmuls(left, right, float[:, :, ::1] shares, bint skip_zeros):
     cdef Rows a = as_rows(left, False), b = as_rows(right, False)
     cdef int share, threads = shares.shape[0]
     cdef float[:, :, ::1] a_buffers = buffers(a, threads), b_buffers = buffers(b, threads)
-    cdef Py_ssize_t first, last, count, step = <int64_t> DENSE_BLOCK if a.bf16 or b.bf16 else a.count
+    cdef Py_ssize_t first, last, count
+    cdef Py_ssize_t step = <int64_t> DENSE_BLOCK if a.bf16 or b.bf16 else a.count
     cdef float *x
     cdef float *y
     for share in prange(threads, nogil=True, num_threads=threads):

@@ -33,7 +33,7 @@ class Factored:
 
     @property
     def weighted(self) -> bool:
-        return self.edges.data.strides != (0,)
+        return bool(self.edges.data.strides != (0,))
 
     @property
     def nnz(self) -> int:

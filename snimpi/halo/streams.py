@@ -5,7 +5,7 @@ import itertools
 import logging
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -176,11 +176,15 @@ class Streams:
         return [stream.policy for stream in self.opened]
 
 
+@dataclass(frozen=True, kw_only=True)
+class StreamOptions(HaloOptions, PredictorOptions):
+    """The policies, and where their predictor runs."""
+
+
 def open_streams(
-    options: HaloOptions, team: Team, backend: Backend, transport: Transport, seed: int
+    options: StreamOptions, team: Team, backend: Backend, transport: Transport, seed: int
 ) -> Streams:
-    """With a predictor, until the team ends, if a policy uses one. `options` says where it runs."""
-    assert isinstance(options, PredictorOptions)
+    """With a predictor, until the team ends, if a policy uses one."""
     choices, predictor = options.choices(), None
     if any(choice.policy.uses_predictor for choice in choices):
         predictor = team.cleanup.enter_context(closing(open_predictor(options, backend, team)))

@@ -85,11 +85,8 @@ def _read(graph: Any, settings: LoadOptions, team: Team) -> tuple[Manifest, Part
         if settings.normalize != "none" and not manifest.features:
             raise InputError(f"{folder} has no node features to normalise. Drop `normalize`.")
         part = read_part(folder, team.rank, team.size, manifest)
-        identity, chosen = (
-            manifest.identity,
-            {"index": settings.split_index, "file": settings.split},
-        )
-        manifest, part = with_split(folder, manifest, part, **chosen)
+        identity, index = manifest.identity, settings.split_index
+        manifest, part = with_split(folder, manifest, part, index=index, file=settings.split)
     if manifest.features:
         normalise(part, settings.normalize, manifest.nodes, team)
     return manifest, part, identity

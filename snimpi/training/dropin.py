@@ -14,11 +14,9 @@ from snimpi.backends.base import Array, HostArray
 from snimpi.errors import InputError
 from snimpi.halo.operations import GatherHalo
 from snimpi.halo.operator import Operator
-from snimpi.halo.options import HaloOptions
 from snimpi.halo.policy import Epoch, State
-from snimpi.halo.streams import open_streams
+from snimpi.halo.streams import StreamOptions, open_streams
 from snimpi.options import option, options_from
-from snimpi.predictor import PredictorOptions
 from snimpi.transport.devices import DeviceOptions, open_devices
 from snimpi.transport.directory import positions_of
 from snimpi.transport.job import joined
@@ -28,7 +26,7 @@ DLPACK_ON_HOST = (1, 3)  # kDLCPU and kDLCUDAHost
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExchangeOptions(HaloOptions, PredictorOptions, DeviceOptions):
+class ExchangeOptions(StreamOptions, DeviceOptions):
     seed: int = option(0, "seed of the policies' draws", least=0)
 
 

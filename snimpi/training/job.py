@@ -142,7 +142,7 @@ def _set_up(
     assert path
 
     # What a setting that is left out comes to, so that typing it is no change.
-    defaults = task_defaults(manifest) | MODELS[options.model].defaults
+    defaults = {**task_defaults(manifest), **MODELS[options.model].defaults}
     checkpoints = Checkpoints(path, options, defaults, manifest.fingerprint, part.node_ids, team)
     checkpoint = checkpoints.newest() if options.resume else None
     streams = open_streams(options, team, backend, transport, options.seed)

@@ -9,6 +9,7 @@ from snimpi.backends.base import PRECISIONS
 from snimpi.errors import InputError
 from snimpi.graph.settings import PartitionOptions
 from snimpi.halo.options import HaloOptions
+from snimpi.halo.streams import StreamOptions
 from snimpi.models.options import ModelOptions
 from snimpi.options import Group, Options, option
 from snimpi.predictor import PredictorOptions
@@ -116,8 +117,7 @@ class TrainOptions(
     ModelOptions,
     TaskOptions,
     LearningOptions,
-    HaloOptions,
-    PredictorOptions,
+    StreamOptions,
     DeviceOptions,
     RunOptions,
     TraceOptions,

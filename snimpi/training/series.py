@@ -61,7 +61,7 @@ class Series:
         if len(splits or [0]) * len(self.seeds or [0]) > MOST_RUNS:
             raise InputError(f"A job takes up to {MOST_RUNS:,} runs. Give fewer seeds or splits.")
         runs = []
-        for split in splits or [options.split_index]:
+        for split in [*splits] if splits else [options.split_index]:
             for seed in self.seeds or [options.seed]:
                 words = [f"split-{split}"] * bool(splits) + [f"seed-{seed}"] * bool(self.seeds)
                 folder = str(out / "-".join(words))
@@ -117,7 +117,7 @@ def run_all(
     """Train those that have not yet ended. `fingerprint` gives that of a run's graph and split."""
     prints = [fingerprint(run) if run.resume else "" for run in runs]
     summaries = []
-    team.on_root(lambda: [_check_folder(*each) for each in zip(runs, prints, strict=True)])
+    team.on_root(lambda: list(map(_check_folder, runs, prints)))
     for number, (run, graph) in enumerate(zip(runs, prints, strict=True), 1):
         try:
             summary = team.on_root(lambda: _standing(run, graph)) or train(run)  # noqa: B023

@@ -5,7 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from snimpi.errors import InputError
-from snimpi.graph import Manifest, Part, ensure_partition, fetch, read_manifest, read_part, with_split
+from snimpi.graph import (
+    Manifest,
+    Part,
+    ensure_partition,
+    fetch,
+    read_manifest,
+    read_part,
+    with_split,
+)
 from snimpi.graph.catalogue import CATALOGUE
 from snimpi.graph.manifest import Contents
 from snimpi.transport.team import Team

@@ -29,7 +29,7 @@ def count_launches(folder):
         setattr(owner, name, lambda *given: (note(given[0]), original(*given))[1])
 
     spy(RawKernel, "__call__", lambda kernel: epochs[-1].update([kernel._name]))
-    spy(cublas, "sgemm", lambda _: epochs[-1].update(["cuBLAS"]))
+    spy(cublas, "gemmEx", lambda _: epochs[-1].update(["cuBLAS"]))
     spy(runtime, "memsetAsync", lambda _: epochs[-1].update(["memset"]))
     spy(Streams, "end_epoch", lambda _: epochs.append(Counter()))
     found = {}

@@ -15,7 +15,7 @@ from snimpi.backends.cuda.tasks import WINDOW, Tuning, divide  # noqa: E402
 def test_tasks_cover_every_entry_once_and_a_blocks_tasks_are_alike():
     lengths = np.random.default_rng(0).lognormal(2, 1.5, 4 * WINDOW).astype(np.int64)
     starts = np.concatenate([[0], lengths.cumsum()])
-    tasks, long_rows, first_piece = divide(starts + 2**33, 64)
+    tasks, long_rows, first_piece = divide(starts + 2**33, lengths, 64)
     first, rows, taken = tasks[:, 0] - 2**33, tasks[:, 1] >> 32, tasks[:, 1] % 2**32
     entries = np.concatenate([np.arange(a, a + n) for a, n in zip(first, taken, strict=True)])
     assert (np.sort(entries) == np.arange(starts[-1])).all()

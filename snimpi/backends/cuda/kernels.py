@@ -63,7 +63,9 @@ class Kernel:
     def in_blocks(self, blocks: int, threads: int, *arguments: Any) -> None:
         """For a kernel that asks for its block's size: so many blocks of so many `threads`."""
         pairs = zip(arguments, self._parameters, strict=True)
-        fitted = tuple(each for argument, parameter in pairs for each in _fitted(argument, *parameter))
+        fitted = tuple(
+            each for argument, parameter in pairs for each in _fitted(argument, *parameter)
+        )
         if blocks:
             self._function((blocks,), (threads,), fitted)
 

@@ -18,7 +18,8 @@ class Rounding:
         coded = 0 if self._plain else channel.width
         sizes = RANGE_BYTES + -(-coded * self.bits.astype(np.int64) // 8)
         self.message = Segments.of(piece.sum() for piece in rows.split(sizes))  # in bytes
-        self._plan = tuple(map(channel.backend.upload, (self.bits, np.cumsum(sizes) - sizes)))
+        upload = channel.backend.upload
+        self._plan = upload(self.bits), upload(np.cumsum(sizes) - sizes)
         self._channel = channel
 
     def encode(self, rows: Array, index: Array, epoch: int) -> Array:

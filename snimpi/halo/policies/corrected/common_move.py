@@ -21,7 +21,7 @@ class CommonMove:
         self._channel, self._codec = channel, channel.codec
         self._sent, self._received = sending.moves(sent_masses), receiving.moves(halo_masses)
         rows = channel.outgoing.rows
-        index = np.arange(0, rows, -(-max(1, rows) // SAMPLE_ROWS), np.int32)
+        index = np.arange(0, rows, -(-max(1, rows) // SAMPLE_ROWS), dtype=np.int32)
         masses = sent_masses[index, None]
         fit = masses / np.float32(np.square(masses).sum() or 1)
         start = np.random.default_rng(0).standard_normal((1, channel.width), np.float32)
