@@ -18,7 +18,7 @@ Metric = Callable[[HostArray, HostArray, Team], float | None]
 def accuracy(logits: HostArray, labels: HostArray, team: Team) -> float | None:
     """A multi-label node counts only if all its labels are right."""
     right = ((logits > 0) == labels).all(1) if labels.ndim == 2 else logits.argmax(1) == labels
-    hits, nodes = total([np.count_nonzero(right), len(right)], team)
+    hits, nodes = total([int(right.sum()), len(right)], team)
     return float(hits / nodes) if nodes else None
 
 

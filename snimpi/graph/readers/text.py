@@ -62,7 +62,8 @@ def number_rows(path: Path, lines: Lines, dtype: Any, expected: str, **layout: A
         with warnings.catch_warnings():
             warnings.simplefilter("error", DeprecationWarning)  # old NumPy would truncate 1.5
             warnings.simplefilter("ignore", UserWarning)  # that there are no rows
-            return np.loadtxt(rows, [("row", dtype)], comments="%", ndmin=1, **layout)["row"]
+            records = np.loadtxt(rows, [("row", dtype)], comments="%", ndmin=1, **layout)
+        return np.asarray(records["row"])
 
     return parse_lines(path, lines.text.split("\n"), count(lines.first), parse, expected)
 

@@ -25,7 +25,7 @@ class CommonMove:
         masses = sent_masses[index, None]
         fit = masses / np.float32(np.square(masses).sum() or 1)
         start = np.random.default_rng(0).standard_normal((1, channel.width), np.float32)
-        self._sample = Sample(*map(backend.upload, (index, fit, -masses, start)))
+        self._sample = Sample(backend.upload(index), *map(backend.upload, (fit, -masses, start)))
         self._ones = backend.upload(np.ones(len(index), np.float32))
 
     def send(
