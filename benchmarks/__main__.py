@@ -7,6 +7,7 @@ from benchmarks.harness import DATA, OUT, ROOT, generated_graph
 
 TIMED = (
     "peers",
+    "memory",
     "torch_speed",
     "scaling",
     "predictor_wait",

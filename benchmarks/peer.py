@@ -1,9 +1,10 @@
 """Times a training epoch of DGL or PyG. It runs in the peer's own environment, without snimpi.
 
-python peer.py dgl|pyg gcn|sage|gat GRAPH.npz HIDDEN plain|best
+python peer.py dgl|pyg gcn|sage|gat GRAPH.npz HIDDEN plain|best|bf16
 
 `best` is how an expert would run the peer: GCN's first aggregation is computed once, and glibc
-keeps freed blocks, which spares it a page fault for every temporary.
+keeps freed blocks, which spares it a page fault for every temporary. `bf16` is `best` with rows and
+weights in bfloat16.
 """
 
 import ctypes
@@ -60,7 +61,7 @@ def normalised(adjacency):
 
 
 def main(peer, model, path, hidden, mode):
-    if mode == "best":
+    if mode != "plain":
         for trim_then_mmap_threshold in (-1, -3):
             ctypes.CDLL(None).mallopt(trim_then_mmap_threshold, 2**31 - 1)
     with np.load(path) as data:
@@ -73,11 +74,13 @@ def main(peer, model, path, hidden, mode):
         adjacency = adjacency + sparse.identity(len(y), np.float32)
     widths = [x.shape[1], int(hidden), int(hidden), int(y.max()) + 1]
     layers, convolve = {"dgl": dgl_layers, "pyg": pyg_layers}[peer](model, adjacency, widths)
-    once = mode == "best" and model == "gcn"
+    once = mode != "plain" and model == "gcn"
     if once:
         x = torch.from_numpy(normalised(adjacency) @ x.numpy())
         layers[0] = torch.nn.Linear(*widths[:2])
     del adjacency
+    if mode == "bf16":
+        x, layers = x.bfloat16(), [layer.bfloat16() for layer in layers]
 
     adam, seconds = torch.optim.Adam(torch.nn.ModuleList(layers).parameters(), 0.01), []
     for _ in range(SETTLING + TIMED):
@@ -86,7 +89,7 @@ def main(peer, model, path, hidden, mode):
         h = layers[0](x) if once else convolve(layers[0], x)
         for layer in layers[1:]:
             h = convolve(layer, torch.nn.functional.dropout(h.relu(), 0.5))
-        torch.nn.functional.cross_entropy(h[train], y[train]).backward()
+        torch.nn.functional.cross_entropy(h[train].float(), y[train]).backward()
         adam.step()
         seconds.append(time.perf_counter() - began)
     peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024

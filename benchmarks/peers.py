@@ -19,9 +19,10 @@ from snimpi.graph import read_part
 
 DGL_PACKAGES = ["python=3.11", "dgl=2.3.0=py311h1772aec_0", "pytorch=2.3.1=*cpu*", "torchdata<0.10"]
 HEADS = 4  # as in peer.py
+BEST = [("dgl", "best"), ("dgl", "bf16")]
 CASES = [  # graph, model, hidden width, peers
-    ("products-like", "gcn", 128, [("dgl", "best"), ("dgl", "plain"), ("pyg", "best")]),
-    ("reddit-like", "gcn", 256, [("dgl", "best")]),
+    ("products-like", "gcn", 128, [*BEST, ("dgl", "plain"), ("pyg", "best")]),
+    ("reddit-like", "gcn", 256, BEST),
     ("amazon-computers", "gcn", 256, [("dgl", "best")]),
     ("products-like", "sage", 128, [("dgl", "best")]),
     ("products-like", "gat", 128, [("dgl", "best")]),
@@ -63,9 +64,10 @@ def time_peer(peer, model, source, hidden, mode):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def time_snimpi(name, source, model, hidden, ranks):
+def time_snimpi(name, source, model, hidden, ranks, precision="float32"):
     job = {"graph": partitioned(source, name, ranks), "model": model, "hidden": hidden}
-    job |= {"halo": "exact", "epochs": 6} | ({"heads": HEADS} if model == "gat" else {})
+    job |= {"halo": "exact", "epochs": 8, "precision": precision}
+    job |= ({"heads": HEADS} if model == "gat" else {})
     (run,) = train_all([job], ranks)
     seconds = statistics.median(record["seconds"] for record in run["metrics"][2:])
     return {"seconds": seconds, "peak": run["peak_rss_bytes"], "graph": run["graph"]}
@@ -74,22 +76,27 @@ def time_snimpi(name, source, model, hidden, ranks):
 def race(name, model, hidden, peers):
     """snimpi runs before and after the peers, and its two times are averaged."""
     source = source_of(name)
-    ours = time_snimpi(name, source, model, hidden, 1)
+
+    def ours():
+        return [time_snimpi(name, source, model, hidden, 1, each) for each in ("float32", "bf16")]
+
+    full, half = ours()
     others = {f"{p} {mode}": time_peer(p, model, source, hidden, mode) for p, mode in peers}
     if model == "gcn":
         others["snimpi, 2 ranks"] = time_snimpi(name, source, model, hidden, 2)
-        others["floor"] = {"seconds": floor_seconds(ours["graph"], hidden), "peak": None}
-    ours["seconds"] = (ours["seconds"] + time_snimpi(name, source, model, hidden, 1)["seconds"]) / 2
+        others["floor"] = {"seconds": floor_seconds(full["graph"], hidden), "peak": None}
+    for before, after in zip((full, half), ours(), strict=True):
+        before["seconds"] = (before["seconds"] + after["seconds"]) / 2
     return [
         {
             "graph": name,
             "model": f"{model} 3 × {hidden}",
             "system": system,
             "epoch (s)": result["seconds"],
-            "× snimpi's": result["seconds"] / ours["seconds"],
+            "× snimpi's": result["seconds"] / full["seconds"],
             "peak GiB": result["peak"] / 2**30 if result["peak"] else "",
         }
-        for system, result in ({"snimpi": ours} | others).items()
+        for system, result in ({"snimpi": full, "snimpi bf16": half} | others).items()
     ]
 
 

@@ -8,6 +8,7 @@ _Floats = NDArray[np.float32]
 _Rows = NDArray[np.float32 | np.uint16]
 
 LEAST_FULL_WIDTH: int
+MULTIPLIES_PAIRS: bool
 PACKED_PANEL: int
 
 def spmm(
@@ -23,6 +24,7 @@ def spmm(
     add: bool,
     threads: int,
     empty: Callable[..., Any] | None = None,
+    span: slice = ...,
 ) -> None: ...
 def matmul(
     rows: _Rows,
@@ -34,3 +36,5 @@ def matmul(
     threads: int,
 ) -> None: ...
 def transposed_matmuls(left: _Rows, right: _Rows, shares: _Floats, skip_zeros: bool) -> None: ...
+def matmul_of_pairs(rows: _Rows, weight: _Rows, out: _Rows, add: bool, threads: int) -> None: ...
+def transposed_matmuls_of_pairs(left: _Rows, right: _Rows, shares: _Floats) -> None: ...

@@ -3,7 +3,7 @@
 
 from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
 from cython.parallel cimport prange, threadid
-from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
 from snimpi._core.rows cimport Rows, as_rows
 from snimpi._core.simd cimport Level, share_start, simd_detect, threads_for
@@ -53,6 +53,16 @@ cdef extern from "cpu/zero_skipping.h" nogil:
     void sparse_matmul(Level level, Block sparse, Block full, float *out, bint add)
     void sparse_transposed_matmul(Level level, Block sparse, Block full, float *out)
 
+cdef extern from "cpu/pairs.h" nogil:
+    enum:
+        PAIR_PANEL
+        PAIR_DEPTH
+
+    bint multiplies_pairs(Level level)
+    void pair_rows(Rows rows, int64_t first, int64_t count, uint32_t *panels)
+    void pair_matmul(Rows, int64_t, int64_t, uint32_t *, const uint32_t *, size_t, float *, bint)
+    void pair_transposed_matmul(Rows, Rows, int64_t, int64_t, uint32_t *, uint32_t *, float *)
+
 cdef extern from "cpu/blocks.h" nogil:
     float *load_block(Level level, Rows rows, int64_t first, int64_t count, float *buffer)
     void store_block(Level level, Rows rows, int64_t first, int64_t count, const float *place)
@@ -69,6 +79,7 @@ cdef enum:
 cdef Level level = simd_detect()
 
 LEAST_FULL_WIDTH = LEAST_WIDTH  # for skipping zeros
+MULTIPLIES_PAIRS = multiplies_pairs(level)
 PACKED_PANEL = (0, 64, 128)[level]  # columns that the registers hold; 0 if they cannot expand
 
 # Taken at import, so that building needs no SciPy and any SciPy will do afterwards.
@@ -106,9 +117,9 @@ cdef tuple pack(Product *job, empty, int threads):
 def spmm(
     const int64_t[::1] starts, const int32_t[::1] columns, const float[::1] values, bint loops,
     const float[::1] row_scale, const float[::1] column_scale, rows, const uint8_t[::1] present,
-    out, bint add, int threads, empty=None,
+    out, bint add, int threads, empty=None, span=slice(None),
 ):
-    """`out` may be some adjacent columns of a wider array.
+    """`out` may be some adjacent columns of a wider array. Only its rows in `span` change.
 
     With a way to get `empty` buffers it packs `rows` first, which may then be such columns too.
     """
@@ -117,15 +128,16 @@ def spmm(
         start_of(column_scale), loops, as_rows(rows, empty is not None), as_rows(out, True), NULL,
         add, Packed(NULL, NULL, 0),
     )
-    cdef Py_ssize_t first, count = job.out.count
+    cdef Py_ssize_t first, start, stop, count = job.out.count
     cdef int step = SPARSE_BLOCK
+    start, stop, _ = span.indices(count)
     if present is not None:
         job.present = &present[0]
     threads = threads_for((job.entries + count) * job.out.width, threads)
     if empty is not None:
         _buffers = pack(&job, empty, threads)
-    for first in prange(0, count, step, nogil=True, schedule="dynamic", num_threads=threads):
-        spmm_rows(level, &job, first, min(first + step, count))
+    for first in prange(start, stop, step, nogil=True, schedule="dynamic", num_threads=threads):
+        spmm_rows(level, &job, first, min(first + step, stop))
 
 
 cdef void gemm(
@@ -198,3 +210,46 @@ def transposed_matmuls(left, right, float[:, :, ::1] shares, bint skip_zeros):
             else:
                 gemm(True, False, a.width, b.width, count, x, y, 1, &shares[share, 0, 0])
             first = first + count
+
+
+cdef uint32_t[:, ::1] pair_buffers(int count, size_t rows, size_t width):
+    """Each has room for so many rows in pairs, and starts on a cache line."""
+    size = (rows + 1) // 2 * ((width + PAIR_PANEL - 1) // PAIR_PANEL * PAIR_PANEL)
+    memory = np.zeros(count * size + 16, np.uint32)
+    return memory[(64 - memory.ctypes.data % 64) // 4 :][: count * size].reshape(count, size)
+
+
+def matmul_of_pairs(rows, weight, out, bint add, int threads):
+    """As `matmul`, if `MULTIPLIES_PAIRS`. Both operands are bf16."""
+    cdef Rows a = as_rows(rows, False), b = as_rows(weight, False), c = as_rows(out, False)
+    cdef int step = 2 * PAIR_DEPTH
+    threads = threads_for(a.count * (a.width + c.width), threads)
+    cdef uint32_t[:, ::1] paired = pair_buffers(1, b.count, b.width)
+    cdef uint32_t[:, ::1] a_buffers = pair_buffers(threads, step, a.width + 1)
+    cdef float[:, :, ::1] c_buffers = buffers(c, threads)
+    cdef Py_ssize_t first, count
+    cdef float *sums
+    pair_rows(b, 0, b.count, &paired[0, 0])
+    for first in prange(0, a.count, step, nogil=True, schedule="guided", num_threads=threads):
+        count = min(step, a.count - first)
+        sums = load_block(level, c, first, count * add, &c_buffers[threadid(), 0, 0])
+        pair_matmul(a, first, count, &a_buffers[threadid(), 0], &paired[0, 0], c.width, sums, add)
+        store_block(level, c, first, count, sums)
+
+
+def transposed_matmuls_of_pairs(left, right, float[:, :, ::1] shares):
+    """As `transposed_matmuls`, if `MULTIPLIES_PAIRS`. Both operands are bf16."""
+    cdef Rows a = as_rows(left, False), b = as_rows(right, False)
+    cdef int share, threads = shares.shape[0], step = 2 * PAIR_DEPTH
+    cdef uint32_t[:, ::1] a_buffers = pair_buffers(threads, step, a.width)
+    cdef uint32_t[:, ::1] b_buffers = pair_buffers(threads, step, b.width)
+    cdef Py_ssize_t first, last
+    for share in prange(threads, nogil=True, num_threads=threads):
+        first = share_start(a.count, share, threads)
+        last = share_start(a.count, share + 1, threads)
+        while first < last:
+            pair_transposed_matmul(
+                a, b, first, min(step, last - first), &a_buffers[share, 0], &b_buffers[share, 0],
+                &shares[share, 0, 0],
+            )
+            first = first + step

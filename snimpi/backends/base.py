@@ -88,6 +88,8 @@ def size_in_bytes(shape: Shape, dtype: DTypeLike) -> int:
 class Backend(ABC):
     name: str
     row_type: type[np.generic] = np.float32  # of activations, their gradients and exact messages
+    spilled_rows = -1  # buffers of so many rows may lie outside the device's memory
+    allowance = 0  # bytes of them that do not
 
     def __init__(self) -> None:
         self.stopwatch = Stopwatch(self.stamp, self.seconds_between)
@@ -102,6 +104,13 @@ class Backend(ABC):
     def rows(self, count: int, width: int) -> Array:
         """Such a buffer, of `row_type`."""
         return self.empty((count, width), self.row_type)
+
+    def may_spill(self, shape: Shape) -> bool:
+        return isinstance(shape, tuple) and shape[:-1] == (self.spilled_rows,)
+
+    def store(self, rows: HostArray) -> Array:
+        """The host's rows as `row_type`, to be kept."""
+        return self.cast(self.upload(rows), self.row_type)
 
     @abstractmethod
     def zeros(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
@@ -302,5 +311,5 @@ class Backend(ABC):
     def seconds_between(self, earlier: Any, later: Any) -> float: ...
 
     @abstractmethod
-    def peak_device_bytes(self) -> int:
-        """The most GPU memory held so far; 0 on the CPU."""
+    def memory_bytes(self) -> tuple[int, int]:
+        """What this rank holds of the device's memory, and the most that it has held."""

@@ -208,7 +208,8 @@ class _Share:
         entries, height = self.bounds(counts), self.row_bounds[-1]
         index = index_type(max(width, entries[-1]))
         indptr, indices = np.zeros(height + 1, index), np.empty(entries[-1], index)
-        data = np.ones(entries[-1], np.float32)
+        data = np.broadcast_to(np.float32(1), entries[-1])  # which takes no memory
+        data = data.copy() if valued else data
         spans = zip(self.parts, pairwise(self.row_bounds), pairwise(entries), strict=True)
         for part, (top, bottom), (first, last) in spans:
             with self.opened(part) as file:

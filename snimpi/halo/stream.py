@@ -69,6 +69,12 @@ class Stream:
         self.finish_into(out)
         return out
 
+    def make_resident(self) -> None:
+        """Put its matrices on the device now, not when they are first used."""
+        if self.role.linear:
+            for matrix in (self.route.local, *(leg.route.remote for leg in self._legs)):
+                self._backend.resident(matrix)
+
     @property
     def takes_origin(self) -> bool:
         return self.halo_ids is not None and self.policy.takes_origin

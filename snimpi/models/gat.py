@@ -65,9 +65,12 @@ class _Attending:
             last=last,
             node_ids=blueprint.origin_ids(index),
         )
+        self._edges = self._gather.edges()
+        if blueprint.streams.training:
+            self._transposed_edges = self._gather.transposed_edges()
 
     def __call__(self, inputs: Operand, epoch: int, tape: Tape) -> Array:
-        rows, (local_edges, halo_edges) = self._dense(inputs, epoch, tape), self._gather.edges()
+        rows, (local_edges, halo_edges) = self._dense(inputs, epoch, tape), self._edges
         finish = self._gather.forward(rows, epoch, self._dense.origin(inputs))
         rows = self._backend.cast(rows)  # attention is in float32
         self._scorer.refresh()
@@ -87,7 +90,7 @@ class _Attending:
     def _rows_gradient(
         self, own: Sources, halo: Sources | None, softmax: Array, gradient: Array, epoch: int
     ) -> Array:
-        backend, (local_edges, halo_edges) = self._backend, self._gather.transposed_edges()
+        backend, (local_edges, halo_edges) = self._backend, self._transposed_edges
         of_scores = backend.empty(own.scores.shape)
         with self._stopwatch("local_spmm"):
             self._attention.targets_backward(own, halo, gradient, softmax, of_scores)

@@ -81,17 +81,16 @@ class LocalGraph:
 
     @cached_property
     def _dense_features(self) -> DenseRows:
-        return DenseRows(self._backend, self._stored(dense(self._features)))
-
-    def _stored(self, rows: HostArray) -> Array:
-        return self._backend.cast(self._backend.upload(rows), self._backend.row_type)
+        return DenseRows(self._backend, self._backend.store(dense(self._features)))
 
     def _aggregate(self, operator: Operator) -> DenseRows:
         backend, setup, width = self._backend, self._streams.exact("setup"), self._features.shape[1]
 
         def aggregated(features: Features) -> Array:
             aggregate = Aggregate(setup, operator, features.shape[1], 0)
-            return aggregate.forward(self._stored(dense(features)))
+            return aggregate.forward(
+                backend.cast(backend.upload(dense(features)), backend.row_type)
+            )
 
         if width <= COLUMNS_AT_ONCE:
             result = aggregated(self._features)
@@ -100,6 +99,6 @@ class LocalGraph:
             for start in range(0, width, COLUMNS_AT_ONCE):
                 columns = slice(start, start + COLUMNS_AT_ONCE)
                 whole[:, columns] = backend.download(aggregated(self._features[:, columns]))
-            result = backend.upload(whole)
+            result = backend.store(whole)
         backend.trim()
         return DenseRows(backend, result)

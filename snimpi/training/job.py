@@ -133,9 +133,12 @@ def _set_up(
     callback: Function | None,
 ) -> Run:
     began, cleanup = time.perf_counter(), team.cleanup
-    backend, transport = cleanup.enter_context(open_devices(options, team))
+    capped = options.memory_gib is not None
+    backend, transport = cleanup.enter_context(open_devices(options, team, spilling=capped))
     backend.row_type = PRECISIONS[options.precision]
     source, manifest, part, scaling = load()
+    if capped:
+        backend.spilled_rows = len(part.node_ids)
     with team.together():
         folder = cleanup.enter_context(closing(RunFolder(options))) if team.rank == 0 else None
     path = team.broadcast(folder.path if folder else None)

@@ -42,7 +42,10 @@ class Learner:
         self._moments = self._backend.zeros(size), self._backend.zeros(size)
         self._votes = self._backend.upload(np.array([0, 1], np.float32))
 
+        self.design, self.uses = design, list[Streams]()
+
         def network(graph: LocalGraph, wanted: HostArray, halo: Streams) -> Network:
+            self.uses.append(halo)
             return model(Blueprint(design, graph, self.parameters, self._backend, halo, wanted))
 
         graph = LocalGraph.of(manifest, part, streams, options.normalize)
@@ -92,7 +95,9 @@ class Learner:
         valid = self.best.score
         if valid is not None:  # it may have come from coded rows, in this job or an earlier one
             valid = self.task.score(self._validating.infer()[0], "valid")
-        return {"valid_score": valid, **self.task.test_results(self._testing.infer()[0])}
+        logits = self._testing.infer()[0]
+        self._backend.trim()  # scoring copies the logits, and need not raise the peak
+        return {"valid_score": valid, **self.task.test_results(logits)}
 
     def export_state(self) -> dict[str, HostArray]:
         """Weights, moments and best weights, which are the same on every rank."""

@@ -19,6 +19,7 @@ from snimpi.training.display import Display
 from snimpi.training.files import write_arrays, write_json
 from snimpi.training.folder import MODEL, TRACE, RunFolder
 from snimpi.training.learner import Learner
+from snimpi.training.memory import apply_cap, broken_cap
 from snimpi.training.options import TrainOptions
 from snimpi.training.record import SETTINGS, SUMMARY, Record, read_record, with_stage
 from snimpi.training.summary import epoch_seconds, machines
@@ -68,6 +69,8 @@ class Run:
         return summary
 
     def _go_on(self) -> Record:
+        if self.options.memory_gib:
+            apply_cap(self.options.memory_gib, self.learner.design, self.learner.uses)
         with self._team.together():
             if self.folder:
                 self._record_stage()
@@ -232,6 +235,7 @@ class Run:
             ),
             **machines(self.streams),
         }
+        summary["warnings"] += broken_cap(self.options.memory_gib, self.streams)
         totals = self.accounts.totals()
         summary |= {
             "total_seconds": totals["seconds"],

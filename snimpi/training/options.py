@@ -112,13 +112,20 @@ class RunOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class MachineOptions(DeviceOptions):
+    memory_gib: float | None = option(
+        None, "cap a rank's memory, or its GPU's; rows spill to TMPDIR, or the host", above=0
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class TrainOptions(
     SourceOptions,
     ModelOptions,
     TaskOptions,
     LearningOptions,
     StreamOptions,
-    DeviceOptions,
+    MachineOptions,
     RunOptions,
     TraceOptions,
 ):
@@ -138,7 +145,7 @@ GROUPS: dict[str, type[Options]] = {
     "learning": LearningOptions,
     "halo (each policy has its own defaults)": HaloOptions,
     "predictor": PredictorOptions,
-    "machine": DeviceOptions,
+    "machine": MachineOptions,
     "run folder": RunOptions,
     "trace (a LIST is like 0,5,10:20,100::2; a range excludes its end)": TraceOptions,
     "a GRAPH that is not yet partitioned (--split serves a partition too)": SourceOptions,

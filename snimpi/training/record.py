@@ -8,7 +8,8 @@ from snimpi.errors import InputError
 from snimpi.training.files import read_json
 
 SETTINGS, SUMMARY = "run.json", "summary.json"
-UNREMARKABLE = ("out", "overwrite", "resume", "checkpoint_every", "timeout")  # change no result
+# These change no result.
+UNREMARKABLE = ("out", "overwrite", "resume", "checkpoint_every", "timeout", "memory_gib")
 
 Record = dict[str, Any]
 

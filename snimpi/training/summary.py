@@ -4,7 +4,6 @@ import math
 import platform
 import socket
 import statistics
-from pathlib import Path
 from typing import Any
 
 import mpi4py
@@ -14,6 +13,7 @@ from mpi4py import MPI
 
 import snimpi
 from snimpi._core.kernels import simd_level
+from snimpi.backends.cpu.device import resident_bytes
 from snimpi.halo.streams import Streams
 
 SETTLING_EPOCHS = 2  # in which memory is first touched
@@ -31,9 +31,8 @@ def epoch_seconds(seconds: list[float], streams: Streams) -> float | None:
 
 
 def machines(streams: Streams) -> dict[str, Any]:
-    # Not getrusage, whose peak includes that of the process that started this one.
-    peak_rss = 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-    own = socket.gethostname(), peak_rss, streams.backend.peak_device_bytes()
+    on_gpu = streams.backend.memory_bytes()[1] if streams.backend.name == "cuda" else 0
+    own = socket.gethostname(), resident_bytes("VmHWM"), on_gpu
     hosts, rss, gpu = zip(*streams.team.allgather(own, "control"), strict=True)
     versions = {module.__name__: module.__version__ for module in (snimpi, np, scipy, mpi4py)}
     library, release = MPI.get_vendor()

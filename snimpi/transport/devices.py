@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from snimpi.backends.base import Backend
 from snimpi.backends.cpu import CpuBackend
+from snimpi.backends.cpu.spilling import SpillingBackend
 from snimpi.errors import InputError
 from snimpi.options import Options, option
 from snimpi.transport import gpus
@@ -51,7 +52,7 @@ class DeviceOptions(Options):
 
 @contextmanager
 def open_devices(
-    options: DeviceOptions, team: Team, *, callers_gpu: bool = False
+    options: DeviceOptions, team: Team, *, callers_gpu: bool = False, spilling: bool = False
 ) -> Iterator[tuple[Backend, Transport]]:
     """With `callers_gpu`, ranks that have been given a GPU already keep it."""
     cores = share_cores(team)
@@ -61,7 +62,7 @@ def open_devices(
             yield found[0], cleanup.enter_context(_ending(_between_gpus(options, team, *found)))
             return
     _warn_if_nothing_overlaps(team)
-    backend = CpuBackend(options.threads or cores)
+    backend = (SpillingBackend if spilling else CpuBackend)(options.threads or cores)
     with backend.running():
         yield backend, MpiTransport(team)
 

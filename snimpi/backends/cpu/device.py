@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -77,5 +78,10 @@ class Device(Backend):
     def seconds_between(self, earlier: Any, later: Any) -> float:
         return float(later - earlier)
 
-    def peak_device_bytes(self) -> int:
-        return 0
+    def memory_bytes(self) -> tuple[int, int]:
+        return resident_bytes("VmRSS"), resident_bytes("VmHWM")
+
+
+def resident_bytes(field: str) -> int:
+    # Not getrusage, whose peak includes that of the process that started this one.
+    return 1024 * int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0])

@@ -1,6 +1,7 @@
 """Memory that is used again and again, since fresh pages cost more than a pass over them."""
 
 import weakref
+from collections.abc import Callable
 
 import numpy as np
 
@@ -19,8 +20,9 @@ def aligned_zeros(size: int) -> HostArray:
 
 
 class Pool:
-    def __init__(self) -> None:
+    def __init__(self, allocate: Callable[[int], HostArray] = aligned_zeros) -> None:
         self.idle: list[HostArray] = []
+        self._allocate = allocate
 
     def take(self, size: int) -> HostArray:
         """So many bytes, which come back by themselves when the last view of them has gone."""
@@ -38,4 +40,4 @@ class Pool:
             return self.idle.pop(min(fitting)[1])
         if outgrown := [each for each in sizes if size / SLACK <= each[0] < size]:
             del self.idle[max(outgrown)[1]]  # the new block will serve its users too
-        return aligned_zeros(size)
+        return self._allocate(size)

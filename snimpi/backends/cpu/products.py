@@ -47,8 +47,7 @@ class Products(Device):
         present: Array | None = None,
     ) -> None:
         require_shapes((matrix.shape, (len(out), len(rows))), (rows.shape[1], out.shape[1]))
-        factors = matrix.factors if isinstance(matrix, FactoredSparse) else (False, None, None)
-        edges = matrix.starts, matrix.columns, matrix.values, *factors
+        edges = edges_of(matrix)
         if present is None and _packing_pays(matrix, rows):
             for first in range(0, rows.shape[1], products.PACKED_PANEL):
                 some = np.s_[:, first : first + products.PACKED_PANEL]
@@ -70,6 +69,10 @@ class Products(Device):
     ) -> None:
         full = weight.T if transpose else weight
         require_shapes((full.shape, (rows.shape[1], out.shape[1])), (len(rows), len(out)))
+        if _in_pairs(rows):
+            rounded = self.cast(np.ascontiguousarray(full), BF16)
+            products.matmul_of_pairs(rows, rounded, out, add, self.threads)
+            return
         if skipping := _skipping_zeros_pays(rows, full):
             weight, transpose = np.ascontiguousarray(full), False
         products.matmul(rows, weight, out, add, transpose, skipping, self.threads)
@@ -81,10 +84,22 @@ class Products(Device):
             left, right, out = right, left, out.T
         threads = max(1, min(self.threads, len(left) // ROWS_PER_THREAD))
         self.clear(shares := self.empty((threads, *out.shape)))
-        products.transposed_matmuls(left, right, shares, skipping)
+        if _in_pairs(left, right):
+            products.transposed_matmuls_of_pairs(left, right, shares)
+        else:
+            products.transposed_matmuls(left, right, shares, skipping)
         for share in shares[1:]:
             shares[0] += share
         out[:] = shares[0]
+
+
+def edges_of(matrix: Sparse) -> tuple[Array, Array, Array, bool, Scale, Scale]:
+    factors = matrix.factors if isinstance(matrix, FactoredSparse) else (False, None, None)
+    return matrix.starts, matrix.columns, matrix.values, *factors
+
+
+def _in_pairs(*operands: Array) -> bool:
+    return products.MULTIPLIES_PAIRS and all(each.dtype == BF16 and each.size for each in operands)
 
 
 def _packing_pays(matrix: Sparse, rows: Array) -> bool:

@@ -87,7 +87,7 @@ class FusedAttention(Attention):
         return (
             *(count * heads * lanes, edges.tasks, count, edges.pieces, heads, lanes),
             *(edges.columns, edges.values, sources.present, sources.scores, softmax),
-            *(summed, head_width),
+            *(self._device.on_device(summed), head_width),
         )
 
     def _dots(self, sources: Sources) -> Array:

@@ -1,5 +1,6 @@
 """Memory, copies and time on a GPU."""
 
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -34,6 +35,9 @@ class Device(Backend):
         self.number = number
         self.watch: Callable[[float], None] | None = None  # may end a wait that lasts, by raising
         self._pool = cupy.cuda.MemoryPool()
+        self._large = cupy.cuda.MemoryPool()  # those that may spill, within the allowance
+        self._spilled = cupy.cuda.MemoryPool(self._pinned)
+        self._on_host: list[range] = []
         self._peak = 0
 
     @contextmanager
@@ -73,21 +77,48 @@ class Device(Backend):
                 runtime.setDevice(outer)
 
     def trim(self) -> None:
-        self._pool.free_all_blocks()
+        for pool in (self._pool, self._large, self._spilled):
+            pool.free_all_blocks()
 
     def empty(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
+        if not self.may_spill(shape):
+            return self._take(self._pool, shape, dtype)
+        size = size_in_bytes(shape, dtype)
+        if self._large.used_bytes() + size > self.allowance:
+            return self._take(self._spilled, shape, dtype)
+        array = self._take(self._large, shape, dtype)
+        if self._large.total_bytes() > self.allowance:
+            self._large.free_all_blocks()
+        return array
+
+    def on_device(self, rows: Array) -> Array:
+        """For a kernel that reads rows many times. The others read spilled rows where they lie."""
+        if not any(rows.data.ptr in span for span in self._on_host):
+            return rows
+        self.copy(rows, near := self._take(self._pool, rows.shape, rows.dtype))
+        return near
+
+    def _pinned(self, size: int) -> Any:
+        """Host memory, which a GPU addresses as its own."""
+        host = cupy.cuda.PinnedMemory(size)
+        self._on_host.append(span := range(host.ptr, host.ptr + size))
+        weakref.finalize(owner := _Owner(host), self._on_host.remove, span)
+        memory = cupy.cuda.UnownedMemory(host.ptr, size, owner, self.number)
+        return cupy.cuda.MemoryPointer(memory, 0)
+
+    def _take(self, pool: Any, shape: Shape, dtype: DTypeLike) -> Array:
         size = size_in_bytes(shape, dtype)
         try:
-            memory = self._pool.malloc(size)
+            memory = pool.malloc(size)
         except cupy.cuda.memory.OutOfMemoryError as error:
             free, total = runtime.memGetInfo()
             raise RunError(
                 f"GPU {self.number} is out of memory: this rank holds "
                 f"{self._pool.used_bytes() / MIB:,.0f} MiB and needs {size / MIB:,.1f} MiB more, "
                 f"but {free / MIB:,.0f} of {total / MIB:,.0f} MiB are free.\n"
-                "Use more GPUs, a smaller --hidden, or --device cpu."
+                "Use more GPUs, --memory-gib, a smaller --hidden, or --device cpu."
             ) from error
-        self._peak = max(self._peak, self._pool.total_bytes())
+        self._peak = max(self._peak, self.memory_bytes()[0])
         return cupy.ndarray(shape, dtype, memory)
 
     def zeros(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
@@ -171,8 +202,15 @@ class Device(Backend):
         self.wait(later)
         return float(cupy.cuda.get_elapsed_time(earlier, later)) / 1000
 
-    def peak_device_bytes(self) -> int:
-        return self._peak
+    def memory_bytes(self) -> tuple[int, int]:
+        return self._pool.total_bytes() + self._large.total_bytes(), self._peak
+
+
+@dataclass(eq=False)
+class _Owner:
+    """CuPy's own objects take no weak references."""
+
+    memory: Any
 
 
 class _Landing:

@@ -90,7 +90,7 @@ class Products(Device):
         require_shapes((matrix.shape, (len(out), len(rows))), (rows.shape[1], out.shape[1]))
         assert isinstance(matrix, SplitSparse)
         width, count, kernels = out.shape[1], matrix.task_count(add), self.tuning.kernels(__file__)
-        partial = self.empty((matrix.pieces, width))
+        rows, partial = self.on_device(rows), self.empty((matrix.pieces, width))
         shifted = bool(width % 4 or rows.data.ptr % 16 or out.data.ptr % 16)
         lanes = self.tuning.lanes(quads(width) + shifted)
         tiles = -(-quads(width) // (lanes - shifted))

@@ -33,8 +33,7 @@ class ndarray:  # noqa: N801
         else:
             first, shape = chosen, self.shape[1:]
         offset = first * math.prod(self.shape[1:]) * self.dtype.itemsize
-        owner = self.data._owner or self.data
-        return ndarray(shape, self.dtype, MemoryPointer(self.data.ptr + offset, owner))
+        return ndarray(shape, self.dtype, MemoryPointer(self.data, offset))
 
     def reshape(self, *shape, order="C"):
         return ndarray(np.empty(self.shape, "V0").reshape(*shape).shape, self.dtype, self.data)

@@ -4,6 +4,7 @@ import bisect
 import ctypes
 import mmap
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -55,32 +56,47 @@ def _guarded(size):
     return Block(memory.ctypes.data + pages - padded, size, memory)
 
 
-class MemoryPointer:
-    def __init__(self, ptr, owner=None):
+class PinnedMemory:
+    def __init__(self, size, flags=0):
+        self._block = _guarded(size)
+        self.ptr = self._block.start
+
+
+class UnownedMemory:
+    def __init__(self, ptr, size, owner, device_id=-1):
+        require(owner is not None, "nothing would keep the memory alive")
         self.ptr, self._owner = ptr, owner
 
 
+class MemoryPointer:
+    def __init__(self, mem, offset):
+        self.ptr, self._owner = mem.ptr + offset, mem
+
+
 class MemoryPool:
+    """Memory from an `allocator` is not the GPU's, and does not count against its capacity."""
+
     def __init__(self, allocator=None):
-        self._used, self._most, self._freed = 0, 0, []
+        self._used, self._most, self._freed, self._allocator = 0, 0, [], allocator
 
     def malloc(self, size):
         if not size:
-            return MemoryPointer(0)
+            return MemoryPointer(SimpleNamespace(ptr=0), 0)
         with lock:
             self._settle()
-            if self._used + size > _machine.capacity:
+            if not self._allocator and self._used + size > _machine.capacity:
                 raise OutOfMemoryError(size)
             if self._used + size > self._most:  # only then must the real pool ask the driver
                 _machine.counts["allocations"] += 1
                 self._most = self._used + size
-            block, stream = _guarded(size), _streams.get_current_stream()
+            given, stream = self._allocator and self._allocator(size), _streams.get_current_stream()
+            block = Block(given.ptr, size, given) if given else _guarded(size)
             # The memory may have been freed just now, with work on it still queued on this stream.
             stream._push(lambda: None, writes=[(block, block.start, size)])
             self._used += size
             bisect.insort(_starts, block.start)
             _blocks[block.start] = block
-            pointer = MemoryPointer(block.start)
+            pointer = MemoryPointer(SimpleNamespace(ptr=block.start), 0)
             weakref.finalize(pointer, self._freed.append, (block, stream))
             _pools.add(self)
             return pointer

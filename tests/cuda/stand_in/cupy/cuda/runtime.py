@@ -38,7 +38,8 @@ def getDeviceProperties(device):
 
 
 def memGetInfo():
-    return _machine.capacity - sum(pool.used_bytes() for pool in _memory._pools), _machine.capacity
+    used = sum(pool.used_bytes() for pool in _memory._pools if not pool._allocator)
+    return _machine.capacity - used, _machine.capacity
 
 
 def eventQuery(event):

@@ -1,0 +1,48 @@
+"""The peak and the epoch of a 3 × 128 GCN on products-like, with and without `--memory-gib`.
+
+Each run is a process of its own. Scale 10 needs 12 GB of memory, and 20 GB of disk.
+"""
+
+import argparse
+import statistics
+
+from benchmarks.harness import OUT, generated_graph, partitioned, report, train_all
+from snimpi.graph import generate, read_manifest
+from snimpi.planning.memory import training_bytes
+
+CAPS = {1: 0.4, 10: 3}  # GiB, by scale
+
+
+def graph_at(scale):
+    if scale == 1:
+        return generated_graph("products-like", 1)
+    name = f"products-like-{scale}"
+    if not (source := OUT / "graphs" / f"{name}.npz").exists():
+        generate(source, shape="products-like", scale=scale)
+    return partitioned(source, name, 1)
+
+
+def row(scale, precision, cap):
+    job = {"graph": (graph := graph_at(scale)), "halo": "exact", "epochs": 6}
+    (run,) = train_all([job | {"precision": precision, "memory_gib": cap}], 1)
+    predicted = training_bytes(read_manifest(graph), 0, 3, 128, "exact", precision)
+    return {
+        "scale": scale,
+        "precision": precision,
+        "cap, GiB": cap or "",
+        "peak, GiB": run["peak_rss_bytes"] / 2**30,
+        "predicted, GiB": "" if cap else predicted / 2**30,
+        "epoch (s)": statistics.median(each["seconds"] for each in run["metrics"][2:]),
+        "final loss": f"{run['final_train_loss']:.4f}",
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scales", type=int, nargs="+", choices=CAPS, default=list(CAPS))
+    cases = [
+        (scale, precision, cap)
+        for scale in parser.parse_args().scales
+        for precision, cap in [("float32", None), ("float32", CAPS[scale]), ("bf16", None)]
+    ]
+    report("memory", [row(*case) for case in cases])

@@ -1,0 +1,74 @@
+"""`--memory-gib`: what a rank cannot do without, and what that leaves for its rows."""
+
+import gc
+import logging
+import math
+from collections.abc import Sequence
+
+from snimpi.errors import InputError
+from snimpi.halo.stream import Stream
+from snimpi.halo.streams import Streams
+from snimpi.models.network import Design
+
+GIB = 2**30
+FLOAT = 4
+WORKING_BYTES = 48 << 20  # chunks, the kernels' buffers, and modules that load late
+ATTENTION_OPERANDS = 4  # whole arrays that its backward pass reads at random
+SCORING_COPIES = 3  # of the logits
+MESSAGE_COPIES = 2  # the pool keeps blocks of several sizes, and policies widen or code them
+
+log = logging.getLogger("snimpi")
+
+
+def apply_cap(gib: float, design: Design, uses: Sequence[Streams]) -> None:
+    """Call it on every rank, once the networks are built and the part has been let go."""
+    backend, team = uses[0].backend, uses[0].team
+    streams = [stream for use in uses for stream in use.opened]
+    for stream in streams:
+        stream.make_resident()
+    gc.collect()
+    backend.trim()
+    held, peak = backend.memory_bytes()
+    needed = held + WORKING_BYTES + _operand_bytes(design, backend.spilled_rows, streams)
+    needed += sum(map(_state_bytes, streams))
+    needed += MESSAGE_COPIES * max(map(_message_bytes, streams), default=0)
+    least = max(team.allgather(max(needed, peak)))
+    if least > gib * GIB:
+        enough = math.ceil(102 * least / GIB) / 100  # the next start may differ by a few pages
+        raise InputError(
+            f"--memory-gib {gib:g} is too little for this graph and model: the least that would "
+            f"do is {enough:g}.\nGive that, or use more ranks, --precision bf16 or a smaller "
+            "--hidden."
+        )
+    backend.allowance = int(gib * GIB - needed)
+
+
+def broken_cap(gib: float | None, streams: Streams) -> list[str]:
+    """A warning for the summary, if any rank has passed the cap after all."""
+    if gib is None:
+        return []
+    peak = max(streams.team.allgather(streams.backend.memory_bytes()[1], "control")) / GIB
+    if peak <= gib:
+        return []
+    warning = f"A rank peaked at {peak:.2f} GiB, over --memory-gib {gib:g}. Give a lower cap."
+    if streams.team.rank == 0:
+        log.warning("warning: %s", warning)
+    return [warning]
+
+
+def _operand_bytes(design: Design, rows: int, streams: Sequence[Stream]) -> int:
+    """The most of its spilled rows that a rank needs at one time."""
+    widths = [each.width * (1 if each.role.linear else ATTENTION_OPERANDS) for each in streams]
+    return FLOAT * rows * max(*widths, *design.widths[1:], SCORING_COPIES * design.widths[-1])
+
+
+def _state_bytes(stream: Stream) -> float:
+    policy = stream.policy
+    copies = policy.cost(policy.settings, stream.width, stream.role).kept
+    saved = not stream.role.linear and not stream.role.backward  # for the backward pass
+    halo_rows = copies * policy.channel.incoming.rows + saved * stream.route.incoming.rows
+    return FLOAT * stream.width * halo_rows
+
+
+def _message_bytes(stream: Stream) -> int:
+    return FLOAT * stream.width * (stream.route.incoming.rows + stream.route.outgoing.rows)
