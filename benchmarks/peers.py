@@ -67,7 +67,7 @@ def time_peer(peer, model, source, hidden, mode):
 def time_snimpi(name, source, model, hidden, ranks, precision="float32"):
     job = {"graph": partitioned(source, name, ranks), "model": model, "hidden": hidden}
     job |= {"halo": "exact", "epochs": 8, "precision": precision}
-    job |= ({"heads": HEADS} if model == "gat" else {})
+    job |= {"heads": HEADS} if model == "gat" else {}
     (run,) = train_all([job], ranks)
     seconds = statistics.median(record["seconds"] for record in run["metrics"][2:])
     return {"seconds": seconds, "peak": run["peak_rss_bytes"], "graph": run["graph"]}
