@@ -30,8 +30,8 @@ NAMES = sorted(POLICIES, key=lambda name: name != "pipelined")
 OTHERS = zip(itertools.cycle(["pipelined", "sampled", "corrected"]), sorted({*MODELS} - {"gcn"}))
 CASES = [*((name, "gcn") for name in NAMES), *OTHERS]
 # Of a 3-layer GCN's busiest epoch: kernels, dense products, copies and NCCL's calls.
-MOST_LAUNCHES = {"exact": 999, "local": 999, "stale": 999, "pipelined": 999, "sampled": 999}
-MOST_LAUNCHES |= {"quantized": 999, "sni": 999, "corrected": 999, "auto": 999}
+MOST_LAUNCHES = {"exact": 40, "local": 52, "stale": 62, "pipelined": 68, "sampled": 80}
+MOST_LAUNCHES |= {"quantized": 72, "sni": 99, "corrected": 97, "auto": 97}
 
 
 def train_cases(folder):
@@ -124,15 +124,14 @@ def test_the_host_waits_once_an_epoch(ranks, policy):
 
 @pytest.mark.parametrize("policy", NAMES)
 def test_an_epoch_takes_few_launches(ranks, policy):
-    print(policy, *(dict(counts) for counts in counts_of(ranks[:1], policy)), sep="\n")
     kinds = "kernels", "products", "copies", "nccl calls"
     launches = max(sum(counts[kind] for kind in kinds) for counts in counts_of(ranks, policy))
     assert 20 < launches <= MOST_LAUNCHES[policy]
 
 
 def legs(ranks, policy, rank):
-    """For each of NCCL's groups in the last epoch: whether it stays on the node, and its stream."""
-    groups = ranks[rank][policy, "gcn"]["epochs"][EPOCHS - 1][1]
+    """For NCCL's groups in an ungauged epoch: whether it stays on the node, and its stream."""
+    groups = ranks[rank][policy, "gcn"]["epochs"][EPOCHS - 2][1]
     return [(peers == {rank ^ 2}, stream) for stream, peers in groups]  # MPICH deals ranks in turn
 
 

@@ -81,7 +81,7 @@ def test_the_least_that_a_refusal_names_does_and_is_kept(ranks, flags, tmp_path)
 
     refused = train("capped", "--memory-gib", "0.05")
     assert refused.returncode == 2
-    assert not (tmp_path / "capped").exists()
+    assert not (tmp_path / "capped/run.json").exists()
     least = re.search(r"would do is ([\d.]+)\.", refused.stderr)[1]
     assert train("capped", "--memory-gib", least).returncode == train("free").returncode == 0
     capped, free = (

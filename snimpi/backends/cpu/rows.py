@@ -36,7 +36,8 @@ class Rows(Device):
         out[:] = kernels.column_sums(rows, self.threads)
 
     def orthonormalise(self, rows: Array) -> None:
-        rows[:] = np.linalg.qr(rows.T.astype(np.float64))[0].T
+        q, r = np.linalg.qr(rows.T.astype(np.float64))
+        rows[:] = (q * np.sign(r.diagonal())).T  # the signs of Gram-Schmidt, as on a GPU
 
     def activate(
         self, rows: Array, bias: Array, norm: Norm | None, dropout: Dropout | None
