@@ -77,7 +77,7 @@ class Share:
         if self.team.size == 1:
             return Extended(rows)
         if known := constant(rows):
-            return known.derived((self, dim), lambda: self._extend(rows, dim, "setup"))
+            return known.derived((self, dim), lambda: self._extend(rows, dim, once=True))
         # Only message passing can do without a row. Degrees and the like need no forecast.
         if call and call.passing:
             exact = needs_exact(rows)
@@ -86,7 +86,7 @@ class Share:
         fetched = call.fetched if call else {}
         key = id(rows), rows.is_inference() or rows._version, dim, exact
         if key not in fetched:
-            fetched[key] = rows, self._extend(rows, dim, "exact" if exact else "policy")
+            fetched[key] = rows, self._extend(rows, dim, exact=exact)
         return fetched[key][1]  # type: ignore[no-any-return]
 
     def folded(self, rows: Tensor, dim: int) -> Tensor:
@@ -110,7 +110,7 @@ class Share:
         owners = np.searchsorted(self.offsets, self._positions, "right") - 1
         return torch.from_numpy(owners).to(self.device)
 
-    def _extend(self, rows: Tensor, dim: int, how: str) -> Extended:
+    def _extend(self, rows: Tensor, dim: int, exact: bool = True, once: bool = False) -> Extended:
         steps, moved = self.steps, rows.movedim(dim, 0)
         flat = self._flat(moved)
         present: list[Tensor] = []
@@ -119,11 +119,7 @@ class Share:
             whole = torch.cat([flat, torch.from_numpy(halo).to(self.device)])
         else:
             use = GatherHalo, self._cut, flat.shape[1]
-            gather = (
-                steps.exactly(*use, how)
-                if how == "setup"
-                else steps.operation(*use, exact=how == "exact")
-            )
+            gather = steps.exactly(*use, "setup") if once else steps.operation(*use, exact=exact)
             forward = partial(self._gather, gather, steps.epoch, present)
             whole = linear(flat, steps, forward, partial(self._fold, gather, steps.epoch))
         return Extended(whole.view(self.nodes, *moved.shape[1:]).movedim(0, dim), *present)

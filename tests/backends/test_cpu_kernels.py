@@ -185,6 +185,6 @@ def test_lower_vector_levels_pass_too(level):
     if simd_level() not in {"baseline": ("avx2", "avx512"), "avx2": ("avx512",)}[level]:
         pytest.skip(f"{level} is not below this CPU's best level")
     command = ["-m", "pytest", "-q", "-p", "no:cacheprovider", Path(__file__).parent]
-    command += ["-k", "not lower_vector and not neon and not emulated"]
+    command += ["-k", "not lower_vector and not neon"]
     done = finish(start(command, env={"SNIMPI_SIMD": level}, cwd=ROOT))
     assert done.returncode == 0, done.stdout
