@@ -29,8 +29,8 @@ def apply_cap(gib: float, design: Design, uses: Sequence[Streams]) -> None:
     gc.collect()
     backend.trim()
     held, peak = backend.memory_bytes()
-    needed = held + WORKING_BYTES + _operand_bytes(design, backend.spilled_rows, streams)
-    needed += sum(map(_state_bytes, streams))
+    needed = held + WORKING_BYTES + sum(map(_state_bytes, streams))
+    needed += _operand_bytes(design, backend.spilled_rows, streams)
     needed += MESSAGE_COPIES * max(map(_message_bytes, streams), default=0)
     least = max(team.allgather(max(needed, peak)))
     if least > gib * GIB:

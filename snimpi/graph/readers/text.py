@@ -65,7 +65,8 @@ def number_rows(path: Path, lines: Lines, dtype: Any, expected: str, **layout: A
             records = np.loadtxt(rows, [("row", dtype)], comments="%", ndmin=1, **layout)
         return np.asarray(records["row"])
 
-    return parse_lines(path, lines.text.split("\n"), count(lines.first), parse, expected)
+    numbered = lines.text.split("\n"), count(lines.first)
+    return np.asarray(parse_lines(path, *numbered, parse, expected))
 
 
 def parse_lines(
