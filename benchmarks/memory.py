@@ -7,8 +7,9 @@ import argparse
 import statistics
 
 from benchmarks.harness import OUT, generated_graph, partitioned, report, train_all
-from snimpi.graph import generate, read_manifest
-from snimpi.planning.memory import training_bytes
+from snimpi.graph import generate
+from snimpi.planning.projection import project
+from snimpi.planning.rates import PlanOptions
 
 CAPS = {1: 0.4, 10: 3}  # GiB, by scale
 
@@ -25,7 +26,7 @@ def graph_at(scale):
 def row(scale, precision, cap):
     job = {"graph": (graph := graph_at(scale)), "halo": "exact", "epochs": 6}
     (run,) = train_all([job | {"precision": precision, "memory_gib": cap}], 1)
-    predicted = training_bytes(read_manifest(graph), 0, 3, 128, "exact", precision)
+    predicted = project(graph, PlanOptions(precision=precision), 1)["exact"].memory_bytes
     return {
         "scale": scale,
         "precision": precision,

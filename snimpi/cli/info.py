@@ -5,6 +5,7 @@ import dataclasses
 import json
 from pathlib import Path
 
+from snimpi.backends.base import PRECISIONS
 from snimpi.cli.flags import add_flags, given
 from snimpi.cli.output import table
 from snimpi.errors import InputError
@@ -15,14 +16,17 @@ from snimpi.graph.manifest import Contents, is_partition
 from snimpi.graph.partitioners import work
 from snimpi.graph.store import check_files
 from snimpi.halo.policies import DEFAULT, REFERENCE
+from snimpi.models.options import ModelOptions
 from snimpi.options import Options, option
 from snimpi.planning.memory import training_bytes
+from snimpi.planning.models import Gcn
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class InfoOptions(Options):
     layers: int = option(3, "of the GCN whose memory is estimated", least=1)
     hidden: int = option(128, "its width", least=1)
+    precision: str = option("float32", "of its rows", words=PRECISIONS)
     check: bool = option(False, "read every part and verify its checksums")
     json: bool = option(False, "print JSON")
 
@@ -43,7 +47,9 @@ def run(arguments: argparse.Namespace) -> None:
     check_files(folder)
     for part in range(contents.parts if options.check else 0):
         read_part(folder, part, contents.parts)
-    parts = [_figures(contents, part, options) for part in range(contents.parts)]
+    size = ModelOptions(layers=options.layers, hidden=options.hidden)
+    model = Gcn(contents, size, contents.parts, options.precision)
+    parts = [_figures(contents, part, model) for part in range(contents.parts)]
     if options.json:
         fields = dataclasses.asdict(contents).items()
         whole = {name: value for name, value in fields if not name.startswith(("part_", "digests"))}
@@ -53,7 +59,7 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"Bytes: estimated memory of a rank, for a {options.layers} x {options.hidden} GCN.")
 
 
-def _figures(contents: Contents, part: int, options: InfoOptions) -> dict[str, int]:
+def _figures(contents: Contents, part: int, model: Gcn) -> dict[str, int]:
     return {
         "part": part,
         "rows": contents.part_rows[part],
@@ -61,10 +67,7 @@ def _figures(contents: Contents, part: int, options: InfoOptions) -> dict[str, i
         "work": work(contents.part_rows[part], contents.part_edges[part]),
         "halo_rows": contents.part_halo_rows[part],
         "sent_rows": contents.part_sent_rows[part],
-        **{
-            f"{halo}_bytes": training_bytes(contents, part, options.layers, options.hidden, halo)
-            for halo in (REFERENCE, DEFAULT)
-        },
+        **{f"{halo}_bytes": training_bytes(model, part, halo) for halo in (REFERENCE, DEFAULT)},
     }
 
 

@@ -1,8 +1,6 @@
 """About how much memory a rank needs to train."""
 
-from snimpi.graph.manifest import Contents
 from snimpi.halo.options import Choice, PolicyOptions
-from snimpi.models.options import ModelOptions
 from snimpi.planning.models import Gcn
 from snimpi.planning.workload import FLOAT, Share, share_of
 
@@ -18,7 +16,6 @@ def rank_bytes(model: Gcn, share: Share, choices: tuple[Choice, Choice]) -> floa
     return PROCESS_BYTES + model.exact_bytes(share) + FLOAT * kept
 
 
-def training_bytes(contents: Contents, part: int, layers: int, hidden: int, policy: str) -> int:
-    """For a GCN on one part."""
-    model = Gcn(contents, ModelOptions(layers=layers, hidden=hidden), contents.parts)
-    return round(rank_bytes(model, share_of(contents, part), PolicyOptions(halo=policy).choices()))
+def training_bytes(model: Gcn, part: int, policy: str) -> int:
+    share = share_of(model.contents, part)
+    return round(rank_bytes(model, share, PolicyOptions(halo=policy).choices()))

@@ -6,6 +6,9 @@ from functools import cached_property
 from itertools import pairwise
 from typing import ClassVar
 
+import numpy as np
+
+from snimpi.backends.base import PRECISIONS
 from snimpi.graph.manifest import Contents
 from snimpi.halo.channel import Role
 from snimpi.halo.policy import Policy
@@ -26,6 +29,7 @@ class Gcn:
     contents: Contents
     options: ModelOptions
     ranks: int
+    precision: str = "float32"
     skips_zeros: bool = True  # as the CPU's products do
 
     products: ClassVar[int] = 1  # dense ones in a graph layer
@@ -33,6 +37,11 @@ class Gcn:
     @cached_property
     def design(self) -> Design:
         return self.options.design(self.contents.features, self.contents.classes)
+
+    @property
+    def value_bytes(self) -> int:
+        """In the rows of features, activations and gradients."""
+        return np.dtype(PRECISIONS[self.precision]).itemsize
 
     @property
     def trained(self) -> float:

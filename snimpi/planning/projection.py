@@ -40,7 +40,7 @@ def project(graph: Path | Contents, options: PlanOptions, ranks: int) -> dict[st
             f"{graph} has one part, and so no halo to project from.\n"
             "Partition it into several, or give --cut-share typical."
         )
-    model = COSTS[options.model](contents, options, ranks, skips_zeros=not options.gpu)
+    model = COSTS[options.model](contents, options, ranks, options.precision, not options.gpu)
     if refused := [each.name for each in options.choices() if not model.takes(each.policy)]:
         raise InputError(f"--model {options.model} does not take the policy {refused[0]}.")
     own = shares(contents, ranks, options.cut_share)
@@ -77,14 +77,15 @@ def _epoch(
     computing = model.dense_flops(whole) / options.dense_gflops / GIGA
     waiting = 2 * (math.log2(ranks) * latency + (1 - 1 / ranks) * FLOAT * model.weights() / link)
     for width, share in model.hops():
-        computing += _aggregation(share, FLOAT * width, 1, 0, options)[0]
+        computing += _aggregation(share, model.value_bytes * width, 1, 0, options)[0]
     dpu = options.dpu_gbs * GIGA / min(ranks, options.ranks_per_dpu)
     sent = on_link_later = on_predictor = 0.0
     for exchange in model.exchanges(whole):
-        choice, row = choices[exchange.role.backward], FLOAT * exchange.width
+        choice, stored = choices[exchange.role.backward], model.value_bytes * exchange.width
+        row = stored if choice.name == REFERENCE else FLOAT * exchange.width
         each = choice.policy.cost(choice.settings, exchange.width, exchange.role)
         share = exchange.share
-        local, halo = _aggregation(share, row, exchange.edge_share, each.edges, options)
+        local, halo = _aggregation(share, stored, exchange.edge_share, each.edges, options)
         computing += local + halo + each.passes * row * share.sent_rows / options.memory_gbs / GIGA
         computing += each.flops * share.halo_rows / options.dense_gflops / GIGA
         size = each.size * row * max(share.sent_rows, share.halo_rows)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from snimpi.backends.base import PRECISIONS
 from snimpi.errors import InputError
 from snimpi.graph import read_manifest
 from snimpi.halo.options import PolicyOptions
@@ -15,7 +16,7 @@ from snimpi.models.options import ModelOptions
 from snimpi.options import option, options_from
 from snimpi.planning.models import Gcn
 from snimpi.planning.presets import GPUS, LINKS
-from snimpi.planning.workload import FLOAT, RANDOM, TYPICAL, Share, shares
+from snimpi.planning.workload import RANDOM, TYPICAL, Share, shares
 from snimpi.training.folder import METRICS
 from snimpi.training.record import damaged
 from snimpi.training.summary import SETTLING_EPOCHS
@@ -32,6 +33,7 @@ class PlanOptions(PolicyOptions, ModelOptions):
         most=1,
         words=(TYPICAL, RANDOM),
     )
+    precision: str = option("float32", "as for train", words=PRECISIONS)
     gpu: str | None = option(None, "take a rank's rates and memory from this GPU", words=GPUS)
     link: str | None = option(None, "give each rank a link of this kind", words=LINKS)
     link_gbps: float = option(10.0, "Gbit/s that each rank can send", above=0)
@@ -59,7 +61,8 @@ def measured_rates(summary: dict[str, Any], metrics: list[dict[str, Any]]) -> di
     contents, steady = read_manifest(config["graph"]), metrics[SETTLING_EPOCHS:]
     own = shares(contents, summary["ranks"])
     settings = {field.name: config.get(field.name) for field in fields(ModelOptions)}
-    model = Gcn(contents, options_from(ModelOptions, settings), summary["ranks"])
+    precision = config.get("precision", PlanOptions.precision)
+    model = Gcn(contents, options_from(ModelOptions, settings), summary["ranks"], precision)
     streams = model.exchanges(own[0])
     if (config["model"], config["halo"]) != ("gcn", REFERENCE) or not steady or not streams:
         raise InputError(
@@ -79,8 +82,8 @@ def measured_rates(summary: dict[str, Any], metrics: list[dict[str, Any]]) -> di
     def giga(work: Callable[[Share], float]) -> float:
         return statistics.fmean(map(work, own)) / GIGA
 
-    per_edge = FLOAT * sum(each.width * each.edge_share for each in streams)
-    per_row = FLOAT * sum(each.width for each in streams)
+    per_edge = model.value_bytes * sum(each.width * each.edge_share for each in streams)
+    per_row = model.value_bytes * sum(each.width for each in streams)
     packing = giga(lambda s: per_row * s.sent_rows) / seconds("policy") or PlanOptions.memory_gbs
     moved = giga(lambda s: per_row * 2 * s.rows)
     # On a small graph, overheads make packing look so slow that no time would be left for edges.

@@ -65,7 +65,7 @@ static void expand(struct batch *restrict batch, struct spmm job, int64_t row, i
 static void spmm_rows(enum simd_level level, const struct spmm *job, int64_t first, int64_t last)
 {
     /* A row must fill one vector. */
-    size_t width = job->rows.width;
-    enum simd_level fits = width >= 16 ? SIMD_AVX512 : width >= 8 ? SIMD_AVX2 : SIMD_BASELINE;
+    size_t bytes = job->rows.width * size_of(job->rows);
+    enum simd_level fits = bytes >= 64 ? SIMD_AVX512 : bytes >= 32 ? SIMD_AVX2 : SIMD_BASELINE;
     SIMD_PICK(level < fits || job->packed.slots ? level : fits, spmm_rows)(job, first, last);
 }

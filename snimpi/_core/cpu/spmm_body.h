@@ -1,57 +1,72 @@
 typedef float LEVEL(vector) __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 #define VECTOR(pointer) (*(LEVEL(vector) *)(pointer))
 
-ALWAYS_INLINE LEVEL(vector) LEVEL(widened)(const char *halves)
+typedef uint32_t LEVEL(words) __attribute__((vector_size(4 * LANES), aligned(2), may_alias));
+
+/* Lanes from `first` on, of each in turn. */
+ALWAYS_INLINE LEVEL(vector) LEVEL(interleaved)(LEVEL(vector) even, LEVEL(vector) odd, int first)
 {
-#if LANES == 16
-    return (LEVEL(vector))_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256((void *)halves)), 16);
-#elif LANES == 8
-    return (LEVEL(vector))_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128((void *)halves)), 16);
-#else
-    typedef uint16_t four_halves __attribute__((vector_size(8), aligned(2), may_alias));
-    typedef uint32_t four_words __attribute__((vector_size(16)));
-    return (LEVEL(vector))(__builtin_convertvector(*(const four_halves *)halves, four_words) << 16);
-#endif
+    LEVEL(vector) both;
+#pragma GCC unroll 16
+    for (int j = 0; j < LANES; j++)
+        both[j] = j % 2 ? odd[first + j / 2] : even[first + j / 2];
+    return both;
 }
 
-/* `vectors` and a value's `size` are constants once inlined. The last vector starts at `last`,
- * overlapping the one before it where the width is no multiple of LANES: both then hold the same sums. */
-ALWAYS_INLINE void LEVEL(tile)(int vectors, size_t size, size_t last, struct edges edges,
+/* `loads` and a value's `size` are constants once inlined. The last load starts at `last`,
+ * overlapping the one before it where the width is no multiple of a load: both then hold the same sums.
+ * A load of bf16 fills two sums, of its even and its odd columns, since a shift and a mask widen those. */
+ALWAYS_INLINE void LEVEL(tile)(int loads, size_t size, size_t last, struct edges edges,
                                const char *rows, size_t width, float *out, bool add)
 {
-#define PLACE(v) ((v) == vectors - 1 ? last : (size_t)(v) * LANES)
-    LEVEL(vector) sums[TILE_VECTORS] = {0};
-    if (add) {
-#pragma GCC unroll 8
-        for (int v = 0; v < vectors; v++)
-            sums[v] = VECTOR(out + PLACE(v));
-    }
+#define PLACE(v) ((v) == loads - 1 ? last : (size_t)(v) * LANES * 4 / size)
+#define EACH_LOAD _Pragma("GCC unroll 8") for (int v = 0; v < loads; v++)
+    LEVEL(vector) sums[TILE_VECTORS] = {0}, odd[TILE_VECTORS] = {0};
     for (int64_t e = 0; e < edges.count; e++) {
         int64_t soon = e + PREFETCH_EDGES < edges.readable ? e + PREFETCH_EDGES : edges.readable;
         const char *coming = rows + (size_t)edges.columns[soon] * width * size;
 #pragma GCC unroll 8
-        for (size_t at = 0; at < (size_t)vectors * LANES * size; at += LINE_BYTES)
+        for (size_t at = 0; at < (size_t)loads * LANES * 4; at += LINE_BYTES)
             __builtin_prefetch(coming + at);
-        if (vectors < TILE_VECTORS) /* an odd width straddles one more line */
-            __builtin_prefetch(coming + (last + LANES - 1) * size);
+        if (loads < TILE_VECTORS * (int)size / 4) /* an odd width straddles one more line */
+            __builtin_prefetch(coming + last * size + LANES * 4 - 1);
 
         const char *row = rows + (size_t)edges.columns[e] * width * size;
-#pragma GCC unroll 8
-        for (int v = 0; v < vectors; v++) {
-            const char *at = row + PLACE(v) * size;
-            sums[v] += edges.values[e] * (size == 2 ? LEVEL(widened)(at) : VECTOR(at));
+        EACH_LOAD {
+            LEVEL(words) words = *(const LEVEL(words) *)(row + PLACE(v) * size);
+            sums[v] += edges.values[e] * (LEVEL(vector))(size == 2 ? words << 16 : words);
+            if (size == 2)
+                odd[v] += edges.values[e] * (LEVEL(vector))(words & 0xffff0000);
         }
     }
-#pragma GCC unroll 8
-    for (int v = 0; v < vectors; v++)
+    if (size == 2) {
+        EACH_LOAD {
+            LEVEL(vector) even = sums[v];
+            sums[v] = LEVEL(interleaved)(even, odd[v], 0);
+            odd[v] = LEVEL(interleaved)(even, odd[v], LANES / 2);
+        }
+    }
+    if (add) {
+        EACH_LOAD {
+            sums[v] += VECTOR(out + PLACE(v));
+            if (size == 2)
+                odd[v] += VECTOR(out + PLACE(v) + LANES);
+        }
+    }
+    EACH_LOAD {
         VECTOR(out + PLACE(v)) = sums[v];
+        if (size == 2)
+            VECTOR(out + PLACE(v) + LANES) = odd[v];
+    }
+#undef EACH_LOAD
 #undef PLACE
 }
 
 ALWAYS_INLINE void LEVEL(sum_row)(struct edges edges, const char *rows, size_t size, size_t width,
                                   float *out, bool add)
 {
-    if (width < LANES) {
+    const size_t step = LANES * 4 / size, most = TILE_VECTORS * size / 4;
+    if (width < step) {
         for (size_t column = 0; column < width; column++) {
             float sum = add ? out[column] : 0.0f;
             for (int64_t e = 0; e < edges.count; e++) {
@@ -63,16 +78,16 @@ ALWAYS_INLINE void LEVEL(sum_row)(struct edges edges, const char *rows, size_t s
         return;
     }
     for (size_t done = 0; done < width;) {
-        size_t left = (width - done + LANES - 1) / LANES;
-        /* Never leave one vector over: it could overlap a tile that is already stored. */
-        size_t vectors = left <= TILE_VECTORS ? left : TILE_VECTORS - (left == TILE_VECTORS + 1);
-        size_t last = vectors == left ? width - done - LANES : (vectors - 1) * LANES;
-        switch (vectors) {
+        size_t left = (width - done + step - 1) / step;
+        /* Never leave one load over: it could overlap a tile that is already stored. */
+        size_t loads = left <= most ? left : most - (left == most + 1);
+        size_t last = loads == left ? width - done - step : (loads - 1) * step;
+        switch (loads) {
 #define TILE(n) case n: LEVEL(tile)(n, size, last, edges, rows + done * size, width, out + done, add); break;
             TILE(1) TILE(2) TILE(3) TILE(4) TILE(5) TILE(6) TILE(7) TILE(8)
 #undef TILE
         }
-        done += vectors * LANES;
+        done += loads * step;
     }
 }
 
