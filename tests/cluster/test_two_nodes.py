@@ -22,7 +22,8 @@ CASES = [
 
 
 def job(model, policy):
-    common = {"model": model, "halo": policy, "hidden": 16, "eval_every": 5, "threads": 1}
+    common = {"model": model, "halo": policy, "hidden": 16, "threads": 1}
+    common["eval_every"] = BREAK  # a run's last epoch is validated too, and may be its best
     return common | MODELS[model] | (SCHEDULE if policy in ("sni", "stale") else {})
 
 

@@ -94,7 +94,10 @@ def test_a_resumed_and_traced_run_follows_the_cpus_unbroken_one(ranks, folder, p
     out = f"{policy}-{model}"
     assert (gpu["device"], gpu["transport"]) == ("cuda", "nccl")
     losses, expected = (read_run(folder / name).losses for name in (out, f"cpu-{out}"))
-    np.testing.assert_allclose(losses, expected, rtol=1e-3)
+    # A last bit that differs changes which rows `corrected` chooses, and the runs then part.
+    close = BREAK + 2 if policy == "corrected" else EPOCHS
+    np.testing.assert_allclose(losses[:close], expected[:close], rtol=1e-3)
+    np.testing.assert_allclose(losses, expected, rtol=0.02)
 
     for kind in ("halo_within_nodes", "halo_between_nodes"):
         assert gpu["bytes"][kind] == cpu["bytes"][kind]

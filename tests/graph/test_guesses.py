@@ -237,7 +237,10 @@ def test_rest_of_a_pyg_data_is_named(caplog):
     from torch_geometric.data import Data
 
     data = Data(**{name: torch.tensor(each) for name, each in GRAPH.items()}, pos=torch.ones(30, 2))
-    data.train_mask = torch.stack([data.train_mask, data.val_mask], dim=1)
+    data.train_mask, data.val_mask = (  # as in WikiCS, whose splits share one test set
+        torch.stack(masks, dim=1)
+        for masks in [(data.train_mask, data.val_mask), (data.val_mask, data.train_mask)]
+    )
     assert_same(imported(data), GRAPH)
     assert "unused: `pos`" in caplog.text
     assert read_manifest("out").splits == 2

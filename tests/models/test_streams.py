@@ -43,14 +43,15 @@ def test_every_policy_learns(outcomes, model, policy):
     assert np.isfinite(ours.losses).all()
     gain = exact.losses[0] - exact.summary["final_train_loss"]
     assert exact.losses[0] - ours.summary["final_train_loss"] > 0.15 * gain > 0
-    assert not np.array_equal(ours.losses, exact.losses)
+    assert np.array_equal(ours.losses, exact.losses) == (policy == "auto")  # within one node
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_sni_is_exact_until_it_skips_and_then_saves_bytes(outcomes, model):
     exact, sni = outcomes[model, "exact"], outcomes[model, "sni"]
     np.testing.assert_allclose(outcomes[model, "never skipping"].losses, exact.losses[:12], 1e-6)
-    assert sni.summary["bytes"]["halo"] < 0.8 * exact.summary["bytes"]["halo"]
+    most = 0.95 if model == "decoupled" else 0.8  # a slice of 2 or 3 columns codes to 6 or 7 bytes
+    assert sni.summary["bytes"]["halo"] < most * exact.summary["bytes"]["halo"]
 
 
 @pytest.mark.parametrize("model", MODELS)

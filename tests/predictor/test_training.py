@@ -85,7 +85,7 @@ def test_training_is_the_same_everywhere_and_outlives_its_predictor(rig, arm_com
         assert np.array_equal(losses(name), losses("host")), name
         assert (predictor(name)["fallbacks"], warnings(name)) == (0, [])
     for dpu in (first, second):
-        assert "client 2 left: pushes=18 " in dpu.last_words
+        assert "client 2 left: pushes=9 " in dpu.last_words
 
     for name, reason in [("killed", "exited"), ("stopped", ""), ("full", "out of memory")]:
         assert len(losses(name)) == SETTINGS["epochs"]

@@ -56,7 +56,12 @@ def use_samples(folder):
         for policy in EXCHANGES:
             state = dict(np.load(f"exchanges/{policy}-{world.rank}.npz"))
             expected = state.pop("next_halo")
-            halos[policy] = exchange_halos(world, [SAVED], state, halo=policy)[0], expected
+            halos[policy] = {
+                "released": expected,
+                "resumed": exchange_halos(world, [SAVED], state, halo=policy)[0],
+                "stateless": exchange_halos(world, [SAVED], halo=policy)[0],
+                "true": exchange_halos(world, [SAVED], halo="exact")[0],
+            }
     return said, halos
 
 
@@ -91,9 +96,17 @@ def test_resumed_run_goes_on_with_the_released_losses(folder, used, name):
 
 @pytest.mark.parametrize("policy", EXCHANGES)
 def test_exported_state_of_an_exchange_is_taken_over(used, policy):
-    halo, expected = used[1][policy]
-    # Without its state, `corrected` is off by the size of the rows.
-    assert np.abs(halo - expected).mean() < (0.3 if policy == "corrected" else 1e-4)
+    def error(policy, run):
+        return np.abs(used[1][policy][run] - used[1][policy]["true"]).mean()
+
+    halos = used[1][policy]
+    assert not np.array_equal(halos["resumed"], halos["stateless"])
+    if policy == "sni":  # its drift summary is another now
+        assert error("sni", "resumed") < 0.6 * error("stale", "released")
+    elif policy == "corrected":  # it tracks now
+        assert error(policy, "resumed") < 0.6 * error(policy, "stateless")
+    else:
+        np.testing.assert_allclose(halos["resumed"], halos["released"], atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ from tests.support.runs import train_all
 
 COMMON = {"graph": random_graph(300), "method": "random", "hidden": 16, "epochs": 10, "ranks": 3}
 SETTINGS = {halo: {"warmup": 3, "interval": 2} for halo in ("sni", "stale")}
-SETTINGS["quantized"] = {"bits": 8}  # at 2 bits, its own noise is larger than the margin
+# At their defaults, the noise of these is larger than the margin.
+SETTINGS |= {"quantized": {"bits": 8}, "corrected": {"bits": 4, "ratio": 0.8}}
 CASES = {
     f"{model} {halo}": {"model": model, "halo": halo} | SETTINGS.get(halo, {})
     for model in MODELS
@@ -25,7 +26,7 @@ CASES |= {
     | {"graph": random_graph(300, features=200, density=0.03), "input_dropout": 0.3},
     "wide": EXACT | {"graph": random_graph(300, features=140), "hidden": 150, "inductive": True},
     "alone": {"ranks": 1, "trace": True},
-    "traced": {"halo": "corrected", "trace": True, "model": "gat"},
+    "traced": {"halo": "corrected", "trace": True, "model": "gat"} | SETTINGS["corrected"],
 }
 
 

@@ -50,10 +50,10 @@ def predict_all(folder):
     from snimpi.training import predict, source
 
     def repartitioning(real):
-        def call(*arguments):
+        def call(*arguments, **keywords):
             on_first_rank(lambda: None)
             on_first_rank(lambda: write_graph(folder, "moving", "abc", nodes=39))
-            return real(*arguments)
+            return real(*arguments, **keywords)
 
         return call
 
