@@ -1,6 +1,3 @@
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,8 +5,7 @@ _Floats = NDArray[np.float32]
 _Rows = NDArray[np.float32 | np.uint16]
 
 LEAST_FULL_WIDTH: int
-MULTIPLIES_PAIRS: bool
-PACKED_PANEL: int
+TILED_TYPES: list[np.dtype[np.float32 | np.uint16]]
 
 def spmm(
     starts: NDArray[np.int64],
@@ -23,7 +19,6 @@ def spmm(
     out: _Rows,
     add: bool,
     threads: int,
-    empty: Callable[..., Any] | None = None,
     span: slice = ...,
 ) -> None: ...
 def matmul(
@@ -36,5 +31,5 @@ def matmul(
     threads: int,
 ) -> None: ...
 def transposed_matmuls(left: _Rows, right: _Rows, shares: _Floats, skip_zeros: bool) -> None: ...
-def matmul_of_pairs(rows: _Rows, weight: _Rows, out: _Rows, add: bool, threads: int) -> None: ...
-def transposed_matmuls_of_pairs(left: _Rows, right: _Rows, shares: _Floats) -> None: ...
+def matmul_by_tiles(rows: _Rows, weight: _Rows, out: _Rows, add: bool, threads: int) -> None: ...
+def transposed_matmuls_by_tiles(left: _Rows, right: _Rows, shares: _Floats) -> None: ...

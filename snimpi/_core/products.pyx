@@ -15,17 +15,10 @@ from scipy.linalg import cython_blas
 cdef extern from "cpu/spmm.h" nogil:
     enum:
         SPARSE_BLOCK
-        LINE_BYTES
-
-    struct Packed "packed":
-        const int32_t *slots
-        char *lines
-        int typical
 
     struct Product "spmm":
         const int64_t *starts
         const int32_t *columns
-        int64_t entries
         const float *values
         const float *row_scale
         const float *column_scale
@@ -34,10 +27,7 @@ cdef extern from "cpu/spmm.h" nogil:
         Rows out
         const uint8_t *present
         bint add
-        Packed packed
 
-    int32_t count_lines(Level level, Rows rows, int64_t i)
-    void pack_row(Level level, Rows rows, int64_t i, float scale, char *slot)
     void spmm_rows(Level level, const Product *job, int64_t first, int64_t last)
 
 cdef extern from "cpu/zero_skipping.h" nogil:
@@ -53,15 +43,15 @@ cdef extern from "cpu/zero_skipping.h" nogil:
     void sparse_matmul(Level level, Block sparse, Block full, float *out, bint add)
     void sparse_transposed_matmul(Level level, Block sparse, Block full, float *out)
 
-cdef extern from "cpu/pairs.h" nogil:
+cdef extern from "cpu/tiles.h" nogil:
     enum:
-        PAIR_PANEL
-        PAIR_DEPTH
+        TILE_COLUMNS
+        TILED_BLOCK
 
-    bint multiplies_pairs(Level level)
-    void pair_rows(Rows rows, int64_t first, int64_t count, uint32_t *panels)
-    void pair_matmul(Rows, int64_t, int64_t, uint32_t *, const uint32_t *, size_t, float *, bint)
-    void pair_transposed_matmul(Rows, Rows, int64_t, int64_t, uint32_t *, uint32_t *, float *)
+    bint multiplies_words(Level level, bint bf16)
+    void lay_out(Rows rows, int64_t first, int64_t count, uint32_t *panels)
+    void tiled_matmul(Rows, int64_t, int64_t, uint32_t *, const uint32_t *, Rows, float *, bint)
+    void tiled_transposed_matmul(Rows, Rows, int64_t, int64_t, uint32_t *, uint32_t *, float *)
 
 cdef extern from "cpu/blocks.h" nogil:
     float *load_block(Level level, Rows rows, int64_t first, int64_t count, float *buffer)
@@ -79,8 +69,7 @@ cdef enum:
 cdef Level level = simd_detect()
 
 LEAST_FULL_WIDTH = LEAST_WIDTH  # for skipping zeros
-MULTIPLIES_PAIRS = multiplies_pairs(level)
-PACKED_PANEL = (0, 64, 128)[level]  # columns that the registers hold; 0 if they cannot expand
+TILED_TYPES = [np.dtype(each) for each in "fH" if multiplies_words(level, each == "H")]
 
 # Taken at import, so that building needs no SciPy and any SciPy will do afterwards.
 capsule = cython_blas.__pyx_capi__["sgemm"]
@@ -93,49 +82,25 @@ cdef const float *start_of(const float[::1] values) noexcept:
     return &values[0]
 
 
-cdef tuple pack(Product *job, empty, int threads):
-    cdef int32_t[::1] slots = empty(job.rows.count + 1, np.int32)
-    cdef Py_ssize_t i, count = job.rows.count
-    slots[0] = 0
-    for i in prange(count, nogil=True, schedule="static", num_threads=threads):
-        slots[i + 1] = count_lines(level, job.rows, i)
-        if job.column_scale and job.column_scale[i] == 0:
-            slots[i + 1] = 0
-    np.cumsum(slots, out=np.asarray(slots))
-    cdef Py_ssize_t size = slots[count] + 1  # whole vectors are loaded, past the last value too
-    cdef char[::1] lines = empty(size * LINE_BYTES, np.int8)
-    for i in prange(count, nogil=True, schedule="static", num_threads=threads):
-        if slots[i + 1] > slots[i]:
-            pack_row(
-                level, job.rows, i, job.column_scale[i] if job.column_scale else 1,
-                &lines[<Py_ssize_t> slots[i] * LINE_BYTES],
-            )
-    job.packed = Packed(&slots[0], &lines[0], (slots[count] + count * 3 // 4) // count)
-    return slots, lines
-
-
 def spmm(
     const int64_t[::1] starts, const int32_t[::1] columns, const float[::1] values, bint loops,
     const float[::1] row_scale, const float[::1] column_scale, rows, const uint8_t[::1] present,
-    out, bint add, int threads, empty=None, span=slice(None),
+    out, bint add, int threads, span=slice(None),
 ):
-    """`out` may be some adjacent columns of a wider array. Only its rows in `span` change.
-
-    With a way to get `empty` buffers it packs `rows` first, which may then be such columns too.
-    """
+    """`out` may be some adjacent columns of a wider array. Only its rows in `span` change."""
     cdef Product job = Product(
-        &starts[0], &columns[0], columns.shape[0], start_of(values), start_of(row_scale),
-        start_of(column_scale), loops, as_rows(rows, empty is not None), as_rows(out, True), NULL,
-        add, Packed(NULL, NULL, 0),
+        &starts[0], &columns[0], start_of(values), start_of(row_scale), start_of(column_scale),
+        loops, as_rows(rows, False), as_rows(out, True), NULL, add,
     )
     cdef Py_ssize_t first, start, stop, count = job.out.count
     cdef int step = SPARSE_BLOCK
     start, stop, _ = span.indices(count)
+    if column_scale is not None and not np.all(column_scale):  # such a row may hold anything
+        kept = np.not_equal(column_scale, 0).view(np.uint8)
+        present = kept if present is None else np.minimum(kept, present)
     if present is not None:
         job.present = &present[0]
-    threads = threads_for((job.entries + count) * job.out.width, threads)
-    if empty is not None:
-        _buffers = pack(&job, empty, threads)
+    threads = threads_for((columns.shape[0] + count) * job.out.width, threads)
     for first in prange(start, stop, step, nogil=True, schedule="dynamic", num_threads=threads):
         spmm_rows(level, &job, first, min(first + step, stop))
 
@@ -212,43 +177,44 @@ def transposed_matmuls(left, right, float[:, :, ::1] shares, bint skip_zeros):
             first = first + count
 
 
-cdef uint32_t[:, ::1] pair_buffers(int count, size_t rows, size_t width):
-    """Each has room for so many rows in pairs, and starts on a cache line."""
-    size = (rows + 1) // 2 * ((width + PAIR_PANEL - 1) // PAIR_PANEL * PAIR_PANEL)
+cdef uint32_t[:, ::1] word_buffers(int count, size_t rows, Rows like):
+    """Each has room for so many rows, laid out, and starts on a cache line."""
+    depth = (rows + 1) // 2 if like.bf16 else rows
+    size = depth * ((like.width + TILE_COLUMNS - 1) // TILE_COLUMNS * TILE_COLUMNS)
     memory = np.zeros(count * size + 16, np.uint32)
     return memory[(64 - memory.ctypes.data % 64) // 4 :][: count * size].reshape(count, size)
 
 
-def matmul_of_pairs(rows, weight, out, bint add, int threads):
-    """As `matmul`, if `MULTIPLIES_PAIRS`. Both operands are bf16."""
+def matmul_by_tiles(rows, weight, out, bint add, int threads):
+    """As `matmul`, for operands of one type among `TILED_TYPES`."""
     cdef Rows a = as_rows(rows, False), b = as_rows(weight, False), c = as_rows(out, False)
-    cdef int step = 2 * PAIR_DEPTH
+    cdef int step = TILED_BLOCK
     threads = threads_for(a.count * (a.width + c.width), threads)
-    cdef uint32_t[:, ::1] paired = pair_buffers(1, b.count, b.width)
-    cdef uint32_t[:, ::1] a_buffers = pair_buffers(threads, step, a.width + 1)
+    cdef uint32_t[:, ::1] panels = word_buffers(1, b.count, b)
+    cdef uint32_t[:, ::1] a_buffers = word_buffers(threads, step, a)
     cdef float[:, :, ::1] c_buffers = buffers(c, threads)
     cdef Py_ssize_t first, count
     cdef float *sums
-    pair_rows(b, 0, b.count, &paired[0, 0])
+    lay_out(b, 0, b.count, &panels[0, 0])
     for first in prange(0, a.count, step, nogil=True, schedule="guided", num_threads=threads):
         count = min(step, a.count - first)
         sums = load_block(level, c, first, count * add, &c_buffers[threadid(), 0, 0])
-        pair_matmul(a, first, count, &a_buffers[threadid(), 0], &paired[0, 0], c.width, sums, add)
+        tiled_matmul(a, first, count, &a_buffers[threadid(), 0], &panels[0, 0], c, sums, add)
         store_block(level, c, first, count, sums)
 
 
-def transposed_matmuls_of_pairs(left, right, float[:, :, ::1] shares):
-    """As `transposed_matmuls`, if `MULTIPLIES_PAIRS`. Both operands are bf16."""
+def transposed_matmuls_by_tiles(left, right, float[:, :, ::1] shares):
+    """As `transposed_matmuls`, for operands of one type among `TILED_TYPES`."""
     cdef Rows a = as_rows(left, False), b = as_rows(right, False)
-    cdef int share, threads = shares.shape[0], step = 2 * PAIR_DEPTH
-    cdef uint32_t[:, ::1] a_buffers = pair_buffers(threads, step, a.width)
-    cdef uint32_t[:, ::1] b_buffers = pair_buffers(threads, step, b.width)
+    cdef int share, threads = shares.shape[0], step = TILED_BLOCK
+    cdef uint32_t[:, ::1] a_buffers = word_buffers(threads, step, a)
+    cdef uint32_t[:, ::1] b_buffers = word_buffers(threads, step, b)
     cdef Py_ssize_t first, last
     for share in prange(threads, nogil=True, num_threads=threads):
         first = share_start(a.count, share, threads)
         last = share_start(a.count, share + 1, threads)
         while first < last:
-            pair_transposed_matmul(
+            tiled_transposed_matmul(
                 a, b, first, min(step, last - first), &a_buffers[share, 0], &b_buffers[share, 0],
                 &shares[share, 0, 0],
             )

@@ -30,12 +30,10 @@ def test_dense_products(shape, share):
 
 
 @pytest.mark.parametrize("width", [64, 77, 130, 256])
-def test_spmm_of_packed_rows(width, monkeypatch):
-    monkeypatch.setattr(products, "PACKED_BYTES", range(2**30))
-    dense, rows = thinned(0, 0.05, 500, 2500), thinned(1, 0.25, 2500, width)
-    dense[3], rows[5], rows[6], scale = 1, 0, 1, thinned(2, 0.8, 2500)
+def test_spmm_skips_rows_that_are_scaled_by_zero_in_a_long_row_too(width):
+    dense, rows = thinned(0, 0.02, 500, 9000), thinned(1, 0.25, 9000, width)
+    dense[3], rows[5], rows[6], scale = 1, 0, 1, thinned(2, 0.8, 9000)
     matrix = backend.resident(Factored.of(sparse.csr_array(dense)).scaled(columns=scale))
-    assert products._packing_pays(matrix, rows) == (simd_level() in ("avx2", "avx512"))
     expected, out = dense * scale @ rows.astype(float), np.empty((500, width), np.float32)
     rows[scale == 0, 0] = np.nan
     for add in (False, True):

@@ -1,61 +1,76 @@
 /* CSR matrix times dense rows. A tile of each output row stays in registers over all its edges. */
-#include "cpu/packed.h"
+#include "simd/rows.h"
 
 struct spmm {
     const int64_t *starts;
     const int32_t *columns;
-    int64_t entries;
-    const float *values, *row_scale, *column_scale; /* each NULL for all 1; a scale of 0 skips */
+    const float *values, *row_scale, *column_scale; /* each NULL for all 1; a row scaled by 0 is skipped */
     bool loops;                                     /* whether the identity is added, before scaling */
     struct rows rows, out;
     const uint8_t *present; /* NULL if every row is */
     bool add;
-    struct packed packed; /* if it has slots, it stands for `rows` times `column_scale` */
 };
 
-/* The edges of one output row; `columns` may be read ahead up to index `readable`. */
+/* The edges of one output row. `columns` may be read LINES_AHEAD further. */
 struct edges {
     const int32_t *columns;
-    const float *values;
-    int64_t count, readable;
+    const float *weights; /* by edge, or else by column */
+    int64_t count;
+    float scale;
 };
 
-enum { TILE_VECTORS = 8, PREFETCH_EDGES = 24, SPARSE_BLOCK = 64, BATCH = 2048 };
+enum { TILE_VECTORS = 8, LINES_AHEAD = 192, SPARSE_BLOCK = 128, BATCH = 4096 };
 
-/* The edges of some rows, multiplied out and without those that are skipped. */
+/* The edges of some rows without those that are skipped, so that prefetches go only to rows in use. */
 struct batch {
-    int32_t columns[BATCH + 1];
+    int32_t columns[BATCH + 1 + LINES_AHEAD];
     float values[BATCH + 1];
     int64_t count;
 };
 
-ALWAYS_INLINE void append(struct batch *batch, int64_t *count, const struct spmm *job,
-                          int32_t column, float value)
-{
-    if (job->packed.slots) {
-        batch->columns[*count] = job->packed.slots[column];
-        batch->values[*count] = value;
-        *count += job->packed.slots[column] != job->packed.slots[column + 1];
-        return;
-    }
-    float scale = job->column_scale ? job->column_scale[column] : 1.0f;
-    batch->columns[*count] = column;
-    batch->values[*count] = scale * value;
-    *count += (scale != 0) & (!job->present || job->present[column]);
-}
+ALWAYS_INLINE bool weighs_by_column(const struct spmm *job) { return job->column_scale && !job->values; }
 
 /* Appends the row's entries from `start` to `stop`, and its loop with the last of them. */
-static void expand(struct batch *restrict batch, struct spmm job, int64_t row, int64_t start, int64_t stop)
+ALWAYS_INLINE void append(struct batch *restrict batch, const struct spmm *job, int64_t row,
+                          int64_t start, int64_t stop)
 {
+    const int32_t *columns = job->columns;
+    const uint8_t *present = job->present;
+    const float *values = job->values, *scale = job->column_scale;
     int64_t count = batch->count;
-    float scale = job.row_scale ? job.row_scale[row] : 1.0f;
-    if (scale == 0)
+    if (job->row_scale && job->row_scale[row] == 0)
         return;
-    for (int64_t e = start; e < stop; e++)
-        append(batch, &count, &job, job.columns[e], job.values ? scale * job.values[e] : scale);
-    if (job.loops && stop == job.starts[row + 1])
-        append(batch, &count, &job, (int32_t)row, scale);
+    if (values)
+        for (int64_t e = start; e < stop; e++) {
+            batch->columns[count] = columns[e];
+            batch->values[count] = scale ? scale[columns[e]] * values[e] : values[e];
+            count += !present || present[columns[e]];
+        }
+    else if (present)
+#pragma GCC unroll 4
+        for (int64_t e = start; e < stop; e++) {
+            batch->columns[count] = columns[e];
+            count += present[columns[e]] != 0;
+        }
+    else {
+        memcpy(batch->columns + count, columns + start, 4 * (size_t)(stop - start));
+        count += stop - start;
+    }
+    if (job->loops && stop == job->starts[row + 1]) {
+        batch->columns[count] = (int32_t)row;
+        batch->values[count] = scale ? scale[row] : 1;
+        count += !present || present[row];
+    }
+    for (int64_t e = batch->count; !values && !scale && e < count; e++)
+        batch->values[e] = 1;
     batch->count = count;
+}
+
+ALWAYS_INLINE struct edges edges_in(const struct batch *batch, int64_t start, int64_t stop,
+                                    const struct spmm *job, int64_t row)
+{
+    return (struct edges){batch->columns + start, weighs_by_column(job) ? job->column_scale : batch->values + start,
+                          stop - start, job->row_scale ? job->row_scale[row] : 1};
 }
 
 #define SIMD_BODY "cpu/spmm_body.h"
@@ -67,5 +82,5 @@ static void spmm_rows(enum simd_level level, const struct spmm *job, int64_t fir
     /* A row must fill one vector. */
     size_t bytes = job->rows.width * size_of(job->rows);
     enum simd_level fits = bytes >= 64 ? SIMD_AVX512 : bytes >= 32 ? SIMD_AVX2 : SIMD_BASELINE;
-    SIMD_PICK(level < fits || job->packed.slots ? level : fits, spmm_rows)(job, first, last);
+    SIMD_PICK(level < fits ? level : fits, spmm_rows)(job, first, last);
 }

@@ -2,13 +2,12 @@
  *
  * The full operand is cut into panels of DEPTH rows, which fit the first-level cache. A mask says
  * which of a panel's rows an output row needs, and the others cost nothing. */
-#include "simd/rows.h"
+#include "cpu/upcoming.h"
 
 enum {
     DEPTH = 64,
     PANEL_VECTORS = 8,
     ROW_BLOCK = 256,  /* output rows for which a panel is laid out once */
-    ROWS_AHEAD = 4,
     LEAST_WIDTH = 16,  /* of the full operand, whose row must fill the widest vector */
 };
 
@@ -22,6 +21,7 @@ struct factors {
     const uint64_t *masks;
     const float *values;
     size_t count, across, down;
+    struct upcoming *next;
 };
 
 #define SIMD_BODY "cpu/zero_skipping_body.h"

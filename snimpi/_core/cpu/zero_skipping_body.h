@@ -16,7 +16,7 @@ ALWAYS_INLINE void LEVEL(panel_product)(int vectors, size_t span, struct factors
         if (add) {
             EACH_VECTOR sums[v] = VECTOR(out + PLACE(v));
         }
-        EACH_VECTOR __builtin_prefetch(out + ROWS_AHEAD * full.width + PLACE(v), 1);
+        fetch_some(sparse.next);
         for (uint64_t mask = sparse.masks[i]; mask; mask &= mask - 1) {
             size_t k = (size_t)__builtin_ctzll(mask);
             float factor = sparse.values[i * sparse.across + k * sparse.down];
@@ -59,6 +59,9 @@ ALWAYS_INLINE uint64_t LEVEL(nonzero)(const float *values, int count)
 static void LEVEL(sparse_matmul)(struct block sparse, struct block full, float *out, bool add)
 {
     uint64_t masks[ROW_BLOCK];
+    size_t inputs = sparse.count * sparse.width, outputs = sparse.count * full.width;
+    size_t steps = sparse.count * pieces(sparse.width, DEPTH) * pieces(full.width, PANEL_VECTORS * LANES);
+    struct upcoming next = upcoming(sparse.values + inputs, 4 * inputs, out + outputs, 4 * outputs, steps);
     for (size_t k = 0; k < sparse.width; k += DEPTH) {
         size_t depth = at_most(DEPTH, sparse.width - k);
         int low = (int)at_most(32, depth), high = (int)depth - low;
@@ -68,14 +71,15 @@ static void LEVEL(sparse_matmul)(struct block sparse, struct block full, float *
                            ? LEVEL(nonzero)(row, 32) | LEVEL(nonzero)(row + 32, 32) << 32
                            : LEVEL(nonzero)(row, low) | LEVEL(nonzero)(row + low, high) << 32;
         }
-        LEVEL(masked_product)((struct factors){masks, sparse.values + k, sparse.count, sparse.width, 1},
+        LEVEL(masked_product)((struct factors){masks, sparse.values + k, sparse.count, sparse.width, 1, &next},
                               (struct block){full.values + k * full.width, depth, full.width}, out,
                               add || k);
     }
 }
 
 /* Adds `sparse.T @ full` to `out`, for at most DEPTH rows and the first `columns` of `sparse`. */
-static void LEVEL(add_transposed)(struct block sparse, size_t columns, struct block full, float *out)
+static void LEVEL(add_transposed)(struct block sparse, size_t columns, struct block full, float *out,
+                                  struct upcoming *next)
 {
     enum { PADDED = ROW_BLOCK + 16 }; /* so that a column does not fall into one cache set */
     _Alignas(64) float values[DEPTH * PADDED];
@@ -91,7 +95,7 @@ static void LEVEL(add_transposed)(struct block sparse, size_t columns, struct bl
     }
     for (size_t j = 0; j < columns; j++)
         masks[j] = halves[0][j] | (uint64_t)halves[1][j] << 32;
-    LEVEL(masked_product)((struct factors){masks, values, columns, 1, PADDED}, full, out, true);
+    LEVEL(masked_product)((struct factors){masks, values, columns, 1, PADDED, next}, full, out, true);
 }
 
 /* Adds `sparse.T @ full` to `out`. */
@@ -99,11 +103,14 @@ static void LEVEL(sparse_transposed_matmul)(struct block sparse, struct block fu
 {
     for (size_t k = 0; k < sparse.count; k += DEPTH) {
         size_t depth = at_most(DEPTH, sparse.count - k);
+        struct upcoming next = upcoming(sparse.values + (k + depth) * sparse.width, 4 * depth * sparse.width,
+                                        full.values + (k + depth) * full.width, 4 * depth * full.width,
+                                        sparse.width * pieces(full.width, PANEL_VECTORS * LANES));
         for (size_t j = 0; j < sparse.width; j += ROW_BLOCK)
             LEVEL(add_transposed)((struct block){sparse.values + k * sparse.width + j, depth, sparse.width},
                              at_most(ROW_BLOCK, sparse.width - j),
                              (struct block){full.values + k * full.width, depth, full.width},
-                             out + j * full.width);
+                             out + j * full.width, &next);
     }
 }
 

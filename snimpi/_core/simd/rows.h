@@ -8,6 +8,8 @@
 
 #include "simd/level.h"
 
+enum { LINE_BYTES = 64 };
+
 struct rows {
     void *values;
     int64_t count;

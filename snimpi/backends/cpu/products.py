@@ -15,8 +15,6 @@ PANEL_BYTES = 256  # of a row
 PANELS_FROM_READS = 96  # of each row by an SpMM, at which they repay its copy into panels
 SKIP_BELOW = 0.4  # share of nonzero values under which BLAS is the slower
 SAMPLED_ROWS = 64
-PACKED_FROM_READS = 16
-PACKED_BYTES = range(2**22, 2**36)  # less stays in the cache anyway; more has too many lines
 
 
 @dataclass(frozen=True)
@@ -48,11 +46,6 @@ class Products(Device):
     ) -> None:
         require_shapes((matrix.shape, (len(out), len(rows))), (rows.shape[1], out.shape[1]))
         edges = edges_of(matrix)
-        if present is None and _packing_pays(matrix, rows):
-            for first in range(0, rows.shape[1], products.PACKED_PANEL):
-                some = np.s_[:, first : first + products.PACKED_PANEL]
-                products.spmm(*edges, rows[some], None, out[some], add, self.threads, self.empty)
-            return
         step = PANEL_BYTES // rows.itemsize
         if rows.shape[1] < 2 * step or len(matrix.columns) <= PANELS_FROM_READS * len(rows):
             products.spmm(*edges, rows, present, out, add, self.threads)
@@ -69,11 +62,12 @@ class Products(Device):
     ) -> None:
         full = weight.T if transpose else weight
         require_shapes((full.shape, (rows.shape[1], out.shape[1])), (len(rows), len(out)))
-        if _in_pairs(rows):
-            rounded = self.cast(np.ascontiguousarray(full), BF16)
-            products.matmul_of_pairs(rows, rounded, out, add, self.threads)
+        skipping = _skipping_zeros_pays(rows, full)
+        if full.size and _tiles_pay(skipping, rows, rows):
+            full = self.cast(np.ascontiguousarray(full), rows.dtype)
+            products.matmul_by_tiles(rows, full, out, add, self.threads)
             return
-        if skipping := _skipping_zeros_pays(rows, full):
+        if skipping:
             weight, transpose = np.ascontiguousarray(full), False
         products.matmul(rows, weight, out, add, transpose, skipping, self.threads)
 
@@ -84,8 +78,8 @@ class Products(Device):
             left, right, out = right, left, out.T
         threads = max(1, min(self.threads, len(left) // ROWS_PER_THREAD))
         self.clear(shares := self.empty((threads, *out.shape)))
-        if _in_pairs(left, right):
-            products.transposed_matmuls_of_pairs(left, right, shares)
+        if _tiles_pay(skipping, left, right):
+            products.transposed_matmuls_by_tiles(left, right, shares)
         else:
             products.transposed_matmuls(left, right, shares, skipping)
         for share in shares[1:]:
@@ -98,14 +92,10 @@ def edges_of(matrix: Sparse) -> tuple[Array, Array, Array, bool, Scale, Scale]:
     return matrix.starts, matrix.columns, matrix.values, *factors
 
 
-def _in_pairs(*operands: Array) -> bool:
-    return products.MULTIPLIES_PAIRS and all(each.dtype == BF16 and each.size for each in operands)
-
-
-def _packing_pays(matrix: Sparse, rows: Array) -> bool:
-    suits = products.PACKED_PANEL and rows.shape[1] >= 64 and rows.nbytes in PACKED_BYTES
-    often = len(matrix.columns) >= PACKED_FROM_READS * len(rows)
-    return bool(suits and often and rows.dtype != BF16 and _mostly_zero(rows))
+def _tiles_pay(skipping: bool, left: Array, right: Array) -> bool:
+    """Pairs of bf16 are as quick as skipping zeros."""
+    suit = left.dtype == right.dtype in products.TILED_TYPES and left.size and right.size
+    return bool(suit) and (left.dtype == BF16 or not skipping)
 
 
 def _skipping_zeros_pays(rows: Array, full: Array) -> bool:
