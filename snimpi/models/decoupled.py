@@ -18,6 +18,7 @@ from snimpi.models.gcn import normalised_adjacency
 from snimpi.models.network import Blueprint
 from snimpi.models.slices import groups, replicated, to_slices
 from snimpi.models.stack import Stack
+from snimpi.models.tape import Tape
 from snimpi.options import Rule
 
 Move = Callable[[Array, int], Array]
@@ -40,12 +41,10 @@ class Decoupled(Stack):
         _check_halo_options(blueprint.streams)
         self._propagation = _Propagation(blueprint)
 
-    def forward(self, epoch: int) -> tuple[Array, Callable[[Array], None]]:
-        logits, backward = super().forward(epoch)
-        propagation = self._propagation
-        return propagation.forward(logits, epoch), lambda g: backward(
-            propagation.backward(g, epoch)
-        )
+    def forward(self, epoch: int, tape: Tape) -> Array:
+        logits = super().forward(epoch, tape)
+        tape.append(lambda gradient: self._propagation.backward(gradient, epoch))
+        return self._propagation.forward(logits, epoch)
 
     def infer(self, epoch: int = 0) -> tuple[Array, Array]:
         logits, embeddings = super().infer(epoch)

@@ -8,19 +8,10 @@ from snimpi.backends.base import Array
 from snimpi.halo.stream import Origin
 from snimpi.models.network import Blueprint
 from snimpi.models.operands import DenseRows, Operand
+from snimpi.models.tape import Tape
 
-# One step of the backward pass. From the gradient of its result it overwrites those of its weights,
-# and returns that of its inputs, or None for the features. It owns what has been saved for it.
-Backward = Callable[[Array], Array]
-Tape = list[Backward]
 # From the inputs and the epoch to the result without its bias. It appends its steps to the tape.
 Layer = Callable[[Operand, int, Tape], Array]
-
-
-def unwind(tape: Tape, gradient: Array) -> Array:
-    while tape:  # a step's saved rows and its gradient go back to the pool as soon as it is done
-        gradient = tape.pop()(gradient)
-    return gradient
 
 
 class Dense:

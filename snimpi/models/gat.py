@@ -8,11 +8,12 @@ from snimpi.backends.attention import MOST_HEADS, SOFTMAX_FIELDS, Sources, atten
 from snimpi.backends.base import Array
 from snimpi.errors import InputError
 from snimpi.halo.operations import GatherHalo
-from snimpi.models.dense import Dense, Layer, Tape
+from snimpi.models.dense import Dense, Layer
 from snimpi.models.network import Blueprint, Design
 from snimpi.models.operands import Operand
 from snimpi.models.scores import VECTORS, Scorer
 from snimpi.models.stack import Stack
+from snimpi.models.tape import Tape
 from snimpi.options import Rule
 
 

@@ -5,9 +5,10 @@ from functools import partial
 from snimpi.backends.base import Array
 from snimpi.halo.operations import Aggregate
 from snimpi.halo.operator import Operator
-from snimpi.models.dense import Dense, Layer, Tape
+from snimpi.models.dense import Dense, Layer
 from snimpi.models.network import Blueprint
 from snimpi.models.operands import DenseRows, Operand
+from snimpi.models.tape import Tape
 
 
 def linear_layer(blueprint: Blueprint, operator: Operator, index: int) -> Layer:

@@ -1,7 +1,7 @@
 """What the training loop asks of a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from snimpi.declared import Configurable
 from snimpi.halo.streams import Streams
 from snimpi.models.graph import LocalGraph
 from snimpi.models.parameters import Parameters
+from snimpi.models.tape import Tape
 
 LINEAR_ENDS = ("linear_input", "linear_output")  # settings that each add a layer
 
@@ -69,10 +70,10 @@ class Network(Configurable, ABC):
     def __init__(self, blueprint: Blueprint) -> None: ...
 
     @abstractmethod
-    def forward(self, epoch: int) -> tuple[Array, Callable[[Array], None]]:
-        """The own rows' logits under dropout, and the backward pass.
+    def forward(self, epoch: int, tape: Tape) -> Array:
+        """The own rows' logits under dropout.
 
-        That takes their gradient, uses it up, and overwrites this rank's share of the parameters'.
+        Unwinding the tape uses their gradient up, and overwrites this rank's share of the weights'.
         """
 
     @abstractmethod

@@ -4,13 +4,14 @@ import numpy as np
 
 from snimpi.backends.base import Array
 from snimpi.halo.operator import Operator
-from snimpi.models.dense import Dense, Layer, Tape, unwind
+from snimpi.models.dense import Dense, Layer
 from snimpi.models.features import inverse
 from snimpi.models.graph import LocalGraph
 from snimpi.models.linear import first_linear_layer, linear_layer
 from snimpi.models.network import Blueprint, Design
 from snimpi.models.operands import Operand
 from snimpi.models.stack import Stack
+from snimpi.models.tape import Tape, unwind
 
 
 class Sage(Stack):

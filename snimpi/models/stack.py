@@ -1,18 +1,18 @@
 """Layers one after another, with bias, LayerNorm, ReLU and dropout between them."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
 from snimpi.backends.base import Array, Dropout, HostArray, Norm
 from snimpi.backends.random import random_key
-from snimpi.models.dense import Dense, Layer, Tape, unwind
+from snimpi.models.dense import Dense, Layer
 from snimpi.models.network import LINEAR_ENDS, Blueprint, Design, Network
 from snimpi.models.operands import DenseRows, Operand
 from snimpi.models.parameters import glorot
+from snimpi.models.tape import Tape, unwind
 from snimpi.options import Rule
 
 
@@ -65,14 +65,14 @@ class Stack(Network):
             for index in range(1, self._last + 1)
         ]
 
-    def forward(self, epoch: int) -> tuple[Array, Callable[[Array], None]]:
-        inputs, tape = self._features, Tape()
+    def forward(self, epoch: int, tape: Tape) -> Array:
+        inputs = self._features
         if dropout := self._dropout(self._design.input_dropout, epoch, 0):
             inputs = inputs.dropped(dropout)
         for index in range(self._last):
             dropout = self._dropout(self._design.dropout, epoch, index + 1)
             inputs = self._hidden(index, inputs, dropout, epoch, tape)
-        return self._logits(inputs, epoch, tape), partial(unwind, tape)
+        return self._logits(inputs, epoch, tape)
 
     def infer(self, epoch: int = 0) -> tuple[Array, Array]:
         inputs, rows = self._features, None

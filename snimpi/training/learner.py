@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from snimpi.backends.base import AdamStep, HostArray
+from snimpi.backends.base import AdamStep, Array, HostArray
 from snimpi.graph.part import Manifest, Part
 from snimpi.halo.streams import Streams
 from snimpi.models import MODELS
 from snimpi.models.graph import LocalGraph
 from snimpi.models.network import Blueprint, Network
 from snimpi.models.parameters import Parameters
+from snimpi.models.tape import Tape, unwind
 from snimpi.training.options import TrainOptions
 from snimpi.training.task import task_of
 from snimpi.training.weights import read_weights
@@ -60,9 +61,7 @@ class Learner:
     def step(self, epoch: int, wants_to_stop: Callable[[], bool]) -> tuple[float, bool]:
         """Train for one epoch. Return its loss, and whether any rank wants to stop."""
         parameters, options = self.parameters, self._options
-        logits, backward = self._training.forward(epoch)
-        self.task.loss(logits, parameters.scalars[:1])
-        backward(logits)
+        unwind(tape := Tape(), self._loss_gradient(epoch, tape))
         self._backend.copy(self._votes[int(wants_to_stop()) :][:1], parameters.scalars[1:])
         with self._backend.stopwatch("allreduce"):
             self._transport.allreduce(parameters.message)
@@ -71,6 +70,11 @@ class Learner:
         # Last, so that it is the epoch's only wait for a GPU. A run that diverges keeps `best`.
         loss, votes = self._backend.download(parameters.scalars).tolist()
         return loss, votes > 0
+
+    def _loss_gradient(self, epoch: int, tape: Tape) -> Array:
+        logits = self._training.forward(epoch, tape)
+        self.task.loss(logits, self.parameters.scalars[:1])
+        return logits
 
     def validate(self, epoch: int) -> float | None:
         """Score the weights, and keep them if they are best. With no score, the latest are."""

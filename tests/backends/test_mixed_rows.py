@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from snimpi._core.kernels import simd_level
-from snimpi.backends.cpu import products
 from snimpi.backends.factored import Factored
 from tests.backends import mixed_rows
 from tests.backends.test_cpu_kernels import backend, close, running, thinned  # noqa: F401
