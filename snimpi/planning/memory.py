@@ -4,7 +4,7 @@ from snimpi.halo.options import Choice, PolicyOptions
 from snimpi.planning.models import Gcn
 from snimpi.planning.workload import FLOAT, Share, share_of
 
-PROCESS_BYTES = 135 << 20  # Python, NumPy, SciPy, HDF5 and MPI
+PROCESS_BYTES = 115 << 20  # Python, NumPy, SciPy, HDF5 and MPI
 
 
 def rank_bytes(model: Gcn, share: Share, choices: tuple[Choice, Choice]) -> float:
@@ -13,6 +13,8 @@ def rank_bytes(model: Gcn, share: Share, choices: tuple[Choice, Choice]) -> floa
         choice = choices[each.role.backward]
         copies = choice.policy.cost(choice.settings, each.width, each.role).kept
         kept += copies * each.width * each.share.halo_rows
+    if kept:  # and a layer's rows before dropout
+        kept += model.options.hidden * share.rows
     return PROCESS_BYTES + model.exact_bytes(share) + FLOAT * kept
 
 

@@ -13,13 +13,15 @@ from snimpi.graph.manifest import Contents
 from snimpi.halo.channel import Role
 from snimpi.halo.policy import Policy
 from snimpi.models.features import SPARSE_COST, stay_sparse
+from snimpi.models.graph import COLUMNS_AT_ONCE
 from snimpi.models.network import Design
 from snimpi.models.options import ModelOptions
 from snimpi.planning.workload import FLOAT, Exchange, Share
 
 SKIPPING_COST = 0.5  # of a product that skips the zeros of ReLU and dropout, against a full one
 ROW_KERNEL_COST = 50  # multiply-adds per value, forward and backward together
-EDGE_BYTES = 20
+GPU_EDGE_BYTES = 20  # there the matrices are multiplied out
+CUT_EDGE_BYTES = 64  # in the routes of training, validation and test
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,10 @@ class Gcn:
     options: ModelOptions
     ranks: int
     precision: str = "float32"
-    skips_zeros: bool = True  # as the CPU's products do
+    on_cpu: bool = True
 
     products: ClassVar[int] = 1  # dense ones in a graph layer
+    edge_bytes: ClassVar[int] = 0  # of a model's own copies of the edges
 
     @cached_property
     def design(self) -> Design:
@@ -73,7 +76,7 @@ class Gcn:
 
     def dense_flops(self, share: Share) -> float:
         """Row kernels are counted as the multiply-adds that take as long."""
-        widths, skipping = self.design.widths, SKIPPING_COST if self.skips_zeros else 1
+        widths, skipping = self.design.widths, SKIPPING_COST if self.on_cpu else 1
         first, *later = (self._count(i) * a * b for i, (a, b) in enumerate(pairwise(widths)))
         if not self.aggregates_once and stay_sparse(self.contents, self.options.normalize):
             entries = self.contents.feature_entries / self.contents.nodes
@@ -86,16 +89,30 @@ class Gcn:
         return sum((self._count(index) * a + 1) * b for index, (a, b) in pairs)
 
     def exact_bytes(self, share: Share) -> float:
-        """Of the rows and edges that a rank holds under `exact`."""
-        exchanged = (share.halo_rows + share.sent_rows) * self.options.hidden
-        return FLOAT * (share.rows * self._row_floats() + exchanged) + EDGE_BYTES * share.edges
+        """Of the rows and edges that a rank holds under `exact`, at their peak."""
+        graph, hidden = self.contents, self.options.hidden
+        shared = 4 * (1 + graph.weighted) * (1 + graph.directed) if self.on_cpu else GPU_EDGE_BYTES
+        edges = max(shared, self.edge_bytes) * share.edges + CUT_EDGE_BYTES * share.cut_edges
+        exchanged = self.value_bytes * hidden * (1.5 * share.halo_rows + share.sent_rows)
+        in_pieces = graph.features > COLUMNS_AT_ONCE
+        loading = (FLOAT + self.value_bytes) * (graph.features + in_pieces * COLUMNS_AT_ONCE)
+        row = max(self._feature_bytes() + self._layer_bytes(), self.aggregates_once * loading)
+        return share.rows * row + exchanged + edges
 
-    def _row_floats(self) -> float:
-        graph, design = self.contents, self.design
-        sparse = graph.sparse_features and self.options.normalize != "standard"
-        features = 4 * graph.feature_entries / graph.nodes if sparse else graph.features
-        saved = design.layers + 1 + design.layer_norm * (design.layers - 1)
-        return features + saved * self.options.hidden + graph.classes
+    def _feature_bytes(self) -> float:
+        """In a row. Sparse features are kept with their transpose."""
+        graph, copies = self.contents, 1 + bool(self.design.input_dropout)
+        if not self.aggregates_once and stay_sparse(graph, self.options.normalize):
+            return copies * 4 * FLOAT * graph.feature_entries / graph.nodes
+        return (
+            (self.products if self.aggregates_once else copies) * self.value_bytes * graph.features
+        )
+
+    def _layer_bytes(self) -> float:
+        """In a row. Narrow logits fit into buffers that lie idle."""
+        design, hidden = self.design, self.options.hidden
+        buffers = design.layers + self.products + design.layer_norm * (design.layers - 1)
+        return buffers * self.value_bytes * hidden + FLOAT * max(0, 2 * design.widths[-1] - hidden)
 
     def _count(self, layer: int) -> int:
         return self.products if layer in self.design.graph_layers else 1
@@ -117,14 +134,12 @@ class Gcn:
 class Sage(Gcn):
     products = 2
 
-    def _row_floats(self) -> float:
-        return super()._row_floats() + self.aggregates_once * self.contents.features
-
 
 class Gat(Gcn):
     EDGE_COST = 4  # of attention against an SpMM, from CPU epochs on products-like
 
     aggregates_once = False
+    edge_bytes = 30
 
     def exchanges(self, share: Share) -> list[Exchange]:
         """The transformed rows travel, and their gradients return by the same route."""
@@ -142,13 +157,15 @@ class Gat(Gcn):
 
     def exact_bytes(self, share: Share) -> float:
         saved = sum(self.design.widths[index + 1] for index in self.design.graph_layers)
-        return super().exact_bytes(share) + FLOAT * saved * (share.rows + share.halo_rows)
+        widened = replace(self, precision="float32")  # as attention is
+        return Gcn.exact_bytes(widened, share) + FLOAT * saved * (share.rows + share.halo_rows)
 
 
 class Decoupled(Gcn):
     """Of a rank with the widest slice. It holds every edge, so no cut matters."""
 
     aggregates_once = False
+    edge_bytes = 12
 
     @property
     def width(self) -> int:

@@ -63,7 +63,7 @@ static void run(enum simd_level level, size_t width)
     copy_rows(level, rows, NULL, rounded, NULL, 0, COUNT);
     show(load_block(level, rounded, 0, COUNT, out), size);
     for (int kind = 0; kind < 2; kind++) {
-        struct spmm job = {.starts = starts, .columns = columns, .entries = EDGES, .values = values,
+        struct spmm job = {.starts = starts, .columns = columns, .values = values,
                            .rows = kind ? rounded : rows, .out = result, .add = kind, .loops = kind,
                            .row_scale = kind ? b : NULL, .column_scale = kind ? c : NULL};
         spmm_rows(level, &job, 0, COUNT);

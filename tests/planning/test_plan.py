@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import snimpi
+from snimpi.backends.base import PRECISIONS
 from snimpi.graph import read_manifest
 from snimpi.graph.catalogue import CATALOGUE
 from snimpi.models import MODELS
@@ -173,6 +174,14 @@ def test_recommendation_follows_the_link_and_the_memory(folder):
     assert recommended("--link-gbps", 1e4, "--latency-us", 0) == ("auto", "exact")
     assert recommended("--link-gbps", 0.1) == ("auto", "corrected")
     assert recommended("--memory-gib", 0.01)[0] is None
+
+
+def test_bf16_halves_exact_messages_and_takes_less_memory(folder):
+    full, half = (
+        project(folder / "2", PlanOptions(precision=each), 2)["exact"] for each in PRECISIONS
+    )
+    assert half.halo_bytes == full.halo_bytes / 2
+    assert half.memory_bytes < full.memory_bytes
 
 
 def test_text_is_labelled_a_projection_and_near_memory_changes_it(folder):
