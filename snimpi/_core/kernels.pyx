@@ -26,7 +26,7 @@ cdef extern from "cpu/rows.h" nogil:
 
     uint64_t random_row(uint64_t key, int64_t node)
     float dropout_factor(Dropout dropout, uint64_t row, uint32_t column)
-    void activate_rows(Level, Rows, int64_t, int64_t, const float *, Norm, Dropout)
+    void activate_rows(Level, Rows, Rows, int64_t, int64_t, const float *, Norm, Dropout)
     void activate_backward_rows(Level, Rows, Rows, int64_t, int64_t, float, Norm, float *)
     void dropout_rows(Level, Rows, Rows, int64_t, int64_t, Dropout)
     void combine_rows(Level, float, Rows, float, Rows, Rows, int64_t, int64_t)
@@ -106,14 +106,14 @@ def column_sums(const float[:, ::1] rows, int threads):
     return totals.sum(0)[:width]
 
 
-def activate(rows, const float[::1] bias, norm, draw, int threads):
+def activate(rows, const float[::1] bias, norm, draw, out, int threads):
     cdef Norm c_norm = as_norm(norm)
     cdef Dropout c_draw = as_dropout(draw)
-    cdef Rows given = as_rows(rows, False)
+    cdef Rows given = as_rows(rows, False), results = as_rows(out, False)
     cdef int share, shares = threads_for(given.count * given.width, threads)
     for share in prange(shares, nogil=True, num_threads=shares):
         activate_rows(
-            level, given, share_start(given.count, share, shares),
+            level, given, results, share_start(given.count, share, shares),
             share_start(given.count, share + 1, shares), &bias[0], c_norm, c_draw,
         )
 

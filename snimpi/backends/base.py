@@ -229,9 +229,14 @@ class Backend(ABC):
 
     @abstractmethod
     def activate(
-        self, rows: Array, bias: Array, norm: Norm | None, dropout: Dropout | None
+        self,
+        rows: Array,
+        bias: Array,
+        norm: Norm | None,
+        dropout: Dropout | None,
+        out: Array | None = None,
     ) -> None:
-        """In place: add the bias, then LayerNorm, ReLU and dropout."""
+        """Add the bias, then LayerNorm, ReLU and dropout: into `out`, or else in place."""
 
     @abstractmethod
     def activate_backward(

@@ -66,7 +66,7 @@ class Policy(Configurable, ABC):
     spares_own_node: ClassVar[bool] = False  # by default, even if the job has only one node
     validation: ClassVar["type[Policy] | None"] = None  # for validations that only choose an epoch
     takes_bf16 = False  # under --precision bf16, its rows need not be widened first
-    takes_origin = False  # it would rather send rows as they are before dropout and weights
+    takes_origin = False  # it would rather send rows as they are before ReLU and weights
 
     def __init__(self, channel: Channel, settings: Settings) -> None:
         self.channel, self.backend = channel, channel.backend

@@ -15,9 +15,9 @@ REUSE_FROM_EDGES = 2  # halo edges per own row at which a kept aggregate beats a
 
 @dataclass(frozen=True)
 class Origin:
-    """A layer's rows as they were before its dropout and its weights, at the same width.
+    """A layer's rows as they were before its activation and its weights, at the same width.
 
-    They have no noise, and the current weights act on them however old they are.
+    They have no noise, move in few directions, and meet the current weights however old they are.
     """
 
     rows: Array

@@ -1,7 +1,6 @@
 """What a layer is, and the plainest one: a product with a weight."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 from snimpi.backends.base import Array
@@ -36,18 +35,12 @@ class Dense:
         return out
 
     def origin(self, inputs: Operand) -> Origin | None:
-        """From which a peer can make the same product, since a mask depends only on the node."""
-        if not isinstance(inputs, DenseRows):
+        """From which a peer can make the same product."""
+        if not isinstance(inputs, DenseRows) or not (origin := inputs.origin):
             return None
-        rows, dropout = inputs.undropped or (inputs.rows, None)
-
-        def remake(halo: Array, node_ids: Array) -> Array:
-            theirs = DenseRows(self._backend, halo)
-            return self.forward(
-                theirs.dropped(replace(dropout, node_ids=node_ids)) if dropout else theirs
-            )
-
-        return Origin(rows, remake)
+        return Origin(
+            origin.rows, lambda *halo: self.forward(DenseRows(self._backend, origin.remake(*halo)))
+        )
 
     def backward(self, inputs: Operand, gradient: Array, add_to: Array | None = None) -> Array:
         inputs.weight_gradient(gradient, self._gradient)

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from scipy.sparse import csr_array
 
 from snimpi.backends.base import Array, Backend, Dropout, Sparse
+from snimpi.halo.stream import Origin
 
 
 @dataclass(frozen=True)
 class DenseRows:
     backend: Backend
     rows: Array
-    undropped: tuple[Array, Dropout] | None = None  # the rows before their dropout, if kept
+    origin: Origin | None = None  # if it is kept
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -25,7 +26,7 @@ class DenseRows:
     def dropped(self, dropout: Dropout) -> "DenseRows":
         out = self.backend.rows(*self.rows.shape)
         self.backend.dropout(self.rows, dropout, out)
-        return DenseRows(self.backend, out, (self.rows, dropout))
+        return DenseRows(self.backend, out)
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from snimpi.backends.base import Array, Dropout, HostArray, Norm
 from snimpi.backends.random import random_key
+from snimpi.halo.stream import Origin
 from snimpi.models.dense import Dense, Layer
 from snimpi.models.network import LINEAR_ENDS, Blueprint, Design, Network
 from snimpi.models.operands import DenseRows, Operand
@@ -102,11 +105,10 @@ class Stack(Network):
             inputs, epoch, tape
         )
         norm, result = self._norm(index, out), DenseRows(backend, out)
-        if dropout and index + 1 < self._last and self._streams.takes_origins:
-            backend.activate(out, self._parameters[bias], norm, None)
-            result = result.dropped(dropout)
-        else:
-            backend.activate(out, self._parameters[bias], norm, dropout)
+        if index + 1 < self._last and self._streams.takes_origins:
+            origin = Origin(out, partial(self._activated, index, dropout))
+            result = DenseRows(backend, backend.rows(*out.shape), origin)
+        backend.activate(out, self._parameters[bias], norm, dropout, result.rows)
         saved, rate = result.rows, dropout.rate if dropout else 0.0
 
         def backward(gradient: Array) -> Array:
@@ -115,6 +117,13 @@ class Stack(Network):
 
         tape.append(backward)
         return result
+
+    def _activated(self, index: int, dropout: Dropout | None, rows: Array, ids: Array) -> Array:
+        """Of other ranks' rows, since a mask depends only on the node."""
+        out, bias = self._backend.rows(*rows.shape), self._parameters[f"layers.{index}.bias"]
+        dropout = dropout and replace(dropout, node_ids=ids)
+        self._backend.activate(rows, bias, self._norm(index, rows), dropout, out)
+        return out
 
     def _residual(self, layer: Layer) -> Layer:
         def added(rows: Array, out: Array) -> Array:

@@ -13,7 +13,7 @@ def rank_bytes(model: Gcn, share: Share, choices: tuple[Choice, Choice]) -> floa
         choice = choices[each.role.backward]
         copies = choice.policy.cost(choice.settings, each.width, each.role).kept
         kept += copies * each.width * each.share.halo_rows
-    if kept:  # and a layer's rows before dropout
+    if kept:  # and a layer's rows before their activation
         kept += model.options.hidden * share.rows
     return PROCESS_BYTES + model.exact_bytes(share) + FLOAT * kept
 

@@ -80,7 +80,7 @@ static void run(enum simd_level level, size_t width)
     dropout_rows(level, rounded, result, 0, COUNT, dropout);
     combine_rows(level, 0.5f, result, 2, gradient, result, 0, COUNT);
     show(out, size);
-    activate_rows(level, rows, 0, COUNT, c, norm, dropout);
+    activate_rows(level, rows, rows, 0, COUNT, c, norm, dropout);
     show(a, size);
     activate_backward_rows(level, gradient, rows, 0, COUNT, dropout.scale, norm, out);
     show(c, size);

@@ -83,7 +83,11 @@ def check_row_kernels(backend, width, normed):
         (bias, gain, shift), sums = map(up, normal(2, 3, width)), backend.zeros((3, width))
         kept = backend.empty(x.shape, dtype), backend.empty(40)
         norm = Norm(gain, shift, sums[1], sums[2], *kept) if normed else None
+        backend.activate(
+            rows, bias, norm, Dropout(0.3, 7, ids), apart := backend.empty(x.shape, dtype)
+        )
         backend.activate(rows, bias, norm, Dropout(0.3, 7, ids))
+        assert np.array_equal(backend.download(apart), backend.download(rows))
         backend.activate_backward(gradient, rows, 0.3, norm, sums[0])
         results.append((out, dropped, rows, gradient, sums))
     exact = [backend.download(each) for each in results[0]]

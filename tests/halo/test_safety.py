@@ -17,6 +17,7 @@ from tests.support.runs import read_run, train_all
 GRAPH = random_graph(900, features=24)
 QUICK = {"epochs": 60, "hidden": 16}
 SLOW = {"halo": "auto", "halo_scope": "all", "slow_link": True}
+NORMED = {"layers": 4, "norm": "layer", "residual": True, "dropout": 0}
 JOBS = {
     **{
         halo: {"halo": halo}
@@ -29,6 +30,8 @@ JOBS = {
     "harmed": SLOW | {"touchy": True},
     "origin": {"halo": "sni", "interval": 1, "epochs": 5, "layers": 4},
     "origin gat": {"halo": "sni", "interval": 1, "epochs": 5, "layers": 4, "model": "gat"},
+    "origin normed": {"halo": "sni", "interval": 1, "epochs": 5} | NORMED,
+    "no origin normed": {"halo": "exact", "epochs": 5} | NORMED,
     "no origin": {"halo": "exact", "epochs": 5, "layers": 4},
     "no origin gat": {"halo": "exact", "epochs": 5, "layers": 4, "model": "gat"},
 }
@@ -120,7 +123,7 @@ def test_validations_are_coded_but_the_summarys_scores_are_exact(results, folder
     assert coded["test_score"] == right[GRAPH["test_mask"]].mean()
 
 
-@pytest.mark.parametrize("model", ["", " gat"])
+@pytest.mark.parametrize("model", ["", " gat", " normed"])
 @pytest.mark.usefixtures("results")
 def test_rows_remade_from_their_origin_are_the_owners(folder, model):
     remade, sent = (read_run(folder / f"{name}{model}").losses for name in ("origin", "no origin"))

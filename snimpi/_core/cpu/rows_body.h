@@ -19,23 +19,24 @@ ALWAYS_INLINE float LEVEL(standardise)(const float *row, const float *bias, int 
     return factor;
 }
 
-/* In place. */
-static void LEVEL(activate_rows)(struct rows rows, int64_t first, int64_t last, const float *bias,
-                                 struct norm norm, struct dropout dropout)
+/* Overwrites `out`, which may be `rows`. */
+static void LEVEL(activate_rows)(struct rows rows, struct rows out, int64_t first, int64_t last,
+                                 const float *bias, struct norm norm, struct dropout dropout)
 {
     int width = (int)rows.width;
-    ROW_BUFFER(buffer, rows);
+    ROW_BUFFER(buffer, rows.bf16 ? rows : out);
     ROW_BUFFER(norm_buffer, norm.standardised);
     for (int64_t i = first; i < last; i++) {
-        float *row = load(rows, i, rows.width, buffer);
-        const float *offset = bias;
+        const float *row = load(rows, i, rows.width, buffer), *offset = bias;
+        float *result = place_of(out, i, buffer);
         if (norm.gain) {
             float *standardised = place_of(norm.standardised, i, norm_buffer);
             norm.inverse_deviation[i] = LEVEL(standardise)(row, bias, width, standardised);
             store(norm.standardised, i, rows.width, standardised);
 #pragma omp simd
             for (int j = 0; j < width; j++)
-                row[j] = standardised[j] * norm.gain[j];
+                result[j] = standardised[j] * norm.gain[j];
+            row = result;
             offset = norm.shift;
         }
         /* Without dropout the threshold is 0, and every draw passes. */
@@ -43,9 +44,9 @@ static void LEVEL(activate_rows)(struct rows rows, int64_t first, int64_t last, 
 #pragma omp simd
         for (int j = 0; j < width; j++) {
             float value = row[j] + offset[j]; /* a NaN stays one, to be seen in the loss */
-            row[j] = (value < 0 ? 0.0f : value) * dropout_factor(dropout, draws, (uint32_t)j);
+            result[j] = (value < 0 ? 0.0f : value) * dropout_factor(dropout, draws, (uint32_t)j);
         }
-        store(rows, i, rows.width, row);
+        store(out, i, rows.width, result);
     }
 }
 

@@ -40,10 +40,16 @@ class Rows(Device):
         rows[:] = (q * np.sign(r.diagonal())).T  # the signs of Gram-Schmidt, as on a GPU
 
     def activate(
-        self, rows: Array, bias: Array, norm: Norm | None, dropout: Dropout | None
+        self,
+        rows: Array,
+        bias: Array,
+        norm: Norm | None,
+        dropout: Dropout | None,
+        out: Array | None = None,
     ) -> None:
-        require_shapes((bias.shape, rows.shape[1:]))
-        kernels.activate(rows, bias, norm, dropout, self.threads)
+        out = rows if out is None else out
+        require_shapes((bias.shape, rows.shape[1:]), (rows.shape, out.shape))
+        kernels.activate(rows, bias, norm, dropout, out, self.threads)
 
     def activate_backward(
         self, gradient: Array, rows: Array, rate: float, norm: Norm | None, bias_gradient: Array

@@ -100,11 +100,17 @@ class SpillingBackend(CpuBackend):
             super().dropout(rows[some], _dropout_of(dropout, some), out[some])
 
     def activate(
-        self, rows: Array, bias: Array, norm: Norm | None, dropout: Dropout | None
+        self,
+        rows: Array,
+        bias: Array,
+        norm: Norm | None,
+        dropout: Dropout | None,
+        out: Array | None = None,
     ) -> None:
-        for some in self._chunks(rows, *([norm.standardised] if norm else [])):
+        out = rows if out is None else out
+        for some in self._chunks(rows, out, *([norm.standardised] if norm else [])):
             draw = dropout and _dropout_of(dropout, some)
-            super().activate(rows[some], bias, norm and _norm_of(norm, some), draw)
+            super().activate(rows[some], bias, norm and _norm_of(norm, some), draw, out[some])
 
     def activate_backward(
         self, gradient: Array, rows: Array, rate: float, norm: Norm | None, bias_gradient: Array

@@ -67,23 +67,24 @@ KERNEL orthonormalise(float *rows, int count, int width)
 /* A NaN stays one, to be seen in the loss. */
 INLINE float relu(float value) { return value < 0 ? 0.0f : value; }
 
-/* In place: bias, ReLU and dropout. */
-KERNEL activate(void *rows, bool rows_bf16, const float *bias, int64_t count, int width,
-                uint64_t key, const int64_t *node_ids, int threshold, float scale)
+/* Bias, ReLU and dropout. Overwrites `out`, which may be `rows`. */
+KERNEL activate(void *rows, bool rows_bf16, void *out, bool out_bf16, const float *bias, int64_t count,
+                int width, uint64_t key, const int64_t *node_ids, int threshold, float scale)
 {
-    Quad quad(width, rows_aligned(width, rows, bias));
+    Quad quad(width, rows_aligned(width, rows, out, bias));
     if (quad.row >= count)
         return;
     Four values = quad.load({rows, rows_bf16}, quad.row), offsets = quad.load(bias, 0);
     Mask mask(key, node_ids, threshold, scale, quad.row);
     for (int k = 0; k < 4; k++)
         values.at[k] = relu(values.at[k] + offsets.at[k]) * mask.factor(quad.column(k));
-    quad.store({rows, rows_bf16}, quad.row, values);
+    quad.store({out, out_bf16}, quad.row, values);
 }
 
 /* The same with a LayerNorm, a warp to a row. Overwrites `standardised` and `inverse_deviation`. */
-KERNEL activate_normed(void *rows, bool rows_bf16, const float *__restrict__ bias, int64_t count,
-                       int width, uint64_t key, const int64_t *node_ids, int threshold, float scale,
+KERNEL activate_normed(void *rows, bool rows_bf16, void *out, bool out_bf16,
+                       const float *__restrict__ bias, int64_t count, int width, uint64_t key,
+                       const int64_t *node_ids, int threshold, float scale,
                        const float *__restrict__ gain, const float *__restrict__ shift,
                        void *standardised, bool standardised_bf16, float *inverse_deviation)
 {
@@ -105,7 +106,7 @@ KERNEL activate_normed(void *rows, bool rows_bf16, const float *__restrict__ bia
     for (int j = lane_number(); j < width; j += WARP) {
         float value = (row[j] + bias[j] - mean) * factor;
         Values(standardised, standardised_bf16).set(i * width + j, value);
-        row.set(j, relu(value * gain[j] + shift[j]) * mask.factor(j));
+        Values(out, out_bf16).set(i * width + j, relu(value * gain[j] + shift[j]) * mask.factor(j));
     }
 }
 

@@ -47,10 +47,16 @@ class Rows(Sums):
         kernels.orthonormalise(WARP, rows, *rows.shape)
 
     def activate(
-        self, rows: Array, bias: Array, norm: Norm | None, dropout: Dropout | None
+        self,
+        rows: Array,
+        bias: Array,
+        norm: Norm | None,
+        dropout: Dropout | None,
+        out: Array | None = None,
     ) -> None:
-        require_shapes((bias.shape, rows.shape[1:]))
-        arguments = (rows, bias, *rows.shape, *dropout_arguments(dropout))
+        out = rows if out is None else out
+        require_shapes((bias.shape, rows.shape[1:]), (rows.shape, out.shape))
+        arguments = (rows, out, bias, *rows.shape, *dropout_arguments(dropout))
         if norm:
             kept = norm.standardised, norm.inverse_deviation
             kernels.activate_normed(len(rows) * WARP, *arguments, norm.gain, norm.shift, *kept)
