@@ -47,6 +47,6 @@ def test_corrected_codes_an_epoch_in_few_launches(tmp_path):
         assert corrected["encode"] == corrected["decode"] == 4  # two streams in each direction
         assert corrected["memset"] == 0
         # Each stream has a second halo to add; forward, the layer's rows are made from the origin.
-        beside_coding = exact + Counter(spmm=4, dropout=2, cuBLAS=1)
+        beside_coding = exact + Counter(spmm=4, activate=1, cuBLAS=1)
         assert (corrected - beside_coding).total() <= 2 * 9 + 2 * 6, corrected
-        assert corrected.total() - corrected["cuBLAS"] <= 61, corrected
+        assert corrected.total() - corrected["cuBLAS"] <= 60, corrected
