@@ -118,17 +118,26 @@ class Corrected(Policy):
 
 def _share(ratio: float, width: int, role: Role) -> float:
     """Of the rows, out of a budget that is spent where errors harm most."""
+    if _attends_to_logits(role):
+        return max(ratio, 1 / 3) if role.backward else 1
     if role.backward:
         weight = 0.4 if width > SLIVER else 1.0
     else:
-        weight = (0.6 if role.linear else 0.9) * (10 / 3 if role.last else 1)
+        weight = 2.0 if role.last else 0.6
     return min(1, max(weight, ratio) * ratio)
 
 
 def _code(width: int, bits: int, role: Role) -> Code:
     if role.backward:
         return Code(width, bits, GRADIENT_GAIN)
+    if _attends_to_logits(role):
+        bits = min(2 * bits, max(STEPS))
     # The share that leaves the least error. What padding holds of the noise is dropped with it.
     shrunk = 1 / (1 + NOISE[bits] * width / Code(width, bits, 0).padded)
     # Where rows are only summed, noise averages out and lag does not. A softmax amplifies noise.
     return Code(width, bits, shrunk, 1 if role.linear else shrunk, tracking=True)
+
+
+def _attends_to_logits(role: Role) -> bool:
+    """There a softmax acts on rows full of dropout's noise, and errors feed on themselves."""
+    return role.last and not role.linear
