@@ -31,19 +31,27 @@ POLICIES = {name: {"halo": name} for name in ("exact", "corrected", "sni")}
 POLICIES["corrected --ratio 0.1"] = {"halo": "corrected", "ratio": 0.1}
 
 
-def row(graph, model, policy, runs):
-    sent = runs[0]["bytes"]
-    return {
-        "Graph": graph,
-        "Model": model,
-        "`--halo`": policy,
-        "Seeds": len(runs),
-        "Test score, %": harness.percent(runs),
-        "Final loss": statistics.fmean(run["final_train_loss"] or float("nan") for run in runs),
-        "Halo, times fewer": sent["halo_under_exact"] / sent["halo"],
-        "Total, MB": round(harness.total_bytes(runs[0]) / 1e6),
-        "Warned": sum(bool(run.get("warnings")) for run in runs),
-    }
+def outcome(runs):
+    """The score, the mean final loss, and a dagger for each run that warned."""
+    if not runs:
+        return ""
+    loss = statistics.fmean(run["final_train_loss"] or float("nan") for run in runs)
+    daggers = "†" * sum(bool(run["warnings"]) for run in runs)
+    return f"{harness.percent(runs)} ({loss:.3f}){daggers}"
+
+
+def savings(runs, exact):
+    """Times fewer bytes: of the halo in training, and of everything."""
+    if not runs or not exact:
+        return ""
+    halo = exact[0]["bytes"]["halo"] / runs[0]["bytes"]["halo"]
+    return f"{halo:.3g}, {harness.total_bytes(exact[0]) / harness.total_bytes(runs[0]):.1f}"
+
+
+def row(graph, model, runs):
+    scores = {f"`{policy}`": outcome(runs[policy]) for policy in POLICIES}
+    fewer = {f"Fewer: `{p}`": savings(runs[p], runs["exact"]) for p in ("corrected", "sni")}
+    return {"Graph": graph, "Model": model} | scores | fewer
 
 
 def main():
@@ -59,7 +67,8 @@ def main():
         if f"{graph} {model} {policy}".endswith(tuple(given.only))
     }
     found = harness.kept_runs(jobs, RANKS, given.seeds, run=not given.kept)
-    harness.report("safety", [row(*key, runs) for key, runs in found.items() if runs])
+    cells = {cell: {policy: found.get((*cell, policy)) for policy in POLICIES} for cell in CELLS}
+    harness.report("safety", [row(*key, runs) for key, runs in cells.items() if any(runs.values())])
 
 
 if __name__ == "__main__":
