@@ -120,10 +120,8 @@ def _share(ratio: float, width: int, role: Role) -> float:
     """Of the rows, out of a budget that is spent where errors harm most."""
     if _attends_to_logits(role):
         return max(ratio, 1 / 3) if role.backward else 1
-    if role.backward:
-        weight = 0.4 if width > SLIVER else 1.0
-    else:
-        weight = 2.0 if role.last else 0.6
+    forward, backward = 2.0 if role.last else 0.6, 0.4 if width > SLIVER else 1.0
+    weight = backward if role.backward else forward
     return min(1, max(weight, ratio) * ratio)
 
 
