@@ -1,6 +1,7 @@
 """Every stream wait is needed: with any one of them removed, these scenarios go wrong."""
 
 import ast
+import itertools
 import mmap
 import sys
 from contextlib import closing
@@ -12,6 +13,8 @@ import pytest
 
 from tests.cuda.gpu import REAL, cuda_backend, install
 from tests.support.launch import ROOT, on_ranks
+
+NUMBERS = itertools.count(1)  # never the same, since freed memory may hold an earlier answer
 
 
 def block(value, size=300):
@@ -52,10 +55,11 @@ def short_and_long_copies(cuda, team):
     """The staging memory fills up and is used again, and some arrays do not fit into it."""
     with mock.patch.object(cuda._staging, "memory", cuda._staging.memory[:4000]):
         sizes = [300, 300, 300, 300, 300, 2000]
-        arrays = [doubled(cuda, cuda.upload(block(n, size))) for n, size in enumerate(sizes)]
+        sent = [block(next(NUMBERS), size) for size in sizes]
+        arrays = [doubled(cuda, cuda.upload(each)) for each in sent]
         coming = [cuda.download_later(doubled(cuda, array)) for array in arrays]
-        for number, rows in enumerate(coming):
-            assert (rows() == 4 * number).all()
+        for each, rows in zip(sent[::-1], coming[::-1], strict=True):  # before any other wait
+            assert (rows() == 4 * each).all()
 
 
 def called_on_another_stream(cuda, team):
