@@ -14,11 +14,10 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from snimpi.backends.base import Array, Dropout
 from snimpi.torch import calls
-from snimpi.torch.arrays import as_array
-from snimpi.torch.functions import linear, total, total_and_count
-from snimpi.torch.steps import Steps, in_backward
+from snimpi.torch.functions import total, total_and_count
+from snimpi.torch.kernels import Kernels
+from snimpi.torch.steps import Steps
 
 Function = Callable[..., Any]
 HERE = f"{Path(__file__).parent}{os.sep}"
@@ -29,7 +28,7 @@ class WholeGraph(TorchFunctionMode):
     """Sees each of torch's functions that a model calls."""
 
     def __init__(self, steps: Steps, node_ids: Tensor, places: set[Hashable]) -> None:
-        self.steps, self.node_ids, self.places = steps, node_ids, places
+        self.steps, self.places, self._kernels = steps, places, Kernels(steps, node_ids)
 
     def __torch_function__(
         self, func: Function, types: Any, args: Any = (), kwargs: Any = None
@@ -38,7 +37,9 @@ class WholeGraph(TorchFunctionMode):
 
     def call(self, func: Function, args: Any, kwargs: dict[str, Any]) -> Any:
         if func is torch.nn.functional.dropout:
-            return self._dropout(*args, **kwargs)
+            return self._kernels.dropout(*args, **kwargs)
+        if func is torch.nn.functional.linear:
+            return self._kernels.linear(*args, **kwargs)
         if self.steps.team.size > 1:
             if func is torch.nn.functional.batch_norm:
                 return _batch_norm(self.steps, func, *args, **kwargs)
@@ -46,21 +47,6 @@ class WholeGraph(TorchFunctionMode):
                 named = {NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()}
                 return REDUCTIONS[func.__name__](self.steps, func, *args, **named)
         return func(*args, **kwargs)
-
-    def _dropout(self, rows: Tensor, p: float, training: bool, inplace: bool) -> Tensor:
-        """snimpi's kernel is the faster by far, keeps no mask, and draws alike on any partition."""
-        fits = rows.dim() == 2 and len(rows) == len(self.node_ids) and rows.dtype == torch.float32
-        if not (fits and training and 0 < p < 1) or inplace or rows.is_sparse or _may_run_again():
-            return torch.nn.functional.dropout(rows, p, training, inplace)
-        backend = self.steps.streams.backend
-        draw = Dropout(p, int(torch.randint(2**62, ())), as_array(self.node_ids))
-
-        def drop(array: Array) -> Array:
-            out = backend.empty(array.shape)
-            backend.dropout(array, draw, out)
-            return out
-
-        return linear(rows, self.steps, drop, drop)
 
 
 def place() -> Hashable:
@@ -74,12 +60,6 @@ def place() -> Hashable:
         elif not frames or frame.f_code.co_name == "run":
             break
     return (calls.STACK[-1].name, *frames) if frames else None
-
-
-def _may_run_again() -> bool:
-    """Whether this may be under `torch.utils.checkpoint`, whose second pass is not seen here."""
-    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
-    return not torch.is_grad_enabled() or bool(hooks) or in_backward()
 
 
 def _sum(steps: Steps, func: Function, *args: Any, **kwargs: Any) -> Tensor:

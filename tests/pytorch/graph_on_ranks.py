@@ -391,3 +391,26 @@ def threads_stay_as_they_were(case):
         case.load(threads=2)
         assert (blas(), torch.get_num_threads()) == (before, 2)
     torch.set_num_threads(1)
+
+
+@check
+def a_penalty_on_the_gradient_is_differentiated_again(case):
+    def squared_slopes(model, x, edges):
+        x = x.clone().requires_grad_()
+        out = model(x, edge_index=edges)
+        return torch.autograd.grad(out.square().sum(), x, create_graph=True)[0].square()
+
+    graph = case.load()
+    layers = pyg.SAGEConv(FEATURES, WIDTH), pyg.GCNConv(WIDTH, CLASSES)
+    model, alone = both(lambda: Plain(*layers), graph)
+    graph.mean(squared_slopes(model, graph.x, graph.edge_index)).backward()
+    squared_slopes(alone, case.x, case.edges).mean().backward()
+    assert_same_gradients(model, alone)
+
+
+@check
+def autocast_still_narrows_a_linear_layer(case):
+    graph = case.load()
+    model = st.distribute(pyg.SAGEConv(FEATURES, CLASSES), graph)
+    with torch.autocast(graph.device.type, torch.bfloat16):
+        assert model(graph.x, graph.edge_index).dtype == torch.bfloat16
