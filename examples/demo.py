@@ -9,7 +9,7 @@ RUNS = {
     "exact": {},
     "local": {},
     "sni": {"predictor": "daemon"},
-    "corrected": {"predictor": "daemon"},
+    "corrected": {},
 }
 
 
