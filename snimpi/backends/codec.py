@@ -159,6 +159,10 @@ class Codec(ABC):
     def pick(self, matrix: Sparse, index: Array, scales: Array, rows: Array, out: Array) -> None:
         """Overwrite `out` with `matrix[index] @ rows`, each row times its scale."""
 
+    @abstractmethod
+    def add_along(self, rows: Array, left: Array, right: Array, out: Array) -> None:
+        """Add to `out` the multiple of `rows` whose dot product with `rows` is `left · right`."""
+
 
 def codec_of(backend: Backend) -> Codec:
     twin = importlib.import_module(f"snimpi.backends.{backend.name}.codec")

@@ -8,12 +8,13 @@ A layer that gives the own rows' `node_ids` must offer its `Origin` with every f
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from snimpi.backends.base import Array, HostArray, Sparse
 from snimpi.errors import InputError
 from snimpi.halo.channel import Role
 from snimpi.halo.cover import preaggregated
+from snimpi.halo.noise import NoiseGradient
 from snimpi.halo.operator import Operator
 from snimpi.halo.policy import Halo
 from snimpi.halo.route import Route
@@ -95,6 +96,7 @@ class GatherHalo:
         _refuse_senseless(streams)
         self._streams, self._operator, self._wanted = streams, operator, wanted
         self._width, self._resident = width, streams.backend.resident
+        self._rows: Array | None = None  # until their gradient has seen their noise
         self.route = _only_rows(streams, operator.forward, wanted)
         self._role = role = Role(layer, linear=False, last=last)
         self._forward = streams.open(self.route, width, role, operator.forward, self.route)
@@ -106,12 +108,22 @@ class GatherHalo:
         self, rows: Array, epoch: int = 0, origin: Origin | None = None
     ) -> Callable[[], Halo]:
         self._forward.start(rows, epoch, origin)
+        self._rows = None if self._forward.policy.noisy_rows is None else rows
         return self._forward.finish
 
     def backward(self, halo_gradient: Array, epoch: int = 0) -> Callable[[Array], None]:
         """The function adds what the peers return to the own rows' gradient."""
         self._backward.start(halo_gradient, epoch)
-        return self._backward.finish_into
+        return self._add_returned
+
+    def _add_returned(self, out: Array) -> None:
+        rows, self._rows = self._rows, None
+        then = None if rows is None else partial(self._noise.add, rows, out=out)
+        self._backward.finish_into(out, then)
+
+    @cached_property
+    def _noise(self) -> NoiseGradient:
+        return NoiseGradient(self._forward.policy, self.route.outgoing)
 
     def edges(self) -> tuple[Sparse, Sparse]:
         """Into the own rows: from the own rows, and from the halo."""

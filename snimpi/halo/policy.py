@@ -98,6 +98,11 @@ class Policy(Configurable, ABC):
         """Whether the next validation should go by `validation`."""
         return self.validation is not None
 
+    @property
+    def noisy_rows(self) -> Array | None:
+        """The boundary rows as peers have just used them, if the gradient must see their noise."""
+        return None
+
     def send_more(self) -> bool:
         """Called on every rank if this stream seems to harm training. True if it now sends more."""
         return False

@@ -90,12 +90,16 @@ class Stream:
             self._offered = offered if self.policy.takes_bf16 else self._backend.cast(offered)
             self.policy.start(self._offered, epoch)
 
-    def finish_into(self, out: Array) -> None:
-        """Add the halo's aggregate to `out`."""
+    def finish_into(self, out: Array, then: Callable[[Array], None] | None = None) -> None:
+        """Add the halo's aggregate to `out`, and `then` show its rows, as `finish` gives them."""
         halos = self._finish_legs()
         with self._stopwatch("halo_spmm"):
             for leg, halo in zip(self._legs, halos, strict=True):
                 leg.add(halo, out)
+        if then:
+            with self._stopwatch("policy"):
+                if (rows := self._merged(halos).rows) is not None:
+                    then(rows)
 
     def finish(self) -> Halo:
         """The halo's rows themselves, in float32. Those that are absent are zero."""

@@ -163,6 +163,17 @@ def test_owner_and_receiver_keep_the_same_bits_on_different_devices(width, bits)
         )
 
 
+@pytest.mark.parametrize(("scale", "count"), [(3, 30), (0, 30), (3, 0)])
+def test_adding_along_rows_gives_the_wanted_dot_product(backend, scale, count):
+    rng = np.random.default_rng(8)
+    rows, before = rng.standard_normal((2, 50, 7), np.float32)
+    left, right = rng.standard_normal((2, count, 7), np.float32)
+    out = backend.upload(before.copy())
+    codec_of(backend).add_along(*map(backend.upload, (scale * rows, left, right)), out)
+    share = np.sum(left * right, dtype=float) / np.sum(rows**2) / scale if scale else 0
+    np.testing.assert_allclose(backend.download(out), before + share * rows, atol=1e-6)
+
+
 def test_tracking_takes_the_largest_errors_and_shrinks_each():
     rng = np.random.default_rng(6)
     rows = np.float32(rng.standard_normal((2000, 47)) * rng.lognormal(0, 1, (2000, 1)))

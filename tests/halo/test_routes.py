@@ -104,9 +104,23 @@ def uploads_across_nodes():
     return counts
 
 
+def slopes_along_the_scale():
+    """Of a linear loss, as all rows grow alike: by the own rows' gradient, and by the used halo."""
+    results = []
+    for node_of in (None, TWO_NODES):
+        with rig(halo="corrected", halo_backward="exact", node_of=node_of) as r:
+            gather = GatherHalo(r.streams, r.operator, WIDTH, 1, last=True)
+            used = gather.forward(rows := ROWS[r.own], 0)().rows
+            gradient = used - ROWS[gather.route.spread(np.arange(NODES)[r.own], r.team)]
+            gather.backward(gradient, 0)(out := np.zeros_like(rows))
+            results.append((np.vdot(out, rows), np.vdot(gradient, used)))
+    return results
+
+
 @pytest.fixture(scope="module")
 def seen():
     return observe(
+        slopes_along_the_scale,
         few_wanted,
         several_at_once,
         uploads_across_nodes,
@@ -126,6 +140,12 @@ def test_routes_give_the_product_its_transpose_and_the_wanted_rows(seen, preaggr
 
 def test_gradients_returned_over_the_transposed_route_give_the_transpose(seen):
     np.testing.assert_allclose(seen["returned_gradients"][0], [EDGES.T @ ROWS] * 2, atol=1e-4)
+
+
+def test_the_gradient_sees_that_the_noise_of_coded_logits_grows_with_them(seen):
+    """The loss follows the noise itself, so a gradient that left it out would be far off."""
+    found, expected = np.sum(seen["slopes_along_the_scale"], 0).T
+    np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
 def test_preaggregation_sends_no_peer_more_and_keeps_the_plain_figure(seen):

@@ -104,6 +104,10 @@ class DeviceCodec(Codec):
             matrix.starts, matrix.columns, matrix.values, index, scales, rows, out, self._threads
         )
 
+    def add_along(self, rows: Array, left: Array, right: Array, out: Array) -> None:
+        if square := np.vdot(rows, rows):
+            self._backend.combine(1, out, np.vdot(left, right) / square, rows, out)
+
 
 def _shape_bits(moves: Moves) -> Array:
     return np.full(len(moves.shapes), SHAPE_BITS, np.uint8)

@@ -174,3 +174,11 @@ KERNEL pick(const int64_t *starts, const int32_t *columns, const float *values, 
         sum += values[e] * rows[(int64_t)columns[e] * width + j];
     out[thread_number()] = scales[i] * sum;
 }
+
+/* Adds to `out`. */
+KERNEL add_along(const float *rows, const float *dots, int64_t count, float *out)
+{
+    int64_t i = thread_number();
+    if (i < count && dots[1] != 0)
+        out[i] += dots[0] / dots[1] * rows[i];
+}

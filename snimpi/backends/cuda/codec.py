@@ -104,6 +104,13 @@ class DeviceCodec(Codec):
         entries = matrix.starts, matrix.columns, matrix.values
         kernels.pick(out.size, *entries, index, scales, rows, *out.shape, out)
 
+    def add_along(self, rows: Array, left: Array, right: Array, out: Array) -> None:
+        require_shapes((rows.shape, out.shape))
+        dots = self._backend.empty((2, 1))
+        for dot, a, b in [(dots[:1], left, right), (dots[1:], rows, rows)]:
+            self._backend.transposed_matmul(a.reshape(a.size, 1), b.reshape(b.size, 1), dot)
+        kernels.add_along(out.size, rows, dots, out.size, out)
+
     def _coding(self, layout: Layout, code: Code, key: int) -> tuple[int, tuple[Any, ...]]:
         """The threads for `encode` or `decode`, and the arguments that the two share."""
         slots, wide = len(layout.places), code.padded > WIDEST_SHARED

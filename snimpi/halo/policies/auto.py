@@ -51,6 +51,10 @@ class Auto(Policy):
     def takes_bf16(self) -> bool:  # type: ignore[override]
         return self._inner.takes_bf16
 
+    @property
+    def noisy_rows(self) -> Array | None:
+        return self._inner.noisy_rows
+
     def start(self, rows: Array, epoch: int) -> None:
         self._just_chosen = False
         self._inner.start(rows, epoch)

@@ -92,6 +92,10 @@ class Corrected(Policy):
         self.channel.codec.decode(received, slots.layout, code, self._key, rows, self._found)
         return Halo(rows)
 
+    @property
+    def noisy_rows(self) -> Array | None:
+        return self._owners_forecast if _attends_to_logits(self.channel.role) else None
+
     def cure(self) -> str | None:
         prefix = "--backward-" if self.channel.role.backward else "--"
         return f"{prefix}ratio 1" if self.settings["ratio"] < 1 else None
@@ -120,7 +124,9 @@ def _share(ratio: float, width: int, role: Role) -> float:
     """Of the rows, out of a budget that is spent where errors harm most."""
     if _attends_to_logits(role):
         return max(ratio, 1 / 3) if role.backward else 1
-    forward, backward = 2.0 if role.last else 0.6, 0.4 if width > SLIVER else 1.0
+    # A gradient that attention returns is for one row, so no sum over edges averages its noise.
+    hidden, gradient = (0.6, 0.4) if role.linear else (1 / 3, 2 / 3)
+    forward, backward = 2.0 if role.last else hidden, gradient if width > SLIVER else 1.0
     weight = backward if role.backward else forward
     return min(1, max(weight, ratio) * ratio)
 
