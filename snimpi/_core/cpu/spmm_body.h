@@ -29,7 +29,8 @@ ALWAYS_INLINE void LEVEL(tile)(int loads, size_t size, bool by_column, size_t la
 {
 #define PLACE(v) ((v) == loads - 1 ? last : (size_t)(v) * LANES * 4 / size)
 #define EACH_LOAD _Pragma("GCC unroll 8") for (int v = 0; v < loads; v++)
-    const int ahead = LINES_AHEAD / ((loads * LANES * 4 + LINE_BYTES - 1) / LINE_BYTES);
+    /* Narrower vectors take a row in more tiles, whose lines must all fit the first cache. */
+    const int ahead = LINES_AHEAD / (LANES < 16 ? 2 : 1) / ((loads * LANES * 4 + LINE_BYTES - 1) / LINE_BYTES);
     LEVEL(vector) sums[TILE_VECTORS] = {0}, odd[TILE_VECTORS] = {0};
     for (int64_t e = 0; e < edges.count; e++) {
         const char *coming = rows + (size_t)edges.columns[e + ahead] * width * size;
