@@ -22,9 +22,10 @@ FORECASTERS = [
     {"halo": "sni", "forecaster": "hold"},
     {"halo": "sni"},
 ]
-RATIOS = [{"halo": "exact"}, {"halo": "corrected"}, {"halo": "corrected", "ratio": 0.1}]
+DEFAULTS = [{"halo": "exact"}, {"halo": "corrected"}]
+RATIOS = DEFAULTS + [{"halo": "corrected", "ratio": ratio} for ratio in (0.2, 0.1, 0.05)]
 SPEED = [{"halo": "stale", "interval": 2}, {"halo": "sni", "halo_backward": "corrected"}]
-PRECISIONS = [job | extra for job in RATIOS[:2] for extra in ({}, {"precision": "bf16"})]
+PRECISIONS = [job | extra for job in DEFAULTS for extra in ({}, {"precision": "bf16"})]
 TABLES = {  # each with its graphs and its jobs
     "race": (["blogcatalog"], RACE + SPEED),
     "forecasters": (["blogcatalog"], FORECASTERS),
