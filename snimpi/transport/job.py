@@ -110,3 +110,5 @@ def _abort(text: str, status: int) -> NoReturn:
     print(text, file=sys.stderr, flush=True)
     time.sleep(0.2)  # the launcher drops output that it has not yet passed on
     MPI.COMM_WORLD.Abort(status)
+    time.sleep(GRACE_SECONDS)  # MPICH only asks the launcher to end the job, and may return
+    os._exit(status)

@@ -40,6 +40,20 @@ def test_stopped_rank_is_named_after_the_timeout(graph, tmp_path):
     assert "Traceback" not in done.stderr
 
 
+def test_rank_goes_no_further_if_the_abort_returns():
+    script = """
+from unittest.mock import Mock
+from snimpi.transport import job
+job.MPI, job.GRACE_SECONDS = Mock(), 0
+try:
+    job._abort("stalled", 3)
+finally:
+    print("went on")
+"""
+    done = finish(start(["-c", script]))
+    assert (done.returncode, done.stdout, done.stderr) == (3, "", "stalled\n")
+
+
 def test_job_holds_its_folder_outlasts_suspension_and_saves_on_a_signal(graph, tmp_path):
     words = ["train", graph, *FLAGS, "--epochs", 10**6, "--resume", "--timeout", 4]
     job = start(["-m", "snimpi", *words], 2, cwd=tmp_path)
