@@ -28,7 +28,7 @@ SETTINGS = {"stale": SCHEDULE, "sni": SCHEDULE | {"hidden": 48}}  # wide enough 
 # `pipelined` comes first, since NCCL reads its variables once.
 NAMES = sorted(POLICIES, key=lambda name: name != "pipelined")
 OTHERS = zip(itertools.cycle(["pipelined", "sampled", "corrected"]), sorted({*MODELS} - {"gcn"}))
-CASES = [*((name, "gcn") for name in NAMES), *OTHERS]
+CASES = [*((name, "gcn") for name in NAMES), *OTHERS, ("corrected", "gat")]
 # Of a 3-layer GCN's busiest epoch: kernels, dense products, copies and NCCL's calls.
 MOST_LAUNCHES = {"exact": 40, "local": 52, "stale": 62, "pipelined": 68, "sampled": 80}
 MOST_LAUNCHES |= {"quantized": 72, "sni": 99, "corrected": 97, "auto": 97}
