@@ -12,7 +12,7 @@ from pathlib import Path
 
 import snimpi
 from snimpi.graph import generate
-from snimpi.transport.ledger import KINDS
+from snimpi.transport.counters import KINDS
 
 ROOT = Path(__file__).resolve().parents[1]
 OUT = ROOT / "build" / "benchmarks"

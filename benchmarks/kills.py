@@ -19,7 +19,7 @@ import numpy as np
 
 import snimpi
 from benchmarks.harness import MPIRUN, ROOT, report
-from snimpi.training.folder import read_metrics
+from snimpi.runs.folder import read_metrics
 
 RANKS = 2
 PATIENCE = 200  # seconds

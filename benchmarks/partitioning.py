@@ -17,7 +17,7 @@ import numpy as np
 
 from benchmarks.harness import report
 from snimpi.graph import read_manifest, read_part
-from snimpi.graph.describe import balance
+from snimpi.graph.store.describe import balance
 
 NEAR = 1000  # positions: as many as a generated cluster has nodes
 LARGEST_SCALE_FOR_METIS = 2

@@ -15,18 +15,18 @@ def savings(folders):
     """Run by every rank."""
     from snimpi.halo.cover import preaggregated
     from snimpi.halo.operator import Operator
-    from snimpi.training.source import load_part
+    from snimpi.training.loading import load_part
     from snimpi.transport.job import joined
 
     rows = []
-    with joined() as team:
+    with joined() as comm:
         for folder in folders:
-            _, manifest, part = load_part(folder, {}, team)
-            plain = Operator.of_edges(part.edges, part.offsets, manifest.directed, team).forward
+            _, manifest, part = load_part(folder, {}, comm)
+            plain = Operator.of_edges(part.edges, part.offsets, manifest.directed, comm).forward
             began = time.process_time()
-            summed = preaggregated(plain, team)
+            summed = preaggregated(plain, comm)
             own = plain.outgoing.rows, summed.outgoing.rows, time.process_time() - began
-            before, after, seconds = zip(*team.allgather(own), strict=True)
+            before, after, seconds = zip(*comm.allgather(own), strict=True)
             rows.append(
                 {
                     "Partition": folder.rpartition("/")[2],
@@ -36,7 +36,7 @@ def savings(folders):
                     "CPU seconds, slowest rank": max(seconds),
                 }
             )
-        if team.rank == 0:
+        if comm.rank == 0:
             harness.report("preaggregation", rows)
 
 

@@ -38,7 +38,7 @@ def measure(graph, run):
     """Up to the end of the first epoch; memory over the whole run, scores included."""
     from mpi4py import MPI
 
-    from snimpi.transport.team import Team
+    from snimpi.transport.communicator import Communicator
 
     train, counts, at_first_epoch = snimpi.train, Counter(), {}
 
@@ -58,7 +58,9 @@ def measure(graph, run):
     methods |= {name: counted(MPI.Intracomm, name, "waiting", float) for name in ("Split_type",)}
     methods["Dup"] = lambda comm: counting(counted(MPI.Intracomm, "Dup", "waiting", float)(comm))
     counting = type("Counting", (MPI.Intracomm,), methods)
-    Team.wait = counted(type("Plain", (), {"wait": Team.wait}), "wait", "waiting", float)
+    Communicator.wait = counted(
+        type("Plain", (), {"wait": Communicator.wait}), "wait", "waiting", float
+    )
 
     def note(_):
         if not at_first_epoch:

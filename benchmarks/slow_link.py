@@ -9,7 +9,7 @@ from benchmarks.link import shaped_link
 from snimpi.halo.policies import POLICIES
 from snimpi.planning.projection import PAYLOAD_SHARE, project
 from snimpi.planning.rates import PlanOptions, measured_rates
-from snimpi.transport.ledger import KINDS
+from snimpi.transport.counters import KINDS
 
 WARMUP, INTERVAL = 2, 5  # the warm-up's length does not change what a later epoch costs
 SHAPES = ("products-like", "reddit-like")

@@ -8,10 +8,10 @@ from snimpi.errors import InputError, RunError, StoppedError
 if TYPE_CHECKING:
     from snimpi import report
     from snimpi.graph import partition
+    from snimpi.halo.dropin import HaloExchange
     from snimpi.halo.policy import Cost, Halo, Policy
-    from snimpi.training.dropin import HaloExchange
+    from snimpi.inference.predict import predict
     from snimpi.training.job import train
-    from snimpi.training.predict import predict
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,8 +32,8 @@ __all__ = [
 _HOMES = {
     "partition": "snimpi.graph",
     "train": "snimpi.training.job",
-    "predict": "snimpi.training.predict",
-    "HaloExchange": "snimpi.training.dropin",
+    "predict": "snimpi.inference.predict",
+    "HaloExchange": "snimpi.halo.dropin",
     "Cost": "snimpi.halo.policy",
     "Halo": "snimpi.halo.policy",
     "Policy": "snimpi.halo.policy",

@@ -12,7 +12,8 @@ import pytest
 
 from snimpi import InputError, partition
 from snimpi.disk import MARK, scratch_beside
-from snimpi.graph import generate, synthetic
+from snimpi.graph import generate
+from snimpi.graph.datasets import synthetic
 from snimpi.report.page import write_report
 from tests.releases.commands import run_commands
 from tests.support.graphs import random_graph
@@ -20,9 +21,9 @@ from tests.support.launch import TIMEOUT, environment
 
 SAMPLES = Path(__file__).with_name("releases") / "0.1.0"
 KILLED = """
-import os, sys, snimpi, snimpi.graph.build
+import os, sys, snimpi, snimpi.graph.partitioning.build
 from tests.support.graphs import random_graph
-snimpi.graph.build.write_manifest = lambda *_: os.kill(os.getpid(), 9)
+snimpi.graph.partitioning.build.write_manifest = lambda *_: os.kill(os.getpid(), 9)
 snimpi.partition(random_graph(), 2, sys.argv[1])
 """
 

@@ -66,5 +66,5 @@ class Attention(ABC):
 
 def attention_of(backend: Backend) -> Attention:
     twin = importlib.import_module(f"snimpi.backends.{backend.name}.attention")
-    attention: Attention = twin.FusedAttention(backend)
+    attention: Attention = getattr(twin, f"{backend.name.title()}Attention")(backend)
     return attention

@@ -166,5 +166,5 @@ class Codec(ABC):
 
 def codec_of(backend: Backend) -> Codec:
     twin = importlib.import_module(f"snimpi.backends.{backend.name}.codec")
-    codec: Codec = twin.DeviceCodec(backend)
+    codec: Codec = getattr(twin, f"{backend.name.title()}Codec")(backend)
     return codec

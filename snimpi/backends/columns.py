@@ -26,5 +26,5 @@ def require_fit(rows: Array, first: int, slices: Array) -> None:
 
 def columns_of(backend: Backend) -> Columns:
     twin = importlib.import_module(f"snimpi.backends.{backend.name}.columns")
-    columns: Columns = twin.ColumnCopies()
+    columns: Columns = getattr(twin, f"{backend.name.title()}Columns")()
     return columns

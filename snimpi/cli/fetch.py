@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from snimpi.graph.catalogue import CATALOGUE
-from snimpi.graph.fetching import fetch
+from snimpi.graph.datasets.catalogue import CATALOGUE
+from snimpi.graph.datasets.fetching import fetch
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

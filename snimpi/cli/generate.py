@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from snimpi.cli.flags import add_flags, given
-from snimpi.graph.synthetic import GenerateOptions, generate
+from snimpi.graph.datasets.synthetic import GenerateOptions, generate
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

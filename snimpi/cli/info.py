@@ -10,11 +10,11 @@ from snimpi.cli.flags import add_flags, given
 from snimpi.cli.output import table
 from snimpi.errors import InputError
 from snimpi.graph import read_manifest, read_part
-from snimpi.graph.describe import summary
 from snimpi.graph.limits import in_units
-from snimpi.graph.manifest import Contents, is_partition
-from snimpi.graph.partitioners import work
-from snimpi.graph.store import check_files
+from snimpi.graph.partitioning.partitioners import work
+from snimpi.graph.store.describe import summary
+from snimpi.graph.store.manifest import Contents, is_partition
+from snimpi.graph.store.reading import check_files
 from snimpi.halo.policies import DEFAULT, REFERENCE
 from snimpi.models.options import ModelOptions
 from snimpi.options import Options, option

@@ -11,16 +11,16 @@ from snimpi.cli.output import table
 from snimpi.errors import InputError
 from snimpi.graph import read_manifest
 from snimpi.graph.limits import in_units
-from snimpi.graph.manifest import Contents, is_partition
+from snimpi.graph.store.manifest import Contents, is_partition
 from snimpi.models.options import ModelOptions
 from snimpi.options import Options, flag, options_from
 from snimpi.planning.counts import PUBLIC, Counts, unpartitioned
 from snimpi.planning.projection import MOST_RANKS, expected_choice, project, recommend
 from snimpi.planning.rates import PlanOptions, measured_rates, preset_rates
 from snimpi.planning.workload import TYPICAL, shares
-from snimpi.training.folder import METRICS, read_metrics
+from snimpi.runs.folder import METRICS, read_metrics
+from snimpi.runs.record import SUMMARY, read_record
 from snimpi.training.options import GROUPS
-from snimpi.training.record import SUMMARY, read_record
 
 OPTIONS = PlanOptions
 RATES = (

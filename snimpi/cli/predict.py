@@ -4,8 +4,8 @@ import argparse
 
 from snimpi.cli.flags import add_flags, given
 from snimpi.cli.output import is_first_rank
+from snimpi.inference.predict import OutputOptions, PredictOptions, predict
 from snimpi.training.options import SourceOptions
-from snimpi.training.predict import OutputOptions, PredictOptions, predict
 from snimpi.transport.devices import DeviceOptions
 
 

@@ -9,7 +9,7 @@ from snimpi.disk import require_own
 from snimpi.errors import InputError
 from snimpi.halo.policies import DEFAULT, REFERENCE
 from snimpi.report.replay import Grid, replay
-from snimpi.training.files import read_json, write_json
+from snimpi.runs.files import read_json, write_json
 
 Table = dict[str, Any]
 MOST_STALENESS_COLUMNS = 10

@@ -14,11 +14,11 @@ from snimpi.errors import InputError, RunError
 from snimpi.halo.options import HaloOptions
 from snimpi.models.options import ModelOptions
 from snimpi.options import Options, flag, options_from
+from snimpi.tasks.metric_names import REGRESSION, format_score
 from snimpi.training.job import train
-from snimpi.training.metric_names import REGRESSION, format_score
-from snimpi.training.options import GROUPS, SeriesOptions, TrainOptions
-from snimpi.training.series import SCORES
-from snimpi.transport.ledger import KINDS, halo_under_exact
+from snimpi.training.options import GROUPS, RepeatOptions, TrainOptions
+from snimpi.training.repeats import SCORES
+from snimpi.transport.counters import KINDS, halo_under_exact
 
 OPTIONS = TrainOptions
 RIVALS = [("seed", "seeds"), ("split", "split_index")]
@@ -82,7 +82,7 @@ def _misfits(
 
 
 def run(arguments: argparse.Namespace) -> None:
-    options = given(arguments, arguments.options) | given(arguments, SeriesOptions)
+    options = given(arguments, arguments.options) | given(arguments, RepeatOptions)
     result = train(arguments.graph, **options)
     if is_first_rank():
         print(_series_outcome(result) if "runs" in result else _outcome(result), flush=True)
@@ -93,9 +93,9 @@ def run(arguments: argparse.Namespace) -> None:
         )
 
 
-def _series_outcome(series: dict[str, Any]) -> str:
-    metric, runs = series["metric"], series["runs"]
-    names = [name for name in SCORES if name != "baseline" or series["baseline_score"] is not None]
+def _series_outcome(repeats: dict[str, Any]) -> str:
+    metric, runs = repeats["metric"], repeats["runs"]
+    names = [name for name in SCORES if name != "baseline" or repeats["baseline_score"] is not None]
     rows = [
         {
             "run": Path(run["config"]["out"]).name,
@@ -106,14 +106,14 @@ def _series_outcome(series: dict[str, Any]) -> str:
     ]
 
     def spread(name: str) -> str:
-        figures = [series[f"{name}_score"], series[f"{name}_sd"]]
+        figures = [repeats[f"{name}_score"], repeats[f"{name}_sd"]]
         return " ± ".join(format_score(metric, x) for x in figures if x is not None) or "not scored"
 
     count = sum(run["status"] == "finished" for run in runs)
     means = ", ".join(f"{name} {spread(name)}" for name in names)
     lines = [table(rows), f"{metric}: {means} (mean ± sd of {count} run(s))"]
-    lines += [f"warning: {text}" for text in series["warnings"]]
-    return "\n".join([*lines, f"runs: {series['out']}"])
+    lines += [f"warning: {text}" for text in repeats["warnings"]]
+    return "\n".join([*lines, f"runs: {repeats['out']}"])
 
 
 def _outcome(summary: dict[str, Any]) -> str:

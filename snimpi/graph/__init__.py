@@ -1,12 +1,12 @@
 """Readers, the generator, partitioners and the partition store."""
 
 from snimpi.graph.api import ensure_partition, partition
-from snimpi.graph.fetching import fetch
-from snimpi.graph.manifest import read_manifest
+from snimpi.graph.datasets.fetching import fetch
+from snimpi.graph.datasets.synthetic import generate
 from snimpi.graph.part import Manifest, Part
-from snimpi.graph.resplit import with_split
-from snimpi.graph.store import read_node_names, read_part
-from snimpi.graph.synthetic import generate
+from snimpi.graph.store.manifest import read_manifest
+from snimpi.graph.store.reading import read_node_names, read_part
+from snimpi.graph.store.resplit import with_split
 
 __all__ = [
     "Manifest",

@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from snimpi.errors import InputError
-from snimpi.graph.describe import summary
+from snimpi.graph.datasets.synthetic import built_in_graph
 from snimpi.graph.limits import MOST_PARTS
-from snimpi.graph.manifest import FORMAT_VERSION, is_partition, parts_of_rank, read_manifest
 from snimpi.graph.readers import read_source, source_files
-from snimpi.graph.readers.heterogeneous import Heterogeneous
+from snimpi.graph.readers.formats.heterogeneous import Heterogeneous
 from snimpi.graph.readers.memory import digest_of, is_networkx, named_arrays
 from snimpi.graph.readers.part_files import part_files
 from snimpi.graph.settings import PartitionOptions
-from snimpi.graph.synthetic import built_in_graph
-from snimpi.graph.writing import staged
+from snimpi.graph.store.describe import summary
+from snimpi.graph.store.manifest import FORMAT_VERSION, is_partition, parts_of_rank, read_manifest
+from snimpi.graph.store.writing import staged
 from snimpi.options import flag
 
 log = logging.getLogger("snimpi")
@@ -72,7 +72,7 @@ def ensure_partition(source: Any, ranks: int, **options: Any) -> Path:
 
 
 def _build(source: Any, parts: int, out: Path, options: PartitionOptions, *, replace: bool) -> None:
-    from snimpi.graph.build import Build
+    from snimpi.graph.partitioning.build import Build
 
     if not isinstance(parts, numbers.Integral) or not 1 <= int(parts) <= MOST_PARTS:
         raise InputError(f"--parts takes a whole number from 1 to {MOST_PARTS}, not {parts!r}.")
@@ -90,9 +90,9 @@ def _build(source: Any, parts: int, out: Path, options: PartitionOptions, *, rep
 
 def _path_or_arrays(source: Any) -> Any:
     if is_networkx(source):
-        from snimpi.graph.readers.networks import Network
+        from snimpi.graph.readers.formats.networks import NetworkxGraph
 
-        return Network(source, "The graph in memory")
+        return NetworkxGraph(source, "The graph in memory")
     if hasattr(source, "edge_types") and hasattr(source, "node_types"):
         return Heterogeneous(source)
     return Path(source) if isinstance(source, str | os.PathLike) else named_arrays(source)

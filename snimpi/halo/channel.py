@@ -15,7 +15,7 @@ from snimpi.halo.route import Route
 from snimpi.halo.segments import Runs, messages
 from snimpi.predictor.base import Predictor
 from snimpi.transport.base import Transfer, Transport
-from snimpi.transport.team import Team
+from snimpi.transport.communicator import Communicator
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Channel:
     role: Role
     tag: int
     seed: int
-    team: Team
+    comm: Communicator
     backend: Backend
     transport: Transport
     predictor: Predictor | None  # there is one if the policy sets `uses_predictor`
@@ -66,7 +66,7 @@ class Channel:
 
     def __post_init__(self) -> None:
         self.outgoing, self.incoming = self.route.outgoing, self.route.incoming
-        self.rank, self.layer = self.team.rank, self.role.layer
+        self.rank, self.layer = self.comm.rank, self.role.layer
         self.stopwatch, self.codec = self.backend.stopwatch, codec_of(self.backend)
 
     @cached_property
@@ -82,7 +82,7 @@ class Channel:
         """
         remote = self.route.remote
         squares = np.bincount(remote.indices, np.square(remote.data), self.incoming.rows)
-        return self.route.tell_owners(np.sqrt(squares).astype(np.float32), self.team)
+        return self.route.tell_owners(np.sqrt(squares).astype(np.float32), self.comm)
 
     def random_key(self, *purpose: Any) -> int:
         """A key that is the same on every rank, and in every stream, for the same purpose."""
@@ -146,7 +146,7 @@ class Channel:
         heard = np.empty(length, values.dtype)
         sends, receives = messages(values, outgoing), messages(heard, runs)
         with self.stopwatch("halo_wait"):
-            self.team.wait(self.team.post(sends, receives, self.role.kind, self.tag))
+            self.comm.wait(self.comm.post(sends, receives, self.role.kind, self.tag))
         return heard
 
     @cached_property

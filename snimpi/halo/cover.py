@@ -11,19 +11,19 @@ from snimpi.backends.base import HostArray
 from snimpi.backends.factored import keep_entries
 from snimpi.halo.route import Route, Sums, gathering
 from snimpi.halo.segments import Segments
-from snimpi.transport.team import Team
+from snimpi.transport.communicator import Communicator
 
 
-def preaggregated(route: Route, team: Team) -> Route:
+def preaggregated(route: Route, comm: Communicator) -> Route:
     """The same product, with each peer's segment made of some of its rows and then of sums."""
     by_source = route.remote.T.tocsr()
-    splits = [_split(by_source[:0])] * team.size
+    splits = [_split(by_source[:0])] * comm.size
     for peer, run in route.incoming:
         splits[peer] = _split(by_source[run])
     spreads, recipes, sums = zip(*splits, strict=True)
-    kept, lengths, sources, weights = map(team.alltoall, zip(*recipes, strict=True))
+    kept, lengths, sources, weights = map(comm.alltoall, zip(*recipes, strict=True))
 
-    packs = [route.pack[:0]] * team.size
+    packs = [route.pack[:0]] * comm.size
     for peer, run in route.outgoing:
         starts = np.concatenate([[0], np.cumsum(lengths[peer])])
         rows = route.pack[run]

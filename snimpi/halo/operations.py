@@ -18,7 +18,7 @@ from snimpi.halo.noise import NoiseGradient
 from snimpi.halo.operator import Operator
 from snimpi.halo.policy import Halo
 from snimpi.halo.route import Route
-from snimpi.halo.stream import Origin, Stream
+from snimpi.halo.stream import PreActivation, Stream
 from snimpi.halo.streams import Streams
 
 
@@ -43,15 +43,17 @@ class Aggregate:
         self._streams, self._operator, self._wanted = streams, operator, wanted
         self._width, self._role = width, Role(layer, last=last, label=label)
         asked = streams.preaggregate or not streams.training
-        self._summing = summable and asked and streams.team.size > 1
+        self._summing = summable and asked and streams.comm.size > 1
         used = _only_rows(streams, operator.forward, wanted)
         self._forward = streams.open(self._summed(used), width, self._role, operator.forward, used)
         _prepare_origin(streams, self._forward, node_ids)
         if streams.training and needs_gradient:
             self._backward  # noqa: B018, so that its state can be loaded
 
-    def forward(self, rows: Array, epoch: int = 0, origin: Origin | None = None) -> Array:
-        return self._forward.aggregate(rows, epoch, origin)
+    def forward(
+        self, rows: Array, epoch: int = 0, pre_activation: PreActivation | None = None
+    ) -> Array:
+        return self._forward.aggregate(rows, epoch, pre_activation)
 
     def backward(self, gradient: Array, epoch: int = 0) -> Array:
         return self._backward.aggregate(gradient, epoch)
@@ -62,8 +64,8 @@ class Aggregate:
         streams, whole, forward = self._streams, self._operator.backward, self._forward.route
         used = whole
         if self._wanted is not None:
-            used = whole.only_columns(self._wanted, streams.team)
-            used = used.compact(streams.team) if streams.compact else used
+            used = whole.only_columns(self._wanted, streams.comm)
+            used = used.compact(streams.comm) if streams.compact else used
         if streams.backward.policy.returns_gradients:
             route = forward.derived("transposed", lambda: forward.transpose(used.local))
         else:
@@ -73,7 +75,7 @@ class Aggregate:
     def _summed(self, route: Route) -> Route:
         if not self._summing:
             return route
-        return route.derived("summed", lambda: preaggregated(route, self._streams.team))
+        return route.derived("summed", lambda: preaggregated(route, self._streams.comm))
 
 
 class GatherHalo:
@@ -105,9 +107,9 @@ class GatherHalo:
             self._backward  # noqa: B018, so that its state can be loaded
 
     def forward(
-        self, rows: Array, epoch: int = 0, origin: Origin | None = None
+        self, rows: Array, epoch: int = 0, pre_activation: PreActivation | None = None
     ) -> Callable[[], Halo]:
-        self._forward.start(rows, epoch, origin)
+        self._forward.start(rows, epoch, pre_activation)
         self._rows = None if self._forward.policy.noisy_rows is None else rows
         return self._forward.finish
 
@@ -150,13 +152,13 @@ def _only_rows(streams: Streams, route: Route, wanted: HostArray | None) -> Rout
     if wanted is None:
         return route
     route = route.only_rows(wanted)
-    return route.compact(streams.team) if streams.compact else route
+    return route.compact(streams.comm) if streams.compact else route
 
 
 def _prepare_origin(streams: Streams, stream: Stream, node_ids: HostArray | None) -> None:
     """Dropout comes before a sum, so pre-aggregated rows have none."""
-    if node_ids is not None and stream.gauge and streams.compact and not streams.preaggregate:
-        halo_ids = stream.policy.channel.route.spread(node_ids, streams.team)
+    if node_ids is not None and stream.monitor and streams.compact and not streams.preaggregate:
+        halo_ids = stream.policy.channel.route.spread(node_ids, streams.comm)
         stream.halo_ids = streams.backend.upload(halo_ids)
 
 

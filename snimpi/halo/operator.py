@@ -10,7 +10,7 @@ from snimpi.backends.base import HostArray
 from snimpi.backends.factored import Factored, keep_entries
 from snimpi.halo.route import Route, gathering
 from snimpi.halo.segments import Segments
-from snimpi.transport.team import Team
+from snimpi.transport.communicator import Communicator
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,16 +19,16 @@ class Operator:
 
     forward: Route
     backward: Route  # the same object if the matrix is symmetric
-    team: Team
+    comm: Communicator
 
     @classmethod
     def of_edges(
-        cls, edges: csr_array, offsets: HostArray, directed: bool, team: Team
+        cls, edges: csr_array, offsets: HostArray, directed: bool, comm: Communicator
     ) -> "Operator":
         """`edges` holds this rank's rows, with columns numbered as `offsets` divides them."""
-        forward = _pull(edges, offsets, team)
-        backward = _pull(_reverse(edges, offsets, team), offsets, team) if directed else forward
-        return cls(forward, backward, team)
+        forward = _pull(edges, offsets, comm)
+        backward = _pull(_reverse(edges, offsets, comm), offsets, comm) if directed else forward
+        return cls(forward, backward, comm)
 
     def row_sums(self) -> HostArray:
         """The own rows' in-degrees, if this is the adjacency matrix."""
@@ -42,29 +42,29 @@ class Operator:
         return self._each(lambda route: replace(route, local=Factored(route.local.whole)))
 
     def scaled(self, row_scale: HostArray, column_scale: HostArray) -> "Operator":
-        forward = self.forward.scaled(row_scale, column_scale, self.team)
+        forward = self.forward.scaled(row_scale, column_scale, self.comm)
         if self._symmetric and row_scale is column_scale:
-            return Operator(forward, forward, self.team)
+            return Operator(forward, forward, self.comm)
         return Operator(
-            forward, self.backward.scaled(column_scale, row_scale, self.team), self.team
+            forward, self.backward.scaled(column_scale, row_scale, self.comm), self.comm
         )
 
     def subgraph(self, nodes: HostArray) -> "Operator":
         """Keep only the edges with both ends among the own rows that each rank marks."""
-        team = self.team
-        return self._each(lambda r: r.only_rows(nodes).only_columns(nodes, team).compact(team))
+        comm = self.comm
+        return self._each(lambda r: r.only_rows(nodes).only_columns(nodes, comm).compact(comm))
 
     def _each(self, change: Callable[[Route], Route]) -> "Operator":
         forward = change(self.forward)
-        return Operator(forward, forward if self._symmetric else change(self.backward), self.team)
+        return Operator(forward, forward if self._symmetric else change(self.backward), self.comm)
 
     @property
     def _symmetric(self) -> bool:
         return self.backward is self.forward
 
 
-def _pull(edges: csr_array, offsets: HostArray, team: Team) -> Route:
-    first, last = offsets[team.rank : team.rank + 2].tolist()
+def _pull(edges: csr_array, offsets: HostArray, comm: Communicator) -> Route:
+    first, last = offsets[comm.rank : comm.rank + 2].tolist()
     cut = keep_entries(edges, (edges.indices < first) | (edges.indices >= last))
     positions, columns = np.unique(cut.indices, return_inverse=True)
     remote = csr_array(
@@ -73,20 +73,20 @@ def _pull(edges: csr_array, offsets: HostArray, team: Team) -> Route:
     )
     incoming = Segments.of(np.diff(np.searchsorted(positions, offsets)))
     wanted = (positions - np.repeat(offsets[:-1], incoming.counts)).astype(np.int32)
-    asked = team.alltoall(incoming.split(wanted))
+    asked = comm.alltoall(incoming.split(wanted))
     pack = gathering(np.concatenate(asked), last - first)
     local = edges if edges.shape[1] == last - first else edges[:, first:last]
     return Route(pack, Segments.of(map(len, asked)), incoming, Factored.of(local), remote)
 
 
-def _reverse(edges: csr_array, offsets: HostArray, team: Team) -> csr_array:
+def _reverse(edges: csr_array, offsets: HostArray, comm: Communicator) -> csr_array:
     """This rank's rows of the transposed matrix."""
-    first, last = offsets[team.rank : team.rank + 2].tolist()
+    first, last = offsets[comm.rank : comm.rank + 2].tolist()
     entries = edges.tocoo()
     order = np.argsort(entries.col, kind="stable")
     owners = Segments.of(np.diff(np.searchsorted(entries.col[order], offsets)))
     sources, targets, weights = (
-        np.concatenate(team.alltoall(owners.split(values[order])))
+        np.concatenate(comm.alltoall(owners.split(values[order])))
         for values in (
             entries.col.astype(np.int64),
             entries.row.astype(np.int64) + first,

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 from snimpi.backends.base import Array, HostArray
 from snimpi.declared import Configurable
 from snimpi.halo.channel import Channel, Role
-from snimpi.transport.team import Team
+from snimpi.transport.communicator import Communicator
 
 State = dict[str, HostArray]
 Settings = Mapping[str, Any]
@@ -90,7 +90,7 @@ class Policy(Configurable, ABC):
         """End it, once the local edges have been aggregated."""
 
     @classmethod
-    def end_epoch(cls, policies: Sequence[Self], epoch: Epoch, team: Team) -> None:
+    def end_epoch(cls, policies: Sequence[Self], epoch: Epoch, comm: Communicator) -> None:
         """Called on every rank, once for all of its streams that have this policy."""
 
     @property

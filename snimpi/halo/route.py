@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from snimpi.backends.base import HostArray
 from snimpi.backends.factored import Factored, entry_scales, keep_entries, with_values
 from snimpi.halo.segments import Segments
-from snimpi.transport.team import Team
+from snimpi.transport.communicator import Communicator
 
 T = TypeVar("T")
 
@@ -75,18 +75,18 @@ class Route:
         halo = np.ones(self.incoming.rows) if self.sums is None else self.sums.weights
         return np.asarray(self.pack.sum(1), np.float32), halo.astype(np.float32)
 
-    def spread(self, values: HostArray, team: Team) -> HostArray:
+    def spread(self, values: HostArray, comm: Communicator) -> HostArray:
         """Given a value per own row, the value of each halo row. The route must gather."""
         pieces = self.outgoing.split(values[self.pack.indices])
-        return np.concatenate(team.alltoall(pieces, coming=self.incoming.counts))
+        return np.concatenate(comm.alltoall(pieces, coming=self.incoming.counts))
 
-    def tell_owners(self, values: HostArray, team: Team) -> HostArray:
+    def tell_owners(self, values: HostArray, comm: Communicator) -> HostArray:
         """Given a value per halo row, the value that its receiver gave each boundary row."""
         pieces = self.incoming.split(values)
-        return np.concatenate(team.alltoall(pieces, coming=self.outgoing.counts))
+        return np.concatenate(comm.alltoall(pieces, coming=self.outgoing.counts))
 
-    def scaled(self, row_scale: HostArray, column_scale: HostArray, team: Team) -> "Route":
-        values = entry_scales(self.remote, row_scale, self.spread(column_scale, team))
+    def scaled(self, row_scale: HostArray, column_scale: HostArray, comm: Communicator) -> "Route":
+        values = entry_scales(self.remote, row_scale, self.spread(column_scale, comm))
         values *= self.remote.data
         local = self.local.scaled(row_scale, column_scale)
         return replace(self, local=local, remote=with_values(self.remote, values))
@@ -96,16 +96,16 @@ class Route:
         remote = keep_entries(self.remote, np.repeat(wanted, np.diff(self.remote.indptr)))
         return replace(self, local=self.local.scaled(rows=wanted), remote=remote)
 
-    def only_columns(self, used: HostArray, team: Team) -> "Route":
+    def only_columns(self, used: HostArray, comm: Communicator) -> "Route":
         """Treat the other operand rows as zero. The same rows travel."""
-        remote = keep_entries(self.remote, self.spread(used, team)[self.remote.indices])
+        remote = keep_entries(self.remote, self.spread(used, comm)[self.remote.indices])
         return replace(self, local=self.local.scaled(columns=used), remote=remote)
 
-    def compact(self, team: Team) -> "Route":
+    def compact(self, comm: Communicator) -> "Route":
         """Stop sending the halo rows that no edge uses."""
         used = np.zeros(self.incoming.rows, bool)
         used[self.remote.indices] = True
-        return self._keeping(self.tell_owners(used, team), used)
+        return self._keeping(self.tell_owners(used, comm), used)
 
     def with_peers(self, kept: HostArray) -> "Route":
         """Exchange only with the ranks that the mask marks, which must mark this one in turn."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from snimpi.backends.base import Array
-from snimpi.halo.gauge import Gauge
+from snimpi.halo.error_monitor import ErrorMonitor
 from snimpi.halo.policy import Halo, Policy
 from snimpi.halo.route import Route
 
@@ -14,17 +14,17 @@ REUSE_FROM_EDGES = 2  # halo edges per own row at which a kept aggregate beats a
 
 
 @dataclass(frozen=True)
-class Origin:
+class PreActivation:
     """A layer's rows as they were before its activation and its weights, at the same width.
 
     They have no noise, move in few directions, and meet the current weights however old they are.
     """
 
     rows: Array
-    remake: Callable[[Array, Array], Array]  # the layer's rows from such rows and their node ids
+    recompute: Callable[[Array, Array], Array]  # the layer's rows from such rows and their node ids
 
 
-class Leg:
+class PeerGroup:
     """The peers of a stream that share a policy."""
 
     def __init__(self, policy: Policy) -> None:
@@ -54,15 +54,17 @@ class Stream:
         self.route, self.policy, self.observer_tag = route, policies[0], observer_tag
         self.role, self.width = self.policy.channel.role, self.policy.channel.width
         self.observer: Callable[[Array, Halo, int], None] | None = None
-        self.gauge: Gauge | None = None
-        self.halo_ids: Array | None = None  # of the first leg, if the layer may offer an origin
+        self.monitor: ErrorMonitor | None = None
+        self.halo_ids: Array | None = None  # if the layer may offer its pre-activation
         self.starts = 0
         self._backend, self._stopwatch = self.policy.backend, self.policy.backend.stopwatch
-        self._legs = [Leg(policy) for policy in policies]
+        self._groups = [PeerGroup(policy) for policy in policies]
 
-    def aggregate(self, rows: Array, epoch: int, origin: Origin | None = None) -> Array:
+    def aggregate(
+        self, rows: Array, epoch: int, pre_activation: PreActivation | None = None
+    ) -> Array:
         """The weighted sum of each own row's neighbours."""
-        self.start(rows, epoch, origin)
+        self.start(rows, epoch, pre_activation)
         out = self._backend.empty((self.route.local.shape[0], self.width), rows.dtype)
         with self._stopwatch("local_spmm"):  # hides the exchange and the forecast
             self._backend.spmm(self._backend.resident(self.route.local), rows, out)
@@ -72,30 +74,30 @@ class Stream:
     def make_resident(self) -> None:
         """Put its matrices on the device now, not when they are first used."""
         if self.role.linear:
-            for matrix in (self.route.local, *(leg.route.remote for leg in self._legs)):
+            for matrix in (self.route.local, *(group.route.remote for group in self._groups)):
                 self._backend.resident(matrix)
 
     @property
     def takes_origin(self) -> bool:
         return self.halo_ids is not None and self.policy.takes_origin
 
-    def start(self, rows: Array, epoch: int, origin: Origin | None = None) -> None:
-        origin = origin if self.takes_origin else None
-        self._rows, self._epoch, self._origin = rows, epoch, origin
+    def start(self, rows: Array, epoch: int, pre_activation: PreActivation | None = None) -> None:
+        pre_activation = pre_activation if self.takes_origin else None
+        self._rows, self._epoch, self._pre_activation = rows, epoch, pre_activation
         self.starts += 1
         with self._stopwatch("policy"):
-            for leg in self._legs[1:]:  # first, or under NCCL it would queue behind the network
-                leg.policy.start(rows, epoch)
-            offered = origin.rows if origin else rows
+            for group in self._groups[1:]:  # first, or under NCCL it would queue behind the network
+                group.policy.start(rows, epoch)
+            offered = pre_activation.rows if pre_activation else rows
             self._offered = offered if self.policy.takes_bf16 else self._backend.cast(offered)
             self.policy.start(self._offered, epoch)
 
     def finish_into(self, out: Array, then: Callable[[Array], None] | None = None) -> None:
         """Add the halo's aggregate to `out`, and `then` show its rows, as `finish` gives them."""
-        halos = self._finish_legs()
+        halos = self._finish_groups()
         with self._stopwatch("halo_spmm"):
-            for leg, halo in zip(self._legs, halos, strict=True):
-                leg.add(halo, out)
+            for group, halo in zip(self._groups, halos, strict=True):
+                group.add(halo, out)
         if then:
             with self._stopwatch("policy"):
                 if (rows := self._merged(halos).rows) is not None:
@@ -103,35 +105,35 @@ class Stream:
 
     def finish(self) -> Halo:
         """The halo's rows themselves, in float32. Those that are absent are zero."""
-        halos = self._finish_legs()
+        halos = self._finish_groups()
         with self._stopwatch("policy"):
             return self._merged(halos)
 
-    def _finish_legs(self) -> list[Halo]:
+    def _finish_groups(self) -> list[Halo]:
         with self._stopwatch("policy"):
-            halos = [leg.policy.finish() for leg in self._legs]
-            if self._origin:
-                remade = self._origin.remake(halos[0].rows, self.halo_ids)
-                halos[0] = replace(halos[0], rows=remade, changed=True)
-            if self.gauge:
-                self.gauge.observe(self._rows, halos[0], self._epoch)
+            halos = [group.policy.finish() for group in self._groups]
+            if self._pre_activation:
+                recomputed = self._pre_activation.recompute(halos[0].rows, self.halo_ids)
+                halos[0] = replace(halos[0], rows=recomputed, changed=True)
+            if self.monitor:
+                self.monitor.observe(self._rows, halos[0], self._epoch)
         if self.observer:
             with self._stopwatch("trace"):
                 self.observer(self._backend.cast(self._rows), self._merged(halos), self._epoch)
-        del self._rows, self._offered, self._origin
+        del self._rows, self._offered, self._pre_activation
         return halos
 
     def _merged(self, halos: Sequence[Halo]) -> Halo:
         backend, whole = self._backend, self.route.incoming
         halos = [replace(halo, rows=backend.cast(halo.rows)) for halo in halos]
-        for leg, halo in zip(self._legs, halos, strict=True):
-            if leg.route.incoming.rows == whole.rows and halo.present is None:
+        for group, halo in zip(self._groups, halos, strict=True):
+            if group.route.incoming.rows == whole.rows and halo.present is None:
                 return halo
         rows, present, places = backend.empty((whole.rows, self.width)), None, dict(whole)
         if any(halo.rows is None or halo.present is not None for halo in halos):
             present = backend.upload(np.ones(whole.rows, np.uint8))
-        for leg, halo in zip(self._legs, halos, strict=True):
-            for peer, run in leg.route.incoming:
+        for group, halo in zip(self._groups, halos, strict=True):
+            for peer, run in group.route.incoming:
                 place = places[peer]
                 if halo.rows is not None and halo.present is None:
                     backend.copy(halo.rows[run], rows[place])

@@ -12,8 +12,8 @@ import numpy as np
 
 from snimpi.backends.base import Backend
 from snimpi.halo.channel import Channel, Role
-from snimpi.halo.gauge import Gauge
-from snimpi.halo.health import Health, link_keeps_up
+from snimpi.halo.error_monitor import ErrorMonitor
+from snimpi.halo.harm_check import HarmCheck, link_keeps_up
 from snimpi.halo.options import Choice, HaloOptions
 from snimpi.halo.policies import POLICIES, RECOMMENDED, REFERENCE
 from snimpi.halo.policy import Epoch, Policy, State
@@ -22,10 +22,10 @@ from snimpi.halo.stream import Stream
 from snimpi.predictor import PredictorOptions, open_predictor
 from snimpi.predictor.base import Predictor
 from snimpi.transport.base import Transport
-from snimpi.transport.team import Team
+from snimpi.transport.communicator import Communicator
 
 EXACT = Choice(REFERENCE, POLICIES[REFERENCE], {})
-TAGS_PER_STREAM = 4  # its far leg, its near leg, its gauge and its observer
+TAGS_PER_STREAM = 4  # its far peers, its near peers, its error monitor and its observer
 
 log = logging.getLogger("snimpi")
 
@@ -36,13 +36,13 @@ class Streams:
     def __init__(
         self,
         options: HaloOptions,
-        team: Team,
+        comm: Communicator,
         backend: Backend,
         transport: Transport,
         predictor: Predictor | None = None,
         seed: int = 0,
     ) -> None:
-        self.team, self.backend, self.transport = team, backend, transport
+        self.comm, self.backend, self.transport = comm, backend, transport
         self.predictor, self.seed = predictor, seed
         self.forward, self.backward = options.choices()
         self.preaggregate, self.kind = options.preaggregate, "halo"
@@ -50,12 +50,12 @@ class Streams:
         self.opened: list[Stream] = []
         self._plain_rows: list[tuple[int, int]] = []  # of each: all, and those that are used
         blamed = self.backward if self.forward == EXACT else self.forward
-        self.health = Health(self.opened, team, blamed.name, RECOMMENDED)
+        self.harm_check = HarmCheck(self.opened, comm, blamed.name, RECOMMENDED)
         scope = options.halo_scope
-        if scope == "auto" and (self.forward.policy.spares_own_node or len(set(team.node_of)) > 1):
+        if scope == "auto" and (self.forward.policy.spares_own_node or len(set(comm.node_of)) > 1):
             scope = "inter-node"
-        groups = np.array(team.node_of) if scope == "inter-node" else np.arange(team.size)
-        self._near = groups == groups[team.rank]  # the ranks that no policy applies to
+        groups = np.array(comm.node_of) if scope == "inter-node" else np.arange(comm.size)
+        self._near = groups == groups[comm.rank]  # the ranks that no policy applies to
         self._tags: Iterator[int] = itertools.count(1, TAGS_PER_STREAM)
 
     def exact(self, kind: str = "evaluation") -> "Streams":
@@ -76,7 +76,7 @@ class Streams:
 
     @property
     def codes_validation(self) -> bool:
-        return any(stream.policy.codes_validation for stream in self.opened if stream.gauge)
+        return any(stream.policy.codes_validation for stream in self.opened if stream.monitor)
 
     @property
     def takes_origins(self) -> bool:
@@ -94,25 +94,25 @@ class Streams:
     def open(self, route: Route, width: int, role: Role, *plain: Route) -> Stream:
         """`plain` are the routes to measure it by, if they differ: of all rows, and of the used."""
         choice, tag = self.backward if role.backward else self.forward, next(self._tags)
-        legs = [(choice, route)]
+        peer_groups = [(choice, route)]
         if choice != EXACT and self._near[list(route.peers)].any():
             near = self._near
             sides = route.derived("sides", lambda: [route.with_peers(s) for s in (~near, near)])
-            legs = list(zip([choice, EXACT], sides, strict=True))
-        means = self.seed, self.team, self.backend, self.transport, self.predictor
+            peer_groups = list(zip([choice, EXACT], sides, strict=True))
+        means = self.seed, self.comm, self.backend, self.transport, self.predictor
         role = replace(role, kind=self.kind)
         policies = [
             each.policy(Channel(side, width, role, tag + number, *means), each.settings)
-            for number, (each, side) in enumerate(legs)
+            for number, (each, side) in enumerate(peer_groups)
         ]
         every, used = (
-            r.outgoing.rows - r.outgoing.counts[self.team.rank] for r in plain or [route] * 2
+            r.outgoing.rows - r.outgoing.counts[self.comm.rank] for r in plain or [route] * 2
         )
         self._plain_rows.append((every, used))
         self.opened.append(Stream(route, policies, tag + TAGS_PER_STREAM - 1))
-        gauged = self.training and self.lossy and choice != EXACT and not role.backward
-        if gauged and not choice.policy.omits_rows:
-            self.opened[-1].gauge = Gauge(policies[0].channel, tag + 2)
+        monitored = self.training and self.lossy and choice != EXACT and not role.backward
+        if monitored and not choice.policy.omits_rows:
+            self.opened[-1].monitor = ErrorMonitor(policies[0].channel, tag + 2)
         return self.opened[-1]
 
     def plain_bytes(self) -> dict[str, int]:
@@ -125,19 +125,19 @@ class Streams:
     def end_epoch(self, epoch: Epoch) -> None:
         for kind in dict.fromkeys(type(each) for each in self._policies):
             kind.end_epoch(
-                [each for each in self._policies if type(each) is kind], epoch, self.team
+                [each for each in self._policies if type(each) is kind], epoch, self.comm
             )
         if self.lossy:
-            self.health.end_epoch(epoch)
+            self.harm_check.end_epoch(epoch)
 
     def conclude(self, exact_pass: Epoch) -> dict[str, Any]:
         """For the run's summary, given a last pass over the training nodes in exact mode."""
         notes = []
         if self.lossy and exact_pass.loss is not None:
-            self.health.end_run(exact_pass.loss)
-            if self.forward.name != RECOMMENDED and link_keeps_up(exact_pass, self.team):
+            self.harm_check.end_run(exact_pass.loss)
+            if self.forward.name != RECOMMENDED and link_keeps_up(exact_pass, self.comm):
                 notes = [f"The halo costs almost no time here: --halo {REFERENCE} would have done."]
-        warnings = [self.health.warning] if self.health.warning else []
+        warnings = [self.harm_check.warning] if self.harm_check.warning else []
         return {"warnings": warnings, "notes": notes, "halo_chosen": self.findings()}
 
     def findings(self) -> dict[str, Any]:
@@ -168,8 +168,8 @@ class Streams:
             )
 
     @property
-    def _keepers(self) -> dict[str, Policy | Health]:
-        return {"health": self.health, **{each.role.name: each.policy for each in self.opened}}
+    def _keepers(self) -> dict[str, Policy | HarmCheck]:
+        return {"health": self.harm_check, **{each.role.name: each.policy for each in self.opened}}
 
     @property
     def _policies(self) -> list[Policy]:
@@ -182,14 +182,14 @@ class StreamOptions(HaloOptions, PredictorOptions):
 
 
 def open_streams(
-    options: StreamOptions, team: Team, backend: Backend, transport: Transport, seed: int
+    options: StreamOptions, comm: Communicator, backend: Backend, transport: Transport, seed: int
 ) -> Streams:
-    """With a predictor, until the team ends, if a policy uses one."""
+    """With a predictor, until the job ends, if a policy uses one."""
     choices, predictor = options.choices(), None
     if any(choice.policy.uses_predictor for choice in choices):
-        predictor = team.cleanup.enter_context(closing(open_predictor(options, backend, team)))
-    elif options.predictor != PredictorOptions.predictor and team.rank == 0:
+        predictor = comm.cleanup.enter_context(closing(open_predictor(options, backend, comm)))
+    elif options.predictor != PredictorOptions.predictor and comm.rank == 0:
         log.warning(
             "note: --halo %s needs no predictor, so --predictor does nothing.", choices[0].name
         )
-    return Streams(options, team, backend, transport, predictor, seed)
+    return Streams(options, comm, backend, transport, predictor, seed)

@@ -58,20 +58,20 @@ class _Propagation:
     """
 
     def __init__(self, blueprint: Blueprint) -> None:
-        graph, streams, team = blueprint.graph, blueprint.streams, blueprint.streams.team
+        graph, streams, comm = blueprint.graph, blueprint.streams, blueprint.streams.comm
         self._backend, self._columns = blueprint.backend, columns_of(blueprint.backend)
-        design, self._rank = blueprint.design, team.rank
+        design, self._rank = blueprint.design, comm.rank
         self._hops, self._alpha = design.settings["hops"] or design.layers, design.settings["alpha"]
-        self._groups = groups(design.widths[-1], team.size)
+        self._groups = groups(design.widths[-1], comm.size)
         offsets, holders = graph.part.offsets, self._groups[-1].ranks.stop
         everything: list[HostArray] = [np.arange(rows) for rows in np.diff(offsets)]
         wanted = everything
         if blueprint.wanted is not None:
-            wanted = team.alltoall([np.flatnonzero(blueprint.wanted).astype(np.int32)] * team.size)
+            wanted = comm.alltoall([np.flatnonzero(blueprint.wanted).astype(np.int32)] * comm.size)
 
         def moving(moved: list[HostArray]) -> list[Operator]:
-            routes = (to_slices(group, offsets, team.rank, moved) for group in self._groups)
-            return [Operator(route, route.transpose(), team) for route in routes]
+            routes = (to_slices(group, offsets, comm.rank, moved) for group in self._groups)
+            return [Operator(route, route.transpose(), comm) for route in routes]
 
         def opened(operators: list[Operator], layer: int) -> list[Aggregate]:
             return [
@@ -84,11 +84,11 @@ class _Propagation:
         def whole(route: Route) -> Sparse:
             return route.derived(
                 "replicated",
-                lambda: self._backend.sparse(replicated(route, offsets, holders, team)),
+                lambda: self._backend.sparse(replicated(route, offsets, holders, comm)),
             )
 
         self._there = opened(graph.shared("to slices", lambda: moving(everything)), 0)
-        self._back = opened([Operator(o.backward, o.forward, team) for o in moving(wanted)], 1)
+        self._back = opened([Operator(o.backward, o.forward, comm) for o in moving(wanted)], 1)
         adjacency = normalised_adjacency(graph)
         self._matrix, self._transposed = whole(adjacency.forward), whole(adjacency.backward)
 
@@ -136,7 +136,7 @@ def _check_halo_options(streams: Streams) -> None:
                 "it exchanges slices of every node's logits.\n"
                 "Choose another policy, or another model."
             )
-    if streams.preaggregate and streams.team.rank == 0:
+    if streams.preaggregate and streams.comm.rank == 0:
         logging.getLogger("snimpi").warning(
             "note: --preaggregate does nothing for --model decoupled, whose slices hold no sums."
         )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from snimpi.backends.base import Array
-from snimpi.halo.stream import Origin
+from snimpi.halo.stream import PreActivation
 from snimpi.models.network import Blueprint
 from snimpi.models.operands import DenseRows, Operand
 from snimpi.models.tape import Tape
@@ -34,12 +34,13 @@ class Dense:
         inputs.times(self._weight, out, add=add)
         return out
 
-    def origin(self, inputs: Operand) -> Origin | None:
+    def pre_activation(self, inputs: Operand) -> PreActivation | None:
         """From which a peer can make the same product."""
-        if not isinstance(inputs, DenseRows) or not (origin := inputs.origin):
+        if not isinstance(inputs, DenseRows) or not (pre_activation := inputs.pre_activation):
             return None
-        return Origin(
-            origin.rows, lambda *halo: self.forward(DenseRows(self._backend, origin.remake(*halo)))
+        return PreActivation(
+            pre_activation.rows,
+            lambda *halo: self.forward(DenseRows(self._backend, pre_activation.recompute(*halo))),
         )
 
     def backward(self, inputs: Operand, gradient: Array, add_to: Array | None = None) -> Array:

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array, diags_array
 from snimpi.backends.base import HostArray
 from snimpi.graph.limits import check_memory
 from snimpi.graph.part import Manifest, Part
-from snimpi.transport.team import Team
+from snimpi.transport.communicator import Communicator
 
 Features: TypeAlias = HostArray | csr_array
 
@@ -28,7 +28,7 @@ def dense(features: Features) -> HostArray:
 
 
 def normalise(
-    part: Part, how: str, nodes: int, team: Team, scaling: Scaling | None = None
+    part: Part, how: str, nodes: int, comm: Communicator, scaling: Scaling | None = None
 ) -> Scaling | None:
     """Scale the part's features. `standard` takes `scaling`, or else finds and returns it."""
     features = part.features
@@ -37,10 +37,10 @@ def normalise(
         if isinstance(features, csr_array):  # on every rank or none: the manifest decides
             rows, width = features.shape
             job = f"--normalize standard makes {width:,} sparse features dense, which"
-            with team.together():
+            with comm.together():
                 check_memory(4 * rows * width, job, "Use --normalize row or none, or more ranks.")
         part.features = features = dense(features)
-        scaling = scaling or _scaling(features, nodes, team)
+        scaling = scaling or _scaling(features, nodes, comm)
         for block in _blocks(features):
             block[:] = (block - scaling.mean) * scaling.scale
     elif how == "row" and isinstance(features, np.ndarray):
@@ -60,10 +60,10 @@ def stay_sparse(manifest: Manifest, how: str, extra_entries: int = 0) -> bool:
     return how != "standard" and sparse_work < manifest.nodes * manifest.features
 
 
-def _scaling(features: HostArray, nodes: int, team: Team) -> Scaling:
-    mean = team.allreduce(features.sum(0, np.float64)) / nodes
+def _scaling(features: HostArray, nodes: int, comm: Communicator) -> Scaling:
+    mean = comm.allreduce(features.sum(0, np.float64)) / nodes
     squares = sum((np.square(block - mean).sum(0) for block in _blocks(features)), 0 * mean)
-    deviation = np.sqrt(team.allreduce(squares) / nodes)
+    deviation = np.sqrt(comm.allreduce(squares) / nodes)
     rounding = np.maximum(1e-7 * abs(mean), np.finfo(np.float32).tiny)  # which is no spread
     return Scaling(mean, inverse(np.where(deviation > rounding, deviation, 0)))
 

@@ -9,7 +9,7 @@ from snimpi.backends.base import Array
 from snimpi.errors import InputError
 from snimpi.halo.operations import GatherHalo
 from snimpi.models.dense import Dense, Layer
-from snimpi.models.network import Blueprint, Design
+from snimpi.models.network import Blueprint, ModelConfig
 from snimpi.models.operands import Operand
 from snimpi.models.scores import VECTORS, Scorer
 from snimpi.models.stack import Stack
@@ -38,7 +38,7 @@ class Gat(Stack):
             )
 
     @classmethod
-    def layer_shapes(cls, design: Design, index: int) -> dict[str, tuple[int, ...]]:
+    def layer_shapes(cls, design: ModelConfig, index: int) -> dict[str, tuple[int, ...]]:
         heads = design.settings["heads"] if index < design.layers - 1 else 1
         return dict.fromkeys(VECTORS, (heads, design.widths[index + 1] // heads))
 
@@ -72,7 +72,7 @@ class _Attending:
 
     def __call__(self, inputs: Operand, epoch: int, tape: Tape) -> Array:
         rows, (local_edges, halo_edges) = self._dense(inputs, epoch, tape), self._edges
-        finish = self._gather.forward(rows, epoch, self._dense.origin(inputs))
+        finish = self._gather.forward(rows, epoch, self._dense.pre_activation(inputs))
         rows = self._backend.cast(rows)  # attention is in float32
         self._scorer.refresh()
         own, halo = Sources(local_edges, None, rows, self._scorer.score(rows)), None

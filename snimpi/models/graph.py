@@ -58,8 +58,8 @@ class LocalGraph:
 
     def adjacency(self) -> Operator:
         """The edge weights, without loops."""
-        part, team = self.part, self._streams.team
-        whole = Operator.of_edges(part.edges, part.offsets, self.manifest.directed, team)
+        part, comm = self.part, self._streams.comm
+        whole = Operator.of_edges(part.edges, part.offsets, self.manifest.directed, comm)
         return whole if self.subgraph is None else whole.subgraph(self.subgraph)
 
     def aggregating_once_pays(self) -> bool:

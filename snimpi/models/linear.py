@@ -27,7 +27,7 @@ def linear_layer(blueprint: Blueprint, operator: Operator, index: int) -> Layer:
     )
 
     def transform_first(inputs: Operand, epoch: int, tape: Tape) -> Array:
-        out = aggregate.forward(dense(inputs, epoch, tape), epoch, dense.origin(inputs))
+        out = aggregate.forward(dense(inputs, epoch, tape), epoch, dense.pre_activation(inputs))
         tape.append(partial(aggregate.backward, epoch=epoch))
         return out
 

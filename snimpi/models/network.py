@@ -16,7 +16,7 @@ LINEAR_ENDS = ("linear_input", "linear_output")  # settings that each add a laye
 
 
 @dataclass(frozen=True)
-class Design:
+class ModelConfig:
     widths: tuple[int, ...]  # features first, classes last
     layer_norm: bool
     dropout: float
@@ -39,7 +39,7 @@ class Design:
 class Blueprint:
     """What a network is built from. It should not be kept, as the graph holds much memory."""
 
-    design: Design
+    design: ModelConfig
     graph: LocalGraph
     parameters: Parameters
     backend: Backend
@@ -64,7 +64,7 @@ class Network(Configurable, ABC):
 
     @classmethod
     @abstractmethod
-    def initial_weights(cls, design: Design, seed: int) -> dict[str, HostArray]: ...
+    def initial_weights(cls, design: ModelConfig, seed: int) -> dict[str, HostArray]: ...
 
     @abstractmethod
     def __init__(self, blueprint: Blueprint) -> None: ...

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from scipy.sparse import csr_array
 
 from snimpi.backends.base import Array, Backend, Dropout, Sparse
-from snimpi.halo.stream import Origin
+from snimpi.halo.stream import PreActivation
 
 
 @dataclass(frozen=True)
 class DenseRows:
     backend: Backend
     rows: Array
-    origin: Origin | None = None  # if it is kept
+    pre_activation: PreActivation | None = None  # if it is kept
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -6,7 +6,7 @@ from typing import Any
 from snimpi.declared import declared_settings, ignored, settings_of, with_settings_of
 from snimpi.errors import InputError
 from snimpi.models import MODELS
-from snimpi.models.network import LINEAR_ENDS, Design
+from snimpi.models.network import LINEAR_ENDS, ModelConfig
 from snimpi.options import Options, flag, option
 
 
@@ -50,7 +50,9 @@ class ModelOptions(Options):
         given = declared_settings(self, "model")
         return settings_of(MODELS[self.model], given, {n: flag(n) for n in given}, self.model)
 
-    def design(self, features: int, classes: int) -> Design:
+    def design(self, features: int, classes: int) -> ModelConfig:
         widths = (features, *[self.hidden] * (self._depth - 1), classes)
         dropouts = self.dropout, self.input_dropout
-        return Design(widths, self.norm == "layer", *dropouts, self.residual, self.model_settings())
+        return ModelConfig(
+            widths, self.norm == "layer", *dropouts, self.residual, self.model_settings()
+        )

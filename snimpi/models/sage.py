@@ -8,7 +8,7 @@ from snimpi.models.dense import Dense, Layer
 from snimpi.models.features import inverse
 from snimpi.models.graph import LocalGraph
 from snimpi.models.linear import first_linear_layer, linear_layer
-from snimpi.models.network import Blueprint, Design
+from snimpi.models.network import Blueprint, ModelConfig
 from snimpi.models.operands import Operand
 from snimpi.models.stack import Stack
 from snimpi.models.tape import Tape, unwind
@@ -16,7 +16,7 @@ from snimpi.models.tape import Tape, unwind
 
 class Sage(Stack):
     @classmethod
-    def layer_shapes(cls, design: Design, index: int) -> dict[str, tuple[int, ...]]:
+    def layer_shapes(cls, design: ModelConfig, index: int) -> dict[str, tuple[int, ...]]:
         return {"root_weight": design.widths[index : index + 2]}
 
     def first_layer(self, blueprint: Blueprint) -> tuple[Operand, Layer]:

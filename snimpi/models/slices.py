@@ -9,7 +9,7 @@ from snimpi.backends.base import HostArray
 from snimpi.backends.factored import Factored
 from snimpi.halo.route import Route, gathering
 from snimpi.halo.segments import Segments
-from snimpi.transport.team import Team
+from snimpi.transport.communicator import Communicator
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,14 @@ def to_slices(group: Group, offsets: HostArray, rank: int, moved: list[HostArray
     )
 
 
-def replicated(route: Route, offsets: HostArray, holders: int, team: Team) -> csr_array:
+def replicated(route: Route, offsets: HostArray, holders: int, comm: Communicator) -> csr_array:
     """The route's whole matrix, on the first `holders` ranks; no rows on the others."""
-    own, nodes = np.arange(*offsets[team.rank : team.rank + 2]), int(offsets[-1])
+    own, nodes = np.arange(*offsets[comm.rank : comm.rank + 2]), int(offsets[-1])
     rows = route.local.whole @ gathering(own, nodes)
-    rows += route.remote @ gathering(route.spread(own, team), nodes)
+    rows += route.remote @ gathering(route.spread(own, comm), nodes)
     rows.sort_indices()
     lengths, columns, values = (
-        np.concatenate(team.alltoall([each] * holders + [each[:0]] * (team.size - holders)))
+        np.concatenate(comm.alltoall([each] * holders + [each[:0]] * (comm.size - holders)))
         for each in (
             np.diff(rows.indptr).astype(np.int32),
             rows.indices.astype(np.int32),

@@ -10,9 +10,9 @@ import numpy as np
 
 from snimpi.backends.base import Array, Dropout, HostArray, Norm
 from snimpi.backends.random import random_key
-from snimpi.halo.stream import Origin
+from snimpi.halo.stream import PreActivation
 from snimpi.models.dense import Dense, Layer
-from snimpi.models.network import LINEAR_ENDS, Blueprint, Design, Network
+from snimpi.models.network import LINEAR_ENDS, Blueprint, ModelConfig, Network
 from snimpi.models.operands import DenseRows, Operand
 from snimpi.models.parameters import glorot
 from snimpi.models.tape import Tape, unwind
@@ -27,7 +27,7 @@ class Stack(Network):
     }
 
     @classmethod
-    def layer_shapes(cls, design: Design, index: int) -> dict[str, tuple[int, ...]]:
+    def layer_shapes(cls, design: ModelConfig, index: int) -> dict[str, tuple[int, ...]]:
         """Of a graph layer's weights other than `weight` and `bias`."""
         return {}
 
@@ -39,7 +39,7 @@ class Stack(Network):
     def later_layer(self, blueprint: Blueprint, index: int) -> Layer: ...
 
     @classmethod
-    def initial_weights(cls, design: Design, seed: int) -> dict[str, HostArray]:
+    def initial_weights(cls, design: ModelConfig, seed: int) -> dict[str, HostArray]:
         weights: dict[str, HostArray] = {}
         for index, width in enumerate(design.widths[1:]):
             shapes = {"weight": design.widths[index : index + 2]}
@@ -106,8 +106,8 @@ class Stack(Network):
         )
         norm, result = self._norm(index, out), DenseRows(backend, out)
         if index + 1 < self._last and self._streams.takes_origins:
-            origin = Origin(out, partial(self._activated, index, dropout))
-            result = DenseRows(backend, backend.rows(*out.shape), origin)
+            pre_activation = PreActivation(out, partial(self._activated, index, dropout))
+            result = DenseRows(backend, backend.rows(*out.shape), pre_activation)
         backend.activate(out, self._parameters[bias], norm, dropout, result.rows)
         saved, rate = result.rows, dropout.rate if dropout else 0.0
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from snimpi.errors import InputError
-from snimpi.graph.manifest import Contents
+from snimpi.graph.store.manifest import Contents
 from snimpi.options import Options, flag, option
 
 

@@ -9,14 +9,14 @@ from typing import ClassVar
 import numpy as np
 
 from snimpi.backends.base import PRECISIONS
-from snimpi.graph.manifest import Contents
+from snimpi.graph.store.manifest import Contents
 from snimpi.halo.channel import Role
 from snimpi.halo.policy import Policy
 from snimpi.models.features import SPARSE_COST, stay_sparse
 from snimpi.models.graph import COLUMNS_AT_ONCE
-from snimpi.models.network import Design
+from snimpi.models.network import ModelConfig
 from snimpi.models.options import ModelOptions
-from snimpi.planning.workload import FLOAT, Exchange, Share
+from snimpi.planning.workload import FLOAT, PlannedExchange, Share
 
 SKIPPING_COST = 0.5  # of a product that skips the zeros of ReLU and dropout, against a full one
 ROW_KERNEL_COST = 50  # multiply-adds per value, forward and backward together
@@ -38,7 +38,7 @@ class Gcn:
     edge_bytes: ClassVar[int] = 0  # of a model's own copies of the edges
 
     @cached_property
-    def design(self) -> Design:
+    def design(self) -> ModelConfig:
         return self.options.design(self.contents.features, self.contents.classes)
 
     @property
@@ -61,7 +61,7 @@ class Gcn:
     def takes(self, policy: type[Policy]) -> bool:
         return True
 
-    def exchanges(self, share: Share) -> list[Exchange]:
+    def exchanges(self, share: Share) -> list[PlannedExchange]:
         widths = self.design.widths
         return [
             self._exchange(share, index, min(widths[index : index + 2]), backward)
@@ -117,7 +117,7 @@ class Gcn:
     def _count(self, layer: int) -> int:
         return self.products if layer in self.design.graph_layers else 1
 
-    def _exchange(self, share: Share, layer: int, width: int, backward: bool) -> Exchange:
+    def _exchange(self, share: Share, layer: int, width: int, backward: bool) -> PlannedExchange:
         """The last graph layer works only on the edges into training nodes.
 
         Forward it moves the rows with such an edge, and backward those nodes' own.
@@ -126,7 +126,7 @@ class Gcn:
         if not backward and share.halo_rows:
             rows = 1 - (1 - edges) ** (share.cut_edges / share.halo_rows)
         moved = replace(share, halo_rows=rows * share.halo_rows, sent_rows=rows * share.sent_rows)
-        return Exchange(
+        return PlannedExchange(
             width, Role(layer, backward, last=layer == self.design.layers - 1), moved, edges
         )
 
@@ -141,7 +141,7 @@ class Gat(Gcn):
     aggregates_once = False
     edge_bytes = 30
 
-    def exchanges(self, share: Share) -> list[Exchange]:
+    def exchanges(self, share: Share) -> list[PlannedExchange]:
         """The transformed rows travel, and their gradients return by the same route."""
         layers = self.design.graph_layers
         forward = (self._exchange(share, i, self.design.widths[i + 1], False) for i in layers)
@@ -174,7 +174,7 @@ class Decoupled(Gcn):
     def takes(self, policy: type[Policy]) -> bool:
         return not policy.omits_rows
 
-    def exchanges(self, share: Share) -> list[Exchange]:
+    def exchanges(self, share: Share) -> list[PlannedExchange]:
         """Stream 0 takes all rows to the slices, and 1 brings the training nodes' back."""
         own = share.rows * (self.contents.classes / self.width - 1)
         others = self.contents.nodes - share.rows
@@ -185,7 +185,7 @@ class Decoupled(Gcn):
             (Role(0, True, last=True), 1, own, others),
         ]
         return [
-            Exchange(self.width, role, Share(0, 0, 0, moved * received, moved * sent), 0)
+            PlannedExchange(self.width, role, Share(0, 0, 0, moved * received, moved * sent), 0)
             for role, moved, received, sent in streams
         ]
 

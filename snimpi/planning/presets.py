@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Gpu(NamedTuple):
+class GpuSpec(NamedTuple):
     """Peak figures from NVIDIA's data sheets; of the SXM form where there is one."""
 
     fp32_tflops: float
@@ -21,25 +21,25 @@ class Gpu(NamedTuple):
         }
 
 
-class Link(NamedTuple):
+class LinkSpec(NamedTuple):
     link_gbps: float  # the nominal rate in one direction
     latency_us: float  # assumed
 
 
 GPUS = {
-    "v100": Gpu(15.7, 900, 32),
-    "a100-40gb": Gpu(19.5, 1555, 40),
-    "a100": Gpu(19.5, 2039, 80),
-    "l40s": Gpu(91.6, 864, 48),
-    "h100": Gpu(67, 3350, 80),
-    "h200": Gpu(67, 4800, 141),
+    "v100": GpuSpec(15.7, 900, 32),
+    "a100-40gb": GpuSpec(19.5, 1555, 40),
+    "a100": GpuSpec(19.5, 2039, 80),
+    "l40s": GpuSpec(91.6, 864, 48),
+    "h100": GpuSpec(67, 3350, 80),
+    "h200": GpuSpec(67, 4800, 141),
 }
 LINKS = {
-    **{f"{rate}gbe": Link(rate, 20) for rate in (1, 10, 25, 100)},  # IEEE 802.3
-    "ib-edr": Link(100, 2),  # InfiniBand Trade Association, four lanes
-    "ib-hdr": Link(200, 2),
-    "ib-ndr": Link(400, 2),
-    "slingshot-11": Link(200, 2),  # HPE
-    "nvlink-3": Link(2400, 2),  # NVIDIA: all of an A100's links
-    "nvlink-4": Link(3600, 2),  # and of an H100's
+    **{f"{rate}gbe": LinkSpec(rate, 20) for rate in (1, 10, 25, 100)},  # IEEE 802.3
+    "ib-edr": LinkSpec(100, 2),  # InfiniBand Trade Association, four lanes
+    "ib-hdr": LinkSpec(200, 2),
+    "ib-ndr": LinkSpec(400, 2),
+    "slingshot-11": LinkSpec(200, 2),  # HPE
+    "nvlink-3": LinkSpec(2400, 2),  # NVIDIA: all of an A100's links
+    "nvlink-4": LinkSpec(3600, 2),  # and of an H100's
 }

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from snimpi.errors import InputError
 from snimpi.graph import read_manifest
-from snimpi.graph.manifest import Contents
-from snimpi.halo.health import CODING_COST
+from snimpi.graph.store.manifest import Contents
+from snimpi.halo.harm_check import CODING_COST
 from snimpi.halo.options import Choice, PolicyOptions
 from snimpi.halo.policies import CODED, POLICIES, RECOMMENDED, REFERENCE
 from snimpi.planning.memory import rank_bytes

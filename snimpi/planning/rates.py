@@ -17,9 +17,9 @@ from snimpi.options import option, options_from
 from snimpi.planning.models import Gcn
 from snimpi.planning.presets import GPUS, LINKS
 from snimpi.planning.workload import RANDOM, TYPICAL, Share, shares
-from snimpi.training.folder import METRICS
-from snimpi.training.record import damaged
-from snimpi.training.summary import SETTLING_EPOCHS
+from snimpi.runs.folder import METRICS
+from snimpi.runs.record import damaged
+from snimpi.runs.summary import SETTLING_EPOCHS
 
 GIGA = 1e9
 

@@ -30,18 +30,18 @@ class RoundTrip:
 def round_trips(options: PredictorOptions) -> list[RoundTrip]:
     """One for each rank of the job, all made at the same time."""
     with (
-        joined() as team,
-        open_devices(DeviceOptions(), team) as (backend, _),
-        closing(open_predictor(options, backend, team)) as predictor,
+        joined() as comm,
+        open_devices(DeviceOptions(), comm) as (backend, _),
+        closing(open_predictor(options, backend, comm)) as predictor,
     ):
-        with team.together():
+        with comm.together():
             for name in FORECASTERS:
                 _check(predictor, backend, name)
-        with team.together():
+        with comm.together():
             latency = _seconds(predictor, backend, (1, 1))
             moved = 2 * 4 * TIMED_SHAPE[0] * TIMED_SHAPE[1]
             bandwidth = moved / _seconds(predictor, backend, TIMED_SHAPE)
-        return team.allgather(RoundTrip(predictor.placement, latency, bandwidth))
+        return comm.allgather(RoundTrip(predictor.placement, latency, bandwidth))
 
 
 def _check(predictor: Predictor, backend: Backend, name: str) -> None:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from snimpi.graph.manifest import Contents
+from snimpi.graph.store.manifest import Contents
 from snimpi.halo.channel import Role
 
 FLOAT = 4
@@ -28,7 +28,7 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Exchange:
+class PlannedExchange:
     """One stream of an epoch."""
 
     width: int

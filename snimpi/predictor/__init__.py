@@ -15,15 +15,15 @@ from snimpi.predictor.pipeline import Pipeline
 from snimpi.predictor.site import HostSite
 
 if TYPE_CHECKING:  # importing it starts MPI
-    from snimpi.transport.team import Team
+    from snimpi.transport.communicator import Communicator
 
 
-def _on_host(options: "PredictorOptions", backend: Backend, team: "Team") -> Predictor:
-    share = len(os.sched_getaffinity(0)) // team.node_size
+def _on_host(options: "PredictorOptions", backend: Backend, comm: "Communicator") -> Predictor:
+    share = len(os.sched_getaffinity(0)) // comm.node_size
     return Pipeline("host", HostSite(threads=max(1, share // 4)), backend)
 
 
-def _on_gpu(options: "PredictorOptions", backend: Backend, team: "Team") -> Predictor:
+def _on_gpu(options: "PredictorOptions", backend: Backend, comm: "Communicator") -> Predictor:
     if backend.name != "cuda":
         raise InputError(
             "--predictor device needs the model on a GPU, but it runs on CPUs.\n"
@@ -34,16 +34,16 @@ def _on_gpu(options: "PredictorOptions", backend: Backend, team: "Team") -> Pred
     return DevicePredictor(backend)
 
 
-def _in_daemon(options: "PredictorOptions", backend: Backend, team: "Team") -> Predictor:
-    return open_daemon(options.predictor_timeout, backend, team)
+def _in_daemon(options: "PredictorOptions", backend: Backend, comm: "Communicator") -> Predictor:
+    return open_daemon(options.predictor_timeout, backend, comm)
 
 
-def _on_dpu(options: "PredictorOptions", backend: Backend, team: "Team") -> Predictor:
-    return open_doca(options.dpu_address, options.predictor_timeout, backend, team)
+def _on_dpu(options: "PredictorOptions", backend: Backend, comm: "Communicator") -> Predictor:
+    return open_doca(options.dpu_address, options.predictor_timeout, backend, comm)
 
 
 # Each is called on all ranks together.
-PLACEMENTS: dict[str, Callable[["PredictorOptions", Backend, "Team"], Predictor]] = {
+PLACEMENTS: dict[str, Callable[["PredictorOptions", Backend, "Communicator"], Predictor]] = {
     "host": _on_host,
     "device": _on_gpu,
     "daemon": _in_daemon,
@@ -66,11 +66,11 @@ class PredictorOptions(Options):
     )
 
 
-def open_predictor(options: PredictorOptions, backend: Backend, team: "Team") -> Predictor:
+def open_predictor(options: PredictorOptions, backend: Backend, comm: "Communicator") -> Predictor:
     """Start or reach this rank's predictor. All ranks call this together."""
     placement = options.predictor
     if placement == "auto":
         placement = "device" if backend.name == "cuda" else "host"
     if options.dpu_address is not None and placement != "doca":
         raise InputError("--dpu-address needs --predictor doca. Add the one or drop the other.")
-    return PLACEMENTS[placement](options, backend, team)
+    return PLACEMENTS[placement](options, backend, comm)

@@ -21,7 +21,7 @@ from snimpi.predictor.remote import RemoteSite
 from snimpi.predictor.window import Window
 
 if TYPE_CHECKING:  # importing it starts MPI
-    from snimpi.transport.team import Team
+    from snimpi.transport.communicator import Communicator
 
 COMMAND = [str(Path(_core.__file__).with_name("snimpi-dpu"))]
 LONGEST_ANSWER = 4096
@@ -29,21 +29,21 @@ MOST_THREADS = 16
 EXITED = "the daemon has exited"
 
 
-def open_daemon(timeout: float, backend: Backend, team: "Team") -> Pipeline:
+def open_daemon(timeout: float, backend: Backend, comm: "Communicator") -> Pipeline:
     def on_this_node(own: object) -> list[Any]:
-        every = zip(team.node_of, team.allgather(own), strict=True)
-        return [value for node, value in every if node == team.node_of[team.rank]]
+        every = zip(comm.node_of, comm.allgather(own), strict=True)
+        return [value for node, value in every if node == comm.node_of[comm.rank]]
 
     cores = set().union(*on_this_node(os.sched_getaffinity(0)))
-    warning = NodeWarning(team)
+    warning = NodeWarning(comm)
     daemon, path = None, None
     with contextlib.ExitStack() as meeting, contextlib.ExitStack() as undo:
-        with team.together():
-            if team.node_rank == 0:
+        with comm.together():
+            if comm.node_rank == 0:
                 try:
-                    listener, path = meeting.enter_context(_private_listener(team.node_size))
+                    listener, path = meeting.enter_context(_private_listener(comm.node_size))
                     with listener:
-                        daemon = Daemon(listener, team.node_size, cores)
+                        daemon = Daemon(listener, comm.node_size, cores)
                 except OSError as error:
                     raise InputError(
                         f"--predictor daemon cannot start: {error}.\n"
@@ -51,7 +51,7 @@ def open_daemon(timeout: float, backend: Backend, team: "Team") -> Pipeline:
                     ) from error
                 undo.callback(daemon.kill)
         path = on_this_node(path)[0]
-        with team.together():
+        with comm.together():
             site = RemoteSite(lambda: SocketLink(path, timeout, daemon), warning, maps_windows=True)
             pipeline = Pipeline("daemon", site, backend, cure="Use --predictor host.")
             undo.callback(pipeline.close)

@@ -14,17 +14,19 @@ from snimpi.predictor.remote import RemoteSite
 from snimpi.predictor.window import Window
 
 if TYPE_CHECKING:  # importing it starts MPI
-    from snimpi.transport.team import Team
+    from snimpi.transport.communicator import Communicator
 
 PCI_ADDRESS = re.compile(r"([0-9a-f]{4}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 CURE = "Start snimpi-dpu on the BlueField, and check with `snimpi doctor --predictor doca`."
 
 
-def open_doca(addresses: str | None, timeout: float, backend: Backend, team: "Team") -> Pipeline:
-    warning = NodeWarning(team)
+def open_doca(
+    addresses: str | None, timeout: float, backend: Backend, comm: "Communicator"
+) -> Pipeline:
+    warning = NodeWarning(comm)
     with contextlib.ExitStack() as undo:
-        with team.together():
-            address = address_of_rank(addresses, team.node_rank, team.node_size)
+        with comm.together():
+            address = address_of_rank(addresses, comm.node_rank, comm.node_size)
             binding = load_binding()
             site = RemoteSite(
                 lambda: DocaLink(binding, address, timeout), warning, maps_windows=False

@@ -7,7 +7,7 @@ import uuid
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # importing it starts MPI
-    from snimpi.transport.team import Team
+    from snimpi.transport.communicator import Communicator
 
 
 class NodeWarning:
@@ -16,8 +16,8 @@ class NodeWarning:
     Instead, the first to take a name in the node's table of abstract sockets speaks for all.
     """
 
-    def __init__(self, team: "Team") -> None:
-        self._name = "\0snimpi-" + team.allgather(uuid.uuid4().hex)[0]
+    def __init__(self, comm: "Communicator") -> None:
+        self._name = "\0snimpi-" + comm.allgather(uuid.uuid4().hex)[0]
         self._claim: socket.socket | None = None
 
     def give(self, text: str) -> None:

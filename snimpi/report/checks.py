@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from snimpi.training.record import Record, damaged
+from snimpi.runs.record import Record, damaged
 
 TABLES = {
     "per_class": ("precision", "recall", "f1", "support"),

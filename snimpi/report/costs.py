@@ -12,7 +12,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from snimpi.backends.base import HostArray
 from snimpi.report import style
 from snimpi.report.runs import RunRecord, groups_of
-from snimpi.transport.ledger import KINDS
+from snimpi.transport.counters import KINDS
 
 SETTLING_EPOCHS = 2
 # Work is cool and waiting is warm.

@@ -9,8 +9,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 from snimpi.backends.base import HostArray
 from snimpi.report import style
 from snimpi.report.runs import TRAJECTORIES, RunRecord
-from snimpi.training.metric_names import LOWER_IS_BETTER, REGRESSION, format_score
-from snimpi.transport.ledger import KINDS
+from snimpi.tasks.metric_names import LOWER_IS_BETTER, REGRESSION, format_score
+from snimpi.transport.counters import KINDS
 
 
 def scores(runs: Sequence[RunRecord]) -> Figure | None:

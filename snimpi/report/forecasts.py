@@ -13,7 +13,7 @@ PROBE_EPOCHS = 3  # with which a history does not begin, if the warm-up is more 
 
 
 @dataclass(frozen=True)
-class Schedule:
+class ReplaySchedule:
     """As in training: exchanges throughout the warm-up, and then at an interval."""
 
     epochs: int
@@ -41,7 +41,7 @@ def squared_norms(rows: HostArray) -> HostArray:
 
 
 def forecast_errors(
-    true: HostArray, schedule: Schedule, forecaster: str, rows: HostArray
+    true: HostArray, schedule: ReplaySchedule, forecaster: str, rows: HostArray
 ) -> HostArray:
     """Squared errors, skipped epochs × `rows`, of the forecaster that training would run."""
     history = Forecaster(len(rows), true.shape[2], forecaster)
@@ -54,7 +54,7 @@ def forecast_errors(
     return np.array(errors)
 
 
-def autoregressive_errors(true: HostArray, schedule: Schedule) -> HostArray:
+def autoregressive_errors(true: HostArray, schedule: ReplaySchedule) -> HostArray:
     """The same for the best fixed mix, per staleness, of the last exchanges, found in hindsight."""
     errors = np.empty((len(schedule.skipped), true.shape[1]))
 

@@ -9,8 +9,8 @@ from itertools import islice
 from pathlib import Path
 
 from snimpi.errors import InputError
-from snimpi.training.folder import METRICS
-from snimpi.training.record import SETTINGS, UNREMARKABLE, Record
+from snimpi.runs.folder import METRICS
+from snimpi.runs.record import SETTINGS, UNREMARKABLE, Record
 
 MOST_RUNS, MOST_GROUPS = 2048, 64
 DEPTH = 3  # such as sweep/line/split-0-seed-0

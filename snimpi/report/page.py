@@ -24,7 +24,7 @@ from snimpi.errors import InputError
 from snimpi.report import costs, curves, predictions, style
 from snimpi.report.groups import REPEATED, UNCOMPARED
 from snimpi.report.runs import RunRecord, groups_of, read_runs
-from snimpi.training.metric_names import REGRESSION, format_score
+from snimpi.tasks.metric_names import REGRESSION, format_score
 
 PAGE = "report.html"
 DOTS_PER_INCH = 150

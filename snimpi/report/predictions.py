@@ -13,7 +13,7 @@ from snimpi.backends.base import HostArray
 from snimpi.report import style
 from snimpi.report.checks import TABLES
 from snimpi.report.runs import RunRecord, groups_of
-from snimpi.training.metric_names import format_score
+from snimpi.tasks.metric_names import format_score
 
 MOST_PLOTTED = 12  # runs
 MOST_LISTED = 100  # classes or targets in a table
@@ -23,20 +23,20 @@ OTHERS = -1
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     group: list[RunRecord]
     columns: list[str]
     rows: list[list[str]]
     left_out: int
 
 
-def tables(runs: Sequence[RunRecord]) -> list[Table]:
+def tables(runs: Sequence[RunRecord]) -> list[ReportTable]:
     """Scores for each class or target; means over a group."""
     found = ((key, group) for key in TABLES for group in _having(runs, key))
     return sorted((_table(key, group) for key, group in found), key=lambda t: t.group[0].number)
 
 
-def _table(key: str, group: list[RunRecord]) -> Table:
+def _table(key: str, group: list[RunRecord]) -> ReportTable:
     names = group[0].facts["graph"]["label_names"]
 
     def mean(column: str, place: int) -> float | None:
@@ -54,7 +54,9 @@ def _table(key: str, group: list[RunRecord]) -> Table:
         places.sort(key=lambda place: -(mean("support", place) or 0))
     listed = sorted(places[:MOST_LISTED])
     rows = [[str(names[i]), *(cell(column, i) for column in TABLES[key])] for i in listed]
-    return Table(group, [key.removeprefix("per_"), *TABLES[key]], rows, len(names) - len(listed))
+    return ReportTable(
+        group, [key.removeprefix("per_"), *TABLES[key]], rows, len(names) - len(listed)
+    )
 
 
 def confusion(runs: Sequence[RunRecord]) -> Figure | None:

@@ -12,7 +12,7 @@ from snimpi._core.forecaster import NAMES
 from snimpi.backends.base import HostArray
 from snimpi.errors import InputError
 from snimpi.report.forecasts import (
-    Schedule,
+    ReplaySchedule,
     autoregressive_errors,
     forecast_errors,
     relative,
@@ -102,14 +102,14 @@ def _replay_stream(trace: Trace, name: str, span: slice, grid: Grid) -> Table:
             {"interval": interval, "forecaster": forecaster, "ratio": ratio}
             | _measure(errors, sizes, schedule, bends.max(0))
             for interval in sorted(set(grid.intervals))
-            for schedule in [Schedule(len(true), grid.warmup, interval)]
+            for schedule in [ReplaySchedule(len(true), grid.warmup, interval)]
             for forecaster, ratio, errors in _trials(true, rows.least_ratio, schedule, grid)
         ],
     }
 
 
 def _trials(
-    true: HostArray, least_ratio: HostArray, schedule: Schedule, grid: Grid
+    true: HostArray, least_ratio: HostArray, schedule: ReplaySchedule, grid: Grid
 ) -> Iterator[tuple[str, float | None, HostArray]]:
     """Each forecaster and ratio, with its squared errors. Rows outside the ratio are held."""
     held = forecast_errors(true, schedule, "hold", np.arange(true.shape[1]))
@@ -122,7 +122,9 @@ def _trials(
     yield AUTOREGRESSIVE, 1.0, autoregressive_errors(true, schedule)
 
 
-def _measure(errors: HostArray, sizes: HostArray, schedule: Schedule, epsilons: HostArray) -> Table:
+def _measure(
+    errors: HostArray, sizes: HostArray, schedule: ReplaySchedule, epsilons: HostArray
+) -> Table:
     staleness, sizes = schedule.staleness[schedule.skipped], sizes[schedule.skipped]
     distances, factor = np.sqrt(errors), staleness[:, None] ** 2 / 2
     return {

@@ -15,9 +15,9 @@ from snimpi.report.checks import check_results, sound_epochs
 from snimpi.report.forecasts import squared_norms
 from snimpi.report.groups import find_runs, grouped
 from snimpi.report.trace import Trace
-from snimpi.training.folder import METRICS, TRACE, read_metrics
-from snimpi.training.record import SETTINGS, SUMMARY, Record, read_record
-from snimpi.transport.ledger import KINDS, halo_under_exact
+from snimpi.runs.folder import METRICS, TRACE, read_metrics
+from snimpi.runs.record import SETTINGS, SUMMARY, Record, read_record
+from snimpi.transport.counters import KINDS, halo_under_exact
 
 MOST_VALUES = 2**24  # of one stream of a trace
 TRAJECTORIES = 3  # rows whose trajectories are drawn

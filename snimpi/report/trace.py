@@ -13,13 +13,13 @@ import numpy as np
 
 from snimpi.backends.base import HostArray
 from snimpi.errors import InputError
-from snimpi.training.files import check_version
-from snimpi.training.folder import TRACE
-from snimpi.training.trace.layout import INDEX, rank_file
+from snimpi.runs.files import check_version
+from snimpi.runs.folder import TRACE
+from snimpi.runs.trace.layout import INDEX, rank_file
 
 
 @dataclass(frozen=True)
-class Rows:
+class TraceRows:
     """Some rows of one stream, over all of a trace's epochs."""
 
     values: HostArray  # epochs × rows × width
@@ -47,7 +47,7 @@ class Trace:
             self.exchanged = {name: g["exchanged"][: len(self.epochs)] == 1 for name, g in streams}
             self._require_files(np.unique(np.concatenate([g["rank"][:] for _, g in streams])))
 
-    def read(self, stream: str, block: str, most_values: int) -> Rows:
+    def read(self, stream: str, block: str, most_values: int) -> TraceRows:
         """The `true` or `used` rows, evenly thinned out to about `most_values` values."""
         with self._open() as handle:
             group, count = handle["streams"][stream], len(self.epochs)
@@ -57,7 +57,7 @@ class Trace:
             values = np.empty((count, len(node_id), dataset.shape[2]), np.float32)
             for place in range(count):
                 values[place] = dataset[place][::step]
-            return Rows(values, node_id, group["least_ratio"][::step], step)
+            return TraceRows(values, node_id, group["least_ratio"][::step], step)
 
     def _require_files(self, ranks: HostArray) -> None:
         """HDF5 would quietly give NaN for their rows."""

@@ -33,10 +33,10 @@ def linear(rows: Tensor, steps: Steps, forward: Map, adjoint: Map) -> Tensor:
 
 def total(values: Tensor, steps: Steps) -> Tensor:
     """The sum over the ranks. Each rank then holds a share of the result's gradient."""
-    if steps.team.size == 1:
+    if steps.comm.size == 1:
         return values
     if not values.is_floating_point():
-        return values.new_tensor(sum(steps.team.allgather(values.numpy(force=True), "control")))
+        return values.new_tensor(sum(steps.comm.allgather(values.numpy(force=True), "control")))
     backend = steps.streams.backend
 
     def summed(array: Array) -> Array:

@@ -48,7 +48,7 @@ class Loss(Tensor):
             if func not in BACKWARD:
                 return tree_map_only(Tensor, lambda t: cls.of(t, steps), func(*args, **kwargs))
             steps.loss = loss.item() if loss.numel() == 1 else None
-            shares = tree_map_only(Loss, lambda each: each / steps.team.size, args[0])
+            shares = tree_map_only(Loss, lambda each: each / steps.comm.size, args[0])
             rest, kwargs = tree_map_only(Loss, lambda x: x.as_subclass(Tensor), (args[1:], kwargs))
         found = func(shares, *rest, **kwargs)  # out here, since a checkpoint uses `Edges` again
         if func is not torch.autograd.grad:
@@ -90,7 +90,7 @@ class Replicas:
 
     def _begin(self, _: Tensor) -> None:
         self._steps.end_after_backward()
-        if self._earlier is not None or self._steps.team.size == 1:
+        if self._earlier is not None or self._steps.comm.size == 1:
             return
         if self._steps.loss is None:
             self._steps.note(
@@ -131,9 +131,9 @@ def release(parameters: Iterable[Tensor]) -> None:
 
 
 def copy_from_root(tensors: list[Tensor], steps: Steps) -> None:
-    team = steps.team
-    for tensor in tensors if team.size > 1 else ():
+    comm = steps.comm
+    for tensor in tensors if comm.size > 1 else ():
         data = tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8)
-        team.ledger.count("setup", data.nbytes * (team.rank == 0))
-        team.wait(team.comm.Ibcast(data.numpy()))
+        comm.counter.count("setup", data.nbytes * (comm.rank == 0))
+        comm.wait(comm.mpi.Ibcast(data.numpy()))
         tensor.data.copy_(data.view(tensor.dtype).view(tensor.shape))

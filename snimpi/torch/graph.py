@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from snimpi.errors import InputError
-from snimpi.torch import products
+from snimpi.torch.adapters import products
+from snimpi.torch.adapters.edges import EdgeIndex
 from snimpi.torch.arrays import on_host
 from snimpi.torch.constants import keep
 from snimpi.torch.directory import Directory
-from snimpi.torch.edges import Edges
 from snimpi.torch.functions import total_and_count
 from snimpi.torch.gradients import Loss
-from snimpi.torch.share import Share
+from snimpi.torch.shard import Shard
 
 NODE_MEMBERS = "x", "y", "train_mask", "val_mask", "test_mask", "node_ids", "node_type"
 EDGE_MEMBERS = "edge_weight", "edge_attr", "edge_type"
@@ -43,13 +43,13 @@ class Graph:
     edge_type_names: list[Any] | None
     close: Callable[[], None]  # ends its use before the script ends
 
-    def __init__(self, share: Share, members: dict[str, Any], *, symmetric: bool = False) -> None:
-        self._share, self._steps = share, share.steps
-        self._edges = Edges.of(share.edges, share)
+    def __init__(self, shard: Shard, members: dict[str, Any], *, symmetric: bool = False) -> None:
+        self._shard, self._steps = shard, shard.steps
+        self._edges = EdgeIndex.of(shard.edges, shard)
         self._edge_attr, self._edge_attr_read = members.pop("edge_attr"), False
         vars(self).update(members, edge_index=self._edges)
-        self.rank, self.ranks, self.device = share.team.rank, share.team.size, share.device
-        self.num_nodes, self.total_nodes = share.own, int(share.offsets[-1])
+        self.rank, self.ranks, self.device = shard.comm.rank, shard.comm.size, shard.device
+        self.num_nodes, self.total_nodes = shard.own, int(shard.offsets[-1])
         self.num_features = 0 if members["x"] is None else members["x"].shape[1]
         for each in (self.x, self._edges, self.edge_weight):
             if each is not None:
@@ -89,11 +89,11 @@ class Graph:
 
     def gather(self, own_rows: Tensor) -> Tensor | None:
         """All nodes' rows in the source's order, on rank 0's CPU. Other ranks get None."""
-        team = self._share.team
-        with team.together("control"):
-            self._share.require_own(own_rows)
-        ids, rows = (team.collect(on_host(t), "evaluation") for t in (self.node_ids, own_rows))
-        return torch.from_numpy(rows[np.argsort(ids)]) if team.rank == 0 else None
+        comm = self._shard.comm
+        with comm.together("control"):
+            self._shard.require_own(own_rows)
+        ids, rows = (comm.collect(on_host(t), "evaluation") for t in (self.node_ids, own_rows))
+        return torch.from_numpy(rows[np.argsort(ids)]) if comm.rank == 0 else None
 
     def state_dict(self) -> dict[str, Any]:
         """This rank's policies and their epoch, to save beside the optimiser's state."""
@@ -109,11 +109,11 @@ class Graph:
         forecast, exact = (
             s.plain_bytes() for s in (self._steps.streams, self._steps.exact["halo"])
         )
-        return self._share.team.ledger.by_kind | {key: forecast[key] + exact[key] for key in exact}
+        return self._shard.comm.counter.by_kind | {key: forecast[key] + exact[key] for key in exact}
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self  # a model that holds the graph can be copied
 
     @cached_property
     def _directory(self) -> Directory:
-        return Directory(self._share, on_host(self.node_ids))
+        return Directory(self._shard, on_host(self.node_ids))

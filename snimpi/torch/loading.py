@@ -15,19 +15,19 @@ from snimpi.backends.base import Backend
 from snimpi.backends.cpu import CpuBackend
 from snimpi.errors import InputError
 from snimpi.graph import Manifest, Part, ensure_partition, read_manifest, read_part, with_split
+from snimpi.halo.dropin import ExchangeOptions
 from snimpi.halo.streams import open_streams
 from snimpi.models.features import dense, normalise
 from snimpi.options import option, options_from
 from snimpi.torch.arrays import device_of
 from snimpi.torch.graph import Graph
 from snimpi.torch.job import JOBS
-from snimpi.torch.share import Share
+from snimpi.torch.shard import Shard
 from snimpi.torch.steps import Steps
-from snimpi.training.dropin import ExchangeOptions
 from snimpi.training.options import SourceOptions
+from snimpi.transport.communicator import Communicator
 from snimpi.transport.devices import open_devices
 from snimpi.transport.job import joined
-from snimpi.transport.team import Team
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,18 +52,20 @@ def load(graph: Any = None, *, comm: MPI.Intracomm | None = None, **options: Any
             "This torch is built without CUDA. Install another, or drop device='cuda'."
         )
     with ExitStack() as job:
-        team = job.enter_context(joined(comm, settings.timeout))
+        job_comm = job.enter_context(joined(comm, settings.timeout))
         with threadpool_limits(None):  # which undoes the backend's hold on BLAS
-            backend, transport = team.cleanup.enter_context(open_devices(settings, team))
+            backend, transport = job_comm.cleanup.enter_context(open_devices(settings, job_comm))
         _suit_torch_to(backend, settings)
-        manifest, part, identity = _read(graph, settings, team)
-        streams = open_streams(settings, team, backend, transport, settings.seed)
+        manifest, part, identity = _read(graph, settings, job_comm)
+        streams = open_streams(settings, job_comm, backend, transport, settings.seed)
         policies = streams.forward, streams.backward, settings.halo_scope, settings.preaggregate
         named = [(each.name, dict(each.settings)) for each in policies[:2]]
-        steps = Steps(streams, repr((identity, team.rank, team.node_of, named, policies[2:])))
+        steps = Steps(
+            streams, repr((identity, job_comm.rank, job_comm.node_of, named, policies[2:]))
+        )
         result = _graph_of(manifest, part, steps)
         job.push(lambda failure, *_: steps.close() if failure is None else None)
-        JOBS.open[kept := job.pop_all()] = team.size
+        JOBS.open[kept := job.pop_all()] = job_comm.size
     result.close = partial(JOBS.close, kept)
     return result
 
@@ -77,18 +79,18 @@ def _suit_torch_to(backend: Backend, settings: LoadOptions) -> None:
         torch.set_num_threads(backend.threads)  # torch counts the cores of the node's other ranks
 
 
-def _read(graph: Any, settings: LoadOptions, team: Team) -> tuple[Manifest, Part, str]:
+def _read(graph: Any, settings: LoadOptions, comm: Communicator) -> tuple[Manifest, Part, str]:
     source = {field.name: getattr(settings, field.name) for field in fields(SourceOptions)}
-    folder = team.on_root(lambda: ensure_partition(graph, team.size, **source), patient=True)
-    manifest = team.on_root(lambda: read_manifest(folder))
-    with team.together():
+    folder = comm.on_root(lambda: ensure_partition(graph, comm.size, **source), patient=True)
+    manifest = comm.on_root(lambda: read_manifest(folder))
+    with comm.together():
         if settings.normalize != "none" and not manifest.features:
             raise InputError(f"{folder} has no node features to normalise. Drop `normalize`.")
-        part = read_part(folder, team.rank, team.size, manifest)
+        part = read_part(folder, comm.rank, comm.size, manifest)
         identity, index = manifest.identity, settings.split_index
         manifest, part = with_split(folder, manifest, part, index=index, file=settings.split)
     if manifest.features:
-        normalise(part, settings.normalize, manifest.nodes, team)
+        normalise(part, settings.normalize, manifest.nodes, comm)
     return manifest, part, identity
 
 
@@ -99,7 +101,7 @@ def _graph_of(manifest: Manifest, part: Part, steps: Steps) -> Graph:
         (sources, targets), weights = (entries.col, entries.row), entries.data
     else:
         (sources, targets), weights = typed, part.typed_weights
-    share, labels = Share(steps, part.offsets, sources, targets), part.labels
+    shard, labels = Shard(steps, part.offsets, sources, targets), part.labels
     if labels is not None:
         labels = labels.astype(np.float32 if labels.ndim == 2 else np.int64)
     arrays = {
@@ -115,7 +117,7 @@ def _graph_of(manifest: Manifest, part: Part, steps: Steps) -> Graph:
         "edge_type": part.edge_type,
     }
     members: dict[str, Any] = {
-        name: None if array is None else torch.from_numpy(array).to(share.device)
+        name: None if array is None else torch.from_numpy(array).to(shard.device)
         for name, array in arrays.items()
     }
     members |= {
@@ -123,4 +125,4 @@ def _graph_of(manifest: Manifest, part: Part, steps: Steps) -> Graph:
         "node_type_names": manifest.node_type_names,
         "edge_type_names": manifest.edge_type_names,
     }
-    return Graph(share, members, symmetric=not manifest.directed and typed is None)
+    return Graph(shard, members, symmetric=not manifest.directed and typed is None)

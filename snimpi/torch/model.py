@@ -13,14 +13,14 @@ from torch.utils._pytree import tree_flatten, tree_leaves
 from torch_geometric.nn import MessagePassing
 
 from snimpi.errors import InputError
+from snimpi.torch.adapters.edges import Nodes
+from snimpi.torch.adapters.layers import pass_messages
+from snimpi.torch.adapters.methods import Method
+from snimpi.torch.adapters.statistics import WholeGraph
+from snimpi.torch.checks.dry_run import Rehearsal, UnfitError, forget_caches
 from snimpi.torch.constants import keep
-from snimpi.torch.edges import Nodes
 from snimpi.torch.gradients import Replicas, copy_from_root, release
 from snimpi.torch.graph import EDGE_MEMBERS, NODE_MEMBERS, Graph
-from snimpi.torch.layers import pass_messages
-from snimpi.torch.methods import Method
-from snimpi.torch.rehearsal import Rehearsal, UnfitError, forget_caches
-from snimpi.torch.statistics import WholeGraph
 from snimpi.torch.steps import in_backward
 
 M = TypeVar("M", bound=Module)
@@ -152,7 +152,7 @@ def _guess_arguments(model: Module, graph: Graph) -> tuple[Any, ...]:
 def _require_same_shapes(model: Module, graph: Graph) -> None:
     tensors = [*model.named_parameters(), *model.named_buffers()]
     own = {(name, None if is_lazy(each) else tuple(each.shape)) for name, each in tensors}
-    everyone = graph._steps.team.allgather(own)
+    everyone = graph._steps.comm.allgather(own)
     if differing := set.union(*everyone) - set.intersection(*everyone):
         raise InputError(
             f"{min(name for name, _ in differing)} of this {type(model).__name__} differs in shape "

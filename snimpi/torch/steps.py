@@ -42,7 +42,7 @@ class Steps:
 
     def __init__(self, streams: Streams, identity: str = "") -> None:
         """`identity` says whose state fits: that of this rank, partition and policy."""
-        self.streams, self.team, self._identity = streams, streams.team, identity
+        self.streams, self.comm, self._identity = streams, streams.comm, identity
         self.exact = {kind: streams.exact(kind) for kind in (streams.kind, "evaluation", "setup")}
         self.model: Module | None = None  # the latest in use, whose mode holds between calls
         self.epoch = 0
@@ -101,7 +101,7 @@ class Steps:
 
     def note(self, text: str) -> None:
         """Tell the user once."""
-        if self.team.rank == 0 and text not in self._said:
+        if self.comm.rank == 0 and text not in self._said:
             self._said.add(text)
             log.warning(text)
 
@@ -126,16 +126,16 @@ class Steps:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         own = (state["format_version"], state["identity"]) == (FORMAT_VERSION, self._identity)
-        everyone = self.team.allgather((own, state["epoch"]))
+        everyone = self.comm.allgather((own, state["epoch"]))
         self.epoch, self._saved = everyone[0][1], ([], {})
         if set(everyone) == {(True, self.epoch)}:
             arrays = {
                 key: on_host(value).copy() if isinstance(value, Tensor) else np.array(value, str)
                 for key, value in state["policies"].items()
             }
-            health = [key for key in arrays if key.startswith("health/")]
-            self.streams.health.load_state(
-                {key.partition("/")[2]: arrays.pop(key) for key in health}
+            harm_check = [key for key in arrays if key.startswith("health/")]
+            self.streams.harm_check.load_state(
+                {key.partition("/")[2]: arrays.pop(key) for key in harm_check}
             )
             self._saved = list(state["sites"]), arrays
         else:
@@ -163,7 +163,7 @@ class Steps:
         self._clock.close()
         if (self.streams.forward, self.streams.backward) != (EXACT, EXACT):
             # Policies decide by it together, but a rank may have added a term of its own.
-            loss = self.team.allgather(loss, "control")[0]
+            loss = self.comm.allgather(loss, "control")[0]
         self.streams.end_epoch(Epoch.of(self.epoch, loss, seconds))
         self.epoch, self._saved = self.epoch + 1, None
         self._uses.clear()

@@ -1,1 +1,1 @@
-"""The training loop, and all that a run reads and writes."""
+"""The training loop, with its optimiser, schedule and checkpoints."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from snimpi.errors import RunError
-from snimpi.transport.team import Team
+from snimpi.transport.communicator import Communicator
 
 Function = Callable[[dict[str, Any]], object]
 
@@ -24,16 +24,16 @@ class CallbackError(RunError):
 class Callback:
     """All ranks make each call, whether they have a function or not."""
 
-    def __init__(self, function: Function | None, team: Team) -> None:
-        self._function, self._team = function, team
-        self._in_use = any(team.allgather(function is not None))
+    def __init__(self, function: Function | None, comm: Communicator) -> None:
+        self._function, self._comm = function, comm
+        self._in_use = any(comm.allgather(function is not None))
         self.failure: CallbackError | None = None
 
     def asks_to_stop(self, line: dict[str, Any]) -> bool:
         """Show rank 0's `line` to the functions. If one raises, `failure` is set on every rank."""
         if not self._in_use:
             return False
-        line = self._team.broadcast(line, kind="control")
+        line = self._comm.broadcast(line, kind="control")
         answer, own = None, None
         try:
             answer = self._function(line) if self._function else None
@@ -41,8 +41,8 @@ class Callback:
             own = error
         # Not any true value: a function that ends in `file.write(...)` returns one.
         stop = answer is True or answer is np.True_
-        packed = None if own is None else _pack(own, self._team.rank)
-        stops, errors = zip(*self._team.allgather((stop, packed), "control"), strict=True)
+        packed = None if own is None else _pack(own, self._comm.rank)
+        stops, errors = zip(*self._comm.allgather((stop, packed), "control"), strict=True)
         if first := next(filter(None, errors), None):
             self.failure = CallbackError(_unpack(*first) if own is None else own)
         return any(stops)

@@ -17,11 +17,11 @@ from snimpi.errors import InputError
 from snimpi.halo.options import HaloOptions
 from snimpi.models.options import ModelOptions
 from snimpi.options import flag
-from snimpi.training.files import NewerFormatError, read_arrays, save_arrays, writing
-from snimpi.training.folder import CHECKPOINTS, epochs_of, first_stranger, saved_checkpoints
+from snimpi.runs.files import NewerFormatError, read_arrays, save_arrays, writing
+from snimpi.runs.folder import CHECKPOINTS, epochs_of, first_stranger, saved_checkpoints
+from snimpi.runs.record import Record, changes
 from snimpi.training.options import TrainOptions
-from snimpi.training.record import Record, changes
-from snimpi.transport.team import Team
+from snimpi.transport.communicator import Communicator
 
 KEPT = 2
 MAY_CHANGE = ("dropout", "input_dropout")  # of the model's settings
@@ -47,45 +47,45 @@ class Checkpoints:
         defaults: Record,
         graph: str,
         node_ids: HostArray,
-        team: Team,
+        comm: Communicator,
     ) -> None:
-        self._run, self._folder, self._team = run, run / CHECKPOINTS, team
+        self._run, self._folder, self._comm = run, run / CHECKPOINTS, comm
         self._defaults = defaults
         record = json.loads(json.dumps(options.record()))  # as it will be read back
         model = [name for name in options.of(ModelOptions) if name not in MAY_CHANGE]
-        rows = team.allgather(hashlib.sha256(node_ids.tobytes()).digest())
+        rows = comm.allgather(hashlib.sha256(node_ids.tobytes()).digest())
         halo = {name: record[name] for name in [*options.of(HaloOptions), *options.policy_record()]}
         del halo["exact_validation"]  # no state depends on it
         self._identity: Record = {
             "graph": graph,
             "model": {name: record[name] for name in [*model, "metric", "inductive"]},
             "streams": halo | {"input_dropout": bool(options.input_dropout), "seed": options.seed},
-            "layout": hashlib.sha256(repr((rows, team.node_of)).encode()).hexdigest(),
+            "layout": hashlib.sha256(repr((rows, comm.node_of)).encode()).hexdigest(),
         }
 
     def save(self, checkpoint: Checkpoint) -> None:
-        team, target = self._team, self._folder / f"epoch-{checkpoint.epochs:06}"
+        comm, target = self._comm, self._folder / f"epoch-{checkpoint.epochs:06}"
         notes = {"epochs": checkpoint.epochs, "progress": checkpoint.progress, **self._identity}
         notes["compact"] = checkpoint.compact
         own = (checkpoint.own or {}) | {"epochs": np.array(checkpoint.epochs)}
-        files = {f"rank-{team.rank}.npz": own}
-        if team.rank == 0:
+        files = {f"rank-{comm.rank}.npz": own}
+        if comm.rank == 0:
             files["shared.npz"] = checkpoint.shared | {"notes": np.array(json.dumps(notes))}
         with ExitStack() as stack:
-            new = team.on_root(lambda: self._prepare(target, stack), kind="control")
-            with team.together("control"):
+            new = comm.on_root(lambda: self._prepare(target, stack), kind="control")
+            with comm.together("control"):
                 for name, arrays in files.items():
                     with writing(target / name):
                         save_arrays(new / name, arrays)
                         sync(new / name)
-            team.on_root(lambda: self._commit(new, target), kind="control")
+            comm.on_root(lambda: self._commit(new, target), kind="control")
 
     def newest(self) -> Checkpoint | None:
         """The newest that every rank can read; None if there is none at all."""
-        saved = self._team.on_root(lambda: saved_checkpoints(self._run))
+        saved = self._comm.on_root(lambda: saved_checkpoints(self._run))
         for path in reversed(saved):
             try:
-                with self._team.together():
+                with self._comm.together():
                     notes, shared, own = self._read(path)
             except NewerFormatError:
                 raise
@@ -113,7 +113,7 @@ class Checkpoints:
             raise InputError(f"{path / 'shared.npz'} does not belong to this checkpoint.")
         if not self._fits(notes):
             return notes, shared, None
-        file = path / f"rank-{self._team.rank}.npz"
+        file = path / f"rank-{self._comm.rank}.npz"
         own = read_arrays(file, foreign=False)
         if own.pop("epochs", None) != notes["epochs"]:
             raise InputError(f"{file} does not belong to this checkpoint.")
@@ -153,5 +153,5 @@ class Checkpoints:
             )
 
     def _say(self, level: int, text: str) -> None:
-        if self._team.rank == 0:
+        if self._comm.rank == 0:
             log.log(level, "%s", text)

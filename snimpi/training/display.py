@@ -7,7 +7,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from snimpi.training.metric_names import format_score
+from snimpi.tasks.metric_names import format_score
 
 QUIET_SECONDS = 30  # the longest that a log stays silent while epochs end
 LINE_EPOCHS = 10  # and the fewest epochs between two lines otherwise

@@ -14,27 +14,27 @@ from mpi4py import MPI
 from snimpi.backends.base import PRECISIONS
 from snimpi.errors import InputError, RunError
 from snimpi.graph import Part, with_split
-from snimpi.graph.manifest import Contents
+from snimpi.graph.store.manifest import Contents
 from snimpi.halo.streams import open_streams
 from snimpi.models import MODELS
 from snimpi.models.features import Scaling, normalise
 from snimpi.options import options_from
-from snimpi.training.accounts import Accounts
+from snimpi.runs.counters import RunCounters
+from snimpi.runs.folder import MODEL, RunFolder
+from snimpi.runs.record import Record
+from snimpi.runs.trained import describe_features
+from snimpi.tasks.base import task_defaults
 from snimpi.training.callback import Callback, CallbackError, Function
 from snimpi.training.checkpoints import Checkpoints
-from snimpi.training.folder import MODEL, RunFolder
-from snimpi.training.learner import Learner
+from snimpi.training.loading import load_part, require_labels
 from snimpi.training.loop import Run
 from snimpi.training.options import SourceOptions, TrainOptions
-from snimpi.training.record import Record
-from snimpi.training.series import Series, run_all, series_folder
+from snimpi.training.repeats import Repeats, repeats_folder, run_all
 from snimpi.training.signals import stop_requests
-from snimpi.training.source import load_part, require_labels
-from snimpi.training.task import task_defaults
-from snimpi.training.trained import describe_features
+from snimpi.training.trainer import Trainer
+from snimpi.transport.communicator import Communicator
 from snimpi.transport.devices import open_devices
 from snimpi.transport.job import joined
-from snimpi.transport.team import Team
 
 log = logging.getLogger("snimpi")
 
@@ -54,17 +54,17 @@ def train(
     `callback` gets each epoch's metrics, and ends the run by returning True.
     Bad input raises `InputError` on every rank. A failure that only some ranks meet aborts the job.
     """
-    series, options = Series.taken_from(options)
+    repeats, options = Repeats.taken_from(options)
     settings = options_from(TrainOptions, options)
     try:
-        with stop_requests() as signals, joined(comm, settings.timeout) as team:
-            with team.together():
+        with stop_requests() as signals, joined(comm, settings.timeout) as job_comm:
+            with job_comm.together():
                 if callback is not None and not callable(callback):
                     raise InputError(f"`callback` takes a function, not {callback!r}.")
-            if series:
-                return _train_series(graph, series, settings, team, signals, callback)
-            load = partial(_load, graph, settings, team)
-            return _unless_diverged(_set_up(load, settings, team, signals, callback).execute())
+            if repeats:
+                return _train_repeats(graph, repeats, settings, job_comm, signals, callback)
+            load = partial(_load, graph, settings, job_comm)
+            return _unless_diverged(_set_up(load, settings, job_comm, signals, callback).execute())
     except CallbackError as failure:
         original = failure.original
     raise original
@@ -87,73 +87,75 @@ class _Loaded(NamedTuple):
     scaling: Scaling | None
 
 
-def _load(graph: Any, options: TrainOptions, team: Team) -> _Loaded:
-    source, manifest, part = load_part(graph, options.of(SourceOptions), team)
+def _load(graph: Any, options: TrainOptions, comm: Communicator) -> _Loaded:
+    source, manifest, part = load_part(graph, options.of(SourceOptions), comm)
     require_labels(source, manifest)
-    scaling = normalise(part, options.normalize, manifest.nodes, team)
+    scaling = normalise(part, options.normalize, manifest.nodes, comm)
     return _Loaded(source, manifest, part, scaling)
 
 
-def _train_series(
+def _train_repeats(
     graph: Any,
-    series: Series,
+    repeats: Repeats,
     options: TrainOptions,
-    team: Team,
+    comm: Communicator,
     signals: list[int],
     callback: Function | None,
 ) -> Record:
-    if team.rank == 0 and series.seeds and len(series.seeds) == 1 and series.seeds[0] > 1:
-        log.warning("note: this is the one seed %d. --seeds 0:%d gives so many.", *series.seeds * 2)
-    loaded = _load(graph, options, team)
+    if comm.rank == 0 and repeats.seeds and len(repeats.seeds) == 1 and repeats.seeds[0] > 1:
+        log.warning(
+            "note: this is the one seed %d. --seeds 0:%d gives so many.", *repeats.seeds * 2
+        )
+    loaded = _load(graph, options, comm)
 
     def split_of(run: TrainOptions) -> _Loaded:
-        if not series.splits:
+        if not repeats.splits:
             return loaded
-        with team.together():
+        with comm.together():
             manifest, part = with_split(*loaded[:3], index=run.split_index)
         require_labels(loaded.source, manifest)
         return loaded._replace(manifest=manifest, part=part)
 
     def train_one(run: TrainOptions) -> Record:
         gc.collect()  # the last run's arrays hang in cycles
-        # A team of its own gives each run fresh counters, devices and a predictor.
-        with joined(team.comm, run.timeout) as own:
+        # A communicator of its own gives each run fresh counters, devices and a predictor.
+        with joined(comm.mpi, run.timeout) as own:
             return _set_up(partial(split_of, run), run, own, signals, callback).execute()
 
-    out = team.on_root(lambda: series_folder(options))
-    runs = series.members(options, loaded.manifest.splits, out)
-    return run_all(out, runs, team, lambda run: split_of(run).manifest.fingerprint, train_one)
+    out = comm.on_root(lambda: repeats_folder(options))
+    runs = repeats.members(options, loaded.manifest.splits, out)
+    return run_all(out, runs, comm, lambda run: split_of(run).manifest.fingerprint, train_one)
 
 
 def _set_up(
     load: Callable[[], _Loaded],
     options: TrainOptions,
-    team: Team,
+    comm: Communicator,
     signals: list[int],
     callback: Function | None,
 ) -> Run:
-    began, cleanup = time.perf_counter(), team.cleanup
+    began, cleanup = time.perf_counter(), comm.cleanup
     capped = options.memory_gib is not None
-    backend, transport = cleanup.enter_context(open_devices(options, team, spilling=capped))
+    backend, transport = cleanup.enter_context(open_devices(options, comm, spilling=capped))
     backend.row_type = PRECISIONS[options.precision]
     source, manifest, part, scaling = load()
     if capped:
         backend.spilled_rows = len(part.node_ids)
-    with team.together():
-        folder = cleanup.enter_context(closing(RunFolder(options))) if team.rank == 0 else None
-    path = team.broadcast(folder.path if folder else None)
+    with comm.together():
+        folder = cleanup.enter_context(closing(RunFolder(options))) if comm.rank == 0 else None
+    path = comm.broadcast(folder.path if folder else None)
     assert path
 
     # What a setting that is left out comes to, so that typing it is no change.
     defaults = {**task_defaults(manifest), **MODELS[options.model].defaults}
-    checkpoints = Checkpoints(path, options, defaults, manifest.fingerprint, part.node_ids, team)
+    checkpoints = Checkpoints(path, options, defaults, manifest.fingerprint, part.node_ids, comm)
     checkpoint = checkpoints.newest() if options.resume else None
-    streams = open_streams(options, team, backend, transport, options.seed)
+    streams = open_streams(options, comm, backend, transport, options.seed)
     streams.compact = checkpoint is None or checkpoint.compact
-    learner = Learner(options, manifest, part, streams)
+    trainer = Trainer(options, manifest, part, streams)
     description: dict[str, Any] = {
         "config": options.record() | {"graph": str(source), "out": str(path)},
-        **learner.task.record(),
+        **trainer.task.record(),
         "graph": {name: getattr(manifest, name) for name in _GRAPH_FACTS},
         "features": describe_features(manifest, scaling),
     }
@@ -162,15 +164,15 @@ def _set_up(
             "Training %s under --halo %s on %d rank(s), with %s and %s, into %s.",
             options.model,
             streams.forward.name,
-            team.size,
+            comm.size,
             backend.name,
             transport.name,
             path,
         )
-    accounts = Accounts(streams, began)
+    counters = RunCounters(streams, began)
     trace = None
     if options.trace:
-        from snimpi.training.trace.recorder import open_recorder
+        from snimpi.runs.trace.recorder import open_recorder
 
         trace = open_recorder(options, streams, part.node_ids, description["config"])
     run = Run(
@@ -179,13 +181,13 @@ def _set_up(
         description,
         path,
         folder,
-        learner,
+        trainer,
         streams,
         checkpoints,
-        accounts,
+        counters,
         signals,
         trace,
-        Callback(callback, team),
+        Callback(callback, comm),
     )
     if checkpoint:
         run.restore(checkpoint)

@@ -12,20 +12,20 @@ from typing import TYPE_CHECKING, Any
 from snimpi.errors import InputError, StoppedError
 from snimpi.halo.policy import Epoch
 from snimpi.halo.streams import Streams
-from snimpi.training.accounts import Accounts
+from snimpi.runs.counters import RunCounters
+from snimpi.runs.files import write_arrays, write_json
+from snimpi.runs.folder import MODEL, TRACE, RunFolder
+from snimpi.runs.record import SETTINGS, SUMMARY, Record, read_record, with_stage
+from snimpi.runs.summary import epoch_seconds, machines
 from snimpi.training.callback import Callback
 from snimpi.training.checkpoints import Checkpoint, Checkpoints
 from snimpi.training.display import Display
-from snimpi.training.files import write_arrays, write_json
-from snimpi.training.folder import MODEL, TRACE, RunFolder
-from snimpi.training.learner import Learner
 from snimpi.training.memory import apply_cap, broken_cap
 from snimpi.training.options import TrainOptions
-from snimpi.training.record import SETTINGS, SUMMARY, Record, read_record, with_stage
-from snimpi.training.summary import epoch_seconds, machines
+from snimpi.training.trainer import Trainer
 
 if TYPE_CHECKING:  # it imports h5py
-    from snimpi.training.trace.recorder import Recorder
+    from snimpi.runs.trace.recorder import Recorder
 
 log = logging.getLogger("snimpi")
 
@@ -37,23 +37,23 @@ class Run:
     description: Record  # the settings, the graph and its features, for run.json
     path: Path
     folder: RunFolder | None  # on rank 0 only
-    learner: Learner
+    trainer: Trainer
     streams: Streams
     checkpoints: Checkpoints
-    accounts: Accounts
+    counters: RunCounters
     signals: list[int]
     trace: "Recorder | None"
     callback: Callback
 
     def __post_init__(self) -> None:
-        self._team = self.streams.team
+        self._comm = self.streams.comm
         self._done = 0  # epochs
         self._seconds: list[float] = []
         self._saved = time.monotonic()
         self._ended_by_callback = False
 
     def execute(self) -> dict[str, Any]:
-        return self._team.on_root(self._standing_summary) or self._go_on()
+        return self._comm.on_root(self._standing_summary) or self._go_on()
 
     def _standing_summary(self) -> Record | None:
         """That of a run which has ended, if this job has no epoch to add."""
@@ -70,8 +70,8 @@ class Run:
 
     def _go_on(self) -> Record:
         if self.options.memory_gib:
-            apply_cap(self.options.memory_gib, self.learner.design, self.learner.uses)
-        with self._team.together():
+            apply_cap(self.options.memory_gib, self.trainer.design, self.trainer.uses)
+        with self._comm.together():
             if self.folder:
                 self._record_stage()
                 kept = self.folder.begin(self._done, self.description)
@@ -106,7 +106,7 @@ class Run:
         else:
             if stages:
                 self._warn_of_a_stretched_schedule(stages[-1]["config"], config)
-            stage = {"first_epoch": self._done, "ranks": self._team.size, "config": config}
+            stage = {"first_epoch": self._done, "ranks": self._comm.size, "config": config}
             stages = with_stage(stages, stage, self.defaults)
         self.description |= {"config": config, "stages": stages}
 
@@ -136,7 +136,7 @@ class Run:
                 failed = self.callback.failure is not None
                 save = not diverged and (stop or failed or overdue or self._checkpoint_due())
                 if self.folder:
-                    with self.accounts.recording():
+                    with self.counters.recording():
                         self.folder.append(record, durably=save)
                         self._seconds.append(record["seconds"])
                         display.show(record)
@@ -149,17 +149,17 @@ class Run:
     def _epoch(self, epoch: int) -> tuple[dict[str, Any], bool]:
         """Its record, and whether any rank has a reason to save."""
         with self.streams.backend.stopwatch.measuring() as seconds:
-            loss, voted = self.learner.step(epoch, lambda: any(self._own_reasons()))
+            loss, voted = self.trainer.step(epoch, lambda: any(self._own_reasons()))
             if self.trace:
                 self.trace.end_epoch(epoch)
-        with self.accounts.recording():
+        with self.counters.recording():
             self.streams.end_epoch(Epoch.of(epoch, loss, seconds))
         record: Record = {"epoch": epoch, "loss": _finite(loss), "lr": self.options.lr_at(epoch)}
         began = time.perf_counter()
         due = (epoch + 1) % self.options.eval_every == 0 or epoch + 1 == self.options.epochs
         if due and math.isfinite(loss):
-            record["valid_score"] = self.learner.validate(epoch)
-        return record | self.accounts.of_epoch(seconds, time.perf_counter() - began), voted
+            record["valid_score"] = self.trainer.validate(epoch)
+        return record | self.counters.of_epoch(seconds, time.perf_counter() - began), voted
 
     def _own_reasons(self) -> tuple[bool, bool]:
         """Whether this rank has had a signal, and whether its clock says to save."""
@@ -168,7 +168,7 @@ class Run:
 
     def _reasons(self) -> tuple[bool, bool]:
         """Those of any rank. The vote travels with the gradients; only one in favour costs this."""
-        signalled, overdue = zip(*self._team.allgather(self._own_reasons(), "control"), strict=True)
+        signalled, overdue = zip(*self._comm.allgather(self._own_reasons(), "control"), strict=True)
         return any(signalled), any(overdue)
 
     def _call_back(self, record: Record) -> None:
@@ -176,10 +176,10 @@ class Run:
         if asked and not self.callback.failure and not self._finished():
             self._ended_by_callback = True
             if "valid_score" not in record:  # as in any last epoch
-                record["valid_score"] = self.learner.validate(record["epoch"])
+                record["valid_score"] = self.trainer.validate(record["epoch"])
 
     def _finished(self) -> bool:
-        options, best = self.options, self.learner.best
+        options, best = self.options, self.trainer.best
         if self._ended_by_callback:
             return True
         if options.patience and best.epoch is not None and self._done % options.eval_every == 0:
@@ -193,9 +193,9 @@ class Run:
         return isinstance(every, int) and self._done % every == 0
 
     def _save(self) -> None:
-        best, policies = self.learner.best, self.streams.export_state()
-        progress = {"best_epoch": best.epoch, "best_score": best.score, **self.accounts.totals()}
-        shared, compact = self.learner.export_state(), self.streams.compact
+        best, policies = self.trainer.best, self.streams.export_state()
+        progress = {"best_epoch": best.epoch, "best_score": best.score, **self.counters.totals()}
+        shared, compact = self.trainer.export_state(), self.streams.compact
         if self.trace:
             self.trace.store()
         self.checkpoints.save(Checkpoint(self._done, progress, shared, policies, compact))
@@ -204,22 +204,22 @@ class Run:
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self._done, progress = checkpoint.epochs, checkpoint.progress
-        self.learner.load_state(checkpoint.shared, progress["best_epoch"], progress["best_score"])
-        self.accounts.carry_over(progress)
+        self.trainer.load_state(checkpoint.shared, progress["best_epoch"], progress["best_score"])
+        self.counters.carry_over(progress)
         self.streams.load_state(checkpoint.own)
 
     def _write_model(self) -> None:
-        self._team.on_root(
-            lambda: write_arrays(self.path / MODEL, self.learner.best.weights), kind="control"
+        self._comm.on_root(
+            lambda: write_arrays(self.path / MODEL, self.trainer.best.weights), kind="control"
         )
 
     def _conclude(self, status: str) -> dict[str, Any]:
         self._write_model()
-        best, predictor = self.learner.best, self.streams.predictor
+        best, predictor = self.trainer.best, self.streams.predictor
         last_stage = self.description["stages"][-1]["first_epoch"] if self.folder else 0
         summary = {name: each for name, each in self.description.items() if name != "features"}
         with self.streams.backend.stopwatch.measuring() as seconds:
-            final_loss = self.learner.train_loss()
+            final_loss = self.trainer.train_loss()
         verdict = self.streams.conclude(Epoch.of(self._done, _finite(final_loss), seconds))
         if self._ended_by_callback:
             verdict["notes"].append(f"The callback ended the run after {self._done} epochs.")
@@ -228,7 +228,7 @@ class Run:
             "epochs": self._done,
             "final_train_loss": _finite(final_loss),
             "best_epoch": best.epoch,
-            **self.learner.results(),
+            **self.trainer.results(),
             **verdict,
             "epoch_seconds": epoch_seconds(
                 self._seconds[last_stage:] or self._seconds, self.streams
@@ -236,7 +236,7 @@ class Run:
             **machines(self.streams),
         }
         summary["warnings"] += broken_cap(self.options.memory_gib, self.streams)
-        totals = self.accounts.totals()
+        totals = self.counters.totals()
         summary |= {
             "total_seconds": totals["seconds"],
             "bytes": totals["bytes"],
@@ -247,8 +247,8 @@ class Run:
                 "chosen_ratio": self.streams.findings().get("chosen_ratio"),
             },
         }
-        self._team.on_root(lambda: write_json(self.path / SUMMARY, summary), kind="control")
-        return self._team.on_root(lambda: summary, kind="control")
+        self._comm.on_root(lambda: write_json(self.path / SUMMARY, summary), kind="control")
+        return self._comm.on_root(lambda: summary, kind="control")
 
 
 def _finite(value: float) -> float | None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from snimpi.errors import InputError
 from snimpi.halo.stream import Stream
 from snimpi.halo.streams import Streams
-from snimpi.models.network import Design
+from snimpi.models.network import ModelConfig
 
 GIB = 2**30
 FLOAT = 4
@@ -20,9 +20,9 @@ MESSAGE_COPIES = 2  # the pool keeps blocks of several sizes, and policies widen
 log = logging.getLogger("snimpi")
 
 
-def apply_cap(gib: float, design: Design, uses: Sequence[Streams]) -> None:
+def apply_cap(gib: float, design: ModelConfig, uses: Sequence[Streams]) -> None:
     """Call it on every rank, once the networks are built and the part has been let go."""
-    backend, team = uses[0].backend, uses[0].team
+    backend, comm = uses[0].backend, uses[0].comm
     streams = [stream for use in uses for stream in use.opened]
     for stream in streams:
         stream.make_resident()
@@ -32,7 +32,7 @@ def apply_cap(gib: float, design: Design, uses: Sequence[Streams]) -> None:
     needed = held + WORKING_BYTES + sum(map(_state_bytes, streams))
     needed += _operand_bytes(design, backend.spilled_rows, streams)
     needed += MESSAGE_COPIES * max(map(_message_bytes, streams), default=0)
-    least = max(team.allgather(max(needed, peak)))
+    least = max(comm.allgather(max(needed, peak)))
     if least > gib * GIB:
         enough = math.ceil(102 * least / GIB) / 100  # the next start may differ by a few pages
         raise InputError(
@@ -47,16 +47,16 @@ def broken_cap(gib: float | None, streams: Streams) -> list[str]:
     """A warning for the summary, if any rank has passed the cap after all."""
     if gib is None:
         return []
-    peak = max(streams.team.allgather(streams.backend.memory_bytes()[1], "control")) / GIB
+    peak = max(streams.comm.allgather(streams.backend.memory_bytes()[1], "control")) / GIB
     if peak <= gib:
         return []
     warning = f"A rank peaked at {peak:.2f} GiB, over --memory-gib {gib:g}. Give a lower cap."
-    if streams.team.rank == 0:
+    if streams.comm.rank == 0:
         log.warning("warning: %s", warning)
     return [warning]
 
 
-def _operand_bytes(design: Design, rows: int, streams: Sequence[Stream]) -> int:
+def _operand_bytes(design: ModelConfig, rows: int, streams: Sequence[Stream]) -> int:
     """The most of its spilled rows that a rank needs at one time."""
     widths = [each.width * (1 if each.role.linear else ATTENTION_OPERANDS) for each in streams]
     return FLOAT * rows * max(*widths, *design.widths[1:], SCORING_COPIES * design.widths[-1])

@@ -1,24 +1,21 @@
 """Every setting of a training run."""
 
 import dataclasses
-import re
 from dataclasses import dataclass
 from typing import Any
 
 from snimpi.backends.base import PRECISIONS
-from snimpi.errors import InputError
 from snimpi.graph.settings import PartitionOptions
 from snimpi.halo.options import HaloOptions
 from snimpi.halo.streams import StreamOptions
 from snimpi.models.options import ModelOptions
 from snimpi.options import Group, Options, option
 from snimpi.predictor import PredictorOptions
+from snimpi.runs.options import RunOptions
+from snimpi.runs.trace.options import TraceOptions
+from snimpi.tasks.base import TaskOptions
 from snimpi.training.schedule import ScheduleOptions
-from snimpi.training.task import TaskOptions
-from snimpi.training.trace.options import TraceOptions
 from snimpi.transport.devices import DeviceOptions
-
-SECONDS = {"s": 1, "m": 60, "h": 3600}
 
 
 def _with_reading_settings(group: type[Group]) -> type[Group]:
@@ -56,7 +53,7 @@ class SourceOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SeriesOptions(Options):
+class RepeatOptions(Options):
     """Only the flags: `Series` reads their values."""
 
     seeds: str | None = option(None, "a run for each seed", metavar="LIST", several=True)
@@ -79,36 +76,6 @@ class LearningOptions(ScheduleOptions):
         "float32", "of features, activations and exact messages", words=PRECISIONS
     )
     inductive: bool = option(False, "train on the training nodes' subgraph")
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunOptions(Options):
-    out: str | None = option(None, "the run's folder (default: a new one in runs/)", metavar="RUN")
-    overwrite: bool = option(False, "replace the run that is in that folder")
-    checkpoint_every: int | str | None = option(
-        None, "epochs between checkpoints, or a time such as 90s, 10m or 2h", metavar="N|TIME"
-    )
-    resume: bool = option(False, "go on from the folder's newest checkpoint, if it has one")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        every = str(self.checkpoint_every)
-        if re.fullmatch(r"[0-9]{1,18}", every) and int(every):
-            object.__setattr__(self, "checkpoint_every", int(every))
-        elif self.checkpoint_every is not None and not self.checkpoint_seconds:
-            raise InputError(
-                "--checkpoint-every takes a whole number, at least 1, "
-                f"or a time such as 90s, 10m or 2h, not {self.checkpoint_every!r}."
-            )
-        if self.resume and self.out is None:
-            raise InputError("--resume needs --out RUN, the folder to resume in.")
-        if self.resume and self.overwrite:
-            raise InputError("--resume and --overwrite contradict each other. Give one of them.")
-
-    @property
-    def checkpoint_seconds(self) -> float | None:
-        match = re.fullmatch(r"([0-9]*\.?[0-9]+)([smh])", str(self.checkpoint_every))
-        return float(match[1]) * SECONDS[match[2]] if match else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,7 +106,7 @@ class TrainOptions(
 
 # The headings of `snimpi train --help`.
 GROUPS: dict[str, type[Options]] = {
-    "several runs (a LIST is like 0 1 2 or 0:3; a range excludes its end)": SeriesOptions,
+    "several runs (a LIST is like 0 1 2 or 0:3; a range excludes its end)": RepeatOptions,
     "model": ModelOptions,
     "task": TaskOptions,
     "learning": LearningOptions,

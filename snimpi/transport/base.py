@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Protocol
 
 from snimpi.backends.base import Array
-from snimpi.transport.team import Messages
+from snimpi.transport.communicator import Messages
 
 if TYPE_CHECKING:
-    from snimpi.backends.cuda.device import Device
+    from snimpi.backends.cuda.device import CudaDevice
 
 
 class Transfer(Protocol):
@@ -17,7 +17,7 @@ class Transfer(Protocol):
 
 class Transport(ABC):
     name: str
-    waits_on: "Device | None" = None  # the GPU, if it waits for transfers in the host's place
+    waits_on: "CudaDevice | None" = None  # the GPU, if it waits for transfers in the host's place
 
     @abstractmethod
     def exchange(

@@ -16,9 +16,9 @@ from snimpi.errors import InputError
 from snimpi.options import Options, option
 from snimpi.transport import gpus
 from snimpi.transport.base import Transport
+from snimpi.transport.communicator import DEFAULT_TIMEOUT, Communicator
 from snimpi.transport.job import share_cores
 from snimpi.transport.mpi import MpiTransport
-from snimpi.transport.team import DEFAULT_TIMEOUT, Team
 
 if TYPE_CHECKING:
     from snimpi.backends.cuda import CudaBackend
@@ -52,24 +52,24 @@ class DeviceOptions(Options):
 
 @contextmanager
 def open_devices(
-    options: DeviceOptions, team: Team, *, callers_gpu: bool = False, spilling: bool = False
+    options: DeviceOptions, comm: Communicator, *, callers_gpu: bool = False, spilling: bool = False
 ) -> Iterator[tuple[Backend, Transport]]:
     """With `callers_gpu`, ranks that have been given a GPU already keep it."""
-    cores = share_cores(team)
+    cores = share_cores(comm)
     with ExitStack() as cleanup:
-        if found := _open_gpus(options, team, cleanup, callers_gpu):
+        if found := _open_gpus(options, comm, cleanup, callers_gpu):
             cleanup.enter_context(threadpool_limits(options.threads or cores, "blas"))
-            yield found[0], cleanup.enter_context(_ending(_between_gpus(options, team, *found)))
+            yield found[0], cleanup.enter_context(_ending(_between_gpus(options, comm, *found)))
             return
-    _warn_if_nothing_overlaps(team)
+    _warn_if_nothing_overlaps(comm)
     backend = (SpillingBackend if spilling else CpuBackend)(options.threads or cores)
     with backend.running():
-        yield backend, MpiTransport(team)
+        yield backend, MpiTransport(comm)
 
 
 @contextmanager
 def _ending(transport: Transport) -> Iterator[Transport]:
-    """A team's cleanup is not told of a failure, but runs while that is being handled."""
+    """A job's cleanup is not told of a failure, but runs while that is being handled."""
     callers = sys.exception()
     try:
         yield transport
@@ -80,8 +80,8 @@ def _ending(transport: Transport) -> Iterator[Transport]:
             transport.abort()
 
 
-def _warn_if_nothing_overlaps(team: Team) -> None:
-    if team.size > 1 and team.rank == 0 and not team.progress.in_background:
+def _warn_if_nothing_overlaps(comm: Communicator) -> None:
+    if comm.size > 1 and comm.rank == 0 and not comm.progress.in_background:
         log.warning(
             "warning: MPI was started without MPI_THREAD_MULTIPLE, so rows do not travel while "
             "ranks compute.\nUse an MPI that offers it, and leave MPI4PY_RC_THREAD_LEVEL unset."
@@ -89,7 +89,7 @@ def _warn_if_nothing_overlaps(team: Team) -> None:
 
 
 def _open_gpus(
-    options: DeviceOptions, team: Team, cleanup: ExitStack, callers_gpu: bool
+    options: DeviceOptions, comm: Communicator, cleanup: ExitStack, callers_gpu: bool
 ) -> tuple["CudaBackend", list[gpus.Gpu]] | None:
     """This rank's backend and every rank's GPU; None if the job is to run on CPUs."""
     needs = {"--device cuda": options.device == "cuda", "--tf32": options.tf32}
@@ -99,31 +99,31 @@ def _open_gpus(
         if demand:
             raise InputError(f"{demand} is for GPUs. Drop it, or drop --device cpu.")
         return None
-    if not demand and not any(team.allgather(gpus.has_driver())):
+    if not demand and not any(comm.allgather(gpus.has_driver())):
         return None
     own: gpus.Gpu | str
-    chosen = gpus.chosen_gpu(team) if callers_gpu else None
+    chosen = gpus.chosen_gpu(comm) if callers_gpu else None
     try:
-        backend, own = gpus.open_gpu(team, options.tf32, cleanup, chosen)
+        backend, own = gpus.open_gpu(comm, options.tf32, cleanup, chosen)
     except gpus.UnusableError as error:
-        own = f"rank {team.rank} has no usable GPU: {error}"
-    everyone = team.allgather(own)
+        own = f"rank {comm.rank} has no usable GPU: {error}"
+    everyone = comm.allgather(own)
     problem = next((each for each in everyone if isinstance(each, str)), None)
     if not problem:
         return backend, [each for each in everyone if isinstance(each, gpus.Gpu)]
     if demand:
         raise InputError(f"{demand} needs GPUs, but {problem}, or train with --device cpu.")
-    if team.rank == 0:
+    if comm.rank == 0:
         log.warning("warning: training on CPUs, since %s, or pass --device cpu.", problem)
     return None
 
 
 def _between_gpus(
-    options: DeviceOptions, team: Team, backend: "CudaBackend", everyone: list[gpus.Gpu]
+    options: DeviceOptions, comm: Communicator, backend: "CudaBackend", everyone: list[gpus.Gpu]
 ) -> Transport:
     count, obstacle = len({gpu.address for gpu in everyone}), None
-    if count < team.size:
-        obstacle = f"{team.size} ranks share {count} GPU(s)", "Start one rank per GPU"
+    if count < comm.size:
+        obstacle = f"{comm.size} ranks share {count} GPU(s)", "Start one rank per GPU"
     elif not all(gpu.has_nccl for gpu in everyone):
         obstacle = "CuPy cannot load NCCL", gpus.INSTALL
     if obstacle and options.transport == "nccl":
@@ -136,8 +136,8 @@ def _between_gpus(
         from snimpi.transport.nccl import NcclTransport
 
         late = getattr(options, "sends_late", False)  # if they are a halo's options too
-        transport, way = NcclTransport(team, backend, late=late), "NCCL"
-        if late and not transport.overlaps_late and team.rank == 0:
+        transport, way = NcclTransport(comm, backend, late=late), "NCCL"
+        if late and not transport.overlaps_late and comm.rank == 0:
             log.warning(
                 "warning: the halo's late transfers will hold up the others. They need NCCL 2.26 "
                 "or later, and NCCL_LAUNCH_ORDER_IMPLICIT=1 from its first use in a process."
@@ -147,11 +147,11 @@ def _between_gpus(
 
         asked = options.cuda_aware
         direct = gpus.mpi_is_cuda_aware() if asked == "auto" else asked == "yes"
-        transport = StagedTransport(team, backend, direct=direct)
+        transport = StagedTransport(comm, backend, direct=direct)
         if not direct:
-            _warn_if_nothing_overlaps(team)
+            _warn_if_nothing_overlaps(comm)
         way = "CUDA-aware MPI" if direct else "MPI through pinned memory"
         way += f", since {obstacle[0]}" if obstacle and options.transport == "auto" else ""
-    if team.rank == 0:
+    if comm.rank == 0:
         log.info("Using %d × %s, with %s.", count, everyone[0].name, way)
     return transport

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from mpi4py import MPI
 
-from snimpi.transport.team import Team
+from snimpi.transport.communicator import Communicator
 
 if TYPE_CHECKING:
     from snimpi.backends.cuda import CudaBackend
@@ -37,7 +37,7 @@ def has_driver() -> bool:
     return True
 
 
-def chosen_gpu(team: Team) -> int | None:
+def chosen_gpu(comm: Communicator) -> int | None:
     """This rank's current GPU; None if that is 0 on all ranks, as it is until one is chosen."""
     try:
         from cupy.cuda import runtime
@@ -45,17 +45,17 @@ def chosen_gpu(team: Team) -> int | None:
         number: int = runtime.getDevice()
     except Exception:  # `open_gpu` says what is wrong
         number = 0
-    return number if any(team.allgather(number)) else None
+    return number if any(comm.allgather(number)) else None
 
 
 def open_gpu(
-    team: Team, tf32: bool, cleanup: ExitStack, chosen: int | None = None
+    comm: Communicator, tf32: bool, cleanup: ExitStack, chosen: int | None = None
 ) -> tuple["CudaBackend", Gpu]:
     """Ranks take the GPUs in their view in turn. If Slurm has bound one, that is all they see."""
     try:
         from cupy.cuda import runtime
 
-        number = team.node_rank % runtime.getDeviceCount() if chosen is None else chosen
+        number = comm.node_rank % runtime.getDeviceCount() if chosen is None else chosen
         from cupy.cuda import nccl
 
         from snimpi.backends.cuda import CudaBackend
@@ -73,7 +73,7 @@ def open_gpu(
             f"{_gist(error)}.\nCheck `nvidia-smi`, the job's --gpus and CuPy's CUDA version"
         ) from error
     name = runtime.getDeviceProperties(number)["name"].decode()
-    address = team.node_of[team.rank], runtime.deviceGetPCIBusId(number)
+    address = comm.node_of[comm.rank], runtime.deviceGetPCIBusId(number)
     return backend, Gpu(name, address, nccl.available)
 
 

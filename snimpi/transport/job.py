@@ -14,8 +14,8 @@ from typing import NoReturn
 from mpi4py import MPI
 
 from snimpi.errors import InputError, RunError, message
+from snimpi.transport.communicator import DEFAULT_TIMEOUT, Communicator
 from snimpi.transport.deadline import ROLL_CALL_SECONDS, StalledError
-from snimpi.transport.team import DEFAULT_TIMEOUT, Team
 
 GRACE_SECONDS = 5.0  # for the other ranks to meet the same error
 HEARING_SECONDS = 0.5  # for a lower rank to say that it has failed too
@@ -25,46 +25,48 @@ LAUNCHER_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 
 
 @contextmanager
-def joined(comm: MPI.Intracomm | None = None, timeout: float = DEFAULT_TIMEOUT) -> Iterator[Team]:
-    """Work as a team. An error is either raised on every rank, or shown and the job aborted."""
-    if comm is None:
-        comm = MPI.COMM_WORLD
-        _refuse_split_world(comm)
-    team = Team(comm, timeout)
+def joined(
+    mpi: MPI.Intracomm | None = None, timeout: float = DEFAULT_TIMEOUT
+) -> Iterator[Communicator]:
+    """Join the job. An error is either raised on every rank, or shown and the job aborted."""
+    if mpi is None:
+        mpi = MPI.COMM_WORLD
+        _refuse_split_world(mpi)
+    comm = Communicator(mpi, timeout)
     try:
-        yield team
-        team.cleanup.close()  # here, since a peer may stall it
+        yield comm
+        comm.cleanup.close()  # here, since a peer may stall it
     except StalledError as error:
         time.sleep(0 if error.first_to_speak else 2 * ROLL_CALL_SECONDS)
         _abort(message(error), error.status)
     except (InputError, RunError) as error:
-        if not _all_failed(team):
-            _fail(team, f"{message(error)}\n(on rank {team.rank})", error.status)
+        if not _all_failed(comm):
+            _fail(comm, f"{message(error)}\n(on rank {comm.rank})", error.status)
         raise
     except MemoryError as error:
-        failure = RunError(f"rank {team.rank} ran out of memory: {error}\nUse more nodes.")
-        if team.size > 1:
-            _fail(team, message(failure), failure.status)
+        failure = RunError(f"rank {comm.rank} ran out of memory: {error}\nUse more nodes.")
+        if comm.size > 1:
+            _fail(comm, message(failure), failure.status)
         raise failure from error
     except KeyboardInterrupt:
-        if team.size > 1:
-            _fail(team, "interrupted", 128 + signal.SIGINT)
+        if comm.size > 1:
+            _fail(comm, "interrupted", 128 + signal.SIGINT)
         raise
     except BaseException:
-        if team.size > 1:
-            _fail(team, f"rank {team.rank} failed:\n{traceback.format_exc()}", 1)
+        if comm.size > 1:
+            _fail(comm, f"rank {comm.rank} failed:\n{traceback.format_exc()}", 1)
         raise
     finally:
-        team.close()
+        comm.close()
 
 
-def share_cores(team: Team) -> int:
+def share_cores(comm: Communicator) -> int:
     """This rank's share of the cores that it may run on, at most OMP_NUM_THREADS."""
     host, cores = socket.gethostname(), os.sched_getaffinity(0)
-    everyone = team.allgather((host, cores))
+    everyone = comm.allgather((host, cores))
     users = Counter(core for name, theirs in everyone if name == host for core in theirs)
     share = int(sum(1 / users[core] for core in cores) + 1e-9)
-    team.progress.spin_seconds = SPIN_SECONDS if share else 0.0
+    comm.progress.spin_seconds = SPIN_SECONDS if share else 0.0
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return max(1, min(share, int(asked)) if asked.isdecimal() else share)
 
@@ -84,8 +86,8 @@ def _refuse_split_world(world: MPI.Intracomm) -> None:
         )
 
 
-def _all_failed(team: Team) -> bool:
-    meeting, end = team.emergency_comm.Ibarrier(), time.monotonic() + GRACE_SECONDS
+def _all_failed(comm: Communicator) -> bool:
+    meeting, end = comm.emergency_comm.Ibarrier(), time.monotonic() + GRACE_SECONDS
     while not meeting.Test():
         if time.monotonic() > end:
             return False
@@ -93,13 +95,13 @@ def _all_failed(team: Team) -> bool:
     return True
 
 
-def _fail(team: Team, text: str, status: int) -> NoReturn:
+def _fail(comm: Communicator, text: str, status: int) -> NoReturn:
     """Of the ranks that fail at about the same time, the lowest shows its error."""
-    comm, end = team.emergency_comm, time.monotonic() + HEARING_SECONDS
-    notices = [comm.Isend(b"", rank, FAILURE_TAG) for rank in range(team.rank + 1, team.size)]
+    emergency, end = comm.emergency_comm, time.monotonic() + HEARING_SECONDS
+    notices = [emergency.Isend(b"", rank, FAILURE_TAG) for rank in range(comm.rank + 1, comm.size)]
     while time.monotonic() < end:
         MPI.Request.Testall(notices)
-        if comm.Iprobe(MPI.ANY_SOURCE, FAILURE_TAG):
+        if emergency.Iprobe(MPI.ANY_SOURCE, FAILURE_TAG):
             time.sleep(GRACE_SECONDS)  # in which that rank ends the job
         time.sleep(0.01)
     _abort(text, status)

@@ -12,13 +12,13 @@ import numpy as np
 from cupy.cuda import nccl, runtime
 
 from snimpi.backends.base import Array
-from snimpi.backends.cuda.device import Device
+from snimpi.backends.cuda.device import CudaDevice
 from snimpi.backends.cuda.streams import CudaStream, Event
 from snimpi.backends.patience import CHECK_PERIOD, Patience
 from snimpi.errors import RunError
 from snimpi.transport.base import Transfer, Transport
+from snimpi.transport.communicator import Communicator, Messages
 from snimpi.transport.deadline import roll_call, roll_call_begun
-from snimpi.transport.team import Messages, Team
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ _implicit_order: bool | None = None  # NCCL reads the variable once in a process
 
 
 @dataclass
-class _Transfer:
+class _NcclTransfer:
     compute: CudaStream
     done: Event
     arrays: Messages  # NCCL holds only their addresses
@@ -58,14 +58,14 @@ class NcclTransport(Transport):
 
     name = "nccl"
 
-    def __init__(self, team: Team, device: Device, *, late: bool = False) -> None:
+    def __init__(self, comm: Communicator, device: CudaDevice, *, late: bool = False) -> None:
         """If transfers will be `late`, they get a lane of their own where NCCL makes that safe."""
-        self._team, self._device, self.waits_on = team, device, device
+        self._comm, self._device, self.waits_on = comm, device, device
         self._lanes: list[_Lane] = []
-        self.overlaps_late = all(team.allgather(_orders_launches(late))) and late
+        self.overlaps_late = all(comm.allgather(_orders_launches(late))) and late
         for _ in range(1 + self.overlaps_late):
-            shared_id = team.broadcast(_checked(nccl.get_unique_id) if team.rank == 0 else None)
-            join = partial(nccl.NcclCommunicator, team.size, shared_id, team.rank)
+            shared_id = comm.broadcast(_checked(nccl.get_unique_id) if comm.rank == 0 else None)
+            join = partial(nccl.NcclCommunicator, comm.size, shared_id, comm.rank)
             self._lanes.append(_Lane(self._setting_up(join)))
         device.watch = self._check
 
@@ -90,12 +90,14 @@ class NcclTransport(Transport):
         self._launch(lane, {(way, peer) for way in ways for peer, _ in ways[way]}, group)
         _copy(stream, landing, receives)
         for peer, array in sends:
-            if peer != self._team.rank:
-                self._team.ledger.count(kind, array.nbytes, peer)
-        return _Transfer(self._device.stream, stream.mark(), [*sends, *sent, *receives, *landing])
+            if peer != self._comm.rank:
+                self._comm.counter.count(kind, array.nbytes, peer)
+        return _NcclTransfer(
+            self._device.stream, stream.mark(), [*sends, *sent, *receives, *landing]
+        )
 
     def allreduce(self, values: Array) -> None:
-        self._team.ledger.count("weights", values.nbytes)
+        self._comm.counter.count("weights", values.nbytes)
         lane, address = self._lanes[0], values.data.ptr
         lane.stream.follow(self._device.stream.mark())
         summed = len(values), nccl.NCCL_FLOAT32, nccl.NCCL_SUM, lane.stream.cupy.ptr
@@ -107,7 +109,7 @@ class NcclTransport(Transport):
         try:
             for lane in self._lanes:
                 self._device.wait(lane.stream.mark())
-            self._team.allgather(None, "control")  # a peer may still be reading what was sent
+            self._comm.allgather(None, "control")  # a peer may still be reading what was sent
             while self._lanes:
                 _checked(self._lanes.pop().comm.destroy)
         finally:
@@ -160,8 +162,8 @@ class NcclTransport(Transport):
         self._check_peers(waited)
 
     def _check_peers(self, waited: float, *what_and_cure: str) -> None:
-        if waited > self._team.timeout or roll_call_begun(self._team.emergency_comm):
-            raise roll_call(self._team.emergency_comm, [], waited, *what_and_cure)
+        if waited > self._comm.timeout or roll_call_begun(self._comm.emergency_comm):
+            raise roll_call(self._comm.emergency_comm, [], waited, *what_and_cure)
 
 
 def _orders_launches(wanted: bool) -> bool:

@@ -8,17 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from snimpi.backends.base import Array, HostArray
-from snimpi.backends.cuda.device import Device
+from snimpi.backends.cuda.device import CudaDevice
 from snimpi.backends.cuda.streams import CudaStream, Event
 from snimpi.transport.base import Transfer, Transport
+from snimpi.transport.communicator import Communicator, Messages
 from snimpi.transport.mpi import MpiTransport
 from snimpi.transport.progress import Requests
-from snimpi.transport.team import Messages, Team
 
 
 @dataclass(eq=False)
-class _Transfer:
-    finish: Callable[["_Transfer"], None]
+class _StagedTransfer:
+    finish: Callable[["_StagedTransfer"], None]
     ready: Event  # from then on MPI may read `sends` and write `receives`
     sends: Messages
     receives: Messages
@@ -40,10 +40,10 @@ class StagedTransport(Transport):
 
     name = "mpi"
 
-    def __init__(self, team: Team, device: Device, *, direct: bool) -> None:
-        self._team, self._device, self._direct = team, device, direct
+    def __init__(self, comm: Communicator, device: CudaDevice, *, direct: bool) -> None:
+        self._comm, self._device, self._direct = comm, device, direct
         self._stream, self._blocks = CudaStream(), _PinnedBlocks(device)
-        self._unposted: deque[_Transfer] = deque()
+        self._unposted: deque[_StagedTransfer] = deque()
 
     def exchange(
         self, sends: Messages, receives: Messages, kind: str, tag: int, *, late: bool = False
@@ -60,20 +60,20 @@ class StagedTransport(Transport):
             sends, receives = places[: len(sends)], places[len(sends) :]
         ready = self._stream.mark()
         self._unposted.append(
-            _Transfer(self._finish, ready, sends, receives, kind, tag, arrays, block)
+            _StagedTransfer(self._finish, ready, sends, receives, kind, tag, arrays, block)
         )
         return self._unposted[-1]
 
     def allreduce(self, values: Array) -> None:
         """Always staged: few MPIs can sum a GPU's memory without blocking."""
         self._post()
-        if self._team.size == 1:
+        if self._comm.size == 1:
             return
         block, [(_, place)] = self._blocks.take([(0, values)], self._stream)
         self._stream.follow(self._device.stream.mark())
         self._stream.copy(values, place)
         self._device.wait(self._stream.mark())
-        MpiTransport(self._team).allreduce(place.view(np.float32))
+        MpiTransport(self._comm).allreduce(place.view(np.float32))
         self._stream.copy(place, values)
         self._device.stream.follow(self._stream.mark())
         self._blocks.give_back(block)
@@ -86,16 +86,16 @@ class StagedTransport(Transport):
             transfer = self._unposted.popleft()
             if transfer.sends or transfer.receives:
                 self._device.wait(transfer.ready)
-                transfer.pending = self._team.post(
+                transfer.pending = self._comm.post(
                     transfer.sends, transfer.receives, transfer.kind, transfer.tag
                 )
                 if not self._direct:  # the thread that polls MPI has no GPU context
-                    self._team.progress.move_in_background(transfer.pending)
+                    self._comm.progress.move_in_background(transfer.pending)
 
-    def _finish(self, transfer: _Transfer) -> None:
+    def _finish(self, transfer: _StagedTransfer) -> None:
         self._post()
         if transfer.pending:
-            self._team.wait(transfer.pending)
+            self._comm.wait(transfer.pending)
         if transfer.block is not None:
             targets = self._foreign(transfer.arrays[1])
             for (_, place), (_, out) in zip(transfer.receives, targets, strict=True):
@@ -104,18 +104,18 @@ class StagedTransport(Transport):
         self._device.stream.follow(self._stream.mark())
 
     def _own(self, messages: Messages) -> list[Array]:
-        return [array for peer, array in messages if peer == self._team.rank and array.nbytes]
+        return [array for peer, array in messages if peer == self._comm.rank and array.nbytes]
 
     def _foreign(self, messages: Messages) -> Messages:
         return [
-            (peer, array) for peer, array in messages if peer != self._team.rank and array.nbytes
+            (peer, array) for peer, array in messages if peer != self._comm.rank and array.nbytes
         ]
 
 
 class _PinnedBlocks:
     """Pinning is slow, so blocks are kept. One is safe to use after earlier work on its stream."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: CudaDevice) -> None:
         self._device = device
         self._free: list[HostArray] = []
         self._unpin: dict[int, Callable[[], None]] = {}

@@ -141,7 +141,7 @@ def fail_on_rank_1(how):
             nccl._async_error = "NCCL_ERROR_REMOTE_ERROR: remote process exited"
         if MPI.COMM_WORLD.rank == 1:
             time.sleep(200)
-        transport._team.timeout = 1 if how == "silent" else 200
+        transport._comm.timeout = 1 if how == "silent" else 200
         allreduce(transport, values)
 
     allreduce, NcclTransport.allreduce = NcclTransport.allreduce, hang
@@ -154,13 +154,13 @@ def fail_on_rank_1(how):
     if how.startswith("no "):
         joining = NcclTransport.__init__
 
-        def impatient(transport, team, *others, **options):
-            team.timeout = 1
-            joining(transport, team, *others, **options)
-            team.timeout = 200
+        def impatient(transport, comm, *others, **options):
+            comm.timeout = 1
+            joining(transport, comm, *others, **options)
+            comm.timeout = 200
 
         def connecting(transport, *arguments, **late):
-            transport._team.timeout = 1
+            transport._comm.timeout = 1
             return exchange(transport, *arguments, **late)
 
         exchange, NcclTransport.exchange = NcclTransport.exchange, connecting

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.skipif(REAL, reason="only the stand-in counts")
 
 
 def count_launches(folder):
-    """For each policy, the launches of the epoch that has fewest: the gauge samples only some."""
+    """For each policy, the launches of the epoch that has fewest: the monitor samples only some."""
     install()
     from cupy import RawKernel, _machine
     from cupy.cuda import cublas, runtime

@@ -26,7 +26,7 @@ def doubled(cuda, array):
     return array
 
 
-def copies(cuda, team):
+def copies(cuda, comm):
     """Sources are overwritten at once, and the landings both grow and are reused."""
     memory = np.frombuffer(mmap.mmap(-1, 4 * 4 * 400), np.float32)
     unpin, sizes = cuda.pin(memory), [100, 100, 400, 400]
@@ -51,7 +51,7 @@ def copies(cuda, team):
     assert cuda.seconds_between(earlier, later) > 0
 
 
-def short_and_long_copies(cuda, team):
+def short_and_long_copies(cuda, comm):
     """The staging memory fills up and is used again, and some arrays do not fit into it."""
     with mock.patch.object(cuda._staging, "memory", cuda._staging.memory[:4000]):
         sizes = [300, 300, 300, 300, 300, 2000]
@@ -62,7 +62,7 @@ def short_and_long_copies(cuda, team):
             assert (rows() == 4 * each).all()
 
 
-def called_on_another_stream(cuda, team):
+def called_on_another_stream(cuda, comm):
     import cupy
 
     from snimpi.backends.cuda.streams import CudaStream
@@ -101,42 +101,42 @@ def exchanges(cuda, transport, peers):
         transport.allreduce(late[0])
 
 
-def over_nccl(cuda, team):
+def over_nccl(cuda, comm):
     from snimpi.transport.nccl import NcclTransport
 
-    exchanges(cuda, NcclTransport(team, cuda), [0, 0])
+    exchanges(cuda, NcclTransport(comm, cuda), [0, 0])
 
 
-def one_exchange_over_nccl(cuda, team):
+def one_exchange_over_nccl(cuda, comm):
     from snimpi.transport.nccl import NcclTransport
 
     sent, received = cuda.upload(block(1)), cuda.upload(block(0))
-    transport = NcclTransport(team, cuda)
+    transport = NcclTransport(comm, cuda)
     transport.exchange([(0, doubled(cuda, sent))], [(0, received)], "halo", 1).wait()
     assert (cuda.download(received) == 2).all(), "wrong answer"
 
 
-def over_mpi(cuda, team, direct=False):
+def over_mpi(cuda, comm, direct=False):
     """The lone rank poses as rank 1 of 2, so that MPI's rank 0, itself, is a foreign peer."""
     from snimpi.transport.staged import StagedTransport
 
-    with mock.patch.multiple(team, rank=1, size=2):
-        exchanges(cuda, StagedTransport(team, cuda, direct=direct), [0, 1])
+    with mock.patch.multiple(comm, rank=1, size=2):
+        exchanges(cuda, StagedTransport(comm, cuda, direct=direct), [0, 1])
 
 
-def over_cuda_aware_mpi(cuda, team):
+def over_cuda_aware_mpi(cuda, comm):
     with mock.patch("cupy._machine.cuda_aware_mpi", True):
-        over_mpi(cuda, team, direct=True)
+        over_mpi(cuda, comm, direct=True)
 
 
-def sums_over_mpi(cuda, team):
+def sums_over_mpi(cuda, comm):
     """A pretended peer adds 1. The first pinned block is given up with a copy still queued."""
     from snimpi.transport.staged import MpiTransport, StagedTransport
 
     with (
-        mock.patch.object(team, "size", 2),
+        mock.patch.object(comm, "size", 2),
         mock.patch.object(MpiTransport, "allreduce", lambda _, ours: np.add(ours, 1, ours)),
-        closing(StagedTransport(team, cuda, direct=False)) as transport,
+        closing(StagedTransport(comm, cuda, direct=False)) as transport,
     ):
         small, large = cuda.zeros(10), cuda.zeros(5000)
         transport.allreduce(small)
@@ -164,9 +164,9 @@ def failure(scenario, removed=None):
     """Run a scenario with the wait at one place removed; return what went wrong."""
     from mpi4py import MPI
 
-    from snimpi.backends.cuda.device import Device
+    from snimpi.backends.cuda.device import CudaDevice
     from snimpi.backends.cuda.streams import CudaStream
-    from snimpi.transport.team import Team
+    from snimpi.transport.communicator import Communicator
 
     def without(owner, name):
         method = getattr(owner, name)
@@ -179,8 +179,8 @@ def failure(scenario, removed=None):
         return mock.patch.object(owner, name, guarded)
 
     try:
-        with without(CudaStream, "follow"), without(Device, "wait"), cuda_backend() as cuda:
-            scenario(cuda, Team(MPI.COMM_SELF))
+        with without(CudaStream, "follow"), without(CudaDevice, "wait"), cuda_backend() as cuda:
+            scenario(cuda, Communicator(MPI.COMM_SELF))
     except AssertionError as error:
         return repr(error)
     return None

@@ -66,14 +66,14 @@ def test_a_crashed_gpu_is_not_waited_for(cuda):
 def misuse_nccl():
     from mpi4py import MPI
 
-    from snimpi.transport.team import Team
+    from snimpi.transport.communicator import Communicator
 
     with cuda_backend() as cuda:
         from cupy.cuda import nccl
 
         from snimpi.transport.nccl import NcclTransport
 
-        transport = NcclTransport(Team(MPI.COMM_SELF), cuda)
+        transport = NcclTransport(Communicator(MPI.COMM_SELF), cuda)
         sent, received = cuda.zeros(4), cuda.zeros(5)
         transport.exchange([(0, sent)], [(0, received)], "halo", 1).wait()
         with pytest.raises(AssertionError, match=r"sent \('message', 16, 1\), where .* 20"):
@@ -95,7 +95,7 @@ def misuse_nccl():
         transport.abort()
         assert np.isnan(cuda.download(received[:4])).all()
 
-        transport = NcclTransport(Team(MPI.COMM_SELF), cuda)
+        transport = NcclTransport(Communicator(MPI.COMM_SELF), cuda)
         lasting = transport.exchange([(0, sent)], [(0, received[:4])], "halo", 1)
         with pytest.raises(AssertionError, match="in no set order can deadlock"):
             send_to_self(other, cuda.stream, *[cuda.zeros(1) for _ in range(2)])

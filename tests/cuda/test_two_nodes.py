@@ -1,4 +1,4 @@
-"""Two nodes of two GPUs under NCCL: an exact near leg, a lossy far leg, and an idle host."""
+"""Two nodes of two GPUs under NCCL: exact near peers, lossy far peers, and an idle host."""
 
 import itertools
 import os
@@ -115,7 +115,7 @@ def counts_of(ranks, policy):
 
 def test_the_counted_epochs_include_a_reading_of_the_gauge():
     from snimpi.backends.random import random_key
-    from snimpi.halo.gauge import EVERY
+    from snimpi.halo.error_monitor import EVERY
 
     assert any(random_key(0, "gauge", epoch) % EVERY == 0 for epoch in COUNTED)
 
@@ -132,7 +132,7 @@ def test_an_epoch_takes_few_launches(ranks, policy):
     assert 20 < launches <= MOST_LAUNCHES[policy]
 
 
-def legs(ranks, policy, rank):
+def peer_groups(ranks, policy, rank):
     """For NCCL's groups in an ungauged epoch: whether it stays on the node, and its stream."""
     groups = ranks[rank][policy, "gcn"]["epochs"][EPOCHS - 2][1]
     return [(peers == {rank ^ 2}, stream) for stream, peers in groups]  # MPICH deals ranks in turn
@@ -140,8 +140,8 @@ def legs(ranks, policy, rank):
 
 @pytest.mark.parametrize("rank", range(4))
 def test_the_near_leg_goes_first_and_late_rows_take_another_stream(ranks, rank):
-    near, streams = zip(*legs(ranks, "sampled", rank), strict=True)
+    near, streams = zip(*peer_groups(ranks, "sampled", rank), strict=True)
     assert near == (True, False) * 4
     assert len(set(streams)) == 1
-    late = legs(ranks, "pipelined", rank)
+    late = peer_groups(ranks, "pipelined", rank)
     assert len(set(late)) == len({stream for _, stream in late}) == 2

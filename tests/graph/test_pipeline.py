@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from snimpi.errors import InputError
 from snimpi.graph import generate, limits, partition, read_manifest, read_part
-from snimpi.graph.describe import balance
 from snimpi.graph.settings import METHOD_NAMES
+from snimpi.graph.store.describe import balance
 from tests.graph.graphs import QUICK, assert_same, imported, random_graph, reassembled
 from tests.support.launch import environment
 
@@ -202,7 +202,7 @@ def test_streaming_is_suggested_before_metis_exhausts_memory(monkeypatch):
 
 def test_part_past_the_row_limit_is_refused(monkeypatch):
     folder = partition(random_graph(), 2, "out", method="random")
-    for module in ("layout", "store"):
+    for module in ("partitioning.layout", "store.reading"):
         monkeypatch.setattr(f"snimpi.graph.{module}.MOST_PART_ROWS", 20)
     with pytest.raises(InputError, match="Give more --parts"):
         partition(random_graph(), 1, "other")
@@ -211,7 +211,8 @@ def test_part_past_the_row_limit_is_refused(monkeypatch):
 
 
 def test_64_bit_indices_give_the_same_graph(monkeypatch):
-    for module in ("limits", "adjacency", "layout", "build", "store"):
+    partitioning = [f"partitioning.{name}" for name in ("adjacency", "layout", "build")]
+    for module in ("limits", *partitioning, "store.reading"):
         monkeypatch.setattr(f"snimpi.graph.{module}.index_type", lambda largest: np.int64)
     assert_same(imported(random_graph(), 2, method="streaming"), random_graph())
     assert read_part("out", 0, 1).edges.indices.dtype == np.int64

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from snimpi.graph import partition, read_manifest
-from snimpi.graph.describe import balance
+from snimpi.graph.store.describe import balance
 from tests.graph.graphs import imported
 from tests.support.needs import public_data
 

@@ -11,7 +11,7 @@ import pytest
 
 from snimpi.errors import InputError
 from snimpi.graph import ensure_partition, generate, partition, read_manifest, read_part
-from snimpi.graph.build import Build
+from snimpi.graph.partitioning.build import Build
 from tests.graph.graphs import assert_same, random_graph, reassembled
 from tests.support.launch import snimpi
 

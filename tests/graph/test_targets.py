@@ -10,7 +10,7 @@ import pytest
 
 from snimpi.errors import InputError
 from snimpi.graph import ensure_partition, partition, read_manifest, read_part, with_split
-from snimpi.graph.describe import summary
+from snimpi.graph.store.describe import summary
 from tests.graph.graphs import imported, random_graph
 
 GRAPH = random_graph()

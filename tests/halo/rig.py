@@ -31,16 +31,16 @@ class Rig:
     own: slice
 
     @property
-    def team(self):
-        return self.streams.team
+    def comm(self):
+        return self.streams.comm
 
     @property
     def sent(self):
-        return self.team.ledger.by_kind["halo"]
+        return self.comm.counter.by_kind["halo"]
 
     def product(self, multiply, rows, epoch):
         """Of all nodes' rows, gathered from all ranks."""
-        return np.concatenate(self.team.allgather(multiply(rows[self.own].copy(), epoch)))
+        return np.concatenate(self.comm.allgather(multiply(rows[self.own].copy(), epoch)))
 
     def aggregate(self, width=WIDTH, layer=1, wanted=None, exact=False):
         from snimpi.halo.operations import Aggregate
@@ -70,12 +70,12 @@ def rig(edges=None, node_of=None, predictor="host", **options):
     from snimpi.transport.mpi import MpiTransport
 
     backend, edges = CpuBackend(), matrix() if edges is None else edges
-    with joined() as team:
-        placed = open_predictor(PredictorOptions(predictor=predictor), backend, team)
-        team.node_of, own = node_of or team.node_of, slice(*OFFSETS[team.rank : team.rank + 2])
+    with joined() as comm:
+        placed = open_predictor(PredictorOptions(predictor=predictor), backend, comm)
+        comm.node_of, own = node_of or comm.node_of, slice(*OFFSETS[comm.rank : comm.rank + 2])
         with closing(placed):
-            streams = Streams(HaloOptions(**options), team, backend, MpiTransport(team), placed)
-            yield Rig(streams, Operator.of_edges(csr_array(edges[own]), OFFSETS, True, team), own)
+            streams = Streams(HaloOptions(**options), comm, backend, MpiTransport(comm), placed)
+            yield Rig(streams, Operator.of_edges(csr_array(edges[own]), OFFSETS, True, comm), own)
             streams.drain()
 
 

@@ -28,7 +28,7 @@ def products():
                 "products": [r.product(each, ROWS, 0) for each in multiplies],
                 "rows": [stream.route.outgoing.counts for stream in r.streams.opened],
                 "bytes": (r.sent, r.streams.plain_bytes()["halo_if_exact"]),
-                "scoring": r.team.ledger.by_kind["evaluation"],
+                "scoring": r.comm.counter.by_kind["evaluation"],
             }
     return results
 
@@ -45,7 +45,7 @@ def scopes():
     results = {}
     for scope in ("auto", "inter-node", "all"):
         with rig(halo="local", halo_scope=scope, node_of=TWO_NODES) as r:
-            results[scope] = r.run([ROWS])[0][0], r.team.ledger.halo_by_peer.tolist()
+            results[scope] = r.run([ROWS])[0][0], r.comm.counter.halo_by_peer.tolist()
     return results
 
 
@@ -54,7 +54,7 @@ def merged_halo():
         gather, seen = GatherHalo(r.streams, r.operator, WIDTH, 1), []
         r.streams.opened[0].observer = lambda rows, halo, epoch: seen.append(halo.rows.copy())
         halo = gather.forward(ROWS[r.own], 0)()
-        ids = gather.route.spread(np.arange(NODES)[r.own], r.team)
+        ids = gather.route.spread(np.arange(NODES)[r.own], r.comm)
         return ids, halo.rows.copy(), halo.present, seen[0]
 
 
@@ -63,7 +63,7 @@ def to_itself():
         everyone = Segments((2, 2, 2))
         picks = gathering(np.arange(6, dtype=np.int32), 6)
         route = Route(picks, everyone, everyone, Factored(csr_array((6, 6))), picks)
-        own = slice(2 * r.team.rank, 2 * r.team.rank + 2)
+        own = slice(2 * r.comm.rank, 2 * r.comm.rank + 2)
         out = r.streams.open(route, WIDTH, Role(1)).aggregate(ROWS[:6], 0)
         return out[own], ROWS[own], r.sent, r.streams.plain_bytes()["halo_if_exact"]
 
@@ -90,7 +90,7 @@ def several_at_once():
             gathers = [GatherHalo(r.streams, r.operator, WIDTH, layer) for layer in range(3)]
             ends = [each.forward(ROWS[r.own] + n, 0) for n, each in enumerate(gathers)]
             halos = [ends[n]().rows - n for n in (2, 0, 1)]
-            results[halo] = halos, ROWS[gathers[0].route.spread(np.arange(NODES)[r.own], r.team)]
+            results[halo] = halos, ROWS[gathers[0].route.spread(np.arange(NODES)[r.own], r.comm)]
     return results
 
 
@@ -111,7 +111,7 @@ def slopes_along_the_scale():
         with rig(halo="corrected", halo_backward="exact", node_of=node_of) as r:
             gather = GatherHalo(r.streams, r.operator, WIDTH, 1, last=True)
             used = gather.forward(rows := ROWS[r.own], 0)().rows
-            gradient = used - ROWS[gather.route.spread(np.arange(NODES)[r.own], r.team)]
+            gradient = used - ROWS[gather.route.spread(np.arange(NODES)[r.own], r.comm)]
             gather.backward(gradient, 0)(out := np.zeros_like(rows))
             results.append((np.vdot(out, rows), np.vdot(gradient, used)))
     return results

@@ -70,7 +70,7 @@ def settling():
     with rig(halo="corrected") as r:
         products, sent = r.run([ROWS] * 200)
         state, route = r.streams.export_state(), r.operator.forward
-        kept = route.tell_owners(state["layer1-forward/receiver"], r.team)
+        kept = route.tell_owners(state["layer1-forward/receiver"], r.comm)
         return products[[0, -1]], sent, kept, state["layer1-forward/owner"]
 
 

@@ -39,7 +39,7 @@ JOBS = {
 
 def run(graph, out, slow_link=False, touchy=False, **options):
     """The link's speed is set here, since real waits depend on the other tests."""
-    from snimpi.halo import health
+    from snimpi.halo import harm_check as harm_check
     from snimpi.halo.policy import Epoch
 
     def timed(number, loss, seconds):
@@ -47,7 +47,7 @@ def run(graph, out, slow_link=False, touchy=False, **options):
 
     with (
         patch.object(Epoch, "of", timed),
-        patch.object(health, "HARMFUL_LAG", 0.001) if touchy else nullcontext(),
+        patch.object(harm_check, "HARMFUL_LAG", 0.001) if touchy else nullcontext(),
     ):
         return attempt(graph, out, **QUICK | options)
 
@@ -67,7 +67,7 @@ def exchange_under_auto():
 
     own, sizes = np.arange(MPI.COMM_WORLD.rank, 600, 3), []
     with ExitStack() as stack:
-        stack.enter_context(patch("snimpi.halo.health.CODING_COST", -1))
+        stack.enter_context(patch("snimpi.halo.harm_check.CODING_COST", -1))
         edges, options = np.stack([(own + 1) % 600, own]), {"halo": "auto", "halo_scope": "all"}
         exchange = stack.enter_context(snimpi.HaloExchange(own, edges, **options))
         layer = exchange.add_layer(64)
@@ -126,8 +126,10 @@ def test_validations_are_coded_but_the_summarys_scores_are_exact(results, folder
 @pytest.mark.parametrize("model", ["", " gat", " normed"])
 @pytest.mark.usefixtures("results")
 def test_rows_remade_from_their_origin_are_the_owners(folder, model):
-    remade, sent = (read_run(folder / f"{name}{model}").losses for name in ("origin", "no origin"))
-    np.testing.assert_allclose(remade, sent, rtol=1e-5)
+    recomputed, sent = (
+        read_run(folder / f"{name}{model}").losses for name in ("origin", "no origin")
+    )
+    np.testing.assert_allclose(recomputed, sent, rtol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["auto", "fast"])

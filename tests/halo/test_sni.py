@@ -56,7 +56,7 @@ def forecast_rows():
         stream.observer = lambda rows, halo, epoch: halos.append((halo.rows.copy(), halo.exact))
         for epoch in range(5):
             r.product(aggregate.forward, PATHS["straight"][epoch], epoch)
-        ids = stream.route.spread(np.arange(len(EDGES))[r.own], r.team)
+        ids = stream.route.spread(np.arange(len(EDGES))[r.own], r.comm)
         return ids, halos
 
 
@@ -112,7 +112,7 @@ def auto_ratios():
             aggregate = r.aggregate()
             for epoch in range(9):
                 r.product(aggregate.forward, NOISE[epoch], epoch)
-                r.streams.end_epoch(Epoch(epoch, None, seconds if r.team.rank == 1 else 1e3, 0))
+                r.streams.end_epoch(Epoch(epoch, None, seconds if r.comm.rank == 1 else 1e3, 0))
             chosen[seconds] = r.streams.findings()["chosen_ratio"]
     return chosen
 

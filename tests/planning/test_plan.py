@@ -9,7 +9,7 @@ import pytest
 import snimpi
 from snimpi.backends.base import PRECISIONS
 from snimpi.graph import read_manifest
-from snimpi.graph.catalogue import CATALOGUE
+from snimpi.graph.datasets.catalogue import CATALOGUE
 from snimpi.models import MODELS
 from snimpi.planning.counts import PUBLIC, Counts, unpartitioned
 from snimpi.planning.models import COSTS

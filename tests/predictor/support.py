@@ -14,7 +14,7 @@ from snimpi.predictor import PredictorOptions, open_predictor
 
 
 class Alone:
-    """A team of one."""
+    """A communicator of one rank."""
 
     rank, size, node_rank, node_size, node_of = 0, 1, 0, 1, (0,)
     together = contextlib.nullcontext

@@ -9,7 +9,7 @@ import pytest
 
 from snimpi import InputError
 from snimpi.report.replay import Grid, replay
-from snimpi.training.trace import layout
+from snimpi.runs.trace import layout
 from tests.support.launch import snimpi
 
 STREAM = "layer1-forward"

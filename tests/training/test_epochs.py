@@ -74,7 +74,7 @@ def timed_runs(graph):
 
 
 def watched_runs(graph):
-    from snimpi.training.folder import RunFolder
+    from snimpi.runs.folder import RunFolder
 
     opened, real_open, real_append = [], Path.open, RunFolder.append
 

@@ -1,9 +1,9 @@
 """The backend for CPUs: compiled kernels on OpenMP threads."""
 
-from snimpi.backends.cpu.learning import Learning
-from snimpi.backends.cpu.products import Products
-from snimpi.backends.cpu.rows import Rows
+from snimpi.backends.cpu.learning import CpuLearning
+from snimpi.backends.cpu.products import CpuProducts
+from snimpi.backends.cpu.rows import CpuRows
 
 
-class CpuBackend(Products, Rows, Learning):
+class CpuBackend(CpuProducts, CpuRows, CpuLearning):
     name = "cpu"

@@ -3,11 +3,11 @@
 from snimpi._core import attention
 from snimpi.backends.attention import Attention, Sources
 from snimpi.backends.base import Array, require_shapes
-from snimpi.backends.cpu.device import Device
+from snimpi.backends.cpu.device import CpuDevice
 
 
-class FusedAttention(Attention):
-    def __init__(self, device: Device) -> None:
+class CpuAttention(Attention):
+    def __init__(self, device: CpuDevice) -> None:
         self._device = device
 
     def attend(self, sources: Sources, softmax: Array, out: Array, *, add: bool = False) -> None:

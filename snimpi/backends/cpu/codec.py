@@ -14,11 +14,11 @@ from snimpi.backends.codec import (
     Moves,
     Sample,
 )
-from snimpi.backends.cpu.device import Device
+from snimpi.backends.cpu.device import CpuDevice
 
 
-class DeviceCodec(Codec):
-    def __init__(self, backend: Device) -> None:
+class CpuCodec(Codec):
+    def __init__(self, backend: CpuDevice) -> None:
         self._backend, self._threads = backend, backend.threads
 
     def score(self, rows: Array, index: Array, forecast: Array, weights: Array, out: Array) -> None:

@@ -4,7 +4,7 @@ from snimpi.backends.base import Array
 from snimpi.backends.columns import Columns, require_fit
 
 
-class ColumnCopies(Columns):
+class CpuColumns(Columns):
     def split(self, rows: Array, first: int, slices: Array) -> None:
         slices[:] = _as_slices(rows, first, slices)
 

@@ -20,7 +20,7 @@ class _Finished:
         """A copy on the CPU ends before its call returns."""
 
 
-class Device(Backend):
+class CpuDevice(Backend):
     def __init__(self, threads: int = 1) -> None:
         super().__init__()
         self.threads, self._pool = threads, Pool()

@@ -2,10 +2,10 @@
 
 from snimpi._core import learning
 from snimpi.backends.base import AdamStep, Array, require_shapes
-from snimpi.backends.cpu.device import Device
+from snimpi.backends.cpu.device import CpuDevice
 
 
-class Learning(Device):
+class CpuLearning(CpuDevice):
     def softmax_loss(
         self, logits: Array, labels: Array, scale: float, loss: Array, weights: Array | None = None
     ) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from snimpi._core import kernels, products
 from snimpi.backends.base import BF16, Array, Sparse, require_shapes
-from snimpi.backends.cpu.device import Device
+from snimpi.backends.cpu.device import CpuDevice
 from snimpi.backends.factored import Factored, Scale
 
 ROWS_PER_THREAD = 256  # the fewest that repay a thread's own copy of a weight's gradient
@@ -24,7 +24,7 @@ class FactoredSparse(Sparse):
     factors: tuple[bool, Scale, Scale]  # loops, and the scales of the rows and the columns
 
 
-class Products(Device):
+class CpuProducts(CpuDevice):
     def factored(self, matrix: Factored) -> Sparse:
         edges = matrix.edges
         return FactoredSparse(

@@ -4,10 +4,10 @@ import numpy as np
 
 from snimpi._core import kernels
 from snimpi.backends.base import Array, Dropout, Norm, Sparse, require_shapes
-from snimpi.backends.cpu.device import Device
+from snimpi.backends.cpu.device import CpuDevice
 
 
-class Rows(Device):
+class CpuRows(CpuDevice):
     def gather(self, rows: Array, index: Array, out: Array) -> None:
         require_shapes((out.shape, (len(index), rows.shape[1])))
         kernels.copy(rows, index, out, None, self.threads)

@@ -1,9 +1,9 @@
 """The backend for NVIDIA GPUs: our own kernels through CuPy, and cuBLAS."""
 
-from snimpi.backends.cuda.learning import Learning
-from snimpi.backends.cuda.products import Products
-from snimpi.backends.cuda.rows import Rows
+from snimpi.backends.cuda.learning import CudaLearning
+from snimpi.backends.cuda.products import CudaProducts
+from snimpi.backends.cuda.rows import CudaRows
 
 
-class CudaBackend(Products, Rows, Learning):
+class CudaBackend(CudaProducts, CudaRows, CudaLearning):
     name = "cuda"

@@ -5,14 +5,14 @@ from typing import Any
 from snimpi.backends.attention import Attention, Sources
 from snimpi.backends.base import Array, Sparse, require_shapes
 from snimpi.backends.cuda.kernels import WARP, Kernels, power_of_two, quads
-from snimpi.backends.cuda.products import Products
+from snimpi.backends.cuda.products import CudaProducts
 from snimpi.backends.cuda.tasks import SplitSparse
 
 DOT_FIELDS, TALLY_FIELDS = 3, 2  # as in attention.cu
 
 
-class FusedAttention(Attention):
-    def __init__(self, device: Products) -> None:
+class CudaAttention(Attention):
+    def __init__(self, device: CudaProducts) -> None:
         self._device = device
 
     @property

@@ -5,7 +5,7 @@ from typing import Any
 
 from snimpi.backends.base import Array, Sparse, require_shapes
 from snimpi.backends.codec import ITERATIONS, Code, Codec, Corrections, Layout, Moves, Sample
-from snimpi.backends.cuda.device import Device
+from snimpi.backends.cuda.device import CudaDevice
 from snimpi.backends.cuda.kernels import MOST_THREADS, WARP, Kernels, power_of_two
 
 WIDEST_SHARED = 512  # columns, as in codec_rotation.cuh
@@ -16,8 +16,8 @@ choice = Kernels(Path(__file__).with_name("codec_choice"))
 shapes = Kernels(Path(__file__).with_name("codec_shapes"))
 
 
-class DeviceCodec(Codec):
-    def __init__(self, backend: Device) -> None:
+class CudaCodec(Codec):
+    def __init__(self, backend: CudaDevice) -> None:
         self._backend = backend
 
     def score(self, rows: Array, index: Array, forecast: Array, weights: Array, out: Array) -> None:

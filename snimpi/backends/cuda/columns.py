@@ -7,7 +7,7 @@ from snimpi.backends.cuda.kernels import Kernels
 kernels = Kernels(__file__)
 
 
-class ColumnCopies(Columns):
+class CudaColumns(Columns):
     def split(self, rows: Array, first: int, slices: Array) -> None:
         require_fit(rows, first, slices)
         kernels.split(slices.size, rows, slices, *slices.shape, first, rows.shape[1])

@@ -27,7 +27,7 @@ from snimpi.errors import RunError
 MIB = 2**20
 
 
-class Device(Backend):
+class CudaDevice(Backend):
     """All computing is queued on `stream`, so freed memory is reused only by later work."""
 
     def __init__(self, number: int = 0) -> None:
@@ -216,7 +216,7 @@ class _Owner:
 class _Landing:
     """GPU memory at one end of a copy stream, so that computing need not wait for the slow link."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: CudaDevice) -> None:
         self.stream, self.free = CudaStream(), device.stream.mark()
         self._device, self._block = device, device.empty(0, np.uint8)
 
@@ -229,7 +229,7 @@ class _Landing:
 
 @dataclass(frozen=True)
 class _Copy:
-    device: Device
+    device: CudaDevice
     done: Event
 
     def wait(self) -> None:

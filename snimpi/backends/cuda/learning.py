@@ -2,12 +2,12 @@
 
 from snimpi.backends.base import AdamStep, Array, require_shapes
 from snimpi.backends.cuda.kernels import WARP, Kernels
-from snimpi.backends.cuda.sums import Sums
+from snimpi.backends.cuda.sums import CudaSums
 
 kernels = Kernels(__file__)
 
 
-class Learning(Sums):
+class CudaLearning(CudaSums):
     def softmax_loss(
         self, logits: Array, labels: Array, scale: float, loss: Array, weights: Array | None = None
     ) -> None:

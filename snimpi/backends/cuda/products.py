@@ -11,7 +11,7 @@ from cupy.cuda import cublas
 from scipy.sparse import csr_array
 
 from snimpi.backends.base import BF16, Array, HostArray, Sparse, require_shapes
-from snimpi.backends.cuda.device import Device
+from snimpi.backends.cuda.device import CudaDevice
 from snimpi.backends.cuda.kernels import quads
 from snimpi.backends.cuda.tasks import SplitSparse, Tuning, divide
 from snimpi.backends.factored import Factored, Scale
@@ -23,7 +23,7 @@ FLOAT_SUMS, ANY_ALGORITHM = 68, -1  # CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT
 _ZERO, _ONE = np.zeros(1, np.float32), np.ones(1, np.float32)
 
 
-class Products(Device):
+class CudaProducts(CudaDevice):
     tf32 = False  # set before `running`
     tuning = Tuning()
 

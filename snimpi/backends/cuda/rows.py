@@ -2,7 +2,7 @@
 
 from snimpi.backends.base import Array, Dropout, Norm, Sparse, require_shapes
 from snimpi.backends.cuda.kernels import WARP, Kernels, quads
-from snimpi.backends.cuda.sums import Sums
+from snimpi.backends.cuda.sums import CudaSums
 
 kernels = Kernels(__file__)
 
@@ -18,7 +18,7 @@ def quad_threads(rows: Array) -> int:
     return len(rows) * quads(rows.shape[1])
 
 
-class Rows(Sums):
+class CudaRows(CudaSums):
     def gather(self, rows: Array, index: Array, out: Array) -> None:
         require_shapes((out.shape, (len(index), rows.shape[1])))
         kernels.move_rows(quad_threads(out), rows, index, out, None, *out.shape)

@@ -1,7 +1,7 @@
 """Sums over all rows, without atomics."""
 
 from snimpi.backends.base import Array, require_shapes
-from snimpi.backends.cuda.device import Device
+from snimpi.backends.cuda.device import CudaDevice
 from snimpi.backends.cuda.kernels import WARP, Kernels
 
 THREADS = 2**18  # about as many as a large GPU holds at once
@@ -11,7 +11,7 @@ ROWS_PER_SHARE = 8  # at least
 kernels = Kernels(__file__)
 
 
-class Sums(Device):
+class CudaSums(CudaDevice):
     def column_sums(self, rows: Array, out: Array, scale: float = 1) -> None:
         partial = self.partial_sums(rows)
         kernels.share_sums(partial.size, rows, rows.size, partial, partial.size)

@@ -10,7 +10,7 @@ from snimpi.errors import InputError
 from snimpi.graph.archives import is_archive, unpack
 from snimpi.graph.readers.array_names import Arrays
 from snimpi.graph.readers.feature_files import add_features
-from snimpi.graph.readers.heterogeneous import Heterogeneous
+from snimpi.graph.readers.formats.heterogeneous import Heterogeneous
 from snimpi.graph.readers.named import from_named_arrays
 from snimpi.graph.readers.part_files import part_files
 from snimpi.graph.settings import OF_NODES, PartitionOptions
@@ -36,28 +36,30 @@ _TABLE = (
 FORMATS = {
     "npz": Format("named.read_npz", (".npz",), options=_NAMED),
     "hdf5": Format("named.read_hdf5", (".h5", ".hdf5", ".hdf"), options=_NAMED),
-    "planetoid": Format("planetoid.read", files=("ind.*.graph", "ind.*")),
-    "ogb": Format("ogb.read", files=("raw/*.*z", "split/*/*"), options=("split_index",)),
-    "reddit": Format("benchmarks.read_reddit", files=("reddit_data.npz", "reddit*graph.npz")),
+    "planetoid": Format("formats.planetoid.read", files=("ind.*.graph", "ind.*")),
+    "ogb": Format("formats.ogb.read", files=("raw/*.*z", "split/*/*"), options=("split_index",)),
+    "reddit": Format(
+        "formats.benchmarks.read_reddit", files=("reddit_data.npz", "reddit*graph.npz")
+    ),
     "graphsaint": Format(
-        "benchmarks.read_graphsaint", files=("adj_full.npz", "feats.npy", "*.json")
+        "formats.benchmarks.read_graphsaint", files=("adj_full.npz", "feats.npy", "*.json")
     ),
     "igb": Format(
-        "benchmarks.read_igb",
+        "formats.benchmarks.read_igb",
         files=("paper__cites__paper/edge_index.npy", "paper/*.npy"),
         options=("classes",),
     ),
-    "mtx": Format("matrix_market.read", (".mtx", ".mm"), options=("weighted",)),
-    "metis": Format("metis.read", (".graph", ".metis"), options=("weighted",)),
-    "snap": Format("tables.read", (".txt", ".edges", ".edgelist", ".el"), options=_TABLE),
+    "mtx": Format("formats.matrix_market.read", (".mtx", ".mm"), options=("weighted",)),
+    "metis": Format("formats.metis.read", (".graph", ".metis"), options=("weighted",)),
+    "snap": Format("tables.graph.read", (".txt", ".edges", ".edgelist", ".el"), options=_TABLE),
     "table": Format(
-        "tables.read", (".csv", ".tsv", ".tab", ".cites", ".parquet", ".pq"), options=_TABLE
+        "tables.graph.read", (".csv", ".tsv", ".tab", ".cites", ".parquet", ".pq"), options=_TABLE
     ),
-    "konect": Format("tables.read_konect", options=_TABLE),
-    "graphml": Format("networks.read_graphml", (".graphml",), options=_TABLE),
-    "gml": Format("networks.read_gml", (".gml",), options=_TABLE),
-    "adjlist": Format("networks.read_adjacency_list", (".adjlist",), options=_TABLE),
-    "mat": Format("matlab.read", (".mat",), options=_NAMED),
+    "konect": Format("tables.graph.read_konect", options=_TABLE),
+    "graphml": Format("formats.networks.read_graphml", (".graphml",), options=_TABLE),
+    "gml": Format("formats.networks.read_gml", (".gml",), options=_TABLE),
+    "adjlist": Format("formats.networks.read_adjacency_list", (".adjlist",), options=_TABLE),
+    "mat": Format("formats.matlab.read", (".mat",), options=_NAMED),
 }
 
 
@@ -69,7 +71,7 @@ def read_source(source: Any, options: PartitionOptions, scratch: Path) -> Source
     if isinstance(source, Path):
         name, path = _locate(source, options)
         _refuse_idle_options(options, FORMATS[name].options, f"{source}, whose format is {name}")
-        module, function = FORMATS[name].reader.split(".")
+        module, function = FORMATS[name].reader.rsplit(".", 1)
         reader = getattr(importlib.import_module(f"{__name__}.{module}"), function)
         graph: Source = reader(path, options, scratch)
     elif isinstance(source, dict):
@@ -146,7 +148,7 @@ def _locate_in_folder(path: Path, formats: dict[str, Format]) -> tuple[str, Path
 
 
 def _may_be_table(path: Path) -> bool:
-    others = (each for each in FORMATS.values() if each.reader != "tables.read")
+    others = (each for each in FORMATS.values() if each.reader != "tables.graph.read")
     return not path.name.lower().endswith((".npy", *(e for each in others for e in each.suffixes)))
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from snimpi.errors import InputError
-from snimpi.graph.features import MOST_FEATURES
+from snimpi.graph.partitioning.features import MOST_FEATURES
 from snimpi.graph.spelling import as_integer
 
 log = logging.getLogger("snimpi")

@@ -7,11 +7,11 @@ import numpy as np
 
 from snimpi.backends.base import Array
 from snimpi.halo.channel import Channel, Role
-from snimpi.halo.health import link_keeps_up
+from snimpi.halo.harm_check import link_keeps_up
 from snimpi.halo.policies.corrected import Corrected
 from snimpi.halo.policies.exact import Exact
 from snimpi.halo.policy import Cost, Epoch, Halo, Policy, Settings, State
-from snimpi.transport.team import Team
+from snimpi.transport.communicator import Communicator
 
 TIMED_EPOCH = 2  # counted from 1; the first also opens connections and touches memory
 LEVELS: list[Settings] = [
@@ -63,13 +63,13 @@ class Auto(Policy):
         return self._inner.finish()
 
     @classmethod
-    def end_epoch(cls, policies: Sequence[Self], epoch: Epoch, team: Team) -> None:
+    def end_epoch(cls, policies: Sequence[Self], epoch: Epoch, comm: Communicator) -> None:
         undecided = [policy for policy in policies if policy._level == UNDECIDED]
         for policy in undecided:
             policy._epochs += 1
         if undecided and undecided[0]._epochs >= TIMED_EPOCH:
             far = any(policy.channel.incoming.rows for policy in policies)
-            level = EXACT if link_keeps_up(epoch, team, uses_link=far) else 0
+            level = EXACT if link_keeps_up(epoch, comm, uses_link=far) else 0
             for policy in undecided:
                 policy._go_to(level)
                 policy._inner.restart()

@@ -107,9 +107,9 @@ class HeldUntilMoved(Held):
 
     def _due(self, rows: Array) -> HostArray:
         self._ages += 1
-        origin = self.channel.empty(len(self._then))
-        self.backend.clear(origin)
-        moved, size = self._squared_distances(rows, self._then, origin)
+        pre_activation = self.channel.empty(len(self._then))
+        self.backend.clear(pre_activation)
+        moved, size = self._squared_distances(rows, self._then, pre_activation)
         self._noise = np.where(self._ages == 1, moved, self._noise)
         too_far = moved - self._noise > self._tolerance**2 * size
         return np.asarray(too_far | (self._ages >= self._max_age))

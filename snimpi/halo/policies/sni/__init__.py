@@ -12,12 +12,12 @@ from snimpi.halo.channel import Channel, Role
 from snimpi.halo.policies.held import DEFAULTS, RULES, held_rows, sending_share
 from snimpi.halo.policies.sni.drift import DRIFTS, open_drift, summary_bytes
 from snimpi.halo.policies.sni.ratio import largest_hidden_ratio
-from snimpi.halo.policies.sni.sample import Sample, most_important
+from snimpi.halo.policies.sni.sample import ForecastRows, most_important
 from snimpi.halo.policy import Cost, Epoch, Halo, Policy, Settings, State
 from snimpi.halo.segments import Peers
 from snimpi.options import Rule
 from snimpi.predictor.base import FORECASTERS
-from snimpi.transport.team import Team
+from snimpi.transport.communicator import Communicator
 
 # The history begins after these first warm-up epochs. `--ratio auto` measures during them, so a
 # run that is given the chosen ratio repeats it exactly.
@@ -65,7 +65,7 @@ class Sni(Policy):
         self._history_from = PROBE_EPOCHS if settings["warmup"] > 2 * PROBE_EPOCHS else 0
         self._drift = open_drift(channel, settings["drift"])
         self.takes_origin = settings["drift"] == "linear"
-        self._samples: dict[Peers, Sample] = {}  # by the owners whose rows arrive together
+        self._samples: dict[Peers, ForecastRows] = {}  # by the owners whose rows arrive together
         self.ratio: float | None = None  # until `--ratio auto` has chosen
         self._quickest_epoch = np.inf  # seconds
         if settings["ratio"] != "auto":
@@ -76,13 +76,13 @@ class Sni(Policy):
         return self._held.schedule.age(self._epoch) + 1
 
     @classmethod
-    def end_epoch(cls, policies: Sequence[Self], epoch: Epoch, team: Team) -> None:
+    def end_epoch(cls, policies: Sequence[Self], epoch: Epoch, comm: Communicator) -> None:
         if not (undecided := [policy for policy in policies if policy.ratio is None]):
             return
         first = undecided[0]
         first._quickest_epoch = min(first._quickest_epoch, epoch.computing_seconds)
         if first.epochs_run >= PROBE_EPOCHS:
-            ratio = largest_hidden_ratio(undecided, first._quickest_epoch, team)
+            ratio = largest_hidden_ratio(undecided, first._quickest_epoch, comm)
             for policy in undecided:
                 policy.choose_ratio(ratio)
 
@@ -96,7 +96,9 @@ class Sni(Policy):
         chosen = most_important(channel.halo_edges, ratio)
         owners = np.repeat(np.arange(len(channel.incoming.counts)), channel.incoming.counts)
         self._samples = {
-            group: Sample(channel, chosen & np.isin(owners, [*group]), self.settings["forecaster"])
+            group: ForecastRows(
+                channel, chosen & np.isin(owners, [*group]), self.settings["forecaster"]
+            )
             for group in self._held.groups(channel.incoming)
             if self._drift.takes_forecasts
         }
@@ -119,7 +121,7 @@ class Sni(Policy):
         self._request(self._epoch + 1)
         return Halo(held.rows, exact=held.fresh)
 
-    def _forecasts(self) -> list[tuple[Sample, Array]]:
+    def _forecasts(self) -> list[tuple[ForecastRows, Array]]:
         """Of the samples whose rows stay old. There is none from a predictor that has been lost."""
         old = [sample for group, sample in self._samples.items() if group - self._held.receiving]
         with self.channel.stopwatch("predictor_wait"):

@@ -13,7 +13,7 @@ from snimpi.backends.codec import RANGE_BYTES
 from snimpi.halo.channel import Channel, Role
 from snimpi.halo.policies.directions import SAMPLE_ROWS, Directions
 from snimpi.halo.policies.rounding import Rounded
-from snimpi.halo.policies.sni.sample import Sample
+from snimpi.halo.policies.sni.sample import ForecastRows
 from snimpi.halo.policy import State
 from snimpi.halo.segments import Peers
 
@@ -21,7 +21,7 @@ DRIFTS = ("none", "mean", "linear")
 MOST_DIRECTIONS = 4
 FRESH_BITS = 8
 
-Forecasts = Sequence[tuple[Sample, Array]]
+Forecasts = Sequence[tuple[ForecastRows, Array]]
 
 
 class NoDrift:
@@ -135,7 +135,7 @@ class LinearDrift(NoDrift):
             self.backend.combine(1, places[run], -1, gaps[run], gaps[run])
             self.backend.matmul(gaps[run], basis, held[run], add=True)
 
-    def _add_own_part(self, step: Array, sample: Sample, held: Array) -> None:
+    def _add_own_part(self, step: Array, sample: ForecastRows, held: Array) -> None:
         """What a forecast gets wrong in common would harm, so that part is left to the summary."""
         backend, basis, rows = self.backend, self.channel.empty(self._count), sample.of(held)
         along = backend.empty((len(step), self._count))
@@ -181,7 +181,7 @@ def open_drift(channel: Channel, kind: str) -> NoDrift:
     """All ranks call this together."""
     if kind != "linear":
         return MeanDrift(channel) if kind == "mean" else NoDrift(channel)
-    rows, peers = np.sum(channel.team.allgather((channel.outgoing.rows, len(channel.outgoing))), 0)
+    rows, peers = np.sum(channel.comm.allgather((channel.outgoing.rows, len(channel.outgoing))), 0)
     fresh = _fresh_rows_serve(channel.width, channel.role, peers / max(1, rows))
     return FreshRows(channel) if fresh else LinearDrift(channel)
 

@@ -4,9 +4,9 @@ import math
 import time
 from collections.abc import Sequence
 
-from snimpi.halo.policies.sni.sample import Sample, most_important
+from snimpi.halo.policies.sni.sample import ForecastRows, most_important
 from snimpi.halo.policy import Policy
-from snimpi.transport.team import Team
+from snimpi.transport.communicator import Communicator
 
 PROBED_SHARE = 0.25
 RING_DEPTH = 4
@@ -14,21 +14,23 @@ MARGIN = 0.5  # of an epoch, so that jitter and a slower peer's turn on the pred
 STEP = 0.01
 
 
-def largest_hidden_ratio(policies: Sequence[Policy], computing_seconds: float, team: Team) -> float:
+def largest_hidden_ratio(
+    policies: Sequence[Policy], computing_seconds: float, comm: Communicator
+) -> float:
     """A forecast is asked for one epoch ahead, so all streams' forecasts must fit in that time.
 
     Ranks probe at the same moment, and so load a shared predictor as they will in training.
     """
     latency = sum(map(_full_latency, policies))
     hidden = min(1.0, MARGIN * computing_seconds / latency)
-    return round(max(STEP, math.floor(min(team.allgather(hidden)) / STEP) * STEP), 2)
+    return round(max(STEP, math.floor(min(comm.allgather(hidden)) / STEP) * STEP), 2)
 
 
 def _full_latency(policy: Policy) -> float:
     """Seconds from pushing the whole halo to holding its forecast, scaled up from a share."""
     channel = policy.channel
     chosen = most_important(channel.halo_edges, PROBED_SHARE)
-    sample = Sample(channel, chosen, policy.settings["forecaster"])
+    sample = ForecastRows(channel, chosen, policy.settings["forecaster"])
     rows = channel.empty(sample.segments.rows)
     channel.backend.clear(rows)
     seconds = []

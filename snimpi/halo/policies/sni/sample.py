@@ -13,7 +13,7 @@ def most_important(edges: HostArray, ratio: float) -> HostArray:
     return chosen
 
 
-class Sample:
+class ForecastRows:
     """Rows of a channel's halo that the mask `chosen` marks, and their history on the predictor."""
 
     def __init__(self, channel: Channel, chosen: HostArray, forecaster: str) -> None:

@@ -1,0 +1,1 @@
+"""Graphs that snimpi downloads or generates."""

@@ -1,0 +1,72 @@
+"""Edges with their types and attributes, of which several may join the same two nodes."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snimpi.graph.limits import index_type
+from snimpi.graph.partitioning.adjacency import EdgeList
+from snimpi.graph.partitioning.layout import Layout
+from snimpi.graph.spool import Spool, groups
+
+
+class TypedEdges:
+    """Records on disk, piled by the position of their target."""
+
+    def __init__(self, edges: EdgeList, layout: Layout, scratch: Path, *, mirror: bool) -> None:
+        self.spool, self.duplicates, self.reversed = Spool(scratch), 0, 0
+        index, (_, numbers) = index_type(edges.nodes), edges.types.settled()
+        fields: list[Any] = [("sources", index), ("targets", index)]
+        fields += [("weights", np.float32)] * edges.weighted + [("types", np.int32)] * edges.typed
+        fields += [("attributes", np.float32, (edges.width,))] * bool(edges.width)
+        self.fields, record = [name for name, *_ in fields], np.dtype([*fields, ("given", bool)])
+        entries = edges.received + edges.sent if mirror else edges.received
+        self.bounds = np.array(layout.bounds(entries * (record.itemsize // 4)))
+        for run in edges.spool.drain():
+            records = np.empty(len(run.senders), record)
+            for name in self.fields[2:]:
+                records[name] = numbers[run.types] if name == "types" else getattr(run, name)
+            ends = layout.positions[run.senders], layout.positions[run.receivers]
+            for given in (True, False)[: 1 + mirror]:
+                records["sources"], records["targets"] = ends if given else ends[::-1]
+                records["given"] = given
+                piles = np.searchsorted(self.bounds, records["targets"], "right") - 1
+                for pile, chosen in groups(piles):
+                    self.spool.put(records[chosen], pile)
+
+    def take(self, first: int, last: int) -> Iterator[NDArray[Any]]:
+        """The edges into positions `first` to `last`, by target, source and type. Works once."""
+        for pile in range(*np.searchsorted(self.bounds, [first, last])):
+            if runs := list(self.spool.drain(pile)):
+                yield self._merged(np.concatenate(runs))
+
+    def _merged(self, records: NDArray[Any]) -> NDArray[Any]:
+        keys = [name for name in ("types", "sources", "targets") if name in self.fields]
+        records = records[np.lexsort([records[key] for key in keys])]
+        links = np.cumsum(_starts(*(records[key] for key in keys))) - 1  # same ends and type
+        variants = np.zeros(len(records), np.int64)
+        if "attributes" in self.fields:
+            repeated = np.bincount(links)[links] > 1
+            rows = np.ascontiguousarray(records["attributes"][repeated])
+            as_bytes = rows.view(f"V{4 * rows.shape[1]}").ravel()
+            variants[repeated] = np.unique(as_bytes, return_inverse=True)[1]
+            order = np.lexsort([variants, links])
+            records, variants = records[order], variants[order]
+        firsts = np.flatnonzero(_starts(links, variants))
+        merged, links = records[firsts], links[firsts]
+        given = np.logical_or.reduceat(records["given"], firsts)
+        if "weights" in self.fields:
+            merged["weights"] = np.maximum.reduceat(records["weights"], firsts)
+        # A reverse is added only where the source has none, so each direction keeps its attributes.
+        added = np.bincount(links, given)[links] == 0
+        self.duplicates += int(records["given"].sum() - given.sum())
+        self.reversed += int(added.sum())
+        return np.asarray(merged[given | added])
+
+
+def _starts(*keys: NDArray[Any]) -> NDArray[np.bool_]:
+    """Where any of the keys differs from the one before."""
+    return np.append(True, np.any([key[1:] != key[:-1] for key in keys], axis=0))

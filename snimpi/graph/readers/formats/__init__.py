@@ -1,0 +1,1 @@
+"""Readers of the file layouts that graph libraries and benchmarks use."""

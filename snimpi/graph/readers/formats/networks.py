@@ -1,0 +1,137 @@
+"""A NetworkX graph, or a file that NetworkX reads, as a table of nodes and a table of edges."""
+
+import re
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from snimpi.errors import InputError
+from snimpi.graph.readers.tables.columns import Table
+from snimpi.graph.readers.tables.delimited import Batch
+from snimpi.graph.readers.tables.graph import from_tables
+from snimpi.graph.readers.text import line_blocks
+from snimpi.graph.settings import PartitionOptions
+from snimpi.graph.source import Source, reading, report_unused
+
+
+class NetworkxGraph:
+    def __init__(self, graph: Any, name: object) -> None:
+        self.name, self.directed = name, graph.is_directed()
+        notes = dict(graph.graph)
+        nodes, edges = list(graph.nodes(data=True)), list(graph.edges(data=True))
+        self.ids = _column([_id(node) for node, _ in nodes])
+        self.ends = [_column([_id(edge[end]) for edge in edges]) for end in (0, 1)]
+        self.node_data = _columns([data for _, data in nodes], notes.pop("node_default", {}))
+        self.edge_data = _columns([data for *_, data in edges], notes.pop("edge_default", {}))
+        self.notes = [f"the graph's `{key}`" for key in notes if key != "name"]
+
+    def content(self) -> bytes:
+        """Changes whenever the graph does."""
+        columns = self.ids, *self.ends, *self.node_data.values(), *self.edge_data.values()
+        names = self.directed, list(self.node_data), list(self.edge_data)
+        return repr([names, [column.to_pylist() for column in columns]]).encode()
+
+    def read(self, options: PartitionOptions, scratch: Path) -> Source:
+        def batch(*columns: Any) -> list[Batch]:
+            return [Batch(list(columns), np.arange(len(columns[0])) + 1, self.name)]
+
+        report_unused(self.name, self.notes)
+        edges, nodes = (
+            Table.of_edges(
+                self.name, [*self.edge_data], lambda: batch(*self.ends, *self.edge_data.values())
+            ),
+            Table(
+                self.name,
+                ["node", *self.node_data],
+                lambda: batch(self.ids, *self.node_data.values()),
+                fixed={"id": 0},
+            ),
+        )
+        if options.nodes:
+            report_unused(self.name, [f"the nodes' `{key}`" for key in self.node_data])
+        source = from_tables(edges, None if options.nodes else nodes, options, scratch)
+        source.symmetric = not self.directed
+        return source
+
+
+def _id(node: Any) -> str:
+    return str(node.item() if isinstance(node, np.generic) else node)
+
+
+def _columns(records: list[dict[Any, Any]], defaults: dict[Any, Any]) -> dict[str, Any]:
+    keys = dict.fromkeys(key for record in [*records, defaults] for key in record)
+    return {
+        str(key): _column([record.get(key, defaults.get(key)) for record in records])
+        for key in keys
+    }
+
+
+def _column(values: list[Any]) -> Any:
+    """Values of mixed or unknown types become text."""
+    values = [each.tolist() if hasattr(each, "tolist") else each for each in values]
+    try:
+        return pa.array(values, None if any(each is not None for each in values) else pa.string())
+    except (pa.ArrowException, OverflowError):
+        return pa.array([None if each is None else str(each) for each in values])
+
+
+def read_graphml(path: Path, options: PartitionOptions, scratch: Path) -> Source:
+    return NetworkxGraph(_parsed(path, "read_graphml", path), path).read(options, scratch)
+
+
+def read_gml(path: Path, options: PartitionOptions, scratch: Path) -> Source:
+    """A node's `label` is its name if each has one of its own, as NetworkX writes it."""
+    graph = _parsed(path, "parse_gml", _lines(path), label=None)
+    labels = dict(graph.nodes(data="label"))
+    if len({str(label) for label in labels.values() if label is not None}) == len(labels):
+        for data in graph.nodes.values():
+            del data["label"]
+        graph = _networkx(path).relabel_nodes(graph, {n: str(each) for n, each in labels.items()})
+    return NetworkxGraph(graph, path).read(options, scratch)
+
+
+def read_adjacency_list(path: Path, options: PartitionOptions, scratch: Path) -> Source:
+    lines = [line for line in _lines(path) if line.partition("#")[0].strip()]
+    directed = _networkx(path).DiGraph
+    graph = _parsed(path, "parse_adjlist", lines, create_using=directed)
+    heads = [line.split()[0] for line in lines]
+    odd = [node for node in graph if re.search(r"[,;{}()]|:$", node)]
+    complete = any(line.startswith("# GMT") for line in islice(_lines(path), 3))  # NetworkX's
+    if odd or len(heads) != len(graph if complete else set(heads)):
+        fault = f"{odd[0]!r} is no plain id" if odd else "the nodes do not have one line each"
+        raise InputError(
+            f"{path}: {fault}.\nWrite one line per node: its id, then its neighbours', between "
+            "blanks. Save ids that hold blanks as GraphML, and read edges with --format snap."
+        )
+    ordered = directed()  # so that row i of --features is node i
+    ordered.add_nodes_from(sorted(graph, key=lambda node: (len(node), node)))
+    ordered.add_edges_from(graph.edges)
+    return NetworkxGraph(ordered, path).read(options, scratch)
+
+
+def _lines(path: Path) -> Iterable[str]:
+    return (line for block in line_blocks(path) for line in block.text.split("\n"))
+
+
+def _networkx(path: Path) -> Any:
+    try:
+        import networkx
+    except ImportError as error:
+        raise InputError(
+            f"{path} is read by NetworkX. Install it: pip install 'snimpi[networkx]'."
+        ) from error
+    return networkx
+
+
+def _parsed(path: Path, function: str, source: Any, **settings: Any) -> Any:
+    networkx = _networkx(path)
+    faults = networkx.NetworkXException, SyntaxError, LookupError, TypeError, AttributeError
+    with reading(path):
+        try:
+            return getattr(networkx, function)(source, **settings)
+        except faults as error:
+            raise ValueError(error) from error

@@ -1,0 +1,57 @@
+"""NetworkX's default edge list, whose lines end in a dict: `0 1 {'weight': 2.5}`.
+
+`networkx.read_edgelist` would hold the graph in memory, and fails on its own `np.float64(2.5)`.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import pyarrow.compute as pc
+
+from snimpi.errors import InputError
+from snimpi.graph.readers.tables.columns import Table
+from snimpi.graph.readers.tables.delimited import (
+    SAMPLE_ROWS,
+    Batch,
+    data_lines,
+    flags,
+    numbered_rows,
+)
+from snimpi.graph.readers.tables.parquet import is_parquet
+from snimpi.graph.readers.text import line_blocks, unexpected
+
+DICT = r"([ \t,;|])\{['}]"  # after the separator
+COMMENT = r"^\s*#[^}]*$"
+MOST_ATTRIBUTES = 1000
+
+
+def attribute_list(path: Path) -> Table | None:
+    """A column for each end and each attribute; None if the file is of another kind."""
+    rows = numbered_rows(path) if path.is_file() and not is_parquet(path) else ()
+    first = next((line for _, line in islice(rows, SAMPLE_ROWS) if not re.match(COMMENT, line)), "")
+    if not (match := re.search(DICT, first)) or not first.rstrip().endswith("}"):
+        return None
+    found = (re.findall(r"(?:\{|, )'([^']*)': ", block.text) for block in line_blocks(path))
+    keys = list(dict.fromkeys(key for each in found for key in each))
+    if len(keys) > MOST_ATTRIBUTES:
+        raise InputError(f"{path} has over {MOST_ATTRIBUTES:,} attributes. Save fewer.")
+    return Table.of_edges(path, keys, lambda: _batches(path, match[1], keys))
+
+
+def _batches(path: Path, separator: str, keys: list[str]) -> Iterator[Batch]:
+    end = rf"\([^()]*\)|[^{separator}]+"  # a tuple holds blanks, but shows where it ends
+    pattern = rf"^\s*(?P<u>{end})[{separator}](?P<v>{end})[{separator}](?P<data>\{{.*\}})\s*$"
+    for lines, places, _ in data_lines(path):
+        keep = ~flags(pc.match_substring_regex(lines, COMMENT))
+        lines, places = lines.filter(keep), places[keep]
+        cells = pc.extract_regex(lines, pattern)
+        if (wrong := flags(cells.is_null())).any():
+            expected = "two ids and a dict (save ids that hold blanks with delimiter='\\t')"
+            raise unexpected(path, places[wrong][0], lines[int(wrong.argmax())].as_py(), expected)
+        *columns, data = cells.flatten()
+        for key in keys:
+            value = rf"(?:\{{|, )'\Q{key}\E': (?:np\.\w+\()?'?(?P<value>[^,)}}']*)"
+            columns += pc.extract_regex(data, value).flatten()
+        yield Batch(columns, places, path)

@@ -1,0 +1,286 @@
+"""A table's columns, from delimited text or Parquet: which is which, and what a cell means."""
+
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from snimpi.errors import InputError
+from snimpi.graph.readers.part_files import part_files
+from snimpi.graph.readers.tables.delimited import SAMPLE_ROWS, Batch, Delimited, flags
+from snimpi.graph.readers.tables.parquet import is_parquet, open_parquet
+from snimpi.graph.readers.text import line_blocks
+from snimpi.graph.source import reading, report_unused
+from snimpi.graph.spelling import MISSING, is_number, plain
+
+log = logging.getLogger("snimpi")
+_ENDS = ("", "id", "node", "nodeid")
+# The names that give a column its role, without case, blanks or underscores; the surest first.
+# Those with a colon are Neo4j's.
+ROLES = {
+    "id": (":id", "nodeid", "id", "node", "vertexid", "vertex", "paperid"),
+    "label": ("label", "class", "y", "labels", "classlabel", "target", "category", ":label"),
+    "split": ("split", "set", "role"),
+    "source": (
+        ":startid",
+        *(w + e for w in ("source", "src", "from") for e in _ENDS),
+        *("id1", "node1", "u", "start", "startid"),
+    ),
+    "target": (
+        ":endid",
+        *(w + e for w in ("target", "dst", "dest", "destination", "to") for e in _ENDS),
+        *("id2", "node2", "v", "end", "endid"),
+    ),
+    "weight": ("weight", "weights", "edgeweight"),
+    "edge type": ("edgetype",),
+    "node type": ("nodetype",),
+    "direction": ("type",),
+}
+FIELD = r"(?i):(id|start_id|end_id|label|type|ignore)(\(.*\))?(\{.*\})?$"
+TYPE = r"(?i):(int|long|short|byte|float|double|bool|boolean|string|char)(\[\])?$"
+NUMERIC = r"true|false|[\[({]?\s*[-+−]?[.,]?[0-9][-+0-9.,;|e\s]*[\])}]?|\[\]"
+
+
+def _key(name: str) -> str:
+    """A name as `ROLES` has it: `weight` for `Weight:double`, `:id` for `paper:ID(Paper)`."""
+    field = re.search(FIELD, name)
+    return ":" + plain(field[1]) if field else plain(re.sub(TYPE, "", name))
+
+
+def roles_named(keys: list[str]) -> set[str]:
+    return {role for role, names in ROLES.items() for key in keys if key in names}
+
+
+def _names_on_sight(row: list[str]) -> bool:
+    roles = roles_named([_key(cell) for cell in row])
+    return {"source", "target"} <= roles or ("id" in roles and not is_number(row[0]))
+
+
+class Table:
+    """Call `settle_header` before anything else."""
+
+    def __init__(
+        self,
+        path: object,
+        names: list[str],
+        read: Callable[[], Iterable[Batch]],
+        *,
+        text: Delimited | None = None,
+        fixed: dict[str, int] | None = None,
+    ) -> None:
+        """`fixed` gives the columns whose role the layout defines."""
+        self.path, self.read, self.text, self.fixed = path, read, text, fixed or {}
+        self.absent_weight: float | None = None
+        self.width = text.width if text else len(names)
+        self.sample = text.sample if text else self._first_rows(SAMPLE_ROWS)
+        self._whole: dict[int, Any] = {}
+        self._name(names)
+
+    @classmethod
+    def open(cls, path: Path, comments: bool | None) -> "Table":
+        if not (files := part_files(path)):
+            raise InputError(f"{path} holds no numbered parts of one table. Give the table's file.")
+        if is_parquet(files[0]):
+            return cls(path, *open_parquet(path, files))
+        folders = {name for file in files for name in file.relative_to(path).parts[:-1]}
+        keys = {name.partition("=")[0] for name in folders if "=" in name}
+        report_unused(path, [f"`{key}` (only Parquet's folders are columns)" for key in keys])
+        text = Delimited(files, _names_on_sight, comments)
+        return cls(path, [], text.batches, text=text)
+
+    @classmethod
+    def of_edges(
+        cls, path: object, attributes: list[str], read: Callable[[], Iterable[Batch]]
+    ) -> "Table":
+        """NetworkX's edges: both ends, then the attributes. An edge without a weight has 1."""
+        table = cls(path, ["u", "v", *attributes], read, fixed={"source": 0, "target": 1})
+        table.absent_weight = 1
+        return table
+
+    def _name(self, names: list[str]) -> None:
+        self.names, self.keys = names, [_key(name) for name in names]
+        self.untyped_names = [re.sub(TYPE, "", name) for name in names]
+        spaces = {field[2] for name in names if (field := re.search(FIELD, name))} - {None}
+        if len(spaces) > 1:
+            raise InputError(
+                f"{self.path} links the id spaces {' and '.join(sorted(spaces))}, whose ids may "
+                "clash.\nMake the ids unique across them, and drop the spaces from the header."
+            )
+
+    def settle_header(
+        self,
+        told: bool | None,
+        wanted: list[str | None],
+        guess: Callable[[list[str], list[list[str]]], bool | None],
+    ) -> None:
+        """Decide whether the first row names the columns; `wanted` are the user's column flags."""
+        if not self.text or not self.sample:
+            return
+        first, *rest = self.sample
+        named = {plain(name) for name in wanted if name and not is_number(name)} - {""}
+
+        def is_header(row: list[str]) -> bool:
+            return _names_on_sight(row) or bool(named & set(map(plain, row)))
+
+        commented = [] if is_header(first) else self.text.commented_names()
+        if is_header(commented) or "label" in map(plain, commented):
+            self._name(commented)
+            return
+        if told is None:
+            others = [row for row in rest if row != first] or rest  # a header may come again
+            told = is_header(first) or self.text.parts_start_alike() or guess(first, others)
+        if told is None:
+            raise InputError(
+                f"{self.path}, line {self.text.first_line}: {', '.join(first[:4])} could be column "
+                "names or data.\nSay which tables have a header: --header both|edges|nodes|none."
+            )
+        if told:
+            self._name(self.text.take_header())
+            self.sample = self.text.sample
+
+    def batches(self) -> Iterator[Batch]:
+        return (batch for batch in self.read() if len(batch.places))
+
+    def opening(self) -> str:
+        """The start of a text file, with its comments."""
+        return next(line_blocks(self.text.path)).text[:4096] if self.text else ""
+
+    def _first_rows(self, count: int) -> list[list[str]]:
+        rows: list[list[str]] = []
+        for batch in self.batches():
+            with reading(batch.file):
+                columns = [column[: count - len(rows)].to_pylist() for column in batch.columns]
+            for row in zip(*columns, strict=True):
+                rows.append(["" if cell is None else str(cell).strip() for cell in row])
+            if len(rows) == count:
+                break
+        return rows
+
+    def first_columns(self, cells: int) -> list[list[str]]:
+        """About so many cells in all, and never fewer rows than the sample has."""
+        rows = self._first_rows(max(cells // self.width, SAMPLE_ROWS))
+        return [[row[column] for row in rows] for column in range(self.width)]
+
+    def first_cells(self, column: int) -> list[str]:
+        return [row[column] for row in self.sample]
+
+    def filled_cells(self, column: int) -> list[str]:
+        return [cell for cell in self.first_cells(column) if cell.lower() not in MISSING]
+
+    def whole(self, columns: list[int]) -> dict[int, Any]:
+        """All words of these columns, at the price of a pass over the table."""
+        runs: dict[int, list[Any]] = {c: [] for c in columns if c not in self._whole}
+        for batch in self.batches() if runs else ():
+            for column, words in runs.items():
+                words.append(self.words(batch, column))
+        self._whole |= {c: pa.chunked_array(words, pa.string()) for c, words in runs.items()}
+        return {column: self._whole[column] for column in columns}
+
+    def report(self, roles: dict[str, list[int]], unused: dict[int, str]) -> None:
+        """Say what each column is; `unused` may give reasons."""
+        said = (f"{role}: {listing(self, columns)}" for role, columns in roles.items())
+        log.info("%s: %s.", self.path, "; ".join(said))
+        titles = (
+            f"{self.title(c)} ({why})".removesuffix(" ()") for c, why in sorted(unused.items())
+        )
+        report_unused(self.path, list(titles))
+
+    def title(self, column: int) -> str:
+        named = self.names and self.names[column]
+        return f"`{self.names[column]}`" if named else f"column {column + 1}"
+
+    def where(self, batch: Batch, row: Any) -> str:
+        return f"{batch.file}, {'line' if self.text else 'row'} {batch.places[row]}"
+
+    def is_text(self, column: int) -> bool:
+        """Whether the first rows hold words, and no number."""
+        words = {cell.lower() for cell in self.filled_cells(column)} - {"inf", "-inf"}
+        dates = all(re.fullmatch("[0-9]{4}-[0-9]{2}-[0-9]{2}", word) for word in words)
+        return bool(words) and (dates or not any(re.fullmatch(NUMERIC, word) for word in words))
+
+    def is_empty(self, column: int) -> bool:
+        """As a separator at the end of each line leaves the last column."""
+        return not (self.names and self.names[column]) and not any(r[column] for r in self.sample)
+
+    def all_by_role(self, role: str) -> Iterator[int]:
+        """The columns whose name suits the role, the surest first."""
+        if role in self.fixed:
+            yield self.fixed[role]
+        for key in ROLES[role]:
+            if self.keys.count(key) > 1:
+                raise InputError(f"{self.path} has two columns named `{key}`. Rename one.")
+            if key in self.keys and self.keys.index(key) not in self.fixed.values():
+                yield self.keys.index(key)
+
+    def by_role(self, role: str) -> int | None:
+        return next(self.all_by_role(role), None)
+
+    def one(self, given: str | None, role: str) -> int | None:
+        """The column that the user gave, or else the one whose name suits the role."""
+        if given is None:
+            return self.by_role(role)
+        column, *others = self.select(given)
+        if others:
+            raise InputError(f"{self.path}: `{given}` matches several columns. Name one.")
+        return column
+
+    def select(self, given: str) -> list[int]:
+        """Names, numbers from 1, patterns such as f* and ranges FIRST:LAST, joined by commas."""
+        if named := self._named(given):
+            return named
+        if "," in given:
+            return list(dict.fromkeys(c for each in given.split(",") for c in self.select(each)))
+        if re.fullmatch(r"-?[0-9]{1,9}", given.strip()) and 0 < abs(int(given)) <= self.width:
+            return [int(given) - 1 if int(given) > 0 else self.width + int(given)]
+        if given.count(":") == 1:
+            first, last = given.split(":")
+            found = list(range(self.select(first or "1")[0], self.select(last or "-1")[0] + 1))
+        else:
+            pattern = given.strip().casefold()
+            found = [
+                c for c, name in enumerate(self.names) if fnmatchcase(name.casefold(), pattern)
+            ]
+        if not found:
+            held = ", ".join(self.names[:12]) + ", ..." * (len(self.names) > 12) or "no header"
+            raise InputError(
+                f"{self.path} has no column `{given}`; it has {held}.\n"
+                f"Give a column's name, or its number from 1 to {self.width}."
+            )
+        return found
+
+    def _named(self, given: str) -> list[int]:
+        for form in (str.strip, lambda name: re.sub(r"[\s_]", "", name.casefold())):
+            for names in (self.names, self.untyped_names):
+                if found := [c for c, name in enumerate(names) if form(name) == form(given)]:
+                    return found
+        return []
+
+    def words(self, batch: Batch, column: int) -> Any:
+        """A column as text without padding; an empty cell is ""."""
+        with reading(f"{self.path}: {self.title(column)}"):
+            cells = batch.columns[column]
+            if pa.types.is_nested(cells.type):
+                cells = pa.array(
+                    [None if cell is None else str(cell) for cell in cells.to_pylist()], pa.string()
+                )
+            if pa.types.is_floating(cells.type):  # pandas keeps integers with gaps as floats
+                cells = pc.if_else(pc.is_nan(cells), None, cells)
+                if not flags(pc.not_equal(pc.floor(cells), cells).fill_null(False)).any():
+                    cells = cells.cast(pa.int64())
+            return pc.utf8_trim_whitespace(cells.cast(pa.string()).fill_null(""))
+
+    def refuse(self, batch: Batch, row: Any, column: int, fault: str) -> InputError:
+        cell = str(batch.columns[column][int(row)].as_py())[:40]
+        return InputError(f"{self.where(batch, row)}: {self.title(column)} holds {cell!r}, {fault}")
+
+
+def listing(table: Table, columns: list[int]) -> str:
+    titles: list[Any] = [table.title(column) for column in columns]
+    if len(titles) > 6:
+        return f"{', '.join(titles[:3])} ... {titles[-1]} ({len(titles):,} columns)"
+    return ", ".join(titles) or "none"

@@ -1,0 +1,145 @@
+"""A graph from a table of edges, with or without a table of nodes."""
+
+import logging
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from snimpi.errors import InputError
+from snimpi.graph.limits import check_node_count
+from snimpi.graph.readers.feature_files import is_keyed, load_keyed, open_matrix
+from snimpi.graph.readers.tables import plausible
+from snimpi.graph.readers.tables.attribute_lists import attribute_list
+from snimpi.graph.readers.tables.columns import Table
+from snimpi.graph.readers.tables.edge_table import EdgeRows, EdgeTable
+from snimpi.graph.readers.tables.node_ids import NodeIndex, as_ids, distinct, whole_floats
+from snimpi.graph.readers.tables.node_table import NodeTable
+from snimpi.graph.settings import OF_NODES, PartitionOptions
+from snimpi.graph.source import Edges, Source
+from snimpi.graph.spelling import is_integer, is_number
+from snimpi.graph.spool import Spool
+from snimpi.options import flag
+
+log = logging.getLogger("snimpi")
+
+
+def read(path: Path, options: PartitionOptions, scratch: Path) -> Source:
+    edges = attribute_list(path)
+    if edges and (word := options.weight_column or "").isdecimal() and int(word) > 3:
+        # The user counts the line's words, of which each attribute has two.
+        options = replace(options, weight_column=str(3 + (int(word) - 3) // 2))
+    return from_tables(edges or Table.open(path, options.comments), None, options, scratch)
+
+
+def read_konect(path: Path, options: PartitionOptions, scratch: Path) -> Source:
+    edges = Table.open(path, options.comments)
+    source = from_tables(edges, None, options, scratch)
+    source.symmetric = bool(re.match(r"% *(sym|bip)\b", edges.opening()))
+    return source
+
+
+def from_tables(
+    edge_table: Table, node_table: Table | None, options: PartitionOptions, scratch: Path
+) -> Source:
+    """`node_table` stands in for --nodes."""
+    if options.nodes:
+        node_table = Table.open(Path(options.nodes), options.comments)
+    if node_table:
+        return _with_nodes(edge_table, NodeTable(node_table, options), options, scratch)
+    for name in OF_NODES:
+        if getattr(options, name):
+            raise InputError(f"{flag(name)} describes the table of nodes. Give that with --nodes.")
+    if not options.features:
+        return _from_edges_alone(EdgeTable(edge_table, options, lambda ids: False), scratch)
+    if is_keyed(path := Path(options.features)):
+        index, known = NodeIndex(distinct([as_ids(pa.array(load_keyed(path).keys()))])), str(path)
+    else:
+        check_node_count(path, count := (*open_matrix(path).shape, 0)[0])
+        index = NodeIndex(pa.array(np.arange(count)))
+        known = f"{path}, whose rows are nodes 0 to {count - 1}"
+    edges = EdgeTable(edge_table, options, lambda ids: bool(index.find(pa.array(ids)).max() >= 0))
+    return Source(
+        name=str(edge_table.path),
+        nodes=len(index.names),
+        edges=_between(index, edges, edges.runs(), known),
+        node_names=index.names if is_keyed(path) else None,
+    )
+
+
+def _with_nodes(table: Table, nodes: NodeTable, options: PartitionOptions, scratch: Path) -> Source:
+    edges = EdgeTable(table, options, nodes.holds_any)
+    source = nodes.read(edges.first_ids, scratch)
+    if options.nodes:
+        source.name = f"{table.path} with {options.nodes}"
+    source.edges = _between(nodes.index, edges, edges.runs(), str(nodes.table.path), nodes)
+    return source
+
+
+def _from_edges_alone(edges: EdgeTable, scratch: Path) -> Source:
+    table, spool, count = edges.table, Spool(scratch), 0
+    for run in edges.runs():
+        spool.put(run)
+        count += len(run.places)
+    ids = distinct(end for run in spool.read() for end in run.ends)
+    if (integers := whole_floats(ids)) is not None:
+        ids = distinct([integers])
+    index = NodeIndex(ids)
+    if index.by_text is not None:
+        ends, told = (run.ends for run in spool.read()), edges.options.comments is not None
+        plausible.check_no_stray_rows(table, index.names, ends, told=told)
+        odd = next((name for name in index.names if not is_integer(name)), None)
+        if odd and any(map(is_number, index.names)):
+            log.warning(
+                "%s: some ids are numbers, but %r is no integer, so all are read as text.",
+                table.path,
+                odd,
+            )
+    elif not table.names and edges.options.header is None:
+        plausible.check_first_row_is_no_count(table, len(ids), count)
+    return Source(
+        name=str(table.path),
+        nodes=len(index.names),
+        edges=_between(index, edges, spool.drain(), "the table"),
+        node_names=index.names,
+    )
+
+
+def _between(
+    index: NodeIndex,
+    edges: EdgeTable,
+    runs: Iterator[EdgeRows],
+    known: str,
+    nodes: NodeTable | None = None,
+) -> Iterator[Edges]:
+    """The edges between the nodes of `index`, which messages call `known`."""
+    table, listed, unknown, first = edges.table, 0, 0, ""
+    for ends, values, places, file in runs:
+        senders, receivers = map(index.find, ends)
+        keep: Any = (senders >= 0) & (receivers >= 0)
+        if not first and not keep.all():
+            row = int(keep.argmin())
+            name = ends[int(senders[row] >= 0)][row].as_py()
+            first = f"{name!r} in {'line' if table.text else 'row'} {places[row]}"
+            first += f" of {file}" * (file != table.path)
+        listed, unknown = listed + len(keep), unknown + len(keep) - int(keep.sum())
+        yield Edges(senders, receivers, *values).where(keep)
+    if not unknown:
+        return
+    count = f"{unknown:,} edges name" if unknown != 1 else "1 edge names"
+    fact = f"{table.path}: {count} a node that is not in {known}; the first is {first}."
+    if edges.options.drop_unknown and unknown < listed:
+        log.warning("%s Dropped them.", fact)
+    elif nodes and (better := nodes.better_id_column(edges.first_ids)):
+        raise InputError(f"{fact}\nThe edges' ids are in {better}: give that to --id-column.")
+    elif unknown == listed:
+        raise InputError(
+            f"{fact}\nThat is every edge, so the ids do not match. Check how they are spelt, and "
+            f"{'--id-column, ' * bool(nodes)}--source-column and --target-column."
+        )
+    else:
+        raise InputError(f"{fact}\nAdd the nodes, or drop such edges with --drop-unknown.")

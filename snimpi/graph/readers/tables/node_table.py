@@ -1,0 +1,226 @@
+"""The user's table of nodes: an id, and perhaps features, a label and a split."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from snimpi.errors import InputError
+from snimpi.graph.labels import NO_LABEL
+from snimpi.graph.limits import check_node_count
+from snimpi.graph.readers.tables import plausible
+from snimpi.graph.readers.tables.columns import Table, listing
+from snimpi.graph.readers.tables.delimited import Batch, flags
+from snimpi.graph.readers.tables.feature_columns import FeatureColumns
+from snimpi.graph.readers.tables.node_ids import (
+    NodeIndex,
+    concatenated,
+    read_ids,
+    sort_order,
+    whole_floats,
+)
+from snimpi.graph.readers.tables.numbers import Numbers
+from snimpi.graph.settings import PartitionOptions
+from snimpi.graph.source import Source
+from snimpi.graph.spelling import is_number, plain
+from snimpi.graph.targets import SPLIT_WORDS, split_named
+
+log = logging.getLogger("snimpi")
+
+
+class NodeTable:
+    def __init__(self, table: Table, options: PartitionOptions) -> None:
+        self.table, self.options = table, options
+        wanted = [options.id_column, options.label_column, options.split_column]
+        wanted += [options.node_type_column]
+        table.settle_header(options.has_header("nodes"), wanted, self._guess_header)
+        self.told_id = table.one(options.id_column, "id") if options.id_column else None
+
+    def _guess_header(self, first: list[str], rest: list[list[str]]) -> bool | None:
+        columns = [c for c in range(self.table.width) if any(is_number(row[c]) for row in rest)]
+        words = [c for c in columns if not is_number(first[c]) and first[c].lower() not in NO_LABEL]
+        if set(words) - {0} or first[0] == "" or plausible.header_counts_columns(first, rest):
+            return True
+        if columns and not words:
+            return False
+        recurs = any(first[c] == row[c] for row in rest for c in range(1, self.table.width))
+        return False if recurs or len(columns) > 1 else None
+
+    def holds_any(self, ids: list[str]) -> bool:
+        columns = plausible.possible_ids(self.table) if self.told_id is None else [self.told_id]
+        return any(plausible.fit(self.table, columns, ids).values())
+
+    def better_id_column(self, edge_ids: list[str]) -> str | None:
+        """One that holds more of the edges' ids than the chosen one does."""
+        rivals = [c for c in range(self.table.width) if plausible.could_be_ids(self.table, c)]
+        shares = plausible.fit(self.table, [self.id_column, *rivals], edge_ids)
+        best = max(shares, key=shares.__getitem__)
+        return self.table.title(best) if best != self.id_column and shares[best] > 0.9 else None
+
+    def read(self, edge_ids: list[str], scratch: Path) -> Source:
+        """The graph without its edges, of whose ids `edge_ids` are the first."""
+        table = self.table
+        self.id_column = (
+            plausible.id_column(table, edge_ids) if self.told_id is None else self.told_id
+        )
+        features = FeatureColumns(table, self._choose_columns(), self.options, scratch)
+        self.targets = None
+        if self.options.regression and self.label_columns:
+            self.targets = Numbers(table, self.label_columns, self.options, np.nan)
+        runs, places, labels, roles = [], [], [], []
+        for batch in table.batches():
+            runs.append(read_ids(table, batch, self.id_column))
+            places.append(Batch([], batch.places, batch.file))
+            labels.append(self._read_labels(batch))
+            roles.append(self._read_split(batch))
+            features.add(batch)
+        check_node_count(table.path, sum(map(len, runs)))
+        ids = concatenated(runs)
+        if (integers := whole_floats(ids)) is not None and not {*edge_ids} & {*ids.to_pylist()}:
+            ids = integers
+        order = self._sort(ids, places)
+        split = {key: np.concatenate([each[key] for each in roles])[order] for key in roles[0]}
+        types = table.whole(self.type_columns)
+        return Source(
+            name=str(table.path),
+            nodes=len(order),
+            edges=(),
+            features=features.matrix(order),
+            feature_names=features.names(),
+            labels=np.concatenate(labels)[order] if self.label_columns else None,
+            labels_are_cells=True,
+            target_names=[*self.targets.names()] if self.targets else None,
+            splits=[split] if split else [],
+            node_names=self.index.names,
+            table_rows=order,
+            node_types=types[self.type_columns[0]].to_numpy()[order] if types else None,
+        )
+
+    def _choose_columns(self) -> list[int]:
+        """Give each column its role, say so, and return the features'."""
+        table, options = self.table, self.options
+        told = table.select(options.feature_columns) if options.feature_columns else []
+        splits, unused = self._choose_split()
+        kind = table.one(options.node_type_column, "node type")
+        # Numbers are features, unless the flag says otherwise.
+        typed = kind is not None and (options.node_type_column or table.is_text(kind))
+        self.type_columns = types = [kind] if kind is not None and typed else []
+        rest = [c for c in range(table.width) if c not in (self.id_column, *splits, *types)]
+        unused |= self._choose_labels([c for c in rest if not table.is_empty(c)], told)
+        if leaked := sorted(set(told) & set(self.label_columns)):
+            raise InputError(
+                f"{table.path}: {listing(table, leaked)} would be both a feature and the label.\n"
+                "Narrow --feature-columns."
+            )
+        taken = {*self.label_columns, *unused, *told}
+        rest = [c for c in rest if c not in taken and not table.is_empty(c)]
+        if told or options.features:
+            unused |= dict.fromkeys(rest, "")
+        else:
+            filled = options.fill_empty is not None
+            unused |= plausible.feature_doubts(table, rest, self.id_column, filled=filled)
+        features = told or [c for c in rest if c not in unused]
+        roles = {"id": [self.id_column], "label": self.label_columns, "split": splits}
+        roles |= {"type": types} if types else {}
+        unused = {c: unused[c] for c in unused.keys() - told - {*self.label_columns}}
+        table.report(roles | {"features": features}, unused)
+        if not self.label_columns and rest and plausible.looks_like_classes(table, rest[-1]):
+            cure = f"If {table.title(rest[-1])} holds them, give --label-column {rest[-1] + 1}."
+            log.warning("%s: found no labels. %s", table.path, cure)
+        return features
+
+    def _choose_split(self) -> tuple[list[int], dict[int, str]]:
+        """Return the split's columns, and those of further splits."""
+        table = self.table
+        self.split_column = column = table.one(self.options.split_column, "split")
+        if column is not None and not self.options.split_column:
+            self.split_column = column if plausible.could_be_split(table, column) else None
+        masks = {
+            c: role
+            for c, name in enumerate(table.untyped_names)
+            if (role := split_named(name)) and plausible.could_be_mask(table, c)
+        }
+        if "train" not in masks.values():  # or else `test` may well be a feature
+            masks = {c: role for c, role in masks.items() if "mask" in table.keys[c]}
+        ranked = sorted(masks, key=lambda c: ("mask" in table.keys[c], -c))
+        self.mask_columns = {masks[c]: c for c in ranked if self.split_column is None}
+        used = [c for c in (self.split_column, *self.mask_columns.values()) if c is not None]
+        return sorted(used), {c: "another split" for c in masks if c not in used}
+
+    def _choose_labels(self, free: list[int], features: list[int]) -> dict[int, str]:
+        """Return the columns that were passed over, and why."""
+        table = self.table
+        if self.options.label_column:
+            self.label_columns = table.select(self.options.label_column)
+            return {}
+        if self.options.regression:
+            free = [c for c in free if c not in features]
+            self.label_columns = plausible.target_columns(table, free)
+            return {}
+        if table.names:
+            guesses = [c for c in table.all_by_role("label") if c in free]
+        else:  # text as in the LINQS tables, or a file of nothing but ids and classes
+            alone = len(free) == 1 and not features and plausible.looks_like_classes(table, *free)
+            guesses = [c for c in free[-1:] if alone or table.is_text(c)]
+        doubts = plausible.label_doubts(table, guesses)
+        self.label_columns = [c for c in guesses if c not in doubts][:1]
+        chosen = guesses.index(*self.label_columns) if self.label_columns else None
+        return {c: doubts[c] for c in guesses[:chosen]}
+
+    def _read_labels(self, batch: Batch) -> Any:
+        if self.targets:
+            return self.targets.read(self._without_unlabelled(batch))
+        for column in self.label_columns:
+            if len(self.label_columns) > 1 or pa.types.is_nested(batch.columns[column].type):
+                return Numbers(self.table, self.label_columns, self.options).read(batch)
+            words = self.table.words(batch, column)
+            if (wrong := flags(pc.match_substring(words, "\n"))).any():
+                raise self.table.refuse(
+                    batch, wrong.argmax(), column, "which spans lines. Correct it."
+                )
+            return words.to_numpy(zero_copy_only=False)
+        return None
+
+    def _without_unlabelled(self, batch: Batch) -> Batch:
+        """Empty the targets' cells that hold a word of --unlabelled. Numbers go by their value."""
+        told = (word.strip().lower() for word in (self.options.unlabelled or "").split(","))
+        words, columns = [word for word in told if word and not is_number(word)], [*batch.columns]
+        for column in self.label_columns if words else ():
+            cells = self.table.words(batch, column)
+            columns[column] = pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(words)), "", cells)
+        return Batch(columns, batch.places, batch.file)
+
+    def _read_split(self, batch: Batch) -> dict[str, NDArray[Any]]:
+        if self.split_column is None:
+            return {
+                role: Numbers(self.table, [column], self.options, 0).read(batch)[:, 0] != 0
+                for role, column in self.mask_columns.items()
+            }
+        words = pc.utf8_lower(self.table.words(batch, self.split_column))
+        masks = {key: flags(pc.is_in(words, pa.array(each))) for key, each in SPLIT_WORDS.items()}
+        known = np.any([flags(pc.is_in(words, pa.array(NO_LABEL))), *masks.values()], axis=0)
+        if not known.all():
+            fault = "but a split is train, valid, test or empty. Correct it."
+            raise self.table.refuse(batch, known.argmin(), self.split_column, fault)
+        return masks
+
+    def _sort(self, ids: Any, batches: list[Batch]) -> NDArray[Any]:
+        order = sort_order(ids)
+        self.index = NodeIndex(ids.take(order))
+        names = self.index.names
+        if (twice := names[1:] == names[:-1]).any():
+            at = int(twice.argmax())
+            rows = [(batch, row) for batch in batches for row in range(len(batch.places))]
+            (batch, row), again = rows[order[at]], rows[order[at + 1]]
+            other = f" of {batch.file}" * (batch.file != again[0].file)
+            raise InputError(
+                f"{self.table.where(*again)}: the id {names[at]} is there already, at "
+                f"{batch.places[row]}{other}.\nRemove one, or give --id-column."
+            )
+        if plain(last := str(ids[-1].as_py())) in ("total", "totals", "sum"):
+            log.warning("%s: its last row, `%s`, is read as a node.", self.table.path, last)
+        return order

@@ -1,0 +1,1 @@
+"""A partition on disk: its manifest and its parts."""

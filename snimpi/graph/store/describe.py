@@ -1,0 +1,56 @@
+"""A partition in words."""
+
+from snimpi.graph.partitioning.partitioners import work
+from snimpi.graph.store.manifest import Contents
+
+
+def balance(contents: Contents) -> float:
+    """The busiest part's work over the mean."""
+    loads = list(map(work, contents.part_rows, contents.part_edges))
+    return float(max(loads) * len(loads) / sum(loads))
+
+
+def summary(contents: Contents) -> str:
+    kind = "directed" if contents.directed else "counting both directions"
+    density = contents.feature_entries / max(contents.nodes * contents.features, 1)
+    storage = f"sparse, {density:.1%} non-zero" if contents.sparse_features else "dense"
+    task = "multi-label, " * contents.multilabel
+    facts = {
+        "source": contents.source,
+        "nodes": f"{contents.nodes:,} ({contents.isolated:,} isolated)",
+        "edges": f"{contents.edges:,} ({'weighted, ' * contents.weighted}{kind}; "
+        f"{contents.duplicates:,} duplicates merged, {contents.loops:,} self loops dropped)",
+        "typed": _typed(contents),
+        "features": f"{contents.features:,} ({storage})" if contents.features else "none",
+        "task": _task(contents),
+        "classes": f"{contents.classes:,} ({task}{contents.unlabelled:,} nodes unlabelled)"
+        if contents.classes and not contents.regression
+        else "none" * (not contents.classes),
+        "split": f"{contents.train_nodes:,} train, {contents.valid_nodes:,} valid, "
+        f"{contents.test_nodes:,} test"
+        + f" (index {contents.split_index} of {contents.splits} splits)"
+        * (contents.splits > 1),
+        "parts": f"{contents.parts:,} by {contents.method} "
+        f"({sum(contents.part_cut_edges) / max(contents.edges, 1):.1%} of edges cut, "
+        f"the busiest has {balance(contents):.2f} times the mean work)",
+    }
+    return "\n".join(f"{name:<9} {fact}" for name, fact in facts.items() if fact)
+
+
+def _task(contents: Contents) -> str:
+    if not (contents.regression and contents.classes):
+        return "classification" if contents.classes else ""
+    names = [name for name in contents.label_names[:6] if isinstance(name, str)]
+    listed = f" ({', '.join(names)}{', ...' * (contents.classes > 6)})" if names else ""
+    targets = f"{contents.classes:,} target{'s' * (contents.classes > 1)}"
+    return f"regression of {targets}{listed}, {contents.unlabelled:,} nodes unlabelled"
+
+
+def _typed(contents: Contents) -> str:
+    counts = {
+        "node types": len(contents.node_type_names or ()),
+        "edge types": len(contents.edge_type_names or ()),
+        "attributes per edge": contents.edge_features,
+        "edges with parallel ones apart": sum(contents.part_typed_edges or ()),
+    }
+    return ", ".join(f"{count:,} {things}" for things, count in counts.items() if count)

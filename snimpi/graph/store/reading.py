@@ -1,0 +1,257 @@
+"""Reads one rank's parts, and trusts nothing in them: the kernels check no index."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from snimpi.errors import InputError
+from snimpi.graph.arrays import block_bounds
+from snimpi.graph.limits import MOST_PART_ROWS, check_memory, index_type
+from snimpi.graph.part import Part
+from snimpi.graph.source import SPLITS
+from snimpi.graph.store.manifest import CURE, Contents, part_file, parts_of_rank, read_manifest
+from snimpi.graph.targets import packed, unpacked
+
+ANY = object()  # as a range of values: NaN too
+
+
+def read_part(
+    folder: str | os.PathLike[str],
+    rank: int,
+    ranks: int,
+    manifest: Contents | None = None,
+    *,
+    typed: bool = True,
+) -> Part:
+    """The rows that `rank` owns among `ranks`, which must divide the number of parts.
+
+    Given the `manifest` that a job has read, files of any other partitioning are refused.
+    Without `typed`, the edges' types and attributes stay on disk.
+    """
+    share = _Share(Path(folder), rank, ranks, manifest)
+    contents = share.contents
+    share.check_size(typed)
+    edges = share.csr("edges", contents.part_edges, contents.nodes, contents.weighted)
+    features: Any = None
+    if contents.sparse_features:
+        features = share.csr("features", contents.part_feature_entries, contents.features, True)
+    elif contents.features:
+        features = share.rows("features", np.float32, contents.features)
+    labels, labelled = share.labels()
+    if contents.splits > 1:
+        splits = share.rows("splits", np.uint8, contents.splits, within=(0, 8))
+    else:
+        splits = packed({key: share.flags(key) for key in SPLITS})[:, None]
+    if labelled is not None:
+        splits *= labelled[:, None]
+    node_type = None
+    if contents.node_type_names:
+        node_type = share.rows("node_type", np.int64, within=(0, len(contents.node_type_names)))
+    return Part(
+        offsets=np.cumsum([0, *contents.part_rows])[:: len(share.parts)].copy(),
+        node_ids=share.rows("node_ids", np.int64, within=(0, contents.nodes)),
+        edges=edges,
+        features=features,
+        labels=labels,
+        node_type=node_type,
+        labelled=labelled,
+        splits=splits,
+        **unpacked(splits[:, contents.split_index or 0]),
+        **(share.typed_edges() if typed else {}),
+    )
+
+
+def read_node_names(
+    folder: str | os.PathLike[str], rank: int, ranks: int, manifest: Contents | None = None
+) -> NDArray[Any]:
+    """The user's own ids of those rows: int64, or `str` objects."""
+    share, names = _Share(Path(folder), rank, ranks, manifest), []
+    for part in share.parts:
+        with share.opened(part) as file:
+            stored = file["node_names" if "node_names" in file else "node_ids"]
+            if isinstance(stored, h5py.Group):
+                text, ends = stored["utf8"][:].tobytes(), [0, *stored["ends"][:].tolist()]
+                names.append(np.array([text[a:b].decode() for a, b in pairwise(ends)], object))
+            else:
+                names.append(stored[:])
+            _require(len(names[-1]) == share.contents.part_rows[part], "it lacks node names")
+    return np.concatenate(names)
+
+
+def read_nodes(
+    folder: str | os.PathLike[str], contents: Contents
+) -> tuple[NDArray[Any] | None, NDArray[np.bool_], NDArray[np.uint8]]:
+    """In the source's order: the user's ids if there are any, which nodes are labelled, and the
+    default split, `packed`."""
+    names, known = None, np.zeros(contents.nodes, bool)
+    split = np.zeros(contents.nodes, np.uint8)
+    for part in np.flatnonzero(contents.part_rows).tolist():
+        share = _Share(Path(folder), part, contents.parts, contents)
+        nodes = share.rows("node_ids", np.int64, within=(0, contents.nodes))
+        if (labelled := share.labels()[1]) is None:
+            raise InputError(
+                f"{folder} does not record which nodes are labelled.\nRun `snimpi partition` again."
+            )
+        known[nodes], split[nodes] = labelled, packed({key: share.flags(key) for key in SPLITS})
+        with share.opened(part) as file:
+            named = "node_names" in file
+        if named:
+            own = read_node_names(folder, part, contents.parts, contents)
+            names = np.empty(contents.nodes, own.dtype) if names is None else names
+            names[nodes] = own
+    return names, known, split
+
+
+def check_files(folder: str | os.PathLike[str]) -> None:
+    """Open every part's file, which finds those that are missing, cut short or mismatched."""
+    share = _Share(Path(folder), 0, 1, None)
+    for part in share.parts:
+        with share.opened(part):
+            pass
+
+
+class _Share:
+    """The consecutive parts of one rank, read straight into the arrays that join them."""
+
+    def __init__(self, folder: Path, rank: int, ranks: int, manifest: Contents | None) -> None:
+        self.folder, self.contents = folder, manifest or read_manifest(folder)
+        self.parts = parts_of_rank(folder, self.contents.parts, rank, ranks)
+        self.row_bounds = self.bounds(self.contents.part_rows)
+
+    def bounds(self, counts: list[int]) -> list[int]:
+        return [0, *np.cumsum(counts[self.parts.start : self.parts.stop]).tolist()]
+
+    def check_size(self, typed: bool) -> None:
+        cure = f"Use more ranks; {self.folder} has {self.contents.parts} parts."
+        if (rows := self.row_bounds[-1]) > MOST_PART_ROWS:
+            raise InputError(f"A rank would own {rows:,} rows, over {MOST_PART_ROWS:,}.\n{cure}")
+        files = (part_file(self.folder, part) for part in self.parts)
+        size = sum(file.stat().st_size for file in files if file.exists())
+        if not typed and (counts := self.contents.part_typed_edges):
+            size -= self.bounds(counts)[-1] * 4 * (2 + self.contents.edge_features)
+        check_memory(size, f"One rank's share of {self.folder}", cure)
+
+    @contextmanager
+    def opened(self, part: int) -> Iterator[h5py.File]:
+        path = part_file(self.folder, part)
+        if not path.exists():
+            raise InputError(f"{path} is missing.\n{CURE}")
+        try:
+            with h5py.File(path, "r", locking=False, rdcc_nbytes=0) as file:
+                if file.attrs["identity"] != self.contents.identity.encode():
+                    raise InputError(
+                        f"{path} belongs to another partitioning.\n"
+                        f"If {self.folder} has just been replaced, start this job again. {CURE}"
+                    )
+                _require(file.attrs["part"] == part, f"it holds part {file.attrs['part']}")
+                yield file
+        except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
+            raise InputError(f"{path} is damaged or cut short: {error}.\n{CURE}") from error
+
+    def rows(
+        self, name: str, dtype: type, *width: int, within: Any = None, counts: Any = None
+    ) -> NDArray[Any]:
+        """`counts` has each part's length, if that is not its number of rows."""
+        bounds = self.bounds(counts) if counts else self.row_bounds
+        concatenated: NDArray[Any] = np.empty((bounds[-1], *width), dtype)
+        for part, (first, last) in zip(self.parts, pairwise(bounds), strict=True):
+            with self.opened(part) as file:
+                _fill(concatenated[first:last], file, name, within)
+        return concatenated
+
+    def flags(self, name: str) -> NDArray[np.bool_]:
+        return self.rows(name, np.uint8, within=(0, 2)).view(bool)
+
+    def labels(self) -> tuple[NDArray[Any] | None, NDArray[np.bool_] | None]:
+        """The labels, and which rows have one."""
+        contents, count = self.contents, self.row_bounds[-1]
+        if not contents.classes:
+            return None, np.zeros(count, bool)
+        if contents.regression:
+            return self.rows("labels", np.float32, contents.classes), self.flags("labelled")
+        if not contents.multilabel:
+            labels = self.rows("labels", np.int32, within=(-1, contents.classes))
+            return labels, labels >= 0
+        labels = self.rows("labels", np.uint8, contents.classes, within=(0, 2))
+        if contents.digests:  # the datasets `labelled` came with them
+            return labels, self.flags("labelled")
+        return labels, None if contents.unlabelled else np.ones(count, bool)
+
+    def typed_edges(self) -> dict[str, Any]:
+        """The fields of a `Part` that have an entry for each typed edge."""
+        contents, found = self.contents, dict[str, Any]()
+        if not contents.part_typed_edges:
+            return found
+        read = partial(self.rows, counts=contents.part_typed_edges)
+        first = sum(contents.part_rows[: self.parts.start])
+        sources = read("typed_edges/sources", np.int64, within=(0, contents.nodes))
+        targets = read("typed_edges/targets", np.int64, within=(first, first + self.row_bounds[-1]))
+        targets -= first
+        if contents.weighted:
+            found["typed_weights"] = read("typed_edges/weights", np.float32)
+        if names := contents.edge_type_names:
+            found["edge_type"] = read("typed_edges/types", np.int64, within=(0, len(names)))
+        if width := contents.edge_features:
+            found["edge_attr"] = read("typed_edges/attributes", np.float32, width, within=ANY)
+        return found | {"typed_edges": (sources, targets)}
+
+    def csr(self, name: str, counts: list[int], width: int, valued: bool) -> csr_array:
+        entries, height = self.bounds(counts), self.row_bounds[-1]
+        index = index_type(max(width, entries[-1]))
+        indptr, indices = np.zeros(height + 1, index), np.empty(entries[-1], index)
+        data = np.broadcast_to(np.float32(1), entries[-1])  # which takes no memory
+        data = data.copy() if valued else data
+        spans = zip(self.parts, pairwise(self.row_bounds), pairwise(entries), strict=True)
+        for part, (top, bottom), (first, last) in spans:
+            with self.opened(part) as file:
+                if top == bottom:
+                    continue
+                starts = np.empty(bottom - top + 1, np.int64)
+                _fill(starts, file, f"{name}/indptr")
+                whole = starts[0] == 0 and starts[-1] == last - first
+                _require(whole and (np.diff(starts) >= 0).all(), f"{name}/indptr is out of order")
+                indptr[top : bottom + 1] = starts + first
+                _fill(indices[first:last], file, f"{name}/indices", (0, width))
+                _require(_rows_rise(starts, indices[first:last]), f"{name}/indices is unsorted")
+                if valued:
+                    _fill(data[first:last], file, f"{name}/data")
+        return csr_array((data, indices, indptr), (height, width))
+
+
+def _fill(out: NDArray[Any], file: h5py.File, name: str, within: Any = None) -> None:
+    """Overwrite `out`, whose values must be finite, and in the half-open range `within`."""
+    if out.size:
+        dataset = file[name]
+        _require(dataset.shape == out.shape, f"{name} has shape {dataset.shape}, not {out.shape}")
+        dataset.read_direct(out)
+        if within is ANY:
+            return
+        least, most = out.min(), out.max()
+        low, high = within or (-np.inf, np.inf)
+        valid = np.isfinite(least) and low <= least.item() and most.item() < high
+        _require(valid, f"{name} holds values from {least} to {most}")
+
+
+def _rows_rise(indptr: NDArray[np.int64], indices: NDArray[Any]) -> bool:
+    for top, bottom in pairwise(block_bounds(np.diff(indptr))):
+        first, last = indptr[top], indptr[bottom]
+        rises = np.ones(last - first + 1, bool)
+        rises[1:-1] = indices[first:last][1:] > indices[first:last][:-1]
+        rises[indptr[top:bottom] - first] = True
+        if not rises.all():
+            return False
+    return True
+
+
+def _require(holds: Any, otherwise: str) -> None:
+    if not holds:
+        raise ValueError(otherwise)

@@ -1,0 +1,183 @@
+"""`snimpi.predict`: a trained model's answers for every node, under the user's own names."""
+
+import dataclasses
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from snimpi.backends.base import HostArray
+from snimpi.errors import InputError
+from snimpi.graph import Manifest, Part, read_node_names
+from snimpi.graph.store.manifest import is_partition
+from snimpi.halo.options import HaloOptions
+from snimpi.halo.streams import Streams
+from snimpi.inference.predictions import Truth, answers, as_in_training, label_array
+from snimpi.inference.writers import Columns, check_output, writer
+from snimpi.models import MODELS
+from snimpi.models.graph import LocalGraph
+from snimpi.models.network import Blueprint
+from snimpi.models.parameters import Parameters
+from snimpi.options import Options, option, options_from
+from snimpi.runs.folder import MODEL
+from snimpi.runs.trained import Trained
+from snimpi.training.loading import load_part
+from snimpi.training.options import SourceOptions
+from snimpi.transport.communicator import Communicator
+from snimpi.transport.devices import DeviceOptions, open_devices
+from snimpi.transport.job import joined
+
+BLOCK_BYTES = 2**22  # of answers that rank 0 holds at a time
+STR_BYTES = 64  # what Python adds to a text
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputOptions(Options):
+    embeddings: bool = option(False, "also write the last layer's input")
+    truth: bool = option(False, "also write each node's split and true label")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictOptions(OutputOptions, SourceOptions, DeviceOptions):
+    pass
+
+
+def predict(
+    run: str | os.PathLike[str],
+    graph: Any,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    comm: MPI.Intracomm | None = None,
+    **options: Any,
+) -> Columns | None:
+    """Write to `out` (.h5, .npz or .csv) what the run's best weights say of each node of `graph`.
+
+    With no `out`, rank 0 gets the arrays that an .npz would hold, by name, and the others None.
+    All ranks of `comm` call this. The options are the flags of `snimpi predict`.
+    """
+    settings, run = options_from(PredictOptions, options), Path(run)
+    with joined(comm, settings.timeout) as job_comm:
+        if out is not None:
+            with job_comm.together():
+                _refuse_to_replace(Path(out), [run / MODEL, graph, settings.split])
+            job_comm.on_root(lambda: check_output(Path(out)))
+        trained = job_comm.on_root(lambda: Trained.read(run))  # a live run may replace its model
+        backend, transport = job_comm.cleanup.enter_context(open_devices(settings, job_comm))
+        folder, contents, part = load_part(graph, _source(graph, settings, trained), job_comm)
+        with job_comm.together():
+            columns = {"node": read_node_names(folder, job_comm.rank, job_comm.size, contents)}
+            truth = Truth(trained, folder, contents) if settings.truth else None
+        if truth:
+            if settings.split is None and settings.split_index is None:
+                part = as_in_training(trained, folder, contents, part, job_comm)
+            with job_comm.together():
+                columns |= truth.stored(part)
+        manifest = trained.adopt(folder, contents, part, job_comm)
+        streams = Streams(HaloOptions(), job_comm, backend, transport).exact()
+        columns |= _infer(trained, manifest, part, streams, settings.embeddings)
+        raw = _in_source_order(columns, part.node_ids, manifest.nodes, job_comm)
+        blocks = _spelt_out(raw, trained, truth)
+        if out is not None:
+            _write(Path(out), blocks, trained, job_comm)
+            return None
+        arrays = _assemble(blocks, manifest.nodes if job_comm.rank == 0 else 0)
+        return _heading(trained) | arrays if job_comm.rank == 0 else None
+
+
+def _refuse_to_replace(out: Path, inputs: list[Any]) -> None:
+    for path in inputs:
+        if isinstance(path, str | os.PathLike) and Path(path).resolve() == out.resolve():
+            raise InputError(f"{out} is an input of this command.\nGive another --out.")
+
+
+def _source(graph: Any, settings: PredictOptions, trained: Trained) -> dict[str, Any]:
+    """A source is read with the training graph's directions, task and drawn split."""
+    options = {
+        field.name: getattr(settings, field.name) for field in dataclasses.fields(SourceOptions)
+    }
+    if isinstance(graph, str | os.PathLike) and is_partition(Path(graph)):
+        return options
+    inherited = {
+        "directed": trained.graph["directed"] or None,
+        "task": "regression" if trained.targets else None,
+        "split_seed": trained.config.get("split_seed"),
+    }
+    return options | {name: value for name, value in inherited.items() if options.get(name) is None}
+
+
+def _infer(
+    trained: Trained, manifest: Manifest, part: Part, streams: Streams, embeddings: bool
+) -> Columns:
+    backend, model = streams.backend, MODELS[trained.options.model]
+    graph = LocalGraph.of(manifest, part, streams, trained.options.normalize)
+    parameters = Parameters(backend, trained.weights)
+    network = model(Blueprint(trained.design, graph, parameters, backend, streams, None))
+    logits, last_input = network.infer()
+    columns = {"logits": backend.download(logits)}
+    return columns | ({"embeddings": backend.download(last_input)} if embeddings else {})
+
+
+def _in_source_order(
+    columns: Columns, node_ids: HostArray, nodes: int, comm: Communicator
+) -> Iterator[Columns]:
+    step = max(1, BLOCK_BYTES // max(comm.allgather(sum(map(_row_bytes, columns.values())))))
+    order = np.argsort(node_ids)
+    for rows in np.split(order, np.searchsorted(node_ids[order], np.arange(step, nodes, step))):
+        arrival = np.argsort(comm.collect(node_ids[rows]))
+        yield {name: _collect(column[rows], comm)[arrival] for name, column in columns.items()}
+
+
+def _spelt_out(raw: Iterator[Columns], trained: Trained, truth: Truth | None) -> Iterator[Columns]:
+    classes = label_array(trained.graph["label_names"])
+    for block in raw:
+        first = {"node": block.pop("node"), **answers(block.pop("logits"), classes, trained)}
+        yield first | (truth.spelt_out(block) if truth else {}) | block
+
+
+def _row_bytes(column: HostArray) -> int:
+    if column.dtype.hasobject:
+        return STR_BYTES + max(map(len, column), default=0)
+    return column.itemsize * int(np.prod(column.shape[1:]))
+
+
+def _collect(rows: HostArray, comm: Communicator) -> HostArray:
+    """Texts travel end to end, beside their lengths."""
+    if not rows.dtype.hasobject:
+        return comm.collect(rows)
+    ends = comm.collect(np.fromiter(map(len, rows), np.int64)).cumsum().tolist()
+    text = comm.collect(np.frombuffer("".join(rows).encode(), np.uint8)).tobytes().decode()
+    return np.array([text[start:end] for start, end in pairwise([0, *ends])], object)
+
+
+def _write(out: Path, blocks: Iterator[Columns], trained: Trained, comm: Communicator) -> None:
+    ((title, names),) = _heading(trained).items()
+    with ExitStack() as opened:
+        with comm.together():
+            append = opened.enter_context(writer(out, names, title)) if comm.rank == 0 else None
+        for block in blocks:
+            with comm.together():
+                if append:
+                    append(block)
+        comm.on_root(opened.close, patient=True)
+
+
+def _assemble(blocks: Iterator[Columns], nodes: int) -> Columns:
+    arrays: Columns = {}
+    start = 0
+    for block in blocks:
+        for name, values in block.items():
+            if name not in arrays:
+                arrays[name] = np.empty((nodes, *values.shape[1:]), values.dtype)
+            arrays[name][start : start + len(values)] = values
+        start += len(block["node"])
+    return arrays
+
+
+def _heading(trained: Trained) -> Columns:
+    return {"targets" if trained.targets else "classes": label_array(trained.graph["label_names"])}

@@ -1,0 +1,136 @@
+"""A finished model, and the features as it saw them: their order and their scaling."""
+
+import dataclasses
+import logging
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from snimpi.backends.base import HostArray
+from snimpi.errors import InputError
+from snimpi.graph import Manifest, Part
+from snimpi.models import MODELS
+from snimpi.models.features import Scaling, normalise
+from snimpi.models.network import ModelConfig
+from snimpi.models.options import ModelOptions
+from snimpi.runs.folder import MODEL
+from snimpi.runs.record import SETTINGS, Record, damaged, read_record
+from snimpi.runs.weights import read_weights
+from snimpi.tasks.metric_names import REGRESSION
+from snimpi.transport.communicator import Communicator
+
+NAMES_SHOWN = 8
+
+log = logging.getLogger("snimpi")
+
+
+def describe_features(manifest: Manifest, scaling: Scaling | None) -> Record:
+    """`features` in run.json. What the run does not have is an empty list."""
+    mean, scale = (each.tolist() for each in scaling) if scaling else ([], [])
+    return {"names": manifest.feature_names or [], "mean": mean, "scale": scale}
+
+
+def _targets(record: Record, path: Path) -> tuple[HostArray, HostArray]:
+    try:
+        both = np.array([record["targets"][name] for name in ("mean", "deviation")], np.float64)
+    except (KeyError, TypeError, ValueError) as error:
+        raise damaged(path, "targets") from error
+    if both.shape != (2, record["graph"]["classes"]) or not np.isfinite(both).all():
+        raise damaged(path, "targets")
+    return both[0], both[1]
+
+
+@dataclass(frozen=True)
+class Trained:
+    run: Path
+    graph: Record  # the training graph's facts
+    options: ModelOptions
+    design: ModelConfig
+    weights: dict[str, HostArray]
+    names: list[str]
+    scaling: Scaling | None
+    targets: tuple[HostArray, HostArray] | None  # a regression's means and deviations
+    config: Record
+
+    @classmethod
+    def read(cls, run: Path) -> "Trained":
+        if not (run / SETTINGS).is_file() or not (run / MODEL).is_file():
+            raise InputError(
+                f"{run} does not hold a trained model ({SETTINGS} and {MODEL}).\n"
+                "Give the folder that `snimpi train --out` wrote."
+            )
+        record = read_record(run / SETTINGS)
+        config, graph = record["config"], record["graph"]
+        known = {field.name for field in dataclasses.fields(ModelOptions)}
+        try:
+            options = ModelOptions(**{name: config[name] for name in known & config.keys()})
+        except InputError as error:
+            raise InputError(f"{run / SETTINGS} is damaged: {error}") from error
+        names, scaling = [], None
+        if features := record.get("features"):
+            names, scaled = features["names"], graph["features"] * (options.normalize == "standard")
+            sizes = len(features["mean"]), len(features["scale"])
+            if sizes != (scaled, scaled) or len(names) not in (0, graph["features"]):
+                raise damaged(run / SETTINGS, "features")
+            if scaled:
+                scaling = Scaling(np.array(features["mean"]), np.array(features["scale"]))
+        if graph["features"] < 1:
+            raise damaged(run / SETTINGS, "graph.features")
+        design = options.design(graph["features"], graph["classes"])
+        initial = MODELS[options.model].initial_weights(design, 0)
+        weights = read_weights(run / MODEL, initial, own=True)
+        targets = _targets(record, run / SETTINGS) if record["metric"] in REGRESSION else None
+        return cls(run, graph, options, design, weights, names, scaling, targets, config)
+
+    def adopt(self, folder: Path, manifest: Manifest, part: Part, comm: Communicator) -> Manifest:
+        """Turn the features of `part` into the model's input; return the manifest that says so."""
+        assert part.features is not None
+        notes = []
+        if self.names and manifest.feature_names:
+            if self.names != manifest.feature_names:
+                columns = self._columns(folder, manifest.feature_names)
+                part.features = (
+                    part.features.take(columns, axis=1)
+                    if isinstance(part.features, np.ndarray)
+                    else part.features[:, columns].sorted_indices()
+                )
+        elif manifest.features != self.graph["features"]:
+            raise InputError(
+                f"{folder} has {manifest.features} features, but {self.run} was trained on "
+                f"{self.graph['features']}.\nGive a graph with the same features."
+            )
+        elif manifest.fingerprint != self.graph["fingerprint"]:
+            if self.names or manifest.feature_names:
+                nameless = folder if self.names else self.run
+                notes += [f"{nameless} has no names for its features, so they go by position"]
+            if self.options.normalize == "standard" and not self.scaling:
+                notes += [f"{self.run} lacks its graph's statistics, so those of {folder} stand in"]
+        for note in notes if comm.rank == 0 else []:
+            log.warning("warning: %s.", note)
+        normalise(part, self.options.normalize, manifest.nodes, comm, self.scaling)
+        return dataclasses.replace(
+            manifest, features=self.graph["features"], feature_names=self.names or None
+        )
+
+    def _columns(self, folder: Path, offered: list[str]) -> list[int]:
+        """Where each of the model's features stands. Letter case counts only where it has to."""
+        wanted, given = ([name.strip().casefold() for name in n] for n in (self.names, offered))
+        if len(set(wanted)) < len(wanted) or len(set(given)) < len(given):
+            wanted, given = self.names, offered
+        places, uses = {name: place for place, name in enumerate(given)}, Counter(wanted + given)
+        pairs = list(zip(self.names, wanted, strict=True))
+        if missing := [name for name, key in pairs if key not in places]:
+            more = f" and {len(missing) - NAMES_SHOWN} more" if missing[NAMES_SHOWN:] else ""
+            raise InputError(
+                f"{folder} lacks features that {self.run} was trained on: "
+                f"{', '.join(missing[:NAMES_SHOWN])}{more}.\n"
+                "Partition it from a node table with those columns."
+            )
+        if twice := [name for name, key in pairs if uses[key] > 2]:
+            raise InputError(
+                f"Several features are named {twice[0]}, so those of {folder} cannot be matched "
+                f"with those of {self.run}.\nGive the columns of the training graph, in its order."
+            )
+        return [places[key] for key in wanted]

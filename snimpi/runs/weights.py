@@ -1,0 +1,43 @@
+"""model.npz: weights by name, as plain arrays."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from snimpi.backends.base import HostArray
+from snimpi.errors import InputError
+from snimpi.runs.files import read_arrays
+
+Weights = Mapping[str, HostArray]
+
+
+def read_weights(
+    path: str | os.PathLike[str], initial: Weights, *, own: bool = False
+) -> dict[str, HostArray]:
+    """The file's weights, which must fit `initial`.
+
+    Only LayerNorm's may be left out, and not even those from a run's `own` model.
+    """
+    stored = read_arrays(Path(path))
+    cure = "Give the --model, --layers, --hidden, --heads and --norm that it was trained with."
+    if own:
+        cure = "It does not fit the run.json beside it. Restore both, or train again."
+    for name in sorted(stored.keys() - initial.keys()):
+        if name.startswith(("layers.", "norms.")):
+            raise InputError(f"{path} holds `{name}`, which this model does not have.\n{cure}")
+    weights = {}
+    for name, default in initial.items():
+        if name not in stored and (own or not name.startswith("norms.")):
+            raise InputError(f"{path} lacks `{name}`.\n{cure}")
+        value = stored.get(name, default)
+        if value.shape != default.shape:
+            raise InputError(
+                f"{path}: `{name}` has the shape {value.shape}, but this model needs "
+                f"{default.shape} (weights are in × out).\n{cure}"
+            )
+        if value.dtype.kind not in "fiu" or not (abs(value) <= np.finfo(np.float32).max).all():
+            raise InputError(f"{path}: `{name}` holds values that are not finite real numbers.")
+        weights[name] = value.astype(np.float32)
+    return weights

@@ -1,0 +1,1 @@
+"""Makes PyG's layers reach across the ranks."""

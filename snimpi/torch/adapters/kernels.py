@@ -1,0 +1,85 @@
+"""torch's functions of the own rows that snimpi's kernels compute faster, in pooled memory."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from snimpi.backends.base import Array, Backend, Dropout
+from snimpi.torch.arrays import as_array, as_tensor
+from snimpi.torch.functions import linear
+from snimpi.torch.steps import Steps, in_backward
+
+
+class FastKernels:
+    def __init__(self, steps: Steps, node_ids: Tensor) -> None:
+        self._steps, self._backend, self._node_ids = steps, steps.streams.backend, node_ids
+
+    def dropout(self, rows: Tensor, p: float, training: bool, inplace: bool) -> Tensor:
+        """It keeps no mask, and draws alike on any partition."""
+        if not (self._suit(rows) and training and 0 < p < 1) or inplace:
+            return functional.dropout(rows, p, training, inplace)
+        draw = Dropout(p, int(torch.randint(2**62, ())), as_array(self._node_ids))
+
+        def drop(array: Array) -> Array:
+            out = self._backend.empty(array.shape)
+            self._backend.dropout(array, draw, out)
+            return out
+
+        return linear(rows, self._steps, drop, drop)
+
+    def linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        """On a GPU both would call cuBLAS."""
+        given = [input, weight] if bias is None else [input, weight, bias]
+        if (
+            self._suit(input)
+            and all(each.is_cpu and _is_plain(each) and each.numel() for each in given)
+            and weight.shape[1:] == input.shape[1:]
+            and (bias is None or bias.shape == weight.shape[:1])
+            and not torch.is_autocast_enabled("cpu")
+        ):
+            return _Dense.apply(self._backend, input, weight, bias)  # type: ignore[no-untyped-call,no-any-return]
+        return functional.linear(input, weight, bias)
+
+    def _suit(self, rows: Tensor) -> bool:
+        own = _is_plain(rows) and rows.dim() == 2 and len(rows) == len(self._node_ids)
+        return own and not _may_run_again()
+
+
+class _Dense(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, backend: Backend, rows: Tensor, weight: Tensor, bias: Any) -> Tensor:
+        ctx.backend, out = backend, backend.empty((len(rows), len(weight)))
+        ctx.save_for_backward(rows, weight)
+        backend.matmul(as_array(rows), as_array(weight), out, transpose=True)
+        if bias is not None:
+            backend.add_row(as_array(bias), out)
+        return as_tensor(out)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (rows, weight), backend = ctx.saved_tensors, ctx.backend
+        _, for_rows, for_weight, for_bias = ctx.needs_input_grad
+        of_bias = gradient.sum(0) if for_bias else None
+        if torch.is_grad_enabled():  # it will be differentiated again
+            return None, gradient @ weight, gradient.T @ rows, of_bias
+        array, of_rows, of_weight = as_array(gradient), None, None
+        if for_weight:
+            of_weight = weight.new_empty(weight.shape)
+            backend.transposed_matmul(array, as_array(rows), as_array(of_weight))
+        if for_rows:
+            of_rows = as_tensor(backend.empty(rows.shape))
+            backend.matmul(array, as_array(weight), as_array(of_rows))
+        return None, of_rows, of_weight, of_bias
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    dense = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    return dense and tensor.dtype == torch.float32
+
+
+def _may_run_again() -> bool:
+    """Whether this may be under `torch.utils.checkpoint`, whose second pass is not seen here."""
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+    return not torch.is_grad_enabled() or bool(hooks) or in_backward()

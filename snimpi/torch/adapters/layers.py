@@ -1,0 +1,177 @@
+"""Stands in for a PyG layer's `propagate` and `edge_updater`.
+
+Their own code would be right as it is, since `Edges` fetches the halo. This makes sums fast, and
+leaves out the edges from rows that a policy has left out.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from inspect import Parameter
+from typing import Any
+
+from torch import Tensor
+from torch.nn import Module
+from torch_geometric.nn import MeanAggregation, MessagePassing, SumAggregation
+
+from snimpi.torch import calls
+from snimpi.torch.adapters import products
+from snimpi.torch.adapters.edges import EdgeIndex
+
+HOOKS = [
+    f"_{step}_forward{when}_hooks"
+    for step in ("propagate", "message", "aggregate")
+    for when in ("", "_pre")
+]
+
+
+@contextmanager
+def normalising_once(module: Module) -> Iterator[None]:
+    """Within this, the module's code calls a `gcn_norm` that remembers its results."""
+    homes = [vars(sys.modules.get(kind.__module__, sys)) for kind in type(module).__mro__]
+    homes = [names for names in homes if names.get("gcn_norm") is products.PYG_GCN_NORM]
+    for names in homes:
+        names["gcn_norm"] = products.gcn_norm
+    try:
+        yield
+    finally:
+        for names in homes:
+            names["gcn_norm"] = products.PYG_GCN_NORM
+
+
+def pass_messages(
+    layer: Any, method: str, name: str, /, edge_index: Any, size: Any = None, **given: Any
+) -> Any:
+    def original(edges: Any, **values: Any) -> Any:
+        return getattr(type(layer), method)(layer, edges, size=size, **values)
+
+    if not isinstance(edge_index, EdgeIndex) or layer.flow != "source_to_target":
+        return original(edge_index, **given)
+    with ExitStack() as stack:
+        call = calls.innermost()
+        if not call or call.module is not layer:
+            call = stack.enter_context(calls.calling(name, layer))
+        call.passing = True
+        stack.callback(setattr, call, "passing", False)
+        if method == "propagate" and (result := _fused(layer, edge_index, size, given)) is not None:
+            return result
+        return _over_present_rows(layer, method, original, edge_index, given)
+
+
+@dataclass(frozen=True)
+class _Symbol:
+    """Stands for a product of a message's arguments. Any other arithmetic with it fails."""
+
+    factors: tuple[str, ...]
+    column: bool  # whether it has two dimensions
+
+    def __mul__(self, other: "_Symbol") -> "_Symbol":
+        return _Symbol(self.factors + other.factors, self.column and other.column)
+
+    def view(self, *shape: int) -> "_Symbol":
+        return self._column(shape == (-1, 1))
+
+    reshape = view
+
+    def unsqueeze(self, dim: int) -> "_Symbol":
+        return self._column(dim in (1, -1))
+
+    def __getitem__(self, key: Any) -> "_Symbol":
+        return self._column(key == (slice(None), None))
+
+    def _column(self, asked: bool) -> "_Symbol":
+        if self.column or not asked or len(self.factors) > 1:
+            raise TypeError
+        return _Symbol(self.factors, True)
+
+
+def _fused(layer: Any, edges: EdgeIndex, size: Any, given: dict[str, Any]) -> Tensor | None:
+    """The result by one SpMM, if the layer sums or averages its sources' rows, perhaps weighted."""
+    kind, updates = type(layer), layer.inspector.get_param_names("update")
+    if (
+        type(layer.aggr_module) not in (SumAggregation, MeanAggregation)
+        or kind.aggregate is not MessagePassing.aggregate
+        or not kind.propagate.__module__.endswith(("_propagate", ".message_passing"))  # PyG's
+        or layer.node_dim not in (0, -2)
+        or any(each not in (None, edges.shard.own) for each in size or ())
+        or not given.keys() >= set(updates)
+        or layer.explain
+        or any(getattr(layer, hooks) for hooks in HOOKS)
+    ):
+        return None
+    values = {
+        name: _of_sources(given.get(name[:-2])) if name.endswith("_j") else given.get(name, default)
+        for name, default in _message_defaults(layer).items()
+    }
+    tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
+    rows = [tensors[name] for name in tensors if name.endswith("_j")]
+    weights = [tensors[name] for name in tensors if not name.endswith("_j")]
+    if (
+        any(name.endswith("_i") for name in values)
+        or [(each.dim(), each.is_floating_point()) for each in rows] != [(2, True)]
+        or [(each.shape, each.requires_grad) for each in weights]
+        not in ([], [(edges.shape[1:], False)])
+        or not _multiplies(layer, values, tensors)
+    ):
+        return None
+    mean = type(layer.aggr_module) is MeanAggregation
+    out = products.aggregate(rows[0], edges, next(iter(weights), None), mean=mean)
+    return layer.update(out, **{name: given[name] for name in updates})  # type: ignore[no-any-return]
+
+
+def _multiplies(layer: Any, values: dict[str, Any], tensors: dict[str, Tensor]) -> bool:
+    """Whether the layer's message is the product of those tensors, and does nothing else."""
+    symbols = {name: _Symbol((name,), value.dim() > 1) for name, value in tensors.items()}
+    try:
+        message = layer.message(**values | symbols)
+        product = message.column and sorted(message.factors) == sorted(tensors)
+    except Exception:
+        return False
+    return product and not any(isinstance(each, _Symbol) for each in vars(layer).values())
+
+
+def _message_defaults(layer: Any) -> dict[str, Any]:
+    """What PyG itself supplies, such as `index`, gets a value that nothing can be done with."""
+    return {
+        name: Parameter.empty if name in layer.special_args else parameter.default
+        for name, parameter in layer.inspector.get_param_dict("message").items()
+    }
+
+
+def _of_sources(value: Any) -> Any:
+    return value[0] if isinstance(value, tuple | list) else value
+
+
+def _over_present_rows(
+    layer: Any, method: str, original: Callable[..., Any], edges: EdgeIndex, given: dict[str, Any]
+) -> Any:
+    shard, present = edges.shard, None
+    names = layer._user_args if method == "propagate" else layer._edge_user_args
+    for name in sorted(names):  # in one order on all ranks
+        rows = _of_sources(given.get(name[:-2]))
+        if name.endswith("_j") and isinstance(rows, Tensor):
+            mask = shard.extended(rows, layer.node_dim).present
+            present = mask if present is None else present if mask is None else present & mask
+    if present is None:
+        return original(edges, **given)
+
+    sources = edges.as_subclass(Tensor)[0]
+    kept, lifted = present[sources], {name[:-2] for name in names if name[-2:] in ("_i", "_j")}
+    for name, value in given.items():
+        if name not in lifted and isinstance(value, Tensor) and value.shape[:1] == kept.shape:
+            given[name] = value[kept]
+    if method == "edge_updater":
+        values = original(edges[:, kept], **given)
+        return values.new_zeros(len(kept), *values.shape[1:]).index_put((kept,), values)
+    # A layer that is given `index` normalises over the edges that are left, as attention does.
+    normalises = "index" in layer.inspector.get_flat_param_names(["message", "edge_update"])
+    if normalises or type(layer.aggr_module) is not SumAggregation:
+        return original(edges[:, kept], **given)
+    scales = shard.rescaling(present)[sources[kept]]
+
+    def rescale(_: Any, __: Any, messages: Tensor) -> Tensor:
+        return (messages.movedim(layer.node_dim, -1) * scales).movedim(-1, layer.node_dim)
+
+    with layer.register_message_forward_hook(rescale):
+        return original(edges[:, kept], **given)

@@ -1,0 +1,1 @@
+"""Verifies that a model computes on many ranks what it does on one."""

@@ -1,0 +1,165 @@
+"""One rank's share of the graph, and how tensors of its own rows reach across the ranks.
+
+Nodes are numbered with the own rows first and then the halo's.
+"""
+
+import math
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from snimpi.backends.base import Array, HostArray
+from snimpi.errors import InputError
+from snimpi.halo.operations import Aggregate, GatherHalo
+from snimpi.halo.operator import Operator
+from snimpi.torch import calls
+from snimpi.torch.arrays import as_tensor, device_of, on_host
+from snimpi.torch.constants import constant
+from snimpi.torch.functions import linear
+from snimpi.torch.steps import Steps
+
+
+class Extended(NamedTuple):
+    rows: Tensor  # the own ones, then the halo's; those that are absent are zero
+    present: Tensor | None = None  # a mask of them, if some are absent
+
+
+class Shard:
+    def __init__(
+        self, steps: Steps, offsets: HostArray, sources: HostArray, targets: HostArray
+    ) -> None:
+        """The edges lead from positions, which `offsets` divides among the ranks, to own rows."""
+        self.steps, self.comm, self.offsets = steps, steps.comm, offsets
+        self.backend = steps.streams.backend
+        self.device = device_of(self.backend)
+        first, last = offsets[self.comm.rank : self.comm.rank + 2].tolist()
+        cut = (sources < first) | (sources >= last)
+        halo, place = np.unique(sources[cut], return_inverse=True)
+        self.own, self.nodes = last - first, last - first + len(halo)
+        self._positions = np.concatenate([np.arange(first, last), halo])
+        edges = np.stack([sources, targets], dtype=np.int64)
+        edges[0] -= first
+        edges[0, cut] = self.own + place
+        self.edges = torch.from_numpy(edges).to(self.device)
+        self._cut = self.operator(torch.from_numpy(edges[:, cut]), None, symmetric=True)
+        self.products: dict[tuple[str, int], object] = {}  # the latest of each site
+
+    def operator(self, edges: Tensor, weights: Tensor | None, *, symmetric: bool) -> Operator:
+        sources, targets = on_host(edges)
+        values = np.ones(len(sources), np.float32) if weights is None else on_host(weights.float())
+        small = np.int32 if self.offsets[-1] < 2**31 else np.int64
+        entries = values, (targets.astype(small), self._positions.astype(small)[sources])
+        matrix = csr_array(entries, shape=(self.own, self.offsets[-1]))
+        return Operator.of_edges(matrix, self.offsets, not symmetric, self.comm)
+
+    def aggregate(self, rows: Tensor, operator: Operator, *, exact: bool) -> Tensor:
+        """`operator @ rows`, with the exchange hidden behind the local edges."""
+        steps, flat = self.steps, self._flat(rows)
+
+        def product(operation: Aggregate) -> Tensor:
+            both = (
+                partial(each, epoch=steps.epoch) for each in (operation.forward, operation.backward)
+            )
+            return linear(flat, steps, *both).view(rows.shape)
+
+        if known := constant(rows):
+            once = partial(steps.exactly, Aggregate, operator, flat.shape[1], "setup")
+            return known.derived(operator, lambda: product(once())).clone()
+        return product(steps.operation(Aggregate, operator, flat.shape[1], exact=exact))
+
+    def extended(self, rows: Tensor, dim: int) -> Extended:
+        """The rows, whose nodes lie along `dim`, with the halo's after them."""
+        dim, call = dim % rows.dim(), calls.innermost()
+        if self.comm.size == 1:
+            return Extended(rows)
+        if known := constant(rows):
+            return known.derived((self, dim), lambda: self._extend(rows, dim, once=True))
+        # Only message passing can do without a row. Degrees and the like need no forecast.
+        if call and call.passing:
+            exact = needs_exact(rows)
+        else:
+            exact = not rows.requires_grad or self.steps.streams.forward.policy.omits_rows
+        fetched = call.fetched if call else {}
+        key = id(rows), rows.is_inference() or rows._version, dim, exact
+        if key not in fetched:
+            fetched[key] = rows, self._extend(rows, dim, exact=exact)
+        return fetched[key][1]  # type: ignore[no-any-return]
+
+    def folded(self, rows: Tensor, dim: int) -> Tensor:
+        """The own rows of extended ones, each plus what other ranks hold for it."""
+        moved = rows.movedim(dim, 0)
+        flat = moved.reshape(self.nodes, math.prod(moved.shape[1:]))
+        gather = self.steps.operation(GatherHalo, self._cut, flat.shape[1], exact=True)
+        maps = partial(self._fold, gather, 0), partial(self._gather, gather, 0, [])
+        return linear(flat, self.steps, *maps).view(self.own, *moved.shape[1:]).movedim(0, dim)
+
+    def rescaling(self, present: Tensor) -> Tensor:
+        """For each node, the factor that makes a sum over the present rows unbiased."""
+        if not self.steps.streams.forward.policy.repeats_draw:
+            return present.float()
+        drawn = present.new_zeros(self.comm.size, dtype=torch.float32)
+        drawn.index_add_(0, self._owners, present.float())
+        return (self._owners.bincount(minlength=len(drawn)) / drawn.clamp(min=1))[self._owners]
+
+    @cached_property
+    def _owners(self) -> Tensor:
+        owners = np.searchsorted(self.offsets, self._positions, "right") - 1
+        return torch.from_numpy(owners).to(self.device)
+
+    def _extend(self, rows: Tensor, dim: int, exact: bool = True, once: bool = False) -> Extended:
+        steps, moved = self.steps, rows.movedim(dim, 0)
+        flat = self._flat(moved)
+        present: list[Tensor] = []
+        if not rows.is_floating_point():
+            halo = self._cut.forward.spread(on_host(flat), self.comm)
+            whole = torch.cat([flat, torch.from_numpy(halo).to(self.device)])
+        else:
+            use = GatherHalo, self._cut, flat.shape[1]
+            gather = steps.exactly(*use, "setup") if once else steps.operation(*use, exact=exact)
+            forward = partial(self._gather, gather, steps.epoch, present)
+            whole = linear(flat, steps, forward, partial(self._fold, gather, steps.epoch))
+        return Extended(whole.view(self.nodes, *moved.shape[1:]).movedim(0, dim), *present)
+
+    def _gather(self, gather: GatherHalo, epoch: int, present: list[Tensor], rows: Array) -> Array:
+        """If rows are absent, their mask is put into `present`."""
+        finish = gather.forward(rows, epoch)
+        out = self.backend.empty((self.nodes, rows.shape[1]))
+        self.backend.copy(rows, out[: self.own])
+        halo = finish()
+        if halo.rows is None:
+            self.backend.clear(out[self.own :])
+        else:
+            self.backend.copy(halo.rows, out[self.own :])
+        if self.nodes > self.own and (halo.rows is None or halo.present is not None):
+            present.append(torch.arange(self.nodes, device=self.device) < self.own)
+            if halo.rows is not None:
+                present[0][self.own :] = as_tensor(halo.present).bool()
+        return out
+
+    def _fold(self, gather: GatherHalo, epoch: int, rows: Array) -> Array:
+        finish_into = gather.backward(rows[self.own :], epoch)
+        out = self.backend.empty((self.own, rows.shape[1]))
+        self.backend.copy(rows[: self.own], out)
+        finish_into(out)
+        return out
+
+    def _flat(self, rows: Tensor) -> Tensor:
+        self.require_own(rows)
+        return rows.reshape(self.own, math.prod(rows.shape[1:]))
+
+    def require_own(self, rows: Tensor) -> None:
+        if rows.shape[:1] != (self.own,):
+            raise InputError(
+                f"A tensor of shape {tuple(rows.shape)} is used as if it had a row for each of "
+                f"this rank's {self.own} nodes."
+            )
+
+
+def needs_exact(rows: Tensor) -> bool:
+    """Whether the layer may keep its result for good, as `SGConv(cached=True)` does."""
+    call = calls.innermost()
+    return not rows.requires_grad and (not call or bool(getattr(call.module, "cached", False)))

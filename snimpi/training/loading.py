@@ -1,0 +1,70 @@
+"""Gets each rank its part of the user's graph."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from snimpi.errors import InputError
+from snimpi.graph import (
+    Manifest,
+    Part,
+    ensure_partition,
+    fetch,
+    read_manifest,
+    read_part,
+    with_split,
+)
+from snimpi.graph.datasets.catalogue import CATALOGUE
+from snimpi.graph.store.manifest import Contents
+from snimpi.transport.communicator import Communicator
+
+log = logging.getLogger("snimpi")
+
+
+def load_part(
+    graph: Any, options: dict[str, Any], comm: Communicator
+) -> tuple[Path, Contents, Part]:
+    """Rank 0 partitions the graph if it is not yet, however long that takes.
+
+    All ranks hold their files against one manifest, since the folder may be replaced meanwhile.
+    """
+    folder = comm.on_root(
+        lambda: ensure_partition(_fetched(graph), comm.size, **options), patient=True
+    )
+    manifest = comm.on_root(lambda: read_manifest(folder))
+    with comm.together():
+        if not manifest.features:
+            raise InputError(
+                f"{folder} has no node features, which a model needs.\n"
+                "Partition it again with --features FILE.npy or --nodes TABLE."
+            )
+        part = read_part(folder, comm.rank, comm.size, manifest, typed=False)
+        index, file = options.get("split_index"), options.get("split")
+        manifest, part = with_split(folder, manifest, part, index=index, file=file)
+    extras = {
+        "edge_attr": manifest.edge_features,
+        "edge_type": manifest.edge_type_names,
+        "node_type": manifest.node_type_names,
+    }
+    if comm.rank == 0 and (unused := ", ".join(f"`{name}`" for name in extras if extras[name])):
+        log.warning("note: the built-in models do not use %s; snimpi.torch can.", unused)
+    return folder, manifest, part
+
+
+def _fetched(graph: Any) -> Any:
+    """A public graph's name stands for its download, unless a file or folder has that name."""
+    named = isinstance(graph, str) and graph in CATALOGUE and not Path(graph).exists()
+    return fetch(graph) if named else graph
+
+
+def require_labels(folder: Path, manifest: Manifest) -> None:
+    if not manifest.classes:
+        raise InputError(
+            f"{folder} has no labels to train on.\n"
+            "Partition it again from a source with labels, such as --nodes TABLE --label-column C."
+        )
+    if not manifest.train_nodes:
+        raise InputError(
+            f"{folder} has no labelled node in its training split.\n"
+            "Give another --split or --split-index."
+        )

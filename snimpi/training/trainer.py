@@ -1,0 +1,123 @@
+"""A model being trained on one rank: its epoch, its evaluation and its best weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from snimpi.backends.base import AdamStep, Array, HostArray
+from snimpi.graph.part import Manifest, Part
+from snimpi.halo.streams import Streams
+from snimpi.models import MODELS
+from snimpi.models.graph import LocalGraph
+from snimpi.models.network import Blueprint, Network
+from snimpi.models.parameters import Parameters
+from snimpi.models.tape import Tape, unwind
+from snimpi.runs.weights import read_weights
+from snimpi.tasks.base import task_of
+from snimpi.training.options import TrainOptions
+
+
+@dataclass
+class Best:
+    weights: dict[str, HostArray]
+    epoch: int | None = None  # None until the first validation
+    score: float | None = None
+
+
+class Trainer:
+    def __init__(
+        self, options: TrainOptions, manifest: Manifest, part: Part, streams: Streams
+    ) -> None:
+        self._options, self._comm, self._backend = options, streams.comm, streams.backend
+        self._streams, self._transport = streams, streams.transport
+        model, design = MODELS[options.model], options.design(manifest.features, manifest.classes)
+        initial = model.initial_weights(design, options.seed)
+        with self._comm.together():
+            weights = read_weights(options.init, initial) if options.init else initial
+        self.parameters = Parameters(self._backend, weights)
+        self.best = Best(weights)
+        self.task = task_of(manifest, part, self._comm, self._backend, options)
+        size = len(self.parameters.values)
+        self._moments = self._backend.zeros(size), self._backend.zeros(size)
+        self._votes = self._backend.upload(np.array([0, 1], np.float32))
+
+        self.design, self.uses = design, list[Streams]()
+
+        def network(graph: LocalGraph, wanted: HostArray, halo: Streams) -> Network:
+            self.uses.append(halo)
+            return model(Blueprint(design, graph, self.parameters, self._backend, halo, wanted))
+
+        graph = LocalGraph.of(manifest, part, streams, options.normalize)
+        seen = graph.induced(part.train) if options.inductive else graph
+        self._training = network(seen, part.train, streams)
+        self._validating = network(graph, part.valid, streams.exact())
+        coded = None if options.exact_validation or not streams.lossy else streams.validation()
+        self._estimating = coded and network(graph, part.valid, coded)
+        self._testing = network(graph, part.test, streams.exact())
+        self._fitting = network(seen, part.train, streams.exact())
+
+    def step(self, epoch: int, wants_to_stop: Callable[[], bool]) -> tuple[float, bool]:
+        """Train for one epoch. Return its loss, and whether any rank wants to stop."""
+        parameters, options = self.parameters, self._options
+        unwind(tape := Tape(), self._loss_gradient(epoch, tape))
+        self._backend.copy(self._votes[int(wants_to_stop()) :][:1], parameters.scalars[1:])
+        with self._backend.stopwatch("allreduce"):
+            self._transport.allreduce(parameters.message)
+        step = AdamStep(options.lr_at(epoch), options.weight_decay, epoch + 1)
+        self._backend.adam(parameters.values, parameters.gradients, *self._moments, step)
+        # Last, so that it is the epoch's only wait for a GPU. A run that diverges keeps `best`.
+        loss, votes = self._backend.download(parameters.scalars).tolist()
+        return loss, votes > 0
+
+    def _loss_gradient(self, epoch: int, tape: Tape) -> Array:
+        logits = self._training.forward(epoch, tape)
+        self.task.loss(logits, self.parameters.scalars[:1])
+        return logits
+
+    def validate(self, epoch: int) -> float | None:
+        """Score the weights, and keep them if they are best. With no score, the latest are."""
+        coded = self._estimating if self._streams.codes_validation else None
+        score = self.task.score((coded or self._validating).infer(epoch)[0], "valid")
+        best = self.best.score
+        if best is None or (score is not None and self.task.is_better(score, best)):
+            weights = self.parameters.export()
+            if all(np.isfinite(value).all() for value in weights.values()):
+                self.best = Best(weights, epoch, score)
+        return score
+
+    def train_loss(self) -> float:
+        """Of the present weights, by exact inference."""
+        loss = self.parameters.scalars[:1]
+        self.task.loss(self._fitting.infer()[0], loss)
+        return sum(self._comm.allgather(float(self._backend.download(loss)[0]), "evaluation"))
+
+    def results(self) -> dict[str, Any]:
+        """The summary's scores, by exact inference. The best weights replace the present."""
+        self.parameters.load(self.best.weights)
+        valid = self.best.score
+        if valid is not None:  # it may have come from coded rows, in this job or an earlier one
+            valid = self.task.score(self._validating.infer()[0], "valid")
+        logits = self._testing.infer()[0]
+        self._backend.trim()  # scoring copies the logits, and need not raise the peak
+        return {"valid_score": valid, **self.task.test_results(logits)}
+
+    def export_state(self) -> dict[str, HostArray]:
+        """Weights, moments and best weights, which are the same on every rank."""
+        groups = [self.parameters.export(flat) for flat in (None, *self._moments)]
+        named = zip(_GROUPS, [*groups, self.best.weights], strict=True)
+        return {f"{group}/{name}": value for group, each in named for name, value in each.items()}
+
+    def load_state(
+        self, state: dict[str, HostArray], best_epoch: int | None, best_score: float | None
+    ) -> None:
+        *groups, best = (
+            {name: state[f"{group}/{name}"] for name in self.parameters.shapes} for group in _GROUPS
+        )
+        for named, flat in zip(groups, (None, *self._moments), strict=True):
+            self.parameters.load(named, flat)
+        self.best = Best(best, best_epoch, best_score)
+
+
+_GROUPS = ("weights", "mean", "square", "best")
