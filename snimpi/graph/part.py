@@ -35,6 +35,11 @@ class Manifest:
     splits: int = 1  # how many the partition stores
     split_index: int | None = 0  # which of them is in use; None for one from a file
 
+    @property
+    def task(self) -> str:
+        """The name of the task that the labels call for."""
+        return "regression" if self.regression else "labels" if self.multilabel else "classes"
+
 
 @dataclass(kw_only=True)
 class Part:

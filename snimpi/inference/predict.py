@@ -18,7 +18,7 @@ from snimpi.graph import Manifest, Part, read_node_names
 from snimpi.graph.store.manifest import is_partition
 from snimpi.halo.options import HaloOptions
 from snimpi.halo.streams import Streams
-from snimpi.inference.predictions import Truth, answers, as_in_training, label_array
+from snimpi.inference.predictions import Truth, as_in_training, label_array
 from snimpi.inference.writers import Columns, check_output, writer
 from snimpi.models import MODELS
 from snimpi.models.graph import LocalGraph
@@ -105,8 +105,8 @@ def _source(graph: Any, settings: PredictOptions, trained: Trained) -> dict[str,
         return options
     inherited = {
         "directed": trained.graph["directed"] or None,
-        "task": "regression" if trained.targets else None,
-        "split_seed": trained.config.get("split_seed"),
+        "task": "regression" if trained.task.heading == "targets" else None,
+        "split_seed": trained.record["config"].get("split_seed"),
     }
     return options | {name: value for name, value in inherited.items() if options.get(name) is None}
 
@@ -136,7 +136,8 @@ def _in_source_order(
 def _spelt_out(raw: Iterator[Columns], trained: Trained, truth: Truth | None) -> Iterator[Columns]:
     classes = label_array(trained.graph["label_names"])
     for block in raw:
-        first = {"node": block.pop("node"), **answers(block.pop("logits"), classes, trained)}
+        output = trained.task.output(block.pop("logits"), classes, trained.record)
+        first = {"node": block.pop("node"), **output}
         yield first | (truth.spelt_out(block) if truth else {}) | block
 
 
@@ -180,4 +181,4 @@ def _assemble(blocks: Iterator[Columns], nodes: int) -> Columns:
 
 
 def _heading(trained: Trained) -> Columns:
-    return {"targets" if trained.targets else "classes": label_array(trained.graph["label_names"])}
+    return {trained.task.heading: label_array(trained.graph["label_names"])}

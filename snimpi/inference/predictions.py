@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, softmax
 
 from snimpi.backends.base import HostArray
 from snimpi.errors import InputError
@@ -16,6 +15,7 @@ from snimpi.graph.store.manifest import Contents
 from snimpi.graph.targets import packed
 from snimpi.inference.writers import Columns
 from snimpi.runs.trained import Trained
+from snimpi.tasks.table import TASKS
 from snimpi.transport.communicator import Communicator
 
 # By the bits of `packed`. A node may be in no set, or in several.
@@ -31,15 +31,6 @@ def label_array(names: list[Any]) -> HostArray:
     return np.array(names, object if isinstance(names[0], str) else None)
 
 
-def answers(logits: HostArray, classes: HostArray, trained: Trained) -> Columns:
-    if trained.targets:
-        mean, deviation = trained.targets
-        return {"predicted": (logits * deviation + mean).astype(np.float32)}
-    if trained.graph["multilabel"]:
-        return {"label": (logits > 0).astype(np.uint8), "probabilities": expit(logits)}
-    return {"label": classes[logits.argmax(1)], "probabilities": softmax(logits, axis=1)}
-
-
 def as_in_training(
     trained: Trained, folder: Path, contents: Contents, part: Part, comm: Communicator
 ) -> Part:
@@ -50,7 +41,7 @@ def as_in_training(
     for index, stored in enumerate(contents.stored_splits or []):
         if stored["fingerprint"] == wanted:
             return with_split(folder, contents, part, index=index)[1]
-    if isinstance(file := trained.config.get("split"), str):
+    if isinstance(file := trained.record["config"].get("split"), str):
         with suppress(InputError):  # the file has gone, or is about another graph
             with comm.together():
                 other, split = with_split(folder, contents, part, file=file)
@@ -69,8 +60,8 @@ class Truth:
     """The labels keep the given graph's names, since it may have other classes than the run."""
 
     def __init__(self, trained: Trained, folder: Path, manifest: Manifest) -> None:
-        found = _kind(manifest.regression, manifest.multilabel) if manifest.classes else "no labels"
-        learnt = _kind(bool(trained.targets), trained.graph["multilabel"])
+        found = TASKS[manifest.task].labels_are if manifest.classes else "no labels"
+        learnt = trained.task.labels_are
         if found != learnt:
             raise InputError(
                 f"{folder} has {found}, but {trained.run} predicts {learnt}.\n"
@@ -102,10 +93,6 @@ class Truth:
             true = np.where(labelled[:, None], true, np.float32("nan"))
         name = "true" if self._regression else "true_label"
         return {"split": SPLIT_NAMES[block.pop("split")], "labelled": labelled, name: true}
-
-
-def _kind(regression: bool, multilabel: bool) -> str:
-    return "numbers" if regression else "sets of labels" if multilabel else "classes"
 
 
 def _places(wanted: list[Any], offered: list[Any], folder: Path) -> list[int]:

@@ -18,7 +18,9 @@ from snimpi.models.options import ModelOptions
 from snimpi.runs.folder import MODEL
 from snimpi.runs.record import SETTINGS, Record, damaged, read_record
 from snimpi.runs.weights import read_weights
+from snimpi.tasks.base import Task
 from snimpi.tasks.metric_names import REGRESSION
+from snimpi.tasks.table import TASKS
 from snimpi.transport.communicator import Communicator
 
 NAMES_SHOWN = 8
@@ -32,14 +34,13 @@ def describe_features(manifest: Manifest, scaling: Scaling | None) -> Record:
     return {"names": manifest.feature_names or [], "mean": mean, "scale": scale}
 
 
-def _targets(record: Record, path: Path) -> tuple[HostArray, HostArray]:
+def _check_targets(record: Record, path: Path) -> None:
     try:
         both = np.array([record["targets"][name] for name in ("mean", "deviation")], np.float64)
     except (KeyError, TypeError, ValueError) as error:
         raise damaged(path, "targets") from error
     if both.shape != (2, record["graph"]["classes"]) or not np.isfinite(both).all():
         raise damaged(path, "targets")
-    return both[0], both[1]
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ class Trained:
     weights: dict[str, HostArray]
     names: list[str]
     scaling: Scaling | None
-    targets: tuple[HostArray, HostArray] | None  # a regression's means and deviations
-    config: Record
+    task: type[Task]
+    record: Record  # run.json
 
     @classmethod
     def read(cls, run: Path) -> "Trained":
@@ -81,8 +82,11 @@ class Trained:
         design = options.design(graph["features"], graph["classes"])
         initial = MODELS[options.model].initial_weights(design, 0)
         weights = read_weights(run / MODEL, initial, own=True)
-        targets = _targets(record, run / SETTINGS) if record["metric"] in REGRESSION else None
-        return cls(run, graph, options, design, weights, names, scaling, targets, config)
+        task = "labels" if graph["multilabel"] else "classes"
+        if record["metric"] in REGRESSION:
+            task = "regression"
+            _check_targets(record, run / SETTINGS)
+        return cls(run, graph, options, design, weights, names, scaling, TASKS[task], record)
 
     def adopt(self, folder: Path, manifest: Manifest, part: Part, comm: Communicator) -> Manifest:
         """Turn the features of `part` into the model's input; return the manifest that says so."""

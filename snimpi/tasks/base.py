@@ -1,8 +1,8 @@
-"""What is learnt: the loss on the training nodes, and the score on the others."""
+"""What every task has: a loss on the training nodes, a score on the others, and an output."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,10 +10,9 @@ from snimpi.backends.base import Array, Backend, HostArray
 from snimpi.errors import InputError
 from snimpi.graph.part import Manifest, Part
 from snimpi.options import Options, flag, option
-from snimpi.tasks import breakdown
-from snimpi.tasks.metric_names import CLASSIFICATION, LOWER_IS_BETTER, REGRESSION
+from snimpi.tasks.metric_names import LOWER_IS_BETTER
 from snimpi.tasks.metrics import METRICS
-from snimpi.tasks.totals import moments, total
+from snimpi.tasks.totals import total
 from snimpi.transport.communicator import Communicator
 
 LOSSES, CLASS_WEIGHTS = ("mse", "mae"), ("none", "balanced")
@@ -32,37 +31,14 @@ class TaskOptions(Options):
     )
 
 
-def task_defaults(manifest: Manifest) -> dict[str, Any]:
-    """What the task's settings come to if they are left out."""
-    if manifest.regression:
-        return {"metric": "r2", "loss": "mse"}
-    return {"metric": "micro_f1" if manifest.multilabel else "accuracy"}
-
-
-def task_of(
-    manifest: Manifest, part: Part, comm: Communicator, backend: Backend, options: TaskOptions
-) -> "Task":
-    if manifest.regression:
-        _require(options, {"metric": REGRESSION, "class_weights": ("none",)}, "numbers to predict")
-        return Regression(manifest, part, comm, backend, options)
-    _require(options, {"metric": CLASSIFICATION, "loss": ()}, "classes")
-    kind = MultiLabel if manifest.multilabel else SingleLabel
-    return kind(manifest, part, comm, backend, options)
-
-
-def _require(options: TaskOptions, suitable: dict[str, tuple[str, ...]], labels: str) -> None:
-    for name, words in suitable.items():
-        if (given := getattr(options, name)) not in (None, *words):
-            cure = f"Use {', '.join(words)}" if name == "metric" else "Leave it out"
-            task = "regression" if labels == "classes" else "classification"
-            raise InputError(
-                f"{flag(name)} {given} does not suit this graph, whose labels are {labels}.\n"
-                f"{cure}, or partition the graph with --task {task}."
-            )
-
-
 class Task(ABC):
-    _trivial: HostArray  # the one answer that suits the training nodes best
+    labels_are: ClassVar[str]  # for messages, such as "classes"
+    heading: ClassVar[str]  # the name under which `predict` writes the labels' names
+    defaults: ClassVar[dict[str, Any]]  # of the settings in `TaskOptions`
+    suitable: ClassVar[dict[str, tuple[str, ...]]]  # the values that those settings may take
+
+    _constant: HostArray  # the one prediction that suits the training nodes best
+    _targets: HostArray  # what the loss compares each own row's logits with
 
     def __init__(
         self,
@@ -73,125 +49,110 @@ class Task(ABC):
         options: TaskOptions,
     ) -> None:
         assert part.labels is not None
-        self.metric: str = options.metric or task_defaults(manifest)["metric"]
-        self._comm, self._backend = comm, backend
-        self._train_nodes, self._test_nodes = manifest.train_nodes, manifest.test_nodes
-        self._test_ids = part.node_ids[part.test]
+        self._require_suitable(options, manifest)
+        self.metric: str = options.metric or self.defaults["metric"]
+        self._comm, self._backend, self._manifest = comm, backend, manifest
+        self._labels, self._test_ids = part.labels, part.node_ids[part.test]
         self._scored = {
-            name: (backend.upload(np.flatnonzero(mask).astype(np.int32)), part.labels[mask])
-            for name, mask in [("valid", part.valid), ("test", part.test)]
+            split: (backend.upload(np.flatnonzero(mask).astype(np.int32)), part.labels[mask])
+            for split, mask in [("valid", part.valid), ("test", part.test)]
         }
-        self._prepare(part.labels, part.train, manifest.classes, options)
+        self._prepare(part.train, options)
+        self._whole = backend.upload(self._targets), backend.upload(part.train.astype(np.uint8))
+
+    def _require_suitable(self, options: TaskOptions, manifest: Manifest) -> None:
+        for name, words in self.suitable.items():
+            if (given := getattr(options, name)) not in (None, *words):
+                cure = f"Use {', '.join(words)}" if name == "metric" else "Leave it out"
+                other = "classification" if manifest.regression else "regression"
+                raise InputError(
+                    f"{flag(name)} {given} does not suit this graph, whose labels are "
+                    f"{self.labels_are}.\n{cure}, or partition the graph with --task {other}."
+                )
 
     @abstractmethod
-    def _prepare(
-        self, labels: HostArray, train: HostArray, width: int, options: TaskOptions
-    ) -> None: ...
+    def _prepare(self, train: HostArray, options: TaskOptions) -> None:
+        """Set `_constant` and `_targets` from the labels of the training nodes."""
 
     @abstractmethod
-    def loss(self, logits: Array, out: Array) -> None:
-        """Overwrite `out[0]` with this rank's share of the loss, `logits` with its gradient."""
+    def _loss(self, logits: Array, targets: Array, counted: Array, nodes: int, out: Array) -> None:
+        """Do what `loss` says for the rows that `counted` marks, as a mean over `nodes`."""
+
+    @abstractmethod
+    def _breakdown(self, predictions: HostArray, labels: HostArray) -> dict[str, Any]:
+        """Return what summary.json says of the test nodes beyond their score."""
+
+    @staticmethod
+    @abstractmethod
+    def output(logits: HostArray, names: HostArray, run: dict[str, Any]) -> dict[str, HostArray]:
+        """Return the columns that `predict` writes, given the labels' `names` and run.json."""
+
+    def loss(
+        self, logits: Array, out: Array, rows: HostArray | None = None, nodes: int | None = None
+    ) -> None:
+        """Overwrite `out[0]` with this rank's share of the loss, and `logits` with its gradient.
+
+        The logits stand for all own rows, or else for the training nodes `rows`. In that case,
+        `nodes` is the size of the batch over all ranks.
+        """
+        targets, counted = self._whole
+        if rows is not None:
+            targets = self._backend.upload(self._targets[rows])
+            counted = self._backend.upload(np.ones(len(rows), np.uint8))
+        self._loss(logits, targets, counted, nodes or self._manifest.train_nodes, out)
 
     def record(self) -> dict[str, Any]:
-        """What run.json keeps of the task."""
+        """Return what run.json keeps of the task."""
         return {"metric": self.metric}
 
     def is_better(self, score: float, other: float) -> bool:
         return score < other if self.metric in LOWER_IS_BETTER else score > other
 
-    def score(self, logits: Array, nodes: str) -> float | None:
-        """Over the `valid` or `test` nodes; None if there are none, or a logit is not finite."""
-        return self._score(self._answers(logits, nodes), nodes)
+    def score(self, logits: Array, split: str, rows: HostArray | None = None) -> float | None:
+        """Score the `valid` or `test` nodes, or the sample `rows` that the logits stand for.
+
+        The score is None if there are no such nodes, or if a logit is not finite.
+        """
+        if rows is None:
+            return self._score(self._predictions_of(logits, split), self._scored[split][1])
+        return self._score(self._predictions(logits), self._labels[rows])
 
     def test_results(self, logits: Array) -> dict[str, Any]:
-        """The score, that of the trivial answer, and a breakdown of any finite answers."""
-        answers, labels = self._answers(logits, "test"), self._scored["test"][1]
-        trivial = np.broadcast_to(self._trivial, (len(labels), len(self._trivial)))
+        """Return the test score, that of the constant answer, and a breakdown."""
+        predictions, labels = self._predictions_of(logits, "test"), self._scored["test"][1]
         results = {
-            "test_score": self._score(answers, "test"),
-            "baseline_score": self._score(trivial, "test"),
+            "test_score": self._score(predictions, labels),
+            "baseline_score": self._constant_score("test"),
         }
-        if answers is None or not self._test_nodes:
+        if predictions is None or not self._manifest.test_nodes:
             return results
-        return results | self._breakdown(answers, labels)
+        return results | self._breakdown(predictions, labels)
 
-    def _score(self, answers: HostArray | None, nodes: str) -> float | None:
-        labels = self._scored[nodes][1]
-        return None if answers is None else METRICS[self.metric](answers, labels, self._comm)
+    def _constant_score(self, split: str) -> float | None:
+        labels = self._scored[split][1]
+        shape = len(labels), len(self._constant)
+        return self._score(np.broadcast_to(self._constant, shape), labels)
 
-    def _answers(self, logits: Array, nodes: str) -> HostArray | None:
-        index, labels = self._scored[nodes]
+    def _score(self, predictions: HostArray | None, labels: HostArray) -> float | None:
+        if predictions is None:
+            return None
+        return METRICS[self.metric](predictions, labels, self._comm)
+
+    def _predictions_of(self, logits: Array, split: str) -> HostArray | None:
+        index, labels = self._scored[split]
         picked = self._backend.empty((len(labels), logits.shape[1]))
         self._backend.gather(logits, index, picked)
-        rows = self._backend.download(picked)
+        return self._predictions(picked)
+
+    def _predictions(self, logits: Array) -> HostArray | None:
+        """Return the logits as the metrics take them, or None if any rank's are not finite."""
+        rows = self._backend.download(logits)
         return None if total([not np.isfinite(rows).all()], self._comm)[0] else rows
 
-    def _breakdown(self, answers: HostArray, labels: HostArray) -> dict[str, Any]:
-        return breakdown.of_classes(answers, labels, self._comm)
-
     def _class_weights(self, counts: HostArray, options: TaskOptions) -> Array | None:
-        """Those of scikit-learn, along the first axis. Their mean over the nodes is 1."""
+        """Return scikit-learn's balanced weights along the first axis, if they are asked for."""
         if options.class_weights == "none":
             return None
-        weights = self._train_nodes / np.count_nonzero(counts, axis=0) / np.maximum(counts, 1)
+        classes = np.count_nonzero(counts, axis=0)
+        weights = self._manifest.train_nodes / classes / np.maximum(counts, 1)
         return self._backend.upload(weights.astype(np.float32))
-
-
-class SingleLabel(Task):
-    def _prepare(
-        self, labels: HostArray, train: HostArray, width: int, options: TaskOptions
-    ) -> None:
-        counts = total(np.bincount(labels[train], minlength=width), self._comm, "setup")
-        self._trivial = (np.arange(width) == counts.argmax()).astype(np.float32)
-        self._weights = self._class_weights(counts, options)
-        self._labels = self._backend.upload(np.where(train, labels, np.int32(-1)))
-
-    def loss(self, logits: Array, out: Array) -> None:
-        self._backend.softmax_loss(logits, self._labels, 1 / self._train_nodes, out, self._weights)
-
-
-class MultiLabel(Task):
-    def _prepare(
-        self, labels: HostArray, train: HostArray, width: int, options: TaskOptions
-    ) -> None:
-        ones = total(labels[train].sum(0), self._comm, "setup")
-        zeros = self._train_nodes - ones
-        self._trivial = np.sign(ones - zeros, dtype=np.float32)
-        self._weights = self._class_weights(np.stack([zeros, ones]), options)
-        self._labels, self._counted = map(self._backend.upload, (labels, train.astype(np.uint8)))
-        self._scale = 1 / self._train_nodes / width
-
-    def loss(self, logits: Array, out: Array) -> None:
-        self._backend.sigmoid_loss(
-            logits, self._labels, self._counted, self._scale, out, self._weights
-        )
-
-
-class Regression(Task):
-    """The model learns targets that are standardised by the training nodes."""
-
-    def _prepare(
-        self, labels: HostArray, train: HostArray, width: int, options: TaskOptions
-    ) -> None:
-        _, self._trivial, variance = moments(labels[train], self._comm, "setup")
-        self._deviation = np.sqrt(variance)
-        targets = np.zeros_like(labels)
-        targets[train] = (labels[train] - self._trivial) / np.where(variance, self._deviation, 1)
-        self._targets, self._counted = map(self._backend.upload, (targets, train.astype(np.uint8)))
-        self._scale, self._absolute = 1 / self._train_nodes / width, options.loss == "mae"
-
-    def loss(self, logits: Array, out: Array) -> None:
-        self._backend.regression_loss(
-            logits, self._targets, self._counted, self._scale, out, absolute=self._absolute
-        )
-
-    def record(self) -> dict[str, Any]:
-        scaling = {"mean": self._trivial.tolist(), "deviation": self._deviation.tolist()}
-        return super().record() | {"targets": scaling}
-
-    def _answers(self, logits: Array, nodes: str) -> HostArray | None:
-        rows = super()._answers(logits, nodes)
-        return None if rows is None else rows * self._deviation + self._trivial
-
-    def _breakdown(self, answers: HostArray, labels: HostArray) -> dict[str, Any]:
-        return breakdown.of_targets(answers, labels, self._test_ids, self._comm)

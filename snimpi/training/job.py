@@ -23,7 +23,7 @@ from snimpi.runs.counters import RunCounters
 from snimpi.runs.folder import MODEL, RunFolder
 from snimpi.runs.record import Record
 from snimpi.runs.trained import describe_features
-from snimpi.tasks.base import task_defaults
+from snimpi.tasks.table import TASKS
 from snimpi.training.callback import Callback, CallbackError, Function
 from snimpi.training.checkpoints import Checkpoints
 from snimpi.training.loading import load_part, require_labels
@@ -147,7 +147,7 @@ def _set_up(
     assert path
 
     # What a setting that is left out comes to, so that typing it is no change.
-    defaults = {**task_defaults(manifest), **MODELS[options.model].defaults}
+    defaults = {**TASKS[manifest.task].defaults, **MODELS[options.model].defaults}
     checkpoints = Checkpoints(path, options, defaults, manifest.fingerprint, part.node_ids, comm)
     checkpoint = checkpoints.newest() if options.resume else None
     streams = open_streams(options, comm, backend, transport, options.seed)

@@ -15,7 +15,7 @@ from snimpi.models.network import Blueprint, Network
 from snimpi.models.parameters import Parameters
 from snimpi.models.tape import Tape, unwind
 from snimpi.runs.weights import read_weights
-from snimpi.tasks.base import task_of
+from snimpi.tasks.table import TASKS
 from snimpi.training.options import TrainOptions
 
 
@@ -38,7 +38,7 @@ class Trainer:
             weights = read_weights(options.init, initial) if options.init else initial
         self.parameters = Parameters(self._backend, weights)
         self.best = Best(weights)
-        self.task = task_of(manifest, part, self._comm, self._backend, options)
+        self.task = TASKS[manifest.task](manifest, part, self._comm, self._backend, options)
         size = len(self.parameters.values)
         self._moments = self._backend.zeros(size), self._backend.zeros(size)
         self._votes = self._backend.upload(np.array([0, 1], np.float32))

@@ -1,0 +1,36 @@
+"""The task in which each node has a set of labels."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.special import expit
+
+from snimpi.backends.base import Array, HostArray
+from snimpi.tasks import breakdown
+from snimpi.tasks.base import Task, TaskOptions
+from snimpi.tasks.metric_names import CLASSIFICATION
+from snimpi.tasks.totals import total
+
+
+class MultiLabel(Task):
+    labels_are, heading = "sets of labels", "classes"
+    defaults: ClassVar = {"metric": "micro_f1"}
+    suitable: ClassVar = {"metric": CLASSIFICATION, "loss": ()}
+
+    def _prepare(self, train: HostArray, options: TaskOptions) -> None:
+        ones = total(self._labels[train].sum(0), self._comm, "setup")
+        zeros = self._manifest.train_nodes - ones
+        self._constant = np.sign(ones - zeros, dtype=np.float32)
+        self._weights = self._class_weights(np.stack([zeros, ones]), options)
+        self._targets = self._labels
+
+    def _loss(self, logits: Array, targets: Array, counted: Array, nodes: int, out: Array) -> None:
+        scale = 1 / nodes / self._manifest.classes
+        self._backend.sigmoid_loss(logits, targets, counted, scale, out, self._weights)
+
+    def _breakdown(self, predictions: HostArray, labels: HostArray) -> dict[str, Any]:
+        return breakdown.of_classes(predictions, labels, self._comm)
+
+    @staticmethod
+    def output(logits: HostArray, names: HostArray, run: dict[str, Any]) -> dict[str, HostArray]:
+        return {"label": (logits > 0).astype(np.uint8), "probabilities": expit(logits)}

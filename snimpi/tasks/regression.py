@@ -1,0 +1,46 @@
+"""The task in which each node has numbers to predict."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from snimpi.backends.base import Array, HostArray
+from snimpi.tasks import breakdown
+from snimpi.tasks.base import Task, TaskOptions
+from snimpi.tasks.metric_names import REGRESSION
+from snimpi.tasks.totals import moments
+
+
+class Regression(Task):
+    """The model learns targets that are standardised by the training nodes."""
+
+    labels_are, heading = "numbers", "targets"
+    defaults: ClassVar = {"metric": "r2", "loss": "mse"}
+    suitable: ClassVar = {"metric": REGRESSION, "class_weights": ("none",)}
+
+    def _prepare(self, train: HostArray, options: TaskOptions) -> None:
+        known = self._labels[train]
+        _, self._constant, variance = moments(known, self._comm, "setup")
+        self._deviation, self._absolute = np.sqrt(variance), options.loss == "mae"
+        self._targets = np.zeros(self._labels.shape, np.float32)
+        self._targets[train] = (known - self._constant) / np.where(variance, self._deviation, 1)
+
+    def _loss(self, logits: Array, targets: Array, counted: Array, nodes: int, out: Array) -> None:
+        scale = 1 / nodes / self._manifest.classes
+        self._backend.regression_loss(logits, targets, counted, scale, out, absolute=self._absolute)
+
+    def record(self) -> dict[str, Any]:
+        scaling = {"mean": self._constant.tolist(), "deviation": self._deviation.tolist()}
+        return super().record() | {"targets": scaling}
+
+    def _predictions(self, logits: Array) -> HostArray | None:
+        rows = super()._predictions(logits)
+        return None if rows is None else rows * self._deviation + self._constant
+
+    def _breakdown(self, predictions: HostArray, labels: HostArray) -> dict[str, Any]:
+        return breakdown.of_targets(predictions, labels, self._test_ids, self._comm)
+
+    @staticmethod
+    def output(logits: HostArray, names: HostArray, run: dict[str, Any]) -> dict[str, HostArray]:
+        mean, deviation = (np.array(run["targets"][name]) for name in ("mean", "deviation"))
+        return {"predicted": (logits * deviation + mean).astype(np.float32)}
