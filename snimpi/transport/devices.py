@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -62,7 +62,8 @@ def open_devices(
             yield found[0], cleanup.enter_context(_ending(_between_gpus(options, comm, *found)))
             return
     _warn_if_nothing_overlaps(comm)
-    backend = (SpillingBackend if spilling else CpuBackend)(options.threads or cores)
+    with comm.together() if spilling else nullcontext():  # each node has its own TMPDIR
+        backend = (SpillingBackend if spilling else CpuBackend)(options.threads or cores)
     with backend.running():
         yield backend, MpiTransport(comm)
 

@@ -1,6 +1,7 @@
 """`--memory-gib`: the same results, a peak under the cap, and a refusal that names a cure."""
 
 import json
+import os
 import re
 import resource
 import signal
@@ -111,3 +112,25 @@ def spill_onto_a_full_disk():
 def test_a_full_scratch_folder_is_named():
     ((message, folder),) = on_ranks(1, spill_onto_a_full_disk)
     assert f"cannot spill 2 MiB into {folder}" in message
+
+
+def train_with_one_rank_spilling_into(folders, out):
+    from mpi4py import MPI
+
+    messages = []
+    for folder in folders:
+        if MPI.COMM_WORLD.rank == 1:
+            os.environ["TMPDIR"] = folder
+        with pytest.raises(snimpi.InputError) as caught:
+            snimpi.train(random_graph(), epochs=1, memory_gib=4, out=out)
+        messages.append(str(caught.value))
+    return messages
+
+
+def test_a_scratch_folder_in_memory_or_absent_is_refused_on_every_rank(tmp_path):
+    folders = ["/dev/shm", str(tmp_path / "absent")]
+    first, second = on_ranks(2, train_with_one_rank_spilling_into, folders, tmp_path / "run")
+    assert first == second
+    assert "into /dev/shm: it is a tmpfs" in first[0]
+    assert f"into {folders[1]}: No such file" in first[1]
+    assert not (tmp_path / "run").exists()

@@ -10,6 +10,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -29,14 +30,37 @@ from snimpi.backends.base import (
 from snimpi.backends.cpu import CpuBackend
 from snimpi.backends.cpu.pool import Pool, aligned_zeros
 from snimpi.backends.cpu.products import edges_of
-from snimpi.errors import RunError
+from snimpi.errors import InputError, RunError
 
 CHUNK_BYTES = 8 << 20  # of each array that an operation walks through
+IN_MEMORY = ("tmpfs", "ramfs", "devtmpfs", "rootfs")
+
+
+def spill_folder() -> str:
+    """Return the folder for scratch files, if they can be made there and will lie on a disk."""
+    folder = os.environ.get("TMPDIR") or tempfile.gettempdir()  # which skips an unusable TMPDIR
+    cure = "Set TMPDIR to a folder on a local disk."
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            device = os.fstat(file.fileno()).st_dev
+    except OSError as error:
+        raise InputError(
+            f"--memory-gib cannot spill rows into {folder}: {error.strerror}.\n{cure}"
+        ) from error
+    for mount in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
+        kind = mount.partition(" - ")[2].split()[0]
+        if mount.split()[2] == f"{os.major(device)}:{os.minor(device)}" and kind in IN_MEMORY:
+            raise InputError(
+                f"--memory-gib cannot spill rows into {folder}: it is a {kind}, whose files take "
+                f"memory too.\n{cure}"
+            )
+    return folder
 
 
 class SpillingBackend(CpuBackend):
     def __init__(self, threads: int = 1) -> None:
         super().__init__(threads)
+        self._folder = spill_folder()
         self._large = Pool(self._allocate)
         self._mappings: WeakValueDictionary[int, mmap.mmap] = WeakValueDictionary()  # by address
         self._kept: WeakValueDictionary[int, HostArray] = WeakValueDictionary()
@@ -125,7 +149,7 @@ class SpillingBackend(CpuBackend):
             each[:] = total
 
     def _chunks(self, *arrays: Array) -> Iterator[slice]:
-        """Runs of the arrays' rows. Each leaves memory when the next is asked for."""
+        """Yield slices of the arrays' rows. Each leaves memory when the next is asked for."""
         require_shapes(*((len(each), len(arrays[0])) for each in arrays))
         self._unmap_all()  # what other operations have touched
         spilled = [
@@ -155,12 +179,12 @@ class SpillingBackend(CpuBackend):
             self._kept[block.ctypes.data] = block
             return block
         try:
-            with tempfile.TemporaryFile() as file:  # it has no name, so no crash leaves it behind
+            with tempfile.TemporaryFile(dir=self._folder) as file:  # nameless: no crash leaves it
                 os.posix_fallocate(file.fileno(), 0, size)  # or a full disk would be a SIGBUS
                 mapping = mmap.mmap(file.fileno(), size)
         except OSError as error:
             raise RunError(
-                f"cannot spill {size / 2**20:,.0f} MiB into {tempfile.gettempdir()}: {error}.\n"
+                f"cannot spill {size / 2**20:,.0f} MiB into {self._folder}: {error}.\n"
                 "Set TMPDIR to a local disk with more room, or raise --memory-gib."
             ) from error
         block = np.frombuffer(mapping, np.uint8)
