@@ -117,7 +117,8 @@ class Communicator:
         self.counter.count(kind, len(data))
         self.wait(self.mpi.Ibcast(size := np.array([len(data)]), root))
         data = data or bytearray(size[0])
-        self.wait(self.mpi.Ibcast(data, root))
+        for start in range(0, len(data), LARGEST_MESSAGE):
+            self.wait(self.mpi.Ibcast(memoryview(data)[start : start + LARGEST_MESSAGE], root))
         return pickle.loads(data)  # type: ignore[no-any-return]
 
     def allgather(self, value: T, kind: str = "setup") -> list[T]:

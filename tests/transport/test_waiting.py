@@ -31,6 +31,7 @@ def split_messages(comm, transport):
         pending = comm.post([(peer, sent)], [(peer, received)], "halo")
         comm.wait(pending)
         transport.allreduce(total)
+        np.testing.assert_array_equal(comm.broadcast(sent, root=1), np.arange(1001) + 1)
     return len(pending.requests), received, total
 
 
