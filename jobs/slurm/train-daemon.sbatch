@@ -17,7 +17,7 @@
 
 # Site settings. Add your --account and --partition above, and your `module load` lines here.
 PYTHON=${SNIMPI_PYTHON:-python}      # the interpreter that has snimpi
-SRUN_MPI=${SNIMPI_SRUN_MPI:-pmix}    # pmix for Open MPI, pmi2 for MPICH; see `srun --mpi=list`
+SRUN_MPI=${SNIMPI_SRUN_MPI:-pmix}    # pmix for Open MPI, pmi2 for MPICH; cray_shasta on a Cray
 CHECKPOINT_EVERY=10m                 # a time, or a number of epochs
 # daemon: snimpi starts it on each node's own cores. doca: it runs on each node's BlueField already.
 PREDICTOR=${SNIMPI_PREDICTOR:-daemon}

@@ -19,7 +19,7 @@
 
 # Site settings. Add your --account and --partition above, and your `module load` lines here.
 PYTHON=${SNIMPI_PYTHON:-python}      # the interpreter that has snimpi
-SRUN_MPI=${SNIMPI_SRUN_MPI:-pmix}    # pmix for Open MPI, pmi2 for MPICH; see `srun --mpi=list`
+SRUN_MPI=${SNIMPI_SRUN_MPI:-pmix}    # pmix for Open MPI, pmi2 for MPICH; cray_shasta on a Cray
 CHECKPOINT_EVERY=10m                 # a time, or a number of epochs
 NODE_SCRATCH=/tmp                    # on each node's own disk
 # export NCCL_SOCKET_IFNAME=ib0 NCCL_IB_HCA=mlx5    # if NCCL picks the wrong network

@@ -5,7 +5,7 @@ import argparse
 from snimpi.cli.flags import add_flags, given
 from snimpi.cli.output import is_first_rank
 from snimpi.errors import RunError
-from snimpi.planning.machine import findings, mpi_library
+from snimpi.planning.machine import cuda_conflict, findings, mpi_library
 from snimpi.predictor import PredictorOptions
 
 
@@ -19,6 +19,8 @@ def run(arguments: argparse.Namespace) -> None:
     _show(findings())
     if not mpi_library():
         raise RunError("No MPI library loads, and training needs one.")
+    if conflict := cuda_conflict():
+        raise RunError(conflict)
     if not flags:
         return
     from snimpi.planning.round_trip import round_trips

@@ -15,7 +15,7 @@ from snimpi.transport.communicator import Communicator
 
 
 def preaggregated(route: Route, comm: Communicator) -> Route:
-    """The same product, with each peer's segment made of some of its rows and then of sums."""
+    """Return an equivalent route, on which each peer sends some of its rows and then sums."""
     by_source = route.remote.T.tocsr()
     splits = [_split(by_source[:0])] * comm.size
     for peer, run in route.incoming:
@@ -41,7 +41,10 @@ def preaggregated(route: Route, comm: Communicator) -> Route:
 
 
 def _split(edges: csr_array) -> tuple[csr_array, tuple[HostArray, ...], Sums]:
-    """Of one peer's edges, sources × targets: where each new row goes, and how to make them."""
+    """Split one peer's edges (sources × targets) into rows sent as they are, and sums.
+
+    Return the targets of each row sent, the recipe by which the peer makes them, and their sums.
+    """
     # Only the targets that this peer reaches, or the work would grow as peers × own rows.
     targets, columns = np.unique(edges.indices, return_inverse=True)
     reached = csr_array((edges.data, columns, edges.indptr), shape=(edges.shape[0], len(targets)))
@@ -60,13 +63,20 @@ def covering_sources(edges: csr_array) -> HostArray:
     count = edges.shape[0]
     if not edges.nnz:
         return np.zeros(count, bool)
-    mate = maximum_bipartite_matching(edges, perm_type="row")  # each column's row, or -1
+    graph = _pattern(edges.indices, edges.indptr, edges.shape)
+    mate = maximum_bipartite_matching(graph, perm_type="row")  # each column's row, or -1
     unmatched = np.setdiff1d(np.arange(count), mate)
     # An alternating path goes from a row by any edge to that column's mate. The extra row leads
     # to all unmatched rows, and is where an unmatched column leads.
     steps = np.concatenate([np.where(mate < 0, count, mate)[edges.indices], unmatched])
     starts = np.append(edges.indptr, len(steps))
-    paths = csr_array((np.ones(len(steps)), steps, starts), shape=(count + 1, count + 1))
+    paths = _pattern(steps, starts, (count + 1, count + 1))
     covering = np.ones(count + 1, bool)
     covering[breadth_first_order(paths, count, return_predecessors=False)] = False
     return covering[:count]
+
+
+def _pattern(indices: HostArray, starts: HostArray, shape: tuple[int, int]) -> csr_array:
+    """Return a graph with int32 indices, the only kind that SciPy 1.13 and 1.14 search."""
+    ones = np.ones(len(indices), bool)
+    return csr_array((ones, indices.astype(np.int32), starts.astype(np.int32)), shape=shape)

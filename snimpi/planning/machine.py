@@ -1,8 +1,9 @@
 """What this machine offers, a line of text for each part."""
 
-import importlib
+import importlib.metadata
 import os
 import platform
+import re
 import resource
 import warnings
 from collections import Counter
@@ -36,6 +37,23 @@ def mpi_library() -> str | None:
     if MPI.Query_thread() == MPI.THREAD_MULTIPLE:
         return found
     return f"{found}; without MPI_THREAD_MULTIPLE, so its transfers do not overlap the computing"
+
+
+def cuda_conflict() -> str | None:
+    """Describe installed packages that are built for different CUDA versions, if there are any.
+
+    NCCL's wheels for CUDA 12 and 13 share a folder, so the one installed last replaces the other.
+    """
+    names = {(each.name or "").replace("_", "-") for each in importlib.metadata.distributions()}
+    matches = (re.fullmatch(r"(?:cupy-cuda|nvidia-nccl-cu)(\d\d)x?", name) for name in names)
+    versions = {match[0]: match[1] for match in matches if match}
+    if len(set(versions.values())) < 2:
+        return None
+    return (
+        f"{', '.join(sorted(versions))} are built for different versions of CUDA.\n"
+        "In a fresh environment, install the extra cuda13 beside PyPI's torch, or cuda12 beside a "
+        "torch that is built for CUDA 12."
+    )
 
 
 def _gpus() -> str:

@@ -165,8 +165,8 @@ def unpack(wheels, site):
     for wheel in wheels:
         try:
             with zipfile.ZipFile(wheel) as archive:
-                for member in archive.infolist():
-                    member.filename = re.sub(r"^[^/]+\.data/\w+/", "", member.filename) or "./"
+                for member in (each for each in archive.infolist() if not each.is_dir()):
+                    member.filename = re.sub(r"^[^/]+\.data/\w+/", "", member.filename)
                     Path(archive.extract(member, site)).chmod(0o700)
         except zipfile.BadZipFile as error:
             sys.exit(f"{wheel} is damaged: {error}. Bring it again.")
