@@ -24,7 +24,7 @@ from snimpi.options import flag
 log = logging.getLogger("snimpi")
 HOME = Path("partitions")
 # Raise it whenever a source would be read or stored differently, so that `train` partitions anew.
-IMPORT_VERSION = 4
+IMPORT_VERSION = 5
 
 
 def partition(

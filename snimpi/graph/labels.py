@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snimpi.errors import InputError
+from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.source import Source, reading
 from snimpi.graph.spelling import MISSING, as_integer, is_number, plain
 
@@ -20,9 +21,9 @@ NUMBERS = "For numbers to predict, give --task regression."
 
 
 def classes_of(
-    source: Source, unlabelled: str | None
+    source: Source, options: PartitionOptions
 ) -> tuple[NDArray[Any] | None, list[Any], NDArray[np.bool_]]:
-    """Each node's class, each class's label, and which nodes have one."""
+    """Return each node's class, each class's label, and which nodes have a label."""
     if (labels := source.labels) is None:
         return None, [], np.zeros(source.nodes, bool)
     if labels.size == len(labels):
@@ -31,20 +32,20 @@ def classes_of(
         with reading(source.name):
             labels = np.char.decode(labels) if labels.dtype.kind == "S" else labels
         labels = np.array([label_text(label) for label in labels], object)
-    labels = _cleared(labels, source, unlabelled)
+    known = ~_named_as_none(labels, source, options.unlabelled)
     if labels.ndim == 2:
-        return _label_rows(labels, source.name)
+        return _label_rows(np.where(known, labels, np.int8(-1)), source.name)
     if labels.dtype == object and source.labels_are_cells:
-        labels = _numbers_if_all_are(labels, source.name)
+        labels, known = _numbers_if_all_are(labels, known, source.name)
     if labels.dtype == object:
-        known = labels != ""
-        _point_out_slips(set(labels), source.name, told=unlabelled is not None)
+        known &= labels != ""
+        _point_out_slips(set(labels[known]), source.name, told=options.unlabelled is not None)
     else:
-        known = _known_numbers(labels, source.name)
+        known = _known_numbers(labels, known, source, options.negative_classes)
         labels = np.where(known, labels, 0).astype(np.int64)
     names = np.array(sorted(set(labels[known].tolist())), labels.dtype)
     if len(names) == 1:
-        log.warning("%s: every label is %s; -1 stands for none.", source.name, names[0])
+        log.warning("%s: every label is %s.", source.name, names[0])
     elif len(names) == source.nodes > 5:
         log.warning("%s: every node has a class of its own. %s", source.name, NUMBERS)
     elif labels.dtype != object and _like_quantities(names, int(known.sum())):
@@ -67,8 +68,8 @@ def label_text(label: Any) -> str:
     return "" if label is None or label != label else str(label)
 
 
-def _cleared(labels: NDArray[Any], source: Source, told: str | None) -> NDArray[Any]:
-    """The labels without those that --unlabelled names or, by default, that can be no class."""
+def _named_as_none(labels: NDArray[Any], source: Source, told: str | None) -> NDArray[np.bool_]:
+    """Flag the labels that --unlabelled names or, without it, that can be no class."""
     values = set(labels.flat) if labels.dtype == object else np.unique(labels).tolist()
     spelt = {label: as_integer(str(label)).casefold() for label in values}
     if told is not None:
@@ -77,29 +78,34 @@ def _cleared(labels: NDArray[Any], source: Source, told: str | None) -> NDArray[
         others = set(spelt.values()) - {*NO_LABEL, *LIKELY_NO_LABEL}
         wanted = set(LIKELY_NO_LABEL if others and all(map(is_number, others)) else ())
     else:
-        return labels
+        wanted = set()
     found = [label for label, word in spelt.items() if word in wanted]
     if told and not found:
         log.warning("%s: no label is %s, which --unlabelled names.", source.name, told)
+    none = np.zeros(labels.shape, bool)
     for label in found:
         if told is None:
             log.warning("%s: took the label %s for none, as by --unlabelled.", source.name, label)
-        labels = np.where(labels == label, "" if labels.dtype == object else np.int8(-1), labels)
-    return labels
+        none |= labels == label
+    return none
 
 
-def _numbers_if_all_are(labels: NDArray[Any], name: str) -> NDArray[Any]:
-    """Among words, NA may be North America, so it stays a class."""
-    numbers = {word: as_integer(word) for word in set(labels) if word.lower() not in NO_LABEL}
+def _numbers_if_all_are(
+    labels: NDArray[Any], known: NDArray[np.bool_], name: str
+) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Convert a table's labels if all are numbers. Among words, NA may be North America."""
+    words = {word for word in set(labels[known]) if word.lower() not in NO_LABEL - {"-1"}}
+    numbers = {word: as_integer(word.replace("−", "-").removeprefix("+")) for word in words}
     if not all(is_number(word) and not re.match("0[0-9]", word) for word in numbers):
-        return labels
-    if odd := [w for w in numbers.values() if not re.fullmatch(r"-1|[0-9]{1,18}([.,]0+)?", w)]:
+        return labels, known
+    if odd := [w for w in numbers.values() if not re.fullmatch(r"-?[0-9]{1,18}([.,]0+)?", w)]:
         raise InputError(
-            f"{name} has the label {min(odd)}.\nLabels are classes: whole numbers from 0, or text. "
+            f"{name} has the label {min(odd)}.\nLabels are classes: whole numbers or text. "
             f"Give another --label-column, or --unlabelled for a value that means none. {NUMBERS}"
         )
     values = {word: int(re.split("[.,]", number)[0]) for word, number in numbers.items()}
-    return np.array([values.get(word, -1) for word in labels], np.int64)
+    known = np.array([word in values for word in labels])
+    return np.array([values.get(word, 0) for word in labels], np.int64), known
 
 
 def _point_out_slips(words: set[str], name: str, *, told: bool) -> None:
@@ -113,18 +119,44 @@ def _point_out_slips(words: set[str], name: str, *, told: bool) -> None:
             log.warning("%s: the labels %a and %a are different classes.", name, first, word)
 
 
-def _known_numbers(labels: NDArray[Any], name: str) -> NDArray[np.bool_]:
+def _known_numbers(
+    labels: NDArray[Any], known: NDArray[np.bool_], source: Source, negative_classes: bool | None
+) -> NDArray[np.bool_]:
+    """Flag the nodes whose number is a class, and refuse a number that cannot be one."""
     if labels.dtype.kind not in "biuf":
-        raise InputError(f"{name}: the labels are {labels.dtype}. Save whole numbers or text.")
-    values = labels.astype(np.float64)
-    known: NDArray[np.bool_] = ~np.isnan(values) & (values != -1)
-    if (wrong := known & ((values < 0) | (values != np.floor(values)) | (values >= 2**63))).any():
         raise InputError(
-            f"{name}: node {wrong.argmax()} has the label {labels[wrong.argmax()]}.\n"
-            "Labels are classes: whole numbers from 0, or text, with -1 or NaN for none. "
-            f"Name another value for none with `snimpi partition --unlabelled`. {NUMBERS}"
+            f"{source.name}: the labels are {labels.dtype}. Save whole numbers or text."
+        )
+    values = labels.astype(np.float64)
+    known = known & ~np.isnan(values)
+    if negative_classes is None:
+        negative_classes = _negatives_are_classes(np.unique(values[known]).tolist(), source)
+    wrong = (values != np.floor(values)) | (np.abs(values) >= 2**63)
+    if not negative_classes:
+        known &= values != -1
+        wrong |= values < 0
+    if (wrong := wrong & known).any():
+        node = wrong.argmax() if source.node_names is None else source.node_names[wrong.argmax()]
+        raise InputError(
+            f"{source.name}: node {node} has the label {labels[wrong.argmax()]}.\n"
+            "Labels are classes: whole numbers from 0, or text, with -1 or NaN for none. Name "
+            f"another value for none with --unlabelled, or give --negative-classes. {NUMBERS}"
         )
     return known
+
+
+def _negatives_are_classes(values: list[float], source: Source) -> bool:
+    """Whether the sorted labels are signs (-1, 1) or a scale around zero (-2 to 2)."""
+    if -1 not in values:
+        return False
+    if values == [-value for value in reversed(values)] and values != [-1, 0, 1]:
+        log.info("%s: -1 is a class. If it means none, give --no-negative-classes.", source.name)
+        return True
+    # In arrays of many classes, -1 for none is the field's convention and needs no warning.
+    if values[0] == -1 and (source.labels_are_cells or values[-1] <= 1):
+        cure = "If it is a class, give --negative-classes."
+        log.warning("%s: took the label -1 for none. %s", source.name, cure)
+    return False
 
 
 def _label_rows(rows: NDArray[Any], name: str) -> tuple[NDArray[Any], list[Any], NDArray[np.bool_]]:

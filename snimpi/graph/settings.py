@@ -54,6 +54,9 @@ class PartitionOptions(Options):
     unlabelled: str | None = option(
         None, "labels that mean none, joined by commas", metavar="VALUE"
     )
+    negative_classes: bool | None = option(
+        None, "whether labels such as -1 are classes (default: only in -1, 1 or a wider scale)"
+    )
     weighted: bool | None = option(
         None, "read edge weights (default: only those named edge_weight or weight)"
     )

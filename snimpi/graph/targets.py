@@ -44,8 +44,10 @@ def targets_of(source: Source, options: PartitionOptions) -> Targets:
             f"{source.name}: the labels have shape {given.shape}, but there are {source.nodes:,} "
             "nodes.\nGive each node one label, or one row of 0s and 1s or of targets."
         )
-    read = quantities_of if options.regression else classes_of
-    labels, names, known = read(source, options.unlabelled)
+    if options.regression:
+        labels, names, known = quantities_of(source, options.unlabelled)
+    else:
+        labels, names, known = classes_of(source, options)
     name, splits = source.name, source.splits
     if options.split:
         report_unused(name, ["its own split, which --split replaces"] if splits else [])

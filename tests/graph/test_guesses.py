@@ -166,6 +166,33 @@ def test_labels_that_mean_none(labels, unlabelled, expected, says, caplog):
     assert says in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("labels", "options", "expected"),
+    [
+        ([1, -1, 1], {}, [1, -1, 1]),
+        ([1, -1, np.nan], {}, [1, -1, None]),
+        ([1, -1, 9], {"unlabelled": 9}, [1, -1, None]),
+        ([-2, -1, 0, 1, 2], {}, [-2, -1, 0, 1, 2]),
+        ([1, -1, 1], {"negative_classes": False}, [1, None, 1]),
+        ([1, -1, 0], {}, [1, None, 0]),
+        ([1, -1, 0], {"negative_classes": True}, [1, -1, 0]),
+        ([1, -7, -9], {"negative_classes": True, "unlabelled": -9}, [1, -7, None]),
+    ],
+)
+def test_negative_labels_in_tables_and_arrays(labels, options, expected, caplog):
+    nodes = "id,label\n" + "".join(f"{at},{label}\n" for at, label in enumerate(labels))
+    assert from_text("0 1\n", nodes, **options).y == expected
+    assert imported({"edge_index": [[0], [1]], "y": labels}, **options).y == expected
+    in_doubt = labels == [1, -1, 0] and not options
+    assert caplog.text.count("give --negative-classes") == 2 * in_doubt
+
+
+def test_signs_as_libsvm_spells_them_and_a_stray_negative_label():
+    assert from_text("0 1\n", "id,label\n0,+1\n1,-1\n").y == [1, -1]
+    with pytest.raises(InputError, match=r"node b has the label -9.\n.*--negative-classes"):
+        from_text("a b\nb c\n", "id,label\na,1\nb,-9\nc,0\n")
+
+
 def test_array_labels_that_mean_none():
     graph = {"edge_index": [[0], [1]], "y": [0, 1, -100, 255]}
     assert imported(graph).y == [0, 1, None, 255]

@@ -73,7 +73,7 @@ def read_igb(folder: Path, options: PartitionOptions, scratch: Path) -> Source:
     features = _npy_or_dump(folder / "paper/node_feat.npy", IGB_FEATURES)
     labels = _npy_or_dump(folder / "paper" / IGB_LABELS[classes]).load()
     if len(labels) == IGB_FULL_NODES:
-        labels = np.where(np.arange(len(labels)) < IGB_FULL_LABELLED[classes], labels, -1)
+        labels = np.where(np.arange(len(labels)) < IGB_FULL_LABELLED[classes], labels, np.nan)
     others = sorted(folder.glob("paper/*.npy"))
     used = ("node_feat.npy", IGB_LABELS[classes])
     report_unused(folder, [file.name for file in others if file.name not in used])

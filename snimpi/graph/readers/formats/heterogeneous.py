@@ -153,6 +153,5 @@ def _labels(kinds: list[Source], regression: bool) -> NDArray[Any] | None:
     if len(given) > 1 and not regression:
         log.warning("%s: several types have labels, and equal labels are one class.", NAME)
     [(width, text)] = forms
-    none: Any = np.array("", object) if text else np.int8(-1)
-    none = np.float32(np.nan) if regression else none
+    none: Any = np.array("", object) if text else np.float32(np.nan)
     return np.concatenate([given.get(k.name, np.full((k.nodes, width), none)) for k in kinds])

@@ -51,7 +51,7 @@ def read(path: Path, options: PartitionOptions, scratch: Path) -> Source:
         and rows.sum(1).max() == 1
     ):
         log.info("%s: the labels are one-hot rows, so their columns are the classes.", path)
-        graph.labels = np.where(rows.any(axis=1), rows.argmax(axis=1), -1)
+        graph.labels = np.where(rows.any(axis=1), rows.argmax(axis=1), np.nan)
     return graph
 
 

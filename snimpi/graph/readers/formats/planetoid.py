@@ -47,8 +47,8 @@ def _read(graph: Path) -> Source:
     spread = csr_array(
         (np.ones(len(owners)), (owners, np.arange(len(owners)))), (nodes, len(owners))
     )
-    one_hot, labels = np.concatenate([ally, ty]), np.full(nodes, -1)
-    labels[owners] = np.where(one_hot.any(axis=1), one_hot.argmax(axis=1), -1)
+    one_hot, labels = np.concatenate([ally, ty]), np.full(nodes, np.nan)
+    labels[owners] = np.where(one_hot.any(axis=1), one_hot.argmax(axis=1), np.nan)
     senders = np.repeat(list(neighbours), [len(each) for each in neighbours.values()])
     receivers = np.fromiter(chain.from_iterable(neighbours.values()), np.int64)
     valid = np.arange(len(y), min(len(y) + VALID_NODES, len(ally)))
