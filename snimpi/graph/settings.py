@@ -81,6 +81,7 @@ class PartitionOptions(Options):
     edge_attr_columns: str | None = option(
         None, "the edge table's attributes, as for --feature-columns", metavar="C,C", several=True
     )
+    same_ids: bool = option(False, "both ends are of one kind, despite names like user_id,item_id")
     header: str | None = option(
         None,
         "which tables name their columns (default: by their content)",

@@ -55,7 +55,7 @@ def test_only_the_edges_of_an_edge_list_are_edges(edges):
         ("0 1 2\n1 2 3\n2 3 0\n3 0 1\n", {"format": "adjlist"}, 4),
         ("".join(f"{n} {(n + 1) % 9} {(n + 5) % 9}\n" for n in range(9)), {"format": "adjlist"}, 9),
         ("0 1 0\n1 0 1\n0 1 0\n", {"source_column": "1", "target_column": "2"}, 2),
-        ("ann knows bob\nbob knows cy\n", {"source_column": "1", "target_column": "3"}, 3),
+        ("ann,bob\nbob,cy\nTotal,2\n", {"comments": False}, 5),
         ("#Vertices 3\nann bob\nbob cy\n", {"comments": True}, 3),
         (ROWS + "citing,cited\n", {"comments": False}, 7),
         (ROWS + "Total,8\n", {"comments": False}, 7),

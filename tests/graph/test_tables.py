@@ -130,10 +130,9 @@ def test_edge_list_alone(text):
 
 
 def test_likely_slips_are_read_as_written_but_pointed_out(caplog):
-    found = from_text("a,b\n", "id,x,label\na,1,cat\nb,2,Cat.\nTotal,3,\n")
-    assert found.y == [None, "cat", "Cat."]
+    found = from_text("a,b\n", "id,x,label\na,1,cat\nb,2,Cat.\n")
+    assert found.y == ["cat", "Cat."]
     assert "'Cat.' and 'cat' are different classes" in caplog.text
-    assert "`Total`, is read as a node" in caplog.text
 
 
 def test_pipe_is_refused_since_a_table_is_opened_twice():

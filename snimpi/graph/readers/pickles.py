@@ -85,15 +85,15 @@ def load_pickle(path: Path) -> Any:
 def load_torch_arrays(path: Path) -> dict[str, NDArray[Any]]:
     """A dict of arrays or flat tensors that `torch.save` wrote."""
     with reading(path), zipfile.ZipFile(path) as archive:
-        files = {name.partition("/")[2]: archive.read(name) for name in archive.namelist()}
+        files = {Path(name).parts[1:]: archive.read(name) for name in archive.namelist()}
 
     class Unpickler(_Unpickler):
         def persistent_load(self, key: Any) -> NDArray[Any]:
             _, dtype, number, *_ = key
-            return np.frombuffer(files[f"data/{number}"], _numeric(dtype))
+            return np.frombuffer(files["data", str(number)], _numeric(dtype))
 
     with _unpickling(path):
-        stored = Unpickler(io.BytesIO(files["data.pkl"])).load()
+        stored = Unpickler(io.BytesIO(files[("data.pkl",)])).load()
         return {name: value.array() for name, value in stored.items()}
 
 

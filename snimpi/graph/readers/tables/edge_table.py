@@ -13,6 +13,7 @@ from snimpi.errors import InputError
 from snimpi.graph.readers.tables import plausible
 from snimpi.graph.readers.tables.columns import Table, listing
 from snimpi.graph.readers.tables.delimited import Batch, flags
+from snimpi.graph.readers.tables.id_spaces import ends_in_id, name_two_kinds
 from snimpi.graph.readers.tables.node_ids import read_ids
 from snimpi.graph.readers.tables.numbers import FILLABLE, Numbers
 from snimpi.graph.settings import PartitionOptions
@@ -49,14 +50,24 @@ class EdgeTable:
         self.weight = self._weight_column()
         self.type = table.one(options.edge_type_column, "edge type")
         self.attributes = table.select(told) if (told := options.edge_attr_columns) else []
+        columns = table.first_columns(SURVEYED_CELLS)
+        unnamed = guessed and plausible.is_numbered(table.names)
         self.ends = self._end_columns()
+        if (
+            unnamed
+            and table.width > 2
+            and self.ends == [0, 1]
+            and self.weight != 2
+            and not table.is_empty(2)
+            and plausible.holds_triples(table, columns)
+        ):
+            self.ends, self.type = [0, 2], 1 if self.type is None else self.type
         kinds = table.all_by_role("direction") if options.directed else ()
         self.kind = next((c for c in kinds if plausible.could_be_direction(table, c)), None)
         used = [*self.ends, self.weight, self.kind, self.type, *self.attributes]
         extras = [c for c in range(table.width) if c not in used and not table.is_empty(c)]
-        columns = table.first_columns(SURVEYED_CELLS)
         self.first_ids = [cell for column in self.ends for cell in columns[column]]
-        if guessed and plausible.is_numbered(table.names) and self.ends == [0, 1] and extras:
+        if unnamed and self.ends == [0, 1] and extras:
             plausible.check_whole_ids(table, self.first_ids)
             plausible.check_plain_ends(table, extras, columns)
         weights = [] if self.weight is None else [self.weight]
@@ -109,9 +120,26 @@ class EdgeTable:
         if unclear or len(free) < needed or (source == target and not needed):
             raise InputError(
                 f"{table.path}: which two of {listing(table, list(range(table.width)))} hold an "
-                "edge's ends?\nGive --source-column and --target-column."
+                "edge's ends?\nGive --source-column and --target-column, and --edge-type-column "
+                "for a column of relations."
             )
         return [free.pop(0) if column is None else column for column in named]
+
+    def check_one_id_space(self, shared: NDArray[Any]) -> None:
+        """Refuse to merge user 1 with item 1. `shared` holds the ids that occur at both ends."""
+        table = self.table
+        if self.options.same_ids or not table.names or not len(shared):
+            return
+        names = [table.untyped_names[end] for end in self.ends]
+        # A word that occurs at both ends, such as a person's name, is most likely one node.
+        coded = is_number(str(shared[0])) or all(map(ends_in_id, names))
+        if coded and name_two_kinds(*names):
+            first, second = map(table.title, self.ends)
+            raise InputError(
+                f"{table.path}: {first} and {second} name two kinds of node, but both hold the id "
+                f"{shared[0]}, which would become one node.\nGive each kind its own ids, such as "
+                f"u{shared[0]} and i{shared[0]}. If equal ids are one node, give --same-ids."
+            )
 
     def runs(self) -> Iterator[EdgeRows]:
         table, found = self.table, 0

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, hstack, vstack
 
@@ -30,6 +31,7 @@ class FeatureColumns:
         }
         others = [column for column in columns if column not in self.lists]
         self.numbers = Numbers(table, others, options, FILLABLE)
+        self.sums, self.last_row = np.zeros((2, sum(self.numbers.lengths.values())))
         self.widths = self.numbers.lengths | dict.fromkeys(self.lists, 0)
 
     def _declared_width(self, column: int) -> int:
@@ -49,12 +51,19 @@ class FeatureColumns:
 
     def add(self, batch: Batch) -> None:
         if self.numbers.columns:
-            self.dense.put(self.numbers.read(batch))
+            rows = self.numbers.read(batch)
+            self.dense.put(rows)
+            self.sums, self.last_row = self.sums + np.nansum(rows, axis=0), rows[-1].copy()
         for column, blocks in self.lists.items():
             what = f"{batch.file}: {self.table.title(column)}"
             listed, lengths = self.numbers.lists(batch, column)
             blocks.append(column_flags(listed, lengths, what, self._declared_width(column)))
             self.widths[column] = max(self.widths[column], blocks[-1].shape[1])
+
+    def end_with_sums(self) -> bool:
+        """Whether each number in the last row is the sum of those above it."""
+        last = self.last_row
+        return bool((np.abs(last) > 1).any() and np.allclose(self.sums, 2 * last, rtol=1e-3))
 
     def matrix(self, order: NDArray[Any]) -> Any:
         """Row i is the table's row `order[i]`."""

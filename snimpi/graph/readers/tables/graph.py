@@ -118,6 +118,7 @@ def _between(
 ) -> Iterator[Edges]:
     """The edges between the nodes of `index`, which messages call `known`."""
     table, listed, unknown, first = edges.table, 0, 0, ""
+    sends, receives = np.zeros((2, len(index.names)), bool)
     for ends, values, places, file in runs:
         senders, receivers = map(index.find, ends)
         keep: Any = (senders >= 0) & (receivers >= 0)
@@ -127,7 +128,12 @@ def _between(
             first = f"{name!r} in {'line' if table.text else 'row'} {places[row]}"
             first += f" of {file}" * (file != table.path)
         listed, unknown = listed + len(keep), unknown + len(keep) - int(keep.sum())
-        yield Edges(senders, receivers, *values).where(keep)
+        run = Edges(senders, receivers, *values).where(keep)
+        sends[run.senders] = receives[run.receivers] = True
+        yield run
+    edges.check_one_id_space(index.names[sends & receives])
+    if nodes and unknown < listed:
+        nodes.check_no_total(sends | receives)
     if not unknown:
         return
     count = f"{unknown:,} edges name" if unknown != 1 else "1 edge names"

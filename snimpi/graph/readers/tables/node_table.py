@@ -26,7 +26,7 @@ from snimpi.graph.readers.tables.node_ids import (
 from snimpi.graph.readers.tables.numbers import Numbers
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.source import Source
-from snimpi.graph.spelling import is_number, plain
+from snimpi.graph.spelling import is_number
 from snimpi.graph.targets import SPLIT_WORDS, split_named
 
 log = logging.getLogger("snimpi")
@@ -83,6 +83,7 @@ class NodeTable:
         if (integers := whole_floats(ids)) is not None and not {*edge_ids} & {*ids.to_pylist()}:
             ids = integers
         order = self._sort(ids, places)
+        self.totals = self._possible_totals(ids.take(order), order, features)
         split = {key: np.concatenate([each[key] for each in roles])[order] for key in roles[0]}
         types = table.whole(self.type_columns)
         return Source(
@@ -221,6 +222,23 @@ class NodeTable:
                 f"{self.table.where(*again)}: the id {names[at]} is there already, at "
                 f"{batch.places[row]}{other}.\nRemove one, or give --id-column."
             )
-        if plain(last := str(ids[-1].as_py())) in ("total", "totals", "sum"):
-            log.warning("%s: its last row, `%s`, is read as a node.", self.table.path, last)
         return order
+
+    def _possible_totals(
+        self, ids: Any, order: NDArray[Any], features: FeatureColumns
+    ) -> NDArray[np.bool_]:
+        """Flag the nodes that are named like a total, and a last row that sums the others."""
+        totals = np.zeros(len(ids), bool)
+        if self.table.text and self.options.comments is not False:
+            if ids.type != pa.int64():
+                totals |= flags(pc.match_substring_regex(ids, f"^{plausible.TOTAL}$"))
+            totals[order.argmax()] |= len(ids) >= plausible.ENOUGH_ROWS and features.end_with_sums()
+        return totals
+
+    def check_no_total(self, linked: NDArray[np.bool_]) -> None:
+        """Refuse a spreadsheet's total. A row that an edge names is a node, whatever its id."""
+        for name in self.index.names[self.totals & ~linked]:
+            raise InputError(
+                f"{self.table.path}: the row `{name}` looks like a total, and no edge names it.\n"
+                "Remove the row, or give --no-comments to read it as a node."
+            )

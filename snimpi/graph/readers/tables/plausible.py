@@ -21,6 +21,7 @@ ENOUGH_ROWS = 6  # fewer may count up, or all differ, by chance
 LONG_DIGITS = 8  # float32 cannot tell such integers apart
 MOST_PLAIN_CELLS = 4  # in a line of edges: both ends, a weight and a time
 COUNTS = ("vertices", "nodes", "edges", "arcs", "links", "total", "sum")
+TOTAL = r"(?i)\W*((.+ |sub-?|grand)?totals?|sum|summe|gesamt\w*|average|avg|mean)\W*(\(.*\))?"
 COUNTER = "a row counter"
 NAME_THE_ENDS = "If each line is one edge, give --source-column and --target-column."
 
@@ -234,6 +235,32 @@ def _follows(first: list[str], second: list[str]) -> bool:
     return len(set(steps)) <= 2 and 0 not in steps  # the second step closes the ring
 
 
+def holds_triples(table: Table, columns: list[list[str]]) -> bool:
+    """Whether the rows are `head relation tail`. Stop if they may be, but it is not plain."""
+    heads, middles, tails = (set(column) for column in columns[:3])
+    named = table.is_text(1) and middles.isdisjoint(heads | tails)
+    if _integers(tails):  # a count or a rating may equal an id by chance
+        clear = len(middles) < len(tails) and _overlap(heads, tails) > 0.1
+    else:  # between blanks, further cells may be the rest of an id
+        clear = bool(heads & tails) and not (
+            table.text and table.text.separator == " " and columns[3:]
+        )
+    if named and clear:
+        cure = "If that is wrong, give --source-column and --target-column."
+        log.warning("%s: read each row as head, relation and tail. %s", table.path, cure)
+        return True
+    alike = table.is_text(0) == table.is_text(2) and _integers(heads) == _integers(tails)
+    few = 2 * len(middles) <= len(tails)
+    linked = _overlap(heads, tails) > max(0.1, 2 * _overlap(heads, middles))
+    if alike and few and (named or (linked and len(columns[0]) >= ENOUGH_ROWS)):
+        raise InputError(
+            f"{table.path}: column 2 may hold relations, between a head and a tail.\n"
+            "If so, give --source-column 1 --edge-type-column 2 --target-column 3. "
+            "If not, give --source-column 1 --target-column 2."
+        )
+    return False
+
+
 def check_plain_ends(table: Table, extras: list[int], columns: list[list[str]]) -> None:
     """Refuse lines without a header whose `extras` suggest that the ends are not cells 1 and 2.
 
@@ -268,7 +295,8 @@ def check_plain_ends(table: Table, extras: list[int], columns: list[list[str]]) 
     if words & ends or (blanks and words and not _integers(ends) and not senders & receivers):
         raise InputError(
             f"{table.path}: a line has {width} cells, and which are the ids is unclear.\n"
-            f"Separate ids that hold blanks by tabs. {NAME_THE_ENDS}"
+            + "Separate ids that hold blanks by tabs. " * blanks
+            + NAME_THE_ENDS
         )
 
 
@@ -288,8 +316,9 @@ def check_no_stray_rows(
     """Refuse comments and headers that were read as edges. `names` are all the ids, as text."""
     marked = [name for name in names if name[0] in "#%"]
     words = [name for name in names if not is_number(name)]
+    totals = [word for word in words if re.fullmatch(TOTAL, word)]
     mostly_numbers = 2 * len(words) <= len(names)
-    if told or not table.text or not (marked or (words and mostly_numbers)):
+    if told or not table.text or not (marked or totals or (words and mostly_numbers)):
         return
     senders, receivers, linked, known = set[str](), set[str](), False, pa.array(words, pa.string())
     for run in runs:
@@ -304,6 +333,8 @@ def check_no_stray_rows(
         and word not in receivers
         and (not linked or not word[0].isalnum() or plain(word) in COUNTS)
     ]
+    last = ends[0][-1].as_py()
+    stray += [last] if last in totals and last not in receivers else []
     only_first = receivers.isdisjoint(marked) and len(marked) < len(senders)
     stray += marked if only_first or COMMENT in table.text.skipped else []
     if stray:
