@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 
 from snimpi.backends.base import Array, HostArray
 from snimpi.errors import InputError
+from snimpi.halo.directory import Directory
 from snimpi.halo.operations import GatherHalo
 from snimpi.halo.operator import Operator
 from snimpi.halo.policy import Epoch, State
@@ -19,7 +20,6 @@ from snimpi.halo.streams import StreamOptions, open_streams
 from snimpi.options import option, options_from
 from snimpi.transport.communicator import Communicator
 from snimpi.transport.devices import DeviceOptions, open_devices
-from snimpi.transport.directory import positions_of
 from snimpi.transport.job import joined
 
 DLPACK_ON_HOST = (1, 3)  # kDLCPU and kDLCUDAHost
@@ -164,9 +164,12 @@ class HaloExchange:
     def _plan(self, own_ids: HostArray, edges: HostArray, comm: Communicator) -> None:
         with comm.together():
             _check_graph(own_ids, edges)
-        offsets = np.cumsum([0, *comm.allgather(len(own_ids))])
+        directory = Directory(own_ids, comm)
+        offsets, (sources, targets) = directory.offsets, directory.positions(edges)
         first, last = offsets[comm.rank : comm.rank + 2]
-        sources, targets = positions_of(edges, own_ids, offsets, comm)
+        with comm.together():
+            if len(unknown := edges[0][sources < 0]):
+                raise InputError(f"An edge comes from node {unknown[0]}, which no rank owns.")
         entries = np.ones(len(sources), np.float32), (targets - first, sources)
         matrix = csr_array(entries, shape=(len(own_ids), offsets[-1]))
         self._operator = Operator.of_edges(

@@ -1,6 +1,6 @@
 """Tensors that last from step to step, and what has been derived from them.
 
-They are known by identity, never by value, so that all ranks decide alike without talking.
+A constant is known by its identity, never by value, so that all ranks decide alike without talking.
 """
 
 from collections.abc import Callable, Hashable

@@ -1,12 +1,16 @@
 """snimpi's linear operations as differentiable functions of tensors."""
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from snimpi.backends.base import Array
+from snimpi.halo.directory import swap_rows
+from snimpi.halo.segments import Segments
 from snimpi.torch.arrays import as_array, as_tensor
 from snimpi.torch.steps import Steps
 
@@ -29,6 +33,16 @@ def linear(rows: Tensor, steps: Steps, forward: Map, adjoint: Map) -> Tensor:
     """Apply a linear map, in float32. Its gradient is the adjoint map's result."""
     result: Tensor = _Linear.apply(rows.float(), steps, forward, adjoint)  # type: ignore[no-untyped-call]
     return result.to(rows.dtype)
+
+
+def swap(sent: Tensor, steps: Steps, outgoing: Segments, incoming: Segments, kind: str) -> Tensor:
+    """Send the peers their rows, and return the rows that they send. Gradients travel back."""
+    flat = sent.reshape(len(sent), math.prod(sent.shape[1:]))
+    there = partial(swap_rows, steps.streams, outgoing, incoming, kind)
+    back = partial(swap_rows, steps.streams, incoming, outgoing, kind)
+    floats = sent.is_floating_point()
+    received = linear(flat, steps, there, back) if floats else as_tensor(there(as_array(flat)))
+    return received.view(incoming.rows, *sent.shape[1:])
 
 
 def total(values: Tensor, steps: Steps) -> Tensor:

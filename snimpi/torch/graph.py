@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from snimpi.errors import InputError
+from snimpi.halo.directory import Directory, Request
 from snimpi.torch.adapters import products
 from snimpi.torch.adapters.edges import EdgeIndex
 from snimpi.torch.arrays import on_host
 from snimpi.torch.constants import keep
-from snimpi.torch.directory import Directory
-from snimpi.torch.functions import total_and_count
+from snimpi.torch.functions import swap, total_and_count
 from snimpi.torch.gradients import Loss
 from snimpi.torch.shard import Shard
 
@@ -23,7 +23,7 @@ EDGE_MEMBERS = "edge_weight", "edge_attr", "edge_type"
 
 
 class Graph:
-    """One rank's share of a graph, from `load`. All ranks make every call, in the same order.
+    """One rank's shard of a graph, from `load`. All ranks make every call, in the same order.
 
     A tensor that the graph does not have is None.
     """
@@ -85,7 +85,18 @@ class Graph:
     def rows(self, own_rows: Tensor, node_ids: Any) -> Tensor:
         """The rows of any nodes, named by their index in the source. Exact and differentiable."""
         ids = on_host(node_ids) if isinstance(node_ids, Tensor) else np.asarray(node_ids)
-        return self._directory.rows(own_rows, ids)
+        shard, comm, nodes = self._shard, self._shard.comm, self.total_nodes
+        kind = "halo" if own_rows.requires_grad and shard.steps.streams.training else "evaluation"
+        with comm.together("control"):
+            shard.require_own(own_rows)
+            if ids.size and (ids.dtype.kind not in "iu" or ids.min() < 0 or ids.max() >= nodes):
+                raise InputError(f"graph.rows takes whole node ids from 0 to {nodes - 1}.")
+        positions, place = np.unique(self._directory.positions(ids, kind), return_inverse=True)
+        request = Request.for_rows(positions, shard.offsets, comm, kind)
+        sent = own_rows[torch.from_numpy(request.asked).to(self.device)]
+        received = swap(sent, self._steps, request.outgoing, request.incoming, kind)
+        back = torch.from_numpy(place.reshape(-1)).to(self.device)
+        return received.index_select(0, back).view((*ids.shape, *own_rows.shape[1:]))
 
     def gather(self, own_rows: Tensor) -> Tensor | None:
         """All nodes' rows in the source's order, on rank 0's CPU. Other ranks get None."""
@@ -116,4 +127,4 @@ class Graph:
 
     @cached_property
     def _directory(self) -> Directory:
-        return Directory(self._shard, on_host(self.node_ids))
+        return Directory(on_host(self.node_ids), self._shard.comm)

@@ -52,7 +52,7 @@ class Jobs:
             self._excepthook(kind, error, trace)
 
     def _on_exit(self, status: Any = None, /) -> NoReturn:
-        """The status cannot be learned later, when the other ranks may be waiting for this one."""
+        """Keep the status, which `atexit` cannot see, since other ranks may be waiting here."""
         self._failure = RunError(f"the script exited with {status!r}.") if status else None
         self._exit(status)
 

@@ -36,7 +36,7 @@ class LoadOptions(SourceOptions, ExchangeOptions):
 
 
 def load(graph: Any = None, *, comm: MPI.Intracomm | None = None, **options: Any) -> Graph:
-    """This rank's share of a graph. Every rank of `comm` (by default all) calls it.
+    """Return this rank's shard of a graph. Every rank of `comm` (by default all) calls it.
 
     `graph` is a partition folder, any source that `snimpi.partition` takes, or None for the
     built-in graph. The options are `snimpi.train`'s for the source, the halo, the predictor and

@@ -1,4 +1,4 @@
-"""`snimpi.torch.distribute`: makes a model work on all ranks' shares as one."""
+"""`snimpi.torch.distribute`: makes a model work on all ranks' shards as one."""
 
 import copy
 import inspect
@@ -14,10 +14,9 @@ from torch_geometric.nn import MessagePassing
 
 from snimpi.errors import InputError
 from snimpi.torch.adapters.edges import Nodes
-from snimpi.torch.adapters.layers import pass_messages
-from snimpi.torch.adapters.methods import Method
+from snimpi.torch.adapters.layers import Method, pass_messages
 from snimpi.torch.adapters.statistics import WholeGraph
-from snimpi.torch.checks.dry_run import Rehearsal, UnfitError, forget_caches
+from snimpi.torch.checks.dry_run import DryRun, UnfitError, forget_caches
 from snimpi.torch.constants import keep
 from snimpi.torch.gradients import Replicas, copy_from_root, release
 from snimpi.torch.graph import EDGE_MEMBERS, NODE_MEMBERS, Graph
@@ -74,7 +73,7 @@ class Distribution:
             return method.__wrapped__(*args, **kwargs)
         self.replicas.adopt(module.parameters())
         if (way := _way_of_calling(method, args, kwargs)) not in self._seen and not in_backward():
-            self._rehearse(method, args, kwargs)
+            self._dry_run(method, args, kwargs)
             self._seen.add(way)
             for tensor in (each for each in leaves if isinstance(each, Tensor)):
                 keep(tensor)
@@ -92,21 +91,21 @@ class Distribution:
     def check_early(self, model: Module, args: tuple[Any, ...]) -> None:
         """If the guessed arguments do not suit the model, its first call will tell."""
         try:
-            self._rehearse(vars(model)["forward"], args, {})
+            self._dry_run(vars(model)["forward"], args, {})
         except UnfitError:
             return
 
-    def _rehearse(self, method: Method, args: Any, kwargs: Any) -> None:
+    def _dry_run(self, method: Method, args: Any, kwargs: Any) -> None:
         way = _way_of_calling(method, args, kwargs)
         # A part such as a `Linear` head may be called by one rank alone.
         simple = method.name != self._root and _is_torchs_own(method.module)
         if self._check and way not in self._checked and not simple:
-            Rehearsal(self.graph, self._places, method, args, kwargs).run()
+            DryRun(self.graph, self._places, method, args, kwargs).run()
             self._checked.add(way)
 
 
 def _wrap(model: Module, distribution: Distribution) -> None:
-    """Also the model's own public methods, such as `encode`."""
+    """Wrap each module's `forward`, and the model's own public methods, such as `encode`."""
     methods = () if isinstance(model, MessagePassing) else inspect.getmembers(type(model))
     public = [
         name

@@ -1,4 +1,4 @@
-"""One rank's share of the graph, and how tensors of its own rows reach across the ranks.
+"""One rank's shard of the graph, and how tensors of its own rows reach across the ranks.
 
 Nodes are numbered with the own rows first and then the halo's.
 """
@@ -16,11 +16,10 @@ from snimpi.backends.base import Array, HostArray
 from snimpi.errors import InputError
 from snimpi.halo.operations import Aggregate, GatherHalo
 from snimpi.halo.operator import Operator
-from snimpi.torch import calls
 from snimpi.torch.arrays import as_tensor, device_of, on_host
 from snimpi.torch.constants import constant
 from snimpi.torch.functions import linear
-from snimpi.torch.steps import Steps
+from snimpi.torch.steps import Steps, current_call
 
 
 class Extended(NamedTuple):
@@ -73,7 +72,7 @@ class Shard:
 
     def extended(self, rows: Tensor, dim: int) -> Extended:
         """The rows, whose nodes lie along `dim`, with the halo's after them."""
-        dim, call = dim % rows.dim(), calls.innermost()
+        dim, call = dim % rows.dim(), current_call()
         if self.comm.size == 1:
             return Extended(rows)
         if known := constant(rows):
@@ -161,5 +160,5 @@ class Shard:
 
 def needs_exact(rows: Tensor) -> bool:
     """Whether the layer may keep its result for good, as `SGConv(cached=True)` does."""
-    call = calls.innermost()
+    call = current_call()
     return not rows.requires_grad and (not call or bool(getattr(call.module, "cached", False)))

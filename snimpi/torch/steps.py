@@ -3,8 +3,9 @@
 import copy
 import logging
 from collections import Counter
-from collections.abc import Callable, Hashable
-from contextlib import ExitStack
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +16,6 @@ from torch.nn import Module
 from snimpi.halo.policy import Epoch, State
 from snimpi.halo.stream import Stream
 from snimpi.halo.streams import EXACT, Streams
-from snimpi.torch import calls
 from snimpi.torch.arrays import on_host
 
 T = TypeVar("T")
@@ -23,6 +23,33 @@ log = logging.getLogger("snimpi")
 
 FORMAT_VERSION = 1
 MOST_EXCHANGES = 256  # of one module in a step; forward passes that end in no step add up
+
+
+@dataclass
+class Call:
+    """A call of a distributed module that is under way."""
+
+    name: str  # of the module, within its model
+    module: Module
+    passing: bool = False  # whether the module is passing messages just now
+    products: int = 0  # how many the module has made with edges that may change
+    fetched: dict[Any, Any] = field(default_factory=dict)  # so that no rows travel twice
+
+
+CALLS: list[Call] = []  # outermost first
+
+
+def current_call() -> Call | None:
+    return CALLS[-1] if CALLS else None
+
+
+@contextmanager
+def calling(name: str, module: Module) -> Iterator[Call]:
+    CALLS.append(Call(name, module))
+    try:
+        yield CALLS[-1]
+    finally:
+        CALLS.pop()
 
 
 def after_backward(work: Callable[[], None]) -> None:
@@ -58,7 +85,7 @@ class Steps:
 
     @property
     def training(self) -> bool:
-        call = calls.innermost()
+        call = current_call()
         module = call.module if call else self.model
         return torch.is_grad_enabled() and (module is None or module.training)
 
@@ -68,7 +95,7 @@ class Steps:
 
     def operation(self, make: Callable[..., T], operator: Any, width: int, *, exact: bool) -> T:
         """The `Aggregate` or `GatherHalo` for the exchange that comes next."""
-        call = calls.innermost()
+        call = current_call()
         name = call.name if call else "graph"
         if not self.training:
             return self.exactly(make, operator, width, "evaluation")

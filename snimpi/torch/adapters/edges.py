@@ -16,26 +16,15 @@ from snimpi.errors import InputError
 from snimpi.torch.shard import Shard
 
 COPIES = {"clone", "contiguous", "detach", "to", "long", "int", "cpu", "cuda"}
-REARRANGEMENTS = {
-    *("__getitem__", "index_select", "masked_select", "cat", "concat", "hstack", "stack", "unbind"),
-    *(
-        "view",
-        "reshape",
-        "flatten",
-        "squeeze",
-        "unsqueeze",
-        "expand",
-        "expand_as",
-        "repeat",
-        "flip",
-    ),
-}
+SELECTIONS = {"__getitem__", "index_select", "masked_select", "unbind", "flip"}
+JOINS = {"cat", "concat", "hstack", "stack", "repeat"}
+RESHAPES = {"view", "reshape", "flatten", "squeeze", "unsqueeze", "expand", "expand_as"}
 READS = {"index_select", "gather"}
 ADDITIONS = {"scatter_add", "scatter_add_", "index_add", "index_add_"}
 
 
 class Nodes(Tensor):
-    """Any of these may be a halo node."""
+    """Node indices, any of which may be a halo node."""
 
     shard: Shard
 
@@ -106,7 +95,7 @@ def _add_at(func: Callable[..., Tensor], shard: Shard, dim: int, args: Any, kwar
 
 def _marked(result: Any, name: str, args: Any, kwargs: Any) -> Any:
     """The result, marked as far as the operation keeps what is known of its first argument."""
-    if name not in COPIES | REARRANGEMENTS or not args:
+    if name not in COPIES | SELECTIONS | JOINS | RESHAPES or not args:
         return result
     inputs = args[0] if isinstance(args[0], list | tuple) else args[:1]
     marked = [each for each in inputs if isinstance(each, Nodes)]

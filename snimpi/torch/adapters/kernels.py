@@ -17,7 +17,7 @@ class FastKernels:
         self._steps, self._backend, self._node_ids = steps, steps.streams.backend, node_ids
 
     def dropout(self, rows: Tensor, p: float, training: bool, inplace: bool) -> Tensor:
-        """It keeps no mask, and draws alike on any partition."""
+        """Drop entries without keeping a mask, and alike on any partition."""
         if not (self._suit(rows) and training and 0 < p < 1) or inplace:
             return functional.dropout(rows, p, training, inplace)
         draw = Dropout(p, int(torch.randint(2**62, ())), as_array(self._node_ids))
@@ -30,7 +30,7 @@ class FastKernels:
         return linear(rows, self._steps, drop, drop)
 
     def linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        """On a GPU both would call cuBLAS."""
+        """Use snimpi's product on the CPU only: on a GPU, both would call cuBLAS."""
         given = [input, weight] if bias is None else [input, weight, bias]
         if (
             self._suit(input)

@@ -1,12 +1,12 @@
-"""Stands in for a PyG layer's `propagate` and `edge_updater`.
+"""Stands in for a module's methods, and for a PyG layer's `propagate` and `edge_updater`.
 
-Their own code would be right as it is, since `Edges` fetches the halo. This makes sums fast, and
-leaves out the edges from rows that a policy has left out.
+PyG's own code would be right as it is, since `EdgeIndex` fetches the halo. The stand-ins make sums
+fast, and leave out the edges from rows that a policy has left out.
 """
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from inspect import Parameter
 from typing import Any
@@ -15,9 +15,9 @@ from torch import Tensor
 from torch.nn import Module
 from torch_geometric.nn import MeanAggregation, MessagePassing, SumAggregation
 
-from snimpi.torch import calls
 from snimpi.torch.adapters import products
 from snimpi.torch.adapters.edges import EdgeIndex
+from snimpi.torch.steps import calling, current_call
 
 HOOKS = [
     f"_{step}_forward{when}_hooks"
@@ -26,18 +26,31 @@ HOOKS = [
 ]
 
 
-@contextmanager
-def normalising_once(module: Module) -> Iterator[None]:
-    """Within this, the module's code calls a `gcn_norm` that remembers its results."""
-    homes = [vars(sys.modules.get(kind.__module__, sys)) for kind in type(module).__mro__]
-    homes = [names for names in homes if names.get("gcn_norm") is products.PYG_GCN_NORM]
-    for names in homes:
-        names["gcn_norm"] = products.gcn_norm
-    try:
-        yield
-    finally:
+@dataclass(eq=False, repr=False)
+class Method:
+    """A module's method, as an attribute of the module, so that a deep copy has its own."""
+
+    host: Any  # whose `enter` makes the call, by way of `run`
+    name: str  # of the module
+    module: Module
+    attribute: str
+    __wrapped__: Callable[..., Any]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.host.enter(self, args, kwargs)
+
+    def run(self, args: Any, kwargs: Any) -> Any:
+        """Call the method, whose code then finds a `gcn_norm` that remembers its results."""
+        homes = [vars(sys.modules.get(kind.__module__, sys)) for kind in type(self.module).__mro__]
+        homes = [names for names in homes if names.get("gcn_norm") is products.PYG_GCN_NORM]
         for names in homes:
-            names["gcn_norm"] = products.PYG_GCN_NORM
+            names["gcn_norm"] = products.gcn_norm
+        try:
+            with calling(self.name, self.module):
+                return self.__wrapped__(*args, **kwargs)
+        finally:
+            for names in homes:
+                names["gcn_norm"] = products.PYG_GCN_NORM
 
 
 def pass_messages(
@@ -49,9 +62,9 @@ def pass_messages(
     if not isinstance(edge_index, EdgeIndex) or layer.flow != "source_to_target":
         return original(edge_index, **given)
     with ExitStack() as stack:
-        call = calls.innermost()
+        call = current_call()
         if not call or call.module is not layer:
-            call = stack.enter_context(calls.calling(name, layer))
+            call = stack.enter_context(calling(name, layer))
         call.passing = True
         stack.callback(setattr, call, "passing", False)
         if method == "propagate" and (result := _fused(layer, edge_index, size, given)) is not None:

@@ -13,12 +13,12 @@ from torch_geometric.nn.conv import gcn_conv
 from snimpi.backends.base import Array
 from snimpi.halo.operator import Operator
 from snimpi.models.features import inverse
-from snimpi.torch import calls
 from snimpi.torch.adapters.edges import EdgeIndex
 from snimpi.torch.arrays import on_host
 from snimpi.torch.constants import Constant, constant, keep
 from snimpi.torch.functions import linear
 from snimpi.torch.shard import Shard, needs_exact
+from snimpi.torch.steps import current_call
 
 PYG_GCN_NORM = gcn_conv.gcn_norm
 
@@ -40,7 +40,7 @@ def aggregate(rows: Tensor, edges: EdgeIndex, weights: Tensor | None, *, mean: b
 
 
 def gcn_norm(edge_index: Any, edge_weight: Any = None, *args: Any, **kwargs: Any) -> Any:
-    """PyG's, computed once for edges that last."""
+    """Return PyG's `gcn_norm`, which is computed only once for constant edges."""
     compute = partial(PYG_GCN_NORM, edge_index, edge_weight, *args, **kwargs)
     if not isinstance(edge_index, EdgeIndex) or not (known := _constants(edge_index, edge_weight)):
         return compute()
@@ -55,7 +55,7 @@ def gcn_norm(edge_index: Any, edge_weight: Any = None, *args: Any, **kwargs: Any
 
 
 def _constants(edges: Tensor, weights: Tensor | None) -> list[Constant]:
-    """Of both, or else none."""
+    """Return the constants of the edges and the weights, or none unless both are constant."""
     found = [constant(each) for each in (edges, weights) if each is not None]
     return [each for each in found if each] if all(found) else []
 
@@ -104,7 +104,7 @@ def _aggregate_changing(
     rows: Tensor, edges: EdgeIndex, weights: Tensor | None, mean: bool
 ) -> Tensor:
     """Edges that may differ in the next step cannot have a route, so the whole halo is fetched."""
-    shard, call = edges.shard, calls.innermost()
+    shard, call = edges.shard, current_call()
     shard.require_own(rows)
     known: dict[Any, Any] = shard.products
     fitting = (each for each in known.values() if each.fits(edges, weights, mean))

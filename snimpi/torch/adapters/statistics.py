@@ -1,6 +1,6 @@
 """Makes a model's statistics over nodes or edges those of the whole graph.
 
-A rehearsal finds the *places* in the code that reduce over them: shapes could mislead here.
+A dry run finds the *places* in the code that take such statistics, since shapes could mislead.
 """
 
 import inspect
@@ -14,13 +14,12 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from snimpi.torch import calls
 from snimpi.torch.adapters.kernels import FastKernels
 from snimpi.torch.functions import total, total_and_count
-from snimpi.torch.steps import Steps
+from snimpi.torch.steps import CALLS, Steps
 
 Function = Callable[..., Any]
-HERE = f"{Path(__file__).parent}{os.sep}"
+HERE = f"{Path(__file__).parents[1]}{os.sep}"
 NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 
 
@@ -59,7 +58,7 @@ def place() -> Hashable:
             frames.append((frame.f_code, frame.f_lasti))
         elif not frames or frame.f_code.co_name == "run":
             break
-    return (calls.STACK[-1].name, *frames) if frames else None
+    return (CALLS[-1].name, *frames) if frames else None
 
 
 def _sum(steps: Steps, func: Function, *args: Any, **kwargs: Any) -> Tensor:
@@ -124,7 +123,7 @@ def _batch_norm(
     eps: float,
     **mode: bool,
 ) -> Tensor:
-    """Also the instance norm of one sample, whose `training` has another name."""
+    """Compute a batch norm, or one sample's instance norm, whose `training` has another name."""
     if not any(mode.values()):
         return func(rows, running_mean, running_var, weight, bias, False, momentum, eps)  # type: ignore[no-any-return]
     moved = rows.movedim(1, -1)

@@ -19,13 +19,12 @@ from torch.nn.parameter import is_lazy
 from torch.utils._pytree import tree_leaves
 
 from snimpi.errors import InputError
-from snimpi.torch import calls
-from snimpi.torch.adapters.methods import Method
+from snimpi.torch.adapters.layers import Method
 from snimpi.torch.adapters.statistics import REDUCTIONS, Function, WholeGraph, place
-from snimpi.torch.checks.probe_graph import Miniature
+from snimpi.torch.checks.probe_graph import ProbeGraph
 from snimpi.torch.functions import total
 from snimpi.torch.graph import Graph
-from snimpi.torch.steps import Steps, in_backward
+from snimpi.torch.steps import CALLS, Steps, in_backward
 from snimpi.transport.communicator import Communicator
 from snimpi.transport.job import joined
 
@@ -46,7 +45,7 @@ class UnfitError(InputError):
 
 
 def forget_caches(model: Module) -> None:
-    """Those of PyG's `cached=True`, which belong to another graph."""
+    """Drop what PyG's `cached=True` has kept, which belongs to another graph."""
     for module in model.modules():
         vars(module).update({name: None for name in vars(module) if name.startswith("_cached_")})
 
@@ -62,7 +61,7 @@ class _Run(WholeGraph):
 
     def enter(self, method: Method, args: Any, kwargs: Any) -> Any:
         try:
-            with nullcontext() if calls.STACK else self:
+            with nullcontext() if CALLS else self:
                 result = method.run(args, kwargs)
         except Exception:
             self.failed_in = self.failed_in or method.name
@@ -99,11 +98,11 @@ class _Run(WholeGraph):
         return bool(given) and not left and not counts_nodes
 
 
-class Rehearsal:
+class DryRun:
     def __init__(
         self, graph: Graph, places: set[Hashable], method: Method, args: Any, kwargs: Any
     ) -> None:
-        """What is found is added to `places`."""
+        """The places of the statistics that the run finds are added to `places`."""
         self._graph, self._places, self._method = graph, places, method
         self._comm, self._arguments = graph._shard.comm, (args, kwargs)
 
@@ -117,8 +116,8 @@ class Rehearsal:
                 x.shape[1:] for x in _tensors(self._arguments)
             ]
             widths = set().union(*comm.allgather({size for shape in shapes for size in shape}))
-            self._tiny = Miniature(self._graph, self._arguments, widths)
-            if not self._tiny.involved:
+            self._probe = ProbeGraph(self._graph, self._arguments, widths)
+            if not self._probe.involved:
                 return
             alone = stack.enter_context(closing(Communicator(MPI.COMM_SELF)))
             if any(map(is_lazy, module.parameters())):
@@ -128,9 +127,9 @@ class Rehearsal:
 
     @contextmanager
     def _apart(self) -> Iterator[None]:
-        """From the caller's random numbers, gradient mode and precision."""
-        device, outer = self._graph.device, calls.STACK[:]
-        calls.STACK.clear()
+        """Keep the run apart from the caller's random numbers, gradient mode and precision."""
+        device, outer = self._graph.device, CALLS[:]
+        CALLS.clear()
         try:
             with (
                 torch.random.fork_rng([device] if device.type == "cuda" else []),
@@ -140,7 +139,7 @@ class Rehearsal:
             ):
                 yield
         finally:
-            calls.STACK[:] = outer
+            CALLS[:] = outer
 
     def _compare(self, module: Module, alone: Communicator, training: bool) -> None:
         whole_model, whole, random = self._pass(module, alone, training)
@@ -170,7 +169,7 @@ class Rehearsal:
                 self._graph._steps.last_sites.add(split.steps.sites[-1])
 
     def _compare_gradients(self, whole: Module, split: Module, steps: Steps) -> None:
-        """They may differ if a layer has a backward pass of its own making."""
+        """Gradients may differ where results agree, if a layer has a backward pass of its own."""
         errors, lengths = {}, {}
         for (name, ours), theirs in zip(split.named_parameters(), whole.parameters(), strict=True):
             if theirs.grad is not None:
@@ -188,12 +187,12 @@ class Rehearsal:
             )
 
     def _agree(self, whole: Tensor, split: Tensor, outermost: bool) -> bool:
-        tiny = self._tiny
+        probe = self._probe
         largest = whole.nan_to_num(0, 0, 0).abs().max().item() if whole.numel() else 0
-        if tiny.nodes in whole.shape and whole.shape != split.shape:
-            whole = whole.narrow(whole.shape.index(tiny.nodes), tiny.own_nodes.start, tiny.rows)
-        elif outermost and whole.shape[:1] == (tiny.edges,):
-            whole = whole[tiny.own_edges]
+        if probe.nodes in whole.shape and whole.shape != split.shape:
+            whole = whole.narrow(whole.shape.index(probe.nodes), probe.own_nodes.start, probe.rows)
+        elif outermost and whole.shape[:1] == (probe.edges,):
+            whole = whole[probe.own_edges]
         elif not outermost or whole.shape != split.shape:
             return True  # there is no telling which of the whole's rows these are
         return whole.shape == split.shape and torch.allclose(
@@ -204,8 +203,8 @@ class Rehearsal:
         self, module: Module, comm: Communicator, training: bool
     ) -> tuple[Module, _Run, bool]:
         """Run a copy of the module. Also say whether it drew random numbers."""
-        graph, (args, kwargs) = self._tiny.build(comm)
-        run = _Run(graph, self._places, self._tiny.sizes)
+        graph, (args, kwargs) = self._probe.build(comm)
+        run = _Run(graph, self._places, self._probe.sizes)
         torch.manual_seed(0)
         members = {
             id(real): vars(graph).get(name)
@@ -224,7 +223,7 @@ class Rehearsal:
             kind, how = (UnfitError, "whole") if comm.size == 1 else (InputError, "split")
             raise kind(
                 f"{run.failed_in or self._method.name} cannot be distributed: on a tiny graph of "
-                f"{self._tiny.nodes} nodes, {how}, it fails with\n"
+                f"{self._probe.nodes} nodes, {how}, it fails with\n"
                 f"{type(error).__name__}: {error}\n{CURE}"
             ) from error
         return model, run, not torch.equal(before, _random_state(graph.device))
@@ -245,10 +244,10 @@ def _shaken_copy(module: Module, host: _Run, members: dict[int, Any]) -> Module:
 
 
 @contextmanager
-def _standing_in(tiny: Graph, real: Graph) -> Iterator[None]:
+def _standing_in(probe: Graph, real: Graph) -> Iterator[None]:
     """The model may reach the real graph by any name, so that object itself is changed."""
     kept = real.__class__, real.__dict__
-    real.__class__, real.__dict__ = tiny.__class__, tiny.__dict__
+    real.__class__, real.__dict__ = probe.__class__, probe.__dict__
     try:
         yield
     finally:

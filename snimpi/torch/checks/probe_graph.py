@@ -23,13 +23,13 @@ DEGREE = 4
 EXAMPLES = 16  # of each rank's whole numbers, such as types, which cannot be made up
 
 
-class _ProbeGraph(Graph):
+class _ProbeShard(Graph):
     def rows(self, own_rows: Tensor, node_ids: Any) -> Tensor:
         return super().rows(own_rows, torch.as_tensor(node_ids) % self.total_nodes)
 
 
-class Miniature:
-    """Its counts of nodes and edges are none of `widths`, so that shapes tell what is what."""
+class ProbeGraph:
+    """A graph whose counts of nodes and edges are none of `widths`, so shapes tell them apart."""
 
     def __init__(self, graph: Graph, arguments: Any, widths: set[int]) -> None:
         self._real, self._comm, self._arguments = graph, graph._shard.comm, arguments
@@ -44,7 +44,7 @@ class Miniature:
         first = self.rows * graph.rank
         self.own_nodes = slice(first, first + self.rows)
         self.own_edges = slice(*np.searchsorted(self._edges[1], [first, first + self.rows]))
-        self._made: dict[int, tuple[Any, slice]] = {}  # by the real value's id: whole, own share
+        self._made: dict[int, tuple[Any, slice]] = {}  # by the real value's id: whole, own shard
         self._members = {
             name: vars(graph).get(name, vars(graph).get(f"_{name}"))
             for name in (*NODE_MEMBERS, *EDGE_MEMBERS)
@@ -81,7 +81,7 @@ class Miniature:
                 keep(result)
             return result
 
-        graph = _ProbeGraph(shard, {name: tiny(value) for name, value in self._members.items()})
+        graph = _ProbeShard(shard, {name: tiny(value) for name, value in self._members.items()})
         graph.edge_index = tiny(real._edges)
         for name, value in vars(real).items():
             vars(graph).setdefault(name, value)
