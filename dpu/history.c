@@ -99,20 +99,6 @@ void history_push(struct history *history, const float *rows, uint32_t epoch, in
     push_end(&push);
 }
 
-bool history_update(struct history *history, const int32_t *index, const float *changes,
-                    size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if ((uint32_t)index[i] >= history->rows)
-            return false;
-    float *newest = block_aged(history, 0);
-    size_t width = history->width;
-    for (size_t i = 0; i < count; i++)
-        for (size_t column = 0; column < width; column++)
-            newest[(size_t)index[i] * width + column] += changes[i * width + column];
-    return true;
-}
-
 struct forecast forecast_begin(const struct history *history, uint32_t epoch, int threads)
 {
     double weights[RING] = {0};

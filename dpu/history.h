@@ -38,10 +38,6 @@ const char *history_refusal(const struct history *own, const struct history *loa
 /* Record all rows. An epoch that is not later than the newest starts the history afresh. */
 void history_push(struct history *history, const float *rows, uint32_t epoch, int threads);
 
-/* Add `changes` to the newest value of rows `index`; false, changing nothing, if one is absent. */
-bool history_update(struct history *history, const int32_t *index, const float *changes,
-                    size_t count);
-
 /* Overwrite `out` with the forecast of `epoch`. */
 void history_forecast(const struct history *history, uint32_t epoch, float *out, int threads);
 

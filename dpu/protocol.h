@@ -13,8 +13,7 @@ enum operation {
     OP_HELLO = 1, /* also the heartbeat */
     OP_OPEN,
     OP_PUSH,
-    OP_UPDATE,
-    OP_FORECAST,
+    OP_FORECAST = 5, /* 4 is not used */
     OP_EXPORT,
     OP_LOAD,
     OP_CLOSE,
@@ -40,7 +39,7 @@ struct request {
     uint32_t magic, version, sequence;
     uint32_t operation;
     uint32_t history; /* a number that the client chose when it opened the history */
-    uint32_t number;  /* an epoch, a count of rows, a piece of the state, or a forecaster */
+    uint32_t number;  /* an epoch, a piece of the state, or a forecaster */
     uint64_t offset;  /* of the rows in the history's window */
 };
 

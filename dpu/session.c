@@ -99,8 +99,6 @@ static enum status use_stream(struct stream *stream, const struct request *reque
     switch (request->operation) {
     case OP_PUSH:
         return stream_push(stream, request->number, request->offset);
-    case OP_UPDATE:
-        return stream_update(stream, request->number, request->offset);
     case OP_FORECAST:
         return stream_forecast(stream, request->number, request->offset);
     case OP_EXPORT:
@@ -164,11 +162,11 @@ void session_close(struct session *session)
 {
     close_streams(session);
     const struct counters *counted = &session->counters;
-    log_line("client %lu %s: pushes=%llu updates=%llu forecasts=%llu refusals=%llu bytes_in=%llu "
+    log_line("client %lu %s: pushes=%llu forecasts=%llu refusals=%llu bytes_in=%llu "
              "bytes_out=%llu memory_used=%zu memory_peak=%zu",
              session->number, session->over ? "left" : "vanished", counted->pushes,
-             counted->updates, counted->forecasts, counted->refusals, counted->bytes_in,
-             counted->bytes_out, session->service->memory_used, session->service->memory_peak);
+             counted->forecasts, counted->refusals, counted->bytes_in, counted->bytes_out,
+             session->service->memory_used, session->service->memory_peak);
     session->service->sessions_closed++;
     free(session);
 }

@@ -15,30 +15,24 @@ static size_t block_bytes(const struct stream *stream)
     return history_block_values(stream->history) * sizeof(float);
 }
 
-static size_t update_bytes(uint32_t count, uint32_t width)
-{
-    return (size_t)count * ((size_t)width * sizeof(float) + sizeof(int32_t));
-}
-
 enum status stream_open(struct stream *stream, uint32_t forecaster, uint32_t rows, uint32_t width,
                         const struct offer *offer)
 {
     size_t state = history_bytes(forecaster, rows, width);
     if (!state)
         return STATUS_MALFORMED;
-    size_t longest = update_bytes(rows, width), index = ((size_t)rows + 1) * sizeof(int32_t);
+    size_t longest = (size_t)rows * width * sizeof(float);
     if (longest < HISTORY_HEADER_BYTES)
         longest = HISTORY_HEADER_BYTES;
     if (offer->size < longest || offer->address > UINT64_MAX - offer->size)
         return STATUS_BAD_WINDOW;
 
     size_t own = whole_lines(state) + (stream->link->address ? 0 : whole_lines(longest));
-    if (!service_reserve(stream->service, own + index))
+    if (!service_reserve(stream->service, own))
         return STATUS_NO_MEMORY;
-    stream->memory = own + index;
+    stream->memory = own;
     stream->history = aligned_alloc(CACHE_LINE, own);
-    stream->index = malloc(index);
-    bool allocated = stream->history && stream->index;
+    bool allocated = stream->history != NULL;
     if (allocated)
         stream->window = stream->link->attach(offer, memset(stream->history, 0, own), own);
     if (!stream->window) {
@@ -56,7 +50,6 @@ void stream_close(struct stream *stream)
     if (stream->window)
         stream->link->detach(stream->window);
     free(stream->history);
-    free(stream->index);
     stream->service->memory_used -= stream->memory;
     *stream = (struct stream){0};
 }
@@ -136,22 +129,6 @@ enum status stream_push(struct stream *stream, uint32_t epoch, uint64_t offset)
     }
     push_end(&push);
     stream->counters->pushes++;
-    return STATUS_OK;
-}
-
-enum status stream_update(struct stream *stream, uint32_t count, uint64_t offset)
-{
-    if (count > stream->history->rows)
-        return STATUS_MALFORMED;
-    const void *changes;
-    uint32_t width = stream->history->width;
-    enum status status = fetch(stream, offset, update_bytes(count, width), &changes);
-    if (status != STATUS_OK)
-        return status;
-    memcpy(stream->index, (const float *)changes + (size_t)count * width, count * sizeof(int32_t));
-    if (!history_update(stream->history, stream->index, changes, count))
-        return STATUS_MALFORMED;
-    stream->counters->updates++;
     return STATUS_OK;
 }
 

@@ -6,7 +6,7 @@
 #include "session.h"
 
 struct counters {
-    unsigned long long pushes, updates, forecasts, refusals, bytes_in, bytes_out;
+    unsigned long long pushes, forecasts, refusals, bytes_in, bytes_out;
 };
 
 struct stream {
@@ -14,8 +14,7 @@ struct stream {
     const struct link *link;
     struct counters *counters;
     struct history *history;
-    void *staging;  /* after the history, if the link copies */
-    int32_t *index; /* an update's, copied so that the client cannot change it once checked */
+    void *staging; /* after the history, if the link copies */
     void *window;
     uint64_t window_size;
     size_t memory; /* counted against the cap */
@@ -31,7 +30,6 @@ bool stream_is_reachable(struct stream *stream);
 
 /* Each checks its numbers, which come straight from the client. */
 enum status stream_push(struct stream *stream, uint32_t epoch, uint64_t offset);
-enum status stream_update(struct stream *stream, uint32_t count, uint64_t offset);
 enum status stream_forecast(struct stream *stream, uint32_t epoch, uint64_t offset);
 
 /* A state travels in pieces: 0 is the header, and then come the blocks. */

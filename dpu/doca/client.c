@@ -20,7 +20,7 @@ struct client {
     double timeout;
     uint32_t longest_message, queue;
     uint64_t key; /* names our session on the daemon */
-    bool joined;  /* the daemon knows the key; one of release 0.1 does not */
+    bool joined;  /* the daemon knows the key, and may hold histories under it */
     bool sending, answered;
     doca_error_t send_result;
     uint8_t outgoing[MAX_MESSAGE_BYTES]; /* must not change until its task calls back */
@@ -140,7 +140,7 @@ static enum outcome exchange(struct client *client, const void *message, size_t 
             return LATE;
         }
         /* Only a send is sure to show that the daemon has dropped the connection. */
-        if (client->joined && !client->sending && now() - last_sent > QUIET_SECONDS) {
+        if (!client->sending && now() - last_sent > QUIET_SECONDS) {
             if (!send_message(client, &WAITING, sizeof WAITING))
                 return BROKEN;
             last_sent = now();
@@ -150,7 +150,6 @@ static enum outcome exchange(struct client *client, const void *message, size_t 
     return ANSWERED;
 }
 
-/* Any other refusal is left for the first request to meet. */
 static bool is_admitted(struct client *client)
 {
     struct reply reply = {.status = STATUS_MALFORMED};
@@ -158,9 +157,15 @@ static bool is_admitted(struct client *client)
         memcpy(&reply, client->answer, sizeof reply);
     if (reply.status == STATUS_FULL)
         return fail("the daemon has as many clients as the card allows");
-    if (client->joined && reply.status != STATUS_OK)
+    if (reply.status == STATUS_WRONG_VERSION)
+        return fail("the daemon speaks protocol %u and this snimpi %u; build both from one release",
+                    reply.version, (unsigned)PROTOCOL_VERSION);
+    if (reply.status != STATUS_OK && client->joined)
         return fail("the daemon no longer has this rank's histories");
-    client->joined = reply.status == STATUS_OK;
+    if (reply.status != STATUS_OK)
+        return fail("the daemon refused this rank with status %u; build both from one release",
+                    reply.status);
+    client->joined = true;
     return true;
 }
 
@@ -204,7 +209,7 @@ bool client_call(struct client *client, const void *message, size_t length, cons
         return fail("a message of %zu bytes is past Comch's %u", length, client->longest_message);
     double start = now();
     for (enum outcome outcome; (outcome = exchange(client, message, length, start)) != ANSWERED;)
-        if (outcome == LATE || !client->joined || !join(client, start))
+        if (outcome == LATE || !join(client, start))
             return false;
     *answer = client->answer;
     *answer_length = client->answer_length;

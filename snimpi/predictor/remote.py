@@ -19,7 +19,6 @@ REQUEST = struct.Struct("<4s5IQ")  # magic, version, sequence, operation, histor
 OPENING = struct.Struct("<2I2Q")  # rows, width, the window's address and size
 REPLY = struct.Struct("<4s3I")  # magic, version, sequence, status
 
-Operation = IntEnum("Operation", "HELLO OPEN PUSH UPDATE FORECAST EXPORT LOAD CLOSE GOODBYE")
 REFUSALS = {
     1: "the daemon refused a request as malformed",
     3: "the daemon is out of memory (a lower --ratio needs less)",
@@ -28,6 +27,11 @@ REFUSALS = {
     6: "the daemon refused a saved state",
     7: "the daemon no longer has this rank's histories",
 }
+
+
+class Operation(IntEnum):
+    HELLO, OPEN, PUSH = 1, 2, 3
+    FORECAST, EXPORT, LOAD, CLOSE, GOODBYE = 5, 6, 7, 8, 9
 
 
 class Link(Protocol):

@@ -5,7 +5,6 @@ import socket
 import struct
 import subprocess
 
-import numpy as np
 import pytest
 
 from snimpi.predictor.remote import MAGIC, OPENING, REPLY, REQUEST, Operation, RemoteSite
@@ -68,21 +67,13 @@ def ask(client, message, *files):
 def test_every_size_and_offset_is_checked(served, window):
     client = served.connect()
     assert ask(client, opening(), window.file) == OK
-    window.memory.view(np.int32)[4] = 10  # as the index of an update's one row
-    moving = [
-        Operation.PUSH,
-        Operation.UPDATE,
-        Operation.FORECAST,
-        Operation.EXPORT,
-        Operation.LOAD,
-    ]
+    moving = [Operation.PUSH, Operation.FORECAST, Operation.EXPORT, Operation.LOAD]
     offsets = [SIZE - 16, SIZE + 4, 2**64 - 4, 2]
     malformed = [
         *(request(operation, 0, 1, offset) for operation in moving for offset in offsets),
         *(request(operation, history) for operation in moving for history in (1, 1024, 2**32 - 1)),
-        *(request(Operation.UPDATE, number=count) for count in (1, 11, 2**32 - 1)),
         *(request(operation, number=5) for operation in (Operation.EXPORT, Operation.LOAD)),
-        *(request(0), request(10), request(12), b"x", b"GET / HTTP/1.1"),
+        *(request(0), request(4), request(10), request(12), b"x", b"GET / HTTP/1.1"),
         *(request(Operation.PUSH)[:-1], request(Operation.PUSH) + b"x"),
         *(opening(), opening(1)[:-1], opening(1) + bytes(5000)),
         *(opening(1, forecaster=5), opening(1, rows=2**31), opening(1, width=2**32 - 1)),

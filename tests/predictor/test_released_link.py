@@ -1,4 +1,4 @@
-"""Either end of the DOCA link, built from release 0.1's sources, works with today's other end."""
+"""Either end of the DOCA link, built from the last release's sources, works with today's other end."""
 
 import ctypes
 import subprocess
@@ -11,7 +11,7 @@ from tests.predictor.conftest import make_daemon
 from tests.predictor.support import converse, in_child, opened
 from tests.support.launch import ROOT
 
-RELEASE = "f8b394b"
+RELEASE = "815236e"
 
 
 class ReleasedBinding:
