@@ -76,7 +76,7 @@ static void score_candidates(struct history *history, uint32_t gap, double produ
     memcpy(history->errors, errors, sizeof errors);
 }
 
-void blend_record(struct push *push, const float *rows, int first, int end)
+static void blend_record(struct push *push, const float *rows, int first, int end)
 {
     struct history *history = push->history;
     float *oldest = ring_block(history, RING - 1);
@@ -95,7 +95,7 @@ void blend_record(struct push *push, const float *rows, int first, int end)
                     push->products[slab], oldest);
 }
 
-void blend_conclude(struct push *push)
+static void blend_conclude(struct push *push)
 {
     if (ring_length(push->history) < 2)
         return;
@@ -122,7 +122,7 @@ static void trade(const double errors[CANDIDATES][CANDIDATES], int i, int j, dou
 }
 
 /* Shares are never negative: what cancels at the distance of an exchange would not at a shorter. */
-void blend_weigh(const struct history *history, uint32_t ahead, double weights[RING])
+static void blend_weigh(const struct history *history, uint32_t ahead, double weights[RING])
 {
     double shares[CANDIDATES] = {1}, candidates[CANDIDATES][RING];
     for (int round = 0; round < MIXING_ROUNDS; round++)
@@ -134,3 +134,5 @@ void blend_weigh(const struct history *history, uint32_t ahead, double weights[R
         for (int age = 0; age < RING; age++)
             weights[age] += shares[i] * candidates[i][age];
 }
+
+const struct forecaster BLEND = {RING, true, blend_record, blend_conclude, blend_weigh};

@@ -125,16 +125,7 @@ static void holt_weigh(const struct history *history, uint32_t ahead, double wei
     weights[1] = ahead;
 }
 
-/* A forecaster's place here is its number in states and messages: add new ones at the end. */
-static const struct forecaster FORECASTERS[] = {
-    {1, false, NULL, NULL, hold_weigh},                      /* hold */
-    {RING, true, NULL, NULL, trend_weigh},                   /* trend */
-    {2, false, reuse_record, reuse_conclude, reuse_weigh},   /* trend-reuse */
-    {2, false, holt_record, NULL, holt_weigh},               /* holt */
-    {RING, true, blend_record, blend_conclude, blend_weigh}, /* auto */
-};
-
-const struct forecaster *forecaster_numbered(uint32_t number)
-{
-    return number < sizeof FORECASTERS / sizeof *FORECASTERS ? &FORECASTERS[number] : NULL;
-}
+const struct forecaster HOLD = {1, false, NULL, NULL, hold_weigh};
+const struct forecaster TREND = {RING, true, NULL, NULL, trend_weigh};
+const struct forecaster TREND_REUSE = {2, false, reuse_record, reuse_conclude, reuse_weigh};
+const struct forecaster HOLT = {2, false, holt_record, NULL, holt_weigh};

@@ -2,7 +2,7 @@
 #ifndef SNIMPI_FORECASTERS_H
 #define SNIMPI_FORECASTERS_H
 
-#include "history.h"
+#include "state.h"
 
 struct forecaster {
     uint32_t blocks;
@@ -15,8 +15,7 @@ struct forecaster {
     void (*weigh)(const struct history *history, uint32_t ahead, double weights[RING]);
 };
 
-/* NULL if there is no such forecaster. */
-const struct forecaster *forecaster_numbered(uint32_t number);
+extern const struct forecaster HOLD, TREND, TREND_REUSE, HOLT, BLEND;
 
 /* Below this many values, waking other threads costs more than it saves. */
 enum { PARALLEL_VALUES = 1 << 16 };
@@ -38,9 +37,5 @@ void copy_slabs(const struct history *history, float *out, const float *block, i
 /* Add the weights of `scale` times the mean of the ring's newest `slopes` slopes. */
 void add_slope(const struct history *history, uint32_t slopes, double scale, double weights[RING]);
 void trend_weigh(const struct history *history, uint32_t ahead, double weights[RING]);
-
-void blend_record(struct push *push, const float *rows, int first, int end);
-void blend_conclude(struct push *push);
-void blend_weigh(const struct history *history, uint32_t ahead, double weights[RING]);
 
 #endif

@@ -47,7 +47,7 @@ struct settings {
     pid_t parent;
 };
 
-atomic_bool stop_requested;
+static atomic_bool stop_requested;
 
 #ifdef WITH_DOCA
 static const bool HAS_DOCA = true;
@@ -131,6 +131,7 @@ static void follow(pid_t parent)
 int main(int count, char **words)
 {
     struct settings settings = read_flags(count, words);
+    settings.service.stop_requested = &stop_requested;
     signal(SIGPIPE, SIG_IGN);
     if (settings.parent) {
         follow(settings.parent);

@@ -2,11 +2,7 @@
 #ifndef SNIMPI_SERVERS_H
 #define SNIMPI_SERVERS_H
 
-#include <stdatomic.h>
-
 #include "session.h"
-
-extern atomic_bool stop_requested;
 
 enum { MAX_CLIENTS = 1024 }; /* of a socket: the ranks of one job on one node */
 

@@ -16,16 +16,6 @@ struct session {
     size_t stream_count;
 };
 
-bool service_reserve(struct service *service, size_t bytes)
-{
-    if (bytes > service->memory_cap - service->memory_used)
-        return false;
-    service->memory_used += bytes;
-    if (service->memory_used > service->memory_peak)
-        service->memory_peak = service->memory_used;
-    return true;
-}
-
 struct session *session_open(struct service *service, const struct link *link)
 {
     struct session *session = calloc(1, sizeof *session);

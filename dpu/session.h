@@ -4,16 +4,7 @@
 
 #include "link.h"
 #include "protocol.h"
-
-/* What all sessions share. */
-struct service {
-    int threads;
-    size_t memory_cap, memory_used, memory_peak;
-    unsigned long sessions_opened, sessions_closed;
-};
-
-/* Count memory against the cap; false if it would pass that. */
-bool service_reserve(struct service *service, size_t bytes);
+#include "service.h"
 
 struct session;
 

@@ -129,7 +129,7 @@ bool serve_socket(struct service *service, int listener, unsigned long expected)
 {
     struct clients clients = {.sockets = {{.fd = listener, .events = POLLIN}}, .end = 1};
     bool listening = true;
-    while (listening && !stop_requested && service->sessions_closed < expected) {
+    while (listening && !*service->stop_requested && service->sessions_closed < expected) {
         if (poll(clients.sockets, clients.end, STOP_CHECK_MILLISECONDS) <= 0)
             continue;
         for (nfds_t i = clients.end - 1; i > 0; i--)

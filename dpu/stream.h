@@ -3,7 +3,9 @@
 #define SNIMPI_STREAM_H
 
 #include "history.h"
-#include "session.h"
+#include "link.h"
+#include "protocol.h"
+#include "service.h"
 
 struct counters {
     unsigned long long pushes, forecasts, refusals, bytes_in, bytes_out;

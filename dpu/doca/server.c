@@ -92,7 +92,7 @@ static bool close_server(struct server *server, double deadline)
 static void run(struct server *server, struct service *service, double lease)
 {
     bool has_clients = false;
-    for (double last_busy = now(); !stop_requested;) {
+    for (double last_busy = now(); !*service->stop_requested;) {
         if (has_clients)
             doca_pe_progress(server->engine);
         if (has_clients || progress_or_nap(server->engine, last_busy))
@@ -107,11 +107,11 @@ bool serve_doca(struct service *service, const struct doca_settings *settings)
 {
     struct server server = {0};
     bool serving = open_server(&server, settings);
-    while (serving && !stop_requested) {
+    while (serving && !*service->stop_requested) {
         log_line("serving %s through %s, with %d threads and %zu MiB", settings->representor,
                  settings->device, service->threads, service->memory_cap >> 20);
         run(&server, service, settings->lease);
-        serving = stop_requested || restart_comch(&server, settings->deadline);
+        serving = *service->stop_requested || restart_comch(&server, settings->deadline);
     }
     if (close_server(&server, settings->deadline) && serving)
         return true;

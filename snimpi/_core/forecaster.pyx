@@ -1,5 +1,5 @@
 # distutils: sources = dpu/history.c dpu/forecasters.c dpu/blend.c
-# distutils: depends = dpu/history.h dpu/forecasters.h
+# distutils: depends = dpu/history.h dpu/forecasters.h dpu/state.h
 # distutils: extra_compile_args = -ffp-contract=off
 """The daemon's forecasters, run in this process and without the GIL."""
 
@@ -22,7 +22,7 @@ cdef extern from "history.h" nogil:
     void history_push(history *, const float *rows, uint32_t epoch, int threads)
     void history_forecast(const history *, uint32_t epoch, float *out, int threads)
 
-NAMES = ("hold", "trend", "trend-reuse", "holt", "auto")  # as numbered in forecasters.c
+NAMES = ("hold", "trend", "trend-reuse", "holt", "auto")  # as numbered in history.c
 HEADER_BYTES = HISTORY_HEADER_BYTES
 
 

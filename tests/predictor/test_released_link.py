@@ -1,4 +1,4 @@
-"""Either end of the DOCA link, built from the last release's sources, works with today's other end."""
+"""Either end of the DOCA link, built from the last release, works with today's other end."""
 
 import ctypes
 import subprocess
@@ -49,10 +49,14 @@ class ReleasedBinding:
         self.library.client_close(self.client)
 
 
-def mixes_releases(rig):
+def meets_the_released_daemon(rig):
     rig.become_host()
     with rig.dpu(program=rig.folder / "snimpi-dpu"), opened("doca") as predictor:
         assert converse(predictor)
+
+
+def meets_the_released_client(rig):
+    rig.become_host()
     doca.load_binding = lambda: ReleasedBinding(rig.folder / "client.so")
     with rig.dpu() as dpu, opened("doca") as predictor:
         assert converse(predictor)
@@ -70,4 +74,5 @@ def test_released_client_and_daemon_work_with_the_new_ones(rig, monkeypatch):
     flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", "doca-comch"], text=True)
     client = ["dpu/doca/client.c", "dpu/doca/common.c"]
     subprocess.run(["cc", "-shared", "-fPIC", *client, *flags.split(), "-oclient.so"], check=True)
-    in_child(mixes_releases, rig)
+    in_child(meets_the_released_daemon, rig)
+    in_child(meets_the_released_client, rig)
