@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from snimpi.backends.base import HostArray
 from snimpi.errors import InputError
 from snimpi.runs.files import check_version
 from snimpi.runs.folder import TRACE
-from snimpi.runs.trace.layout import INDEX, rank_file
+from snimpi.runs.trace.layout import INDEX, piece_file, piece_starts
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class TraceRows:
     values: HostArray  # epochs × rows × width
     node_id: HostArray
     least_ratio: HostArray
-    thinning: int  # every how-manieth traced row is here
+    thinning: int  # one traced row in this many is here
 
 
 class Trace:
@@ -45,7 +46,8 @@ class Trace:
             self.epochs: HostArray = handle["epoch"][:]
             streams = handle["streams"].items()
             self.exchanged = {name: g["exchanged"][: len(self.epochs)] == 1 for name, g in streams}
-            self._require_files(np.unique(np.concatenate([g["rank"][:] for _, g in streams])))
+            ranks = np.unique(np.concatenate([g["rank"][:] for _, g in streams]))
+            self._require_files(ranks, piece_starts(handle))
 
     def read(self, stream: str, block: str, most_values: int) -> TraceRows:
         """The `true` or `used` rows, evenly thinned out to about `most_values` values."""
@@ -59,12 +61,13 @@ class Trace:
                 values[place] = dataset[place][::step]
             return TraceRows(values, node_id, group["least_ratio"][::step], step)
 
-    def _require_files(self, ranks: HostArray) -> None:
-        """HDF5 would quietly give NaN for their rows."""
-        for path in (self.path.with_name(rank_file(rank)) for rank in ranks):
-            with self._open(path) as handle:
-                if len(handle["epoch"]) < len(self.epochs):
-                    raise InputError(f"{path} has fewer epochs than its index. Copy it again.")
+    def _require_files(self, ranks: HostArray, starts: list[int]) -> None:
+        """Refuse missing or short pieces, for whose rows HDF5 would quietly give NaN."""
+        for number, (first, end) in enumerate(pairwise([*starts, len(self.epochs)])):
+            for path in (self.path.with_name(piece_file(rank, number)) for rank in ranks):
+                with self._open(path) as handle:
+                    if len(handle["epoch"]) < end - first:
+                        raise InputError(f"{path} has fewer epochs than its index. Copy it again.")
 
     @contextmanager
     def _open(self, path: Path | None = None) -> Iterator[h5py.File]:

@@ -29,7 +29,7 @@ RESULTS = (SUMMARY, CHECKPOINTS, METRICS, MODEL, TRACE)
 OWN_FILES = re.compile(
     r"""( (run|summary)\.json | metrics\.jsonl | model\.npz
         | checkpoints/(epoch-\d{6,}|partial)/(shared|rank-\d+)\.npz
-        | trace/(earlier-\d+/)?(index|rank-\d+)\.h5
+        | trace/(earlier-\d+/)?(index|rank-\d+(\.\d+)?)\.h5
         | (checkpoints|trace)/\.[^/]+\.partial-\w{8}/.+
         )(\.partial)?""",
     re.VERBOSE,

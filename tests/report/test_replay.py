@@ -28,11 +28,13 @@ def trial(result, interval, forecaster, ratio=None):
 def made_up(folder, true, epochs=None):
     traced = layout.Traced(true.shape[2], {"node_id": [0, 1], "least_ratio": [0.25, 0.75]})
     notes = {"own_rows": False, "config": {"halo": "exact", "dropout": 0, "input_dropout": 0}}
-    layout.create_rank_file(folder / "rank-0.h5", {STREAM: traced}, "")
-    layout.create_index(folder / "index.h5", [{STREAM: traced}], "", notes)
-    for place, (epoch, rows) in enumerate(zip(epochs or range(len(true)), true, strict=True)):
-        layout.append(folder / "rank-0.h5", place, epoch, {f"streams/{STREAM}/true": rows})
-        layout.append(folder / "index.h5", place, epoch, {f"streams/{STREAM}/exchanged": 1})
+    epochs = list(epochs or range(len(true)))
+    piece = layout.new_piece({STREAM: traced}, "")
+    for place, (epoch, rows) in enumerate(zip(epochs, true, strict=True)):
+        layout.put(piece, place, {"epoch": epoch, f"streams/{STREAM}/true": rows})
+    index = layout.Index([{STREAM: traced}], "", notes, epochs, [[True]] * len(epochs))
+    layout.save(piece, folder / "rank-0.h5")
+    layout.save(index.image(), folder / "index.h5")
     return folder
 
 

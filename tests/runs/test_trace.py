@@ -1,7 +1,9 @@
 """What a trace holds, read with plain h5py."""
 
 import subprocess
+from collections import Counter
 from dataclasses import replace
+from unittest.mock import patch
 
 import h5py
 import numpy as np
@@ -12,6 +14,7 @@ import snimpi
 from snimpi.backends.factored import Factored
 from snimpi.halo.policies import POLICIES
 from snimpi.models import MODELS
+from snimpi.runs.trace import layout
 from snimpi.runs.trace.options import Selection
 from tests.cluster.support import attempt, signalled, small_partition
 from tests.support.graphs import random_graph
@@ -90,6 +93,13 @@ def trace_runs(graph, folder):
         with signalled(5):
             run(name, resume=True, ranks=ranks, **SNI)
         run(name, resume=True, **SNI)
+    with (
+        patch("snimpi.runs.trace.recorder.PIECE_BYTES", 30_000),
+        patch.object(layout, "save", wraps=layout.save) as save,
+    ):
+        for epochs in (5, 10):
+            run("pieces", resume=True, checkpoint_every=1, **SNI | {"epochs": epochs})
+    results["saves"] = Counter(call.args[1].name for call in save.call_args_list)
     return results
 
 
@@ -186,6 +196,13 @@ def test_empty_choice_is_explained(results):
 
 def test_resumed_trace_equals_an_unbroken_one(load):
     np.testing.assert_equal(load("resumed"), load("whole"))
+
+
+def test_a_long_trace_lies_in_pieces_and_only_the_last_is_written_again(results, load):
+    np.testing.assert_equal(load("pieces"), load("whole"))
+    saves = [count for name, count in results["saves"].items() if name != "index.h5"]
+    assert len(saves) >= 3
+    assert max(saves) <= 5 < results["saves"]["index.h5"]
 
 
 def test_trace_of_other_ranks_is_set_aside(results, load):

@@ -1,23 +1,27 @@
-"""The files of a trace (docs/traces.md): one per rank, and an index that joins them."""
+"""The files of a trace (docs/traces.md): each rank's pieces, and an index that joins them.
 
+Every file is built in memory and renamed into place, so a kill or a full disk leaves the old one.
+"""
+
+import io
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
-from numpy.typing import ArrayLike
 
 from snimpi.backends.base import HostArray
-from snimpi.runs.files import FORMAT_VERSION
-from snimpi.runs.trace.writing import changing, creating
+from snimpi.runs.files import FORMAT_VERSION, replacing
 
 INDEX = "index.h5"
 BLOCKS = ("true", "used")
 CHUNK_VALUES = 2**18
-EPOCHS_PER_CHUNK = 256
+HDF5_FORMAT = ("v110", "v110")  # the first with virtual datasets
+UNREADABLE = (OSError, KeyError, RuntimeError)
 
 
 @dataclass(frozen=True)
@@ -32,17 +36,19 @@ class Traced:
         return len(self.facts["node_id"])
 
 
-def rank_file(rank: int) -> str:
-    return f"rank-{rank}.h5"
+def piece_file(rank: int, number: int) -> str:
+    return f"rank-{rank}.{number}.h5" if number else f"rank-{rank}.h5"
 
 
-def create_rank_file(path: Path, streams: Mapping[str, Traced], signature: str) -> None:
-    with creating(path) as handle:
-        _begin(handle, signature)
+def new_piece(streams: Mapping[str, Traced], signature: str) -> io.BytesIO:
+    """Return a file for one rank's rows over a stretch of epochs, with no epoch yet."""
+    with h5py.File(piece := io.BytesIO(), "w", libver=HDF5_FORMAT) as file:
+        file.attrs.update({"format_version": FORMAT_VERSION, "signature": signature})
+        file.create_dataset("epoch", (0,), np.int64, maxshape=(None,))
         for name, traced in streams.items():
             if not traced.rows:
                 continue
-            group = handle.create_group(f"streams/{name}")
+            group = file.create_group(f"streams/{name}")
             group.update(traced.facts)
             chunk_rows = min(traced.rows, max(1, CHUNK_VALUES // traced.width))
             for block in BLOCKS:
@@ -54,83 +60,89 @@ def create_rank_file(path: Path, streams: Mapping[str, Traced], signature: str) 
                     chunks=(1, chunk_rows, traced.width),
                     compression=1,  # gzip, which every reader has, at its fastest
                     shuffle=True,
-                    fillvalue=np.nan,
                 )
+    return piece
 
 
-def create_index(
-    path: Path, ranks: Sequence[Mapping[str, Traced]], signature: str, notes: Mapping[str, Any]
-) -> None:
-    with creating(path) as handle:
-        _begin(handle, signature)
-        handle.attrs.update({"ranks": len(ranks), "notes": json.dumps(notes)})
-        for name in ranks[0]:
-            shares = [streams[name] for streams in ranks]
-            group = handle.create_group(f"streams/{name}")
-            for fact in shares[0].facts:
-                group[fact] = np.concatenate([share.facts[fact] for share in shares])
-            counts = [share.rows for share in shares]
-            group["rank"] = np.repeat(np.arange(len(ranks), dtype=np.int32), counts)
-            _series(group, "exchanged", np.uint8)
-            for block in BLOCKS:
-                _join(group, block, counts, shares[0].width)
+def put(piece: io.BytesIO, place: int, values: Mapping[str, Any]) -> None:
+    """Store one epoch's values, by dataset, as entry number `place`, and drop any later entries."""
+    with h5py.File(piece, "r+", libver=HDF5_FORMAT) as file:
+        for name, value in values.items():
+            dataset = file[name]
+            dataset.resize(place + 1, axis=0)
+            dataset[place] = value
 
 
-def append(path: Path, place: int, epochs: ArrayLike, values: Mapping[str, Any]) -> None:
-    """Store the values of some epochs, by dataset, from entry number `place` on."""
-    arrays = {name: np.asarray(each) for name, each in {**values, "epoch": epochs}.items()}
-    with changing(path, sum(each.nbytes for each in arrays.values())) as handle:
-        for name, array in arrays.items():
-            dataset = handle[name]
-            dataset.resize(place + np.size(epochs), axis=0)
-            dataset[place:] = array
+def save(image: io.BytesIO, path: Path) -> None:
+    with replacing(path) as file:
+        file.write(image.getvalue())
 
 
-def cut(path: Path, length: int) -> None:
-    """Keep the first `length` epochs."""
-    with changing(path) as handle:
-        handle["epoch"].resize(length, axis=0)
-        for group in handle["streams"].values():
-            for name in ["exchanged"] if path.name == INDEX else BLOCKS:
-                group[name].resize(length, axis=0)
-
-
-def stored_epochs(path: Path, signature: str) -> HostArray | None:
-    """None unless the file is readable and traces the same rows."""
+def holds(path: Path, signature: str, epochs: int) -> bool:
+    """Return whether a piece is readable, traces the same rows, and has that many epochs."""
     try:
-        with h5py.File(path, locking=False) as handle:
-            same = handle.attrs["signature"] == signature
-            return handle["epoch"][:] if same else None
-    except (OSError, KeyError, RuntimeError):
-        return None
+        with h5py.File(path, locking=False) as file:
+            return bool(file.attrs["signature"] == signature and len(file["epoch"]) >= epochs)
+    except UNREADABLE:
+        return False
 
 
-def _begin(handle: h5py.File, signature: str) -> None:
-    handle.attrs.update({"format_version": FORMAT_VERSION, "signature": signature})
-    _series(handle, "epoch", np.int64)
-    handle.create_group("streams")
+def piece_starts(index: h5py.File) -> list[int]:
+    """Return the entry at which each piece begins."""
+    return index["piece_start"][:].tolist() if "piece_start" in index else [0]
 
 
-def _series(group: h5py.Group, name: str, dtype: type) -> None:
-    group.create_dataset(name, (0,), dtype, maxshape=(None,), chunks=(EPOCHS_PER_CHUNK,))
+@dataclass(frozen=True)
+class Index:
+    ranks: Sequence[Mapping[str, Traced]]
+    signature: str
+    notes: Mapping[str, Any]
+    epochs: list[int] = field(default_factory=list)
+    exchanged: list[list[bool]] = field(default_factory=list)  # by epoch, then by stream
+    starts: list[int] = field(default_factory=lambda: [0])
 
+    def spans(self) -> list[tuple[int, int]]:
+        """Return each piece's first entry, and the entry after its last."""
+        return list(pairwise([*self.starts, len(self.epochs)]))
 
-def _join(group: h5py.Group, block: str, counts: Sequence[int], width: int) -> None:
-    """A virtual dataset of the ranks' rows side by side, which grows as their files do."""
-    endless = h5py.h5s.UNLIMITED
+    def continuing(self, path: Path, first_epoch: int) -> "Index | None":
+        """Take over the stored epochs before `first_epoch`; None if they are of other rows."""
+        try:
+            with h5py.File(path, locking=False) as file:
+                if file.attrs["signature"] != self.signature:
+                    return None
+                epochs = [epoch for epoch in file["epoch"][:].tolist() if epoch < first_epoch]
+                flags = [file[f"streams/{name}/exchanged"][: len(epochs)] for name in self.ranks[0]]
+                starts = [start for start in piece_starts(file) if start < max(1, len(epochs))]
+        except UNREADABLE:
+            return None
+        return replace(self, epochs=epochs, exchanged=np.transpose(flags).tolist(), starts=starts)
 
-    def span(rows: int, first: int, count: int) -> Any:
-        space = h5py.h5s.create_simple((0, rows, width), (endless, rows, width))
-        space.select_hyperslab((0, first, 0), (1, 1, 1), block=(endless, count, width))
-        return space
+    def image(self) -> io.BytesIO:
+        with h5py.File(image := io.BytesIO(), "w", libver=HDF5_FORMAT) as file:
+            file.attrs.update({"format_version": FORMAT_VERSION, "signature": self.signature})
+            file.attrs.update({"ranks": len(self.ranks), "notes": json.dumps(self.notes)})
+            file.update({"epoch": np.array(self.epochs, np.int64), "piece_start": self.starts})
+            for number, name in enumerate(self.ranks[0]):
+                shards = [streams[name] for streams in self.ranks]
+                group = file.create_group(f"streams/{name}")
+                for fact in shards[0].facts:
+                    group[fact] = np.concatenate([shard.facts[fact] for shard in shards])
+                counts = [shard.rows for shard in shards]
+                group["rank"] = np.repeat(np.arange(len(shards), dtype=np.int32), counts)
+                group["exchanged"] = np.array([each[number] for each in self.exchanged], np.uint8)
+                for block in BLOCKS:
+                    joined = self._joined(f"{group.name}/{block}", counts, shards[0].width)
+                    group.create_virtual_dataset(block, joined, fillvalue=np.nan)
+        return image
 
-    settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    settings.set_fill_value(np.array(np.nan, np.float32))
-    total, first, source = sum(counts), 0, f"{group.name}/{block}".encode()
-    for rank, count in enumerate(counts):
-        if count:
-            file = rank_file(rank).encode()
-            settings.set_virtual(span(total, first, count), file, source, span(count, 0, count))
-        first += count
-    whole = h5py.h5s.create_simple((0, total, width), (endless, total, width))
-    h5py.h5d.create(group.id, block.encode(), h5py.h5t.IEEE_F32LE, whole, dcpl=settings)
+    def _joined(self, dataset: str, counts: Sequence[int], width: int) -> h5py.VirtualLayout:
+        """Lay the ranks' rows side by side, and each rank's pieces one after another."""
+        joined = h5py.VirtualLayout((len(self.epochs), sum(counts), width), np.float32)
+        for rank, (low, high) in enumerate(pairwise(np.cumsum([0, *counts]))):
+            for number, (first, end) in enumerate(self.spans()):
+                if low < high and first < end:
+                    shape = end - first, high - low, width
+                    source = h5py.VirtualSource(piece_file(rank, number), dataset, shape)
+                    joined[first:end, low:high] = source[: end - first]  # it may hold more
+        return joined

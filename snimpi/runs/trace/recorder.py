@@ -1,13 +1,12 @@
 """Sets probes on a run's streams, and stores what they saw."""
 
 import hashlib
+import io
 import itertools
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from snimpi.backends.base import HostArray
 from snimpi.errors import InputError
@@ -19,9 +18,9 @@ from snimpi.runs.trace.options import DEFAULT_EPOCHS, Selection, TraceOptions
 from snimpi.runs.trace.probe import Probe
 from snimpi.runs.trace.rows import choose_rows, own_rows_as_halo
 
-# Storing copies a rank's file, so epochs wait until they are worth that.
-GROWTH = 1 / 4  # of the epochs stored so far
-MOST_WAITING_BYTES = 2**27
+# Saving writes a rank's last piece again, so pieces are small, and epochs wait until worth that.
+PIECE_BYTES = 2**27
+GROWTH = 1 / 4  # of the epochs saved so far
 IDLE_EPOCHS = 100  # untraced ones, after which no more are awaited
 
 log = logging.getLogger("snimpi")
@@ -66,91 +65,86 @@ def _chosen(streams: list[Stream], options: TraceOptions) -> list[Stream]:
     return chosen
 
 
-class _Entry(NamedTuple):
-    """One epoch's values, by dataset."""
-
-    epoch: int
-    blocks: dict[str, HostArray]
-    exchanged: dict[str, bool]
-
-
 class Recorder:
     def __init__(
         self, streams: Streams, probes: dict[str, Probe], epochs: Selection, notes: dict[str, Any]
     ) -> None:
         self._stopwatch, self._comm, self._probes = streams.backend.stopwatch, streams.comm, probes
         self._epochs, self._notes = epochs, notes
-        self._waiting: list[_Entry] = []
+        self._own = {name: layout.Traced(p.width, p.traced.facts) for name, p in probes.items()}
+        self._unsaved = 0  # epochs that only the piece in memory holds
 
     def begin(self, folder: Path, first_epoch: int) -> None:
         """Go on with the trace in `folder` if it has the same rows; otherwise start one."""
-        comm = self._comm
-        self._index, self._own = folder / layout.INDEX, folder / layout.rank_file(comm.rank)
-        own = {name: layout.Traced(p.width, p.traced.facts) for name, p in self._probes.items()}
-        signature = _digest(repr(comm.allgather(_digest_of_rows(own), "trace")).encode())
-        sizes = comm.allgather(sum(8 * each.rows * each.width for each in own.values()), "trace")
-        self._most_waiting = MOST_WAITING_BYTES // max(sizes)
-        length = self._kept_length(signature, first_epoch)
-        self._length = length or 0
-        if length is not None:
-            comm.on_root(lambda: layout.cut(self._index, length), kind="trace")
-            with comm.together("trace"):
-                layout.cut(self._own, length)
-            return
-        comm.on_root(lambda: _make_room(folder), kind="trace")
-        with comm.together("trace"):
-            layout.create_rank_file(self._own, own, signature)
-        ranks = comm.allgather(own, "trace")
-        comm.on_root(
-            lambda: layout.create_index(self._index, ranks, signature, self._notes), kind="trace"
+        comm, self._folder = self._comm, folder
+        ranks = comm.allgather(self._own, "trace")
+        fresh = layout.Index(ranks, _signature(ranks), self._notes)
+        largest = max(sum(8 * each.rows * each.width for each in rank.values()) for rank in ranks)
+        self._piece_epochs = max(1, PIECE_BYTES // largest)
+        kept = comm.on_root(
+            lambda: fresh.continuing(folder / layout.INDEX, first_epoch), kind="trace"
         )
+        if kept and all(comm.allgather(self._has_pieces_of(kept), "trace")):
+            self._index = kept
+            self._piece = io.BytesIO(self._piece_path(len(kept.starts) - 1).read_bytes())
+        else:
+            comm.on_root(lambda: _make_room(folder), kind="trace")
+            self._index, self._piece = fresh, layout.new_piece(self._own, fresh.signature)
+        self._save()
 
     def end_epoch(self, epoch: int) -> None:
-        if epoch not in self._epochs:
-            if self._waiting and self._waiting[-1].epoch + IDLE_EPOCHS < epoch:
-                with self._stopwatch("trace"):
-                    self.store()
-            return
+        index = self._index
         with self._stopwatch("trace"):
-            own = [probe.exact for probe in self._probes.values()]
-            by_stream = zip(*self._comm.allgather(own, "trace"), strict=True)
-            exact = dict(zip(self._probes, by_stream, strict=True))
-            for transfer in [p.fetch_truth(exact[name]) for name, p in self._probes.items()]:
-                transfer.wait()
-            blocks = {
-                f"streams/{name}/{block}": rows
-                for name, probe in self._probes.items()
-                for block, rows in probe.download().items()
-                if len(rows)
-            }
-            exchanged = {f"streams/{name}/exchanged": all(exact[name]) for name in exact}
-            self._waiting.append(_Entry(epoch, blocks, exchanged))
-            if len(self._waiting) >= min(GROWTH * self._length, self._most_waiting):
+            if epoch in self._epochs:
+                self._record(epoch)
+                if self._unsaved >= GROWTH * (len(index.epochs) - self._unsaved):
+                    self.store()
+            elif self._unsaved and index.epochs[-1] + IDLE_EPOCHS < epoch:
                 self.store()
 
     def store(self) -> None:
-        """Write the epochs that wait. The index lists one only when every rank's file has it."""
-        if not self._waiting:
-            return
-        epochs, blocks, exchanged = zip(*self._waiting, strict=True)
+        """Put every epoch that was recorded on the disk."""
+        if self._unsaved:
+            self._save()
+
+    def _record(self, epoch: int) -> None:
+        own = [probe.exact for probe in self._probes.values()]
+        exact = list(zip(*self._comm.allgather(own, "trace"), strict=True))  # by stream, then rank
+        for transfer in list(map(Probe.fetch_truth, self._probes.values(), exact)):
+            transfer.wait()
+        blocks = {
+            f"streams/{name}/{block}": rows
+            for name, probe in self._probes.items()
+            for block, rows in probe.download().items()
+            if len(rows)
+        }
+        index = self._index
+        if len(index.epochs) - index.starts[-1] >= self._piece_epochs:
+            self.store()
+            self._piece = layout.new_piece(self._own, index.signature)
+            index.starts.append(len(index.epochs))
+        layout.put(self._piece, len(index.epochs) - index.starts[-1], blocks | {"epoch": epoch})
+        index.epochs.append(epoch)
+        index.exchanged.append(list(map(all, exact)))
+        self._unsaved += 1
+
+    def _save(self) -> None:
+        """The index goes last, so that it lists an epoch only when every rank's file has it."""
         with self._comm.together("trace"):
-            layout.append(self._own, self._length, epochs, _by_dataset(blocks))
+            layout.save(self._piece, self._piece_path(len(self._index.starts) - 1))
         with self._comm.together("trace"):
             if self._comm.rank == 0:
-                layout.append(self._index, self._length, epochs, _by_dataset(exchanged))
-        self._length, self._waiting = self._length + len(epochs), []
+                layout.save(self._index.image(), self._folder / layout.INDEX)
+        self._unsaved = 0
 
-    def _kept_length(self, signature: str, first_epoch: int) -> int | None:
-        """How many epochs before `first_epoch` all files hold; None if one cannot be continued."""
-        paths = [self._own, self._index] if self._comm.rank == 0 else [self._own]
-        stored = [layout.stored_epochs(path, signature) for path in paths]
-        own = [-1 if each is None else int(np.sum(each < first_epoch)) for each in stored]
-        length = min(self._comm.allgather(min(own), "trace"))
-        return None if length < 0 else length
+    def _piece_path(self, number: int) -> Path:
+        return self._folder / layout.piece_file(self._comm.rank, number)
 
-
-def _by_dataset(epochs: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
-    return {name: [each[name] for each in epochs] for name in epochs[0]}
+    def _has_pieces_of(self, index: layout.Index) -> bool:
+        return all(
+            layout.holds(self._piece_path(number), index.signature, end - first)
+            for number, (first, end) in enumerate(index.spans())
+        )
 
 
 def _make_room(folder: Path) -> None:
@@ -166,7 +160,11 @@ def _make_room(folder: Path) -> None:
     log.warning("warning: the trace so far has other rows or is damaged; it is now in %s.", aside)
 
 
-def _digest_of_rows(streams: dict[str, layout.Traced]) -> str:
+def _signature(ranks: Sequence[Mapping[str, layout.Traced]]) -> str:
+    return _digest(repr([_digest_of_rows(streams) for streams in ranks]).encode())
+
+
+def _digest_of_rows(streams: Mapping[str, layout.Traced]) -> str:
     facts = [fact.tobytes() for traced in streams.values() for fact in traced.facts.values()]
     shapes = [(name, traced.rows, traced.width) for name, traced in streams.items()]
     return _digest(b"".join([repr(shapes).encode(), *facts]))
