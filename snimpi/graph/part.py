@@ -34,6 +34,16 @@ class Manifest:
     regression: bool = False
     splits: int = 1  # how many the partition stores
     split_index: int | None = 0  # which of them is in use; None for one from a file
+    # Columns and their offsets. Such a feature is stored as its value minus the offset.
+    feature_offsets: list[tuple[int, float]] | None = None
+    float64_targets: bool = False
+
+    def column_offsets(self) -> NDArray[np.float64]:
+        """Return what must be added to each stored feature to give the source's value."""
+        offsets = np.zeros(self.features)
+        for column, offset in self.feature_offsets or ():
+            offsets[column] = offset
+        return offsets
 
     @property
     def task(self) -> str:
@@ -49,7 +59,7 @@ class Part:
     node_ids: NDArray[np.int64]  # each row's index in the source; it keys the random draws
     edges: csr_array  # own rows × positions: float32 weights of in-edges, sorted, without loops
     features: NDArray[np.float32] | csr_array | None
-    # int32 classes, -1 for none; or uint8 rows × classes, or float32 rows × targets, 0 for none
+    # int32 classes, -1 for none; or uint8 rows × classes, or float rows × targets, 0 for none
     labels: NDArray[Any] | None
     train: NDArray[np.bool_]  # the three masks hold labelled nodes only
     valid: NDArray[np.bool_]

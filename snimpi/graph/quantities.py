@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snimpi.errors import InputError
+from snimpi.graph.precision import NarrowColumns
 from snimpi.graph.source import Source
 from snimpi.graph.spelling import is_number
 
@@ -15,8 +16,11 @@ log = logging.getLogger("snimpi")
 
 def quantities_of(
     source: Source, unlabelled: str | None
-) -> tuple[NDArray[np.float32] | None, list[Any], NDArray[np.bool_]]:
-    """A row of targets for each node, each target's name, and which nodes have them all."""
+) -> tuple[NDArray[Any] | None, list[Any], NDArray[np.bool_]]:
+    """Return a row of targets for each node, each target's name, and which nodes have them all.
+
+    The rows are float32, unless that would lose the differences between a target's values.
+    """
     if source.labels is None:  # as in a graph that is only to be predicted
         cure = "To train, name their array `y`, or give their columns to --label-column."
         log.warning("%s has no targets. %s", source.name, cure)
@@ -32,14 +36,17 @@ def quantities_of(
     known: NDArray[np.bool_] = np.asarray(~missing.any(axis=1))
     if partly := np.count_nonzero(~known & ~missing.all(axis=1)):
         log.warning("%s: %d nodes lack some of the targets, and so are unlabelled.", name, partly)
+    exact = np.where(known[:, None], values, 0).astype(np.float64, order="C")
     with np.errstate(over="ignore"):
-        rows = np.where(known[:, None], values, 0).astype(np.float32, order="C")
+        rows = exact.astype(np.float32)
     if (wrong := ~np.isfinite(rows).all(axis=1)).any():
         raise InputError(
             f"{name}: node {wrong.argmax()} has a target that is infinite in float32.\n"
             "Rescale the targets, or save NaN for none."
         )
-    return rows, source.target_names or list(range(rows.shape[1])), known
+    (narrow := NarrowColumns()).add(exact[known])
+    names = source.target_names or list(range(rows.shape[1]))
+    return exact if narrow.offsets() else rows, names, known
 
 
 def _numbers(labels: NDArray[Any], source: Source) -> NDArray[Any]:

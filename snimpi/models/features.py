@@ -1,5 +1,6 @@
 """A rank's input features: their scaling, and the form in which they are cheapest to use."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,67 +13,128 @@ from snimpi.transport.communicator import Communicator
 
 Features: TypeAlias = HostArray | csr_array
 
+NORMALIZATIONS = ("auto", "none", "row", "standard")
 SPARSE_COST = 8  # of a multiply-add in an SpMM, against one in a dense product
-BLOCK_ROWS = 4096  # keeps temporaries small
+BLOCK_VALUES = 2**18  # keeps temporaries small
+NAMES_SHOWN = 8
+
+# A column is badly scaled beyond these limits. Word counts, one-hot columns, principal components
+# and embeddings of unit length stay well inside them.
+LARGEST_SIZE = 10  # the root mean square
+FARTHEST_MEAN = 16  # in standard deviations, of a column without zeros
+SMALLEST_SPREAD = 1e-3
+SMALLEST_RELATIVE_SPREAD = 0.04  # against the size of the largest column, or 1 if that is less
 
 
 class Scaling(NamedTuple):
-    """A standardised column is (values - mean) × scale."""
+    """The model's input is (value - mean) × scale, for each column."""
 
     mean: HostArray
     scale: HostArray
+    badly_scaled: Sequence[str] = ()  # the columns that `auto` standardises
 
 
 def dense(features: Features) -> HostArray:
     return features if isinstance(features, np.ndarray) else np.asarray(features.toarray())
 
 
+def listing(names: Sequence[str]) -> str:
+    more = f" and {len(names) - NAMES_SHOWN:,} more" if names[NAMES_SHOWN:] else ""
+    return ", ".join(names[:NAMES_SHOWN]) + more
+
+
 def normalise(
-    part: Part, how: str, nodes: int, comm: Communicator, scaling: Scaling | None = None
-) -> Scaling | None:
-    """Scale the part's features. `standard` takes `scaling`, or else finds and returns it."""
+    part: Part, how: str, manifest: Manifest, comm: Communicator, scaling: Scaling | None = None
+) -> Scaling:
+    """Scale the part's features by a stored `scaling`, or else by one that is found here."""
     features = part.features
     assert features is not None
-    if how == "standard":
-        if isinstance(features, csr_array):  # on every rank or none: the manifest decides
-            rows, width = features.shape
-            job = f"--normalize standard makes {width:,} sparse features dense, which"
-            with comm.together():
-                check_memory(4 * rows * width, job, "Use --normalize row or none, or more ranks.")
-        part.features = features = dense(features)
-        scaling = scaling or _scaling(features, nodes, comm)
-        for block in _blocks(features):
-            block[:] = (block - scaling.mean) * scaling.scale
-    elif how == "row" and isinstance(features, np.ndarray):
+    if how == "standard" and isinstance(features, csr_array):  # on every rank or none
+        rows, width = features.shape
+        job = f"--normalize standard makes {width:,} sparse features dense, which"
+        with comm.together():
+            check_memory(4 * rows * width, job, "Use --normalize auto or row, or more ranks.")
+        features = dense(features)
+    scaling = scaling or scaling_of(features, how, manifest, comm)
+    features = _scaled(features, scaling.mean - manifest.column_offsets(), scaling.scale)
+    if how == "row" and isinstance(features, np.ndarray):
         for block in _blocks(features):
             block *= inverse(abs(block).sum(1))[:, None]
     elif how == "row":
-        part.features = csr_array(diags_array(inverse(abs(features).sum(1))) @ features)
+        features = csr_array(diags_array(inverse(abs(features).sum(1))) @ features)
+    part.features = features
     return scaling
 
 
 def stay_sparse(manifest: Manifest, how: str, extra_entries: int = 0) -> bool:
     """Whether sparse products, over the features and `extra_entries` more, beat a dense one.
 
-    It asks only about the whole graph, so that every rank answers alike.
+    The answer depends only on the whole graph, so every rank gives the same.
     """
     sparse_work = SPARSE_COST * (manifest.feature_entries + extra_entries)
     return how != "standard" and sparse_work < manifest.nodes * manifest.features
 
 
-def _scaling(features: HostArray, nodes: int, comm: Communicator) -> Scaling:
-    mean = comm.allreduce(features.sum(0, np.float64)) / nodes
-    squares = sum((np.square(block - mean).sum(0) for block in _blocks(features)), 0 * mean)
+def scaling_of(features: Features, how: str, manifest: Manifest, comm: Communicator) -> Scaling:
+    """Find the scaling from all ranks' rows. A column with an offset is always measured from it."""
+    offsets, nodes = manifest.column_offsets(), manifest.nodes
+    filled, mean, deviation = _statistics(features, nodes, comm)
+    if how == "standard":
+        return Scaling(offsets + mean, inverse(deviation))
+    filled[offsets != 0] = 1  # the column's lowest value is stored as 0
+    size = np.hypot(offsets + mean, deviation)
+    nonzero_size = size / np.sqrt(np.maximum(filled, 1 / nodes))
+    spread = np.where(filled == 1, deviation, nonzero_size)
+    smallest = max(SMALLEST_SPREAD, SMALLEST_RELATIVE_SPREAD * min(size.max(), 1))
+    far = (filled == 1) & (abs(offsets + mean) > FARTHEST_MEAN * deviation)
+    bad = (size > LARGEST_SIZE) | ((spread > 0) & (far | (spread < smallest)))
+    names = manifest.feature_names
+    named = [names[at] if names else f"column {at}" for at in np.flatnonzero(bad)]
+    chosen = bad & (how == "auto")
+    centred = chosen & (filled > 0.5)  # a column of mostly zeros keeps them, and so stays sparse
+    scale = np.where(chosen, inverse(np.where(centred, deviation, nonzero_size)), np.float32(1))
+    return Scaling(offsets + np.where(centred, mean, 0), scale, named)
+
+
+def _statistics(
+    features: Features, nodes: int, comm: Communicator
+) -> tuple[HostArray, HostArray, HostArray]:
+    """Return each column's share of non-zero values, its mean and its standard deviation."""
+    width = features.shape[1]
+    if isinstance(features, np.ndarray):
+        counts = sum((np.count_nonzero(block, 0) for block in _blocks(features)), np.zeros(width))
+        filled, mean = comm.allreduce(np.stack([counts, features.sum(0, np.float64)])) / nodes
+        squares = sum((np.square(block - mean).sum(0) for block in _blocks(features)), 0 * mean)
+    else:
+        columns, values = features.indices, features.data
+        counts, sums = (np.bincount(columns, each, width) for each in (None, values))
+        filled, mean = comm.allreduce(np.array([counts, sums], np.float64)) / nodes
+        of_zeros = (features.shape[0] - counts) * mean**2
+        squares = of_zeros + np.bincount(columns, np.square(values - mean[columns]), width)
     deviation = np.sqrt(comm.allreduce(squares) / nodes)
     rounding = np.maximum(1e-7 * abs(mean), np.finfo(np.float32).tiny)  # which is no spread
-    return Scaling(mean, inverse(np.where(deviation > rounding, deviation, 0)))
+    return filled, mean, np.where(deviation > rounding, deviation, 0)
+
+
+def _scaled(features: Features, mean: HostArray, scale: HostArray) -> Features:
+    """Return (features - mean) × scale, computed in float64. Dense features are overwritten."""
+    if not mean.any() and (scale == 1).all():
+        return features
+    if isinstance(features, np.ndarray):
+        for block in _blocks(features):
+            block[:] = (block - mean) * scale
+        return features
+    every_row = csr_array(np.ones((features.shape[0], 1)))
+    centred = features - every_row @ csr_array(mean[None])
+    return csr_array(centred @ diags_array(scale), dtype=np.float32).sorted_indices()
 
 
 def _blocks(rows: HostArray) -> list[HostArray]:
-    return [rows[start : start + BLOCK_ROWS] for start in range(0, len(rows), BLOCK_ROWS)]
+    step = max(1, BLOCK_VALUES // rows.shape[1])
+    return [rows[start : start + step] for start in range(0, len(rows), step)]
 
 
 def inverse(sizes: HostArray) -> HostArray:
-    """One over each size; 0 for 0, so that an empty row or a constant column stays zero."""
+    """Return one over each size, and 0 for 0, so that an empty row or a constant column is zero."""
     result: HostArray = np.divide(1, sizes, out=np.zeros(len(sizes), np.float32), where=sizes > 0)
     return result

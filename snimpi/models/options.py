@@ -6,6 +6,7 @@ from typing import Any
 from snimpi.declared import declared_settings, ignored, settings_of, with_settings_of
 from snimpi.errors import InputError
 from snimpi.models import MODELS
+from snimpi.models.features import NORMALIZATIONS
 from snimpi.models.network import LINEAR_ENDS, ModelConfig
 from snimpi.options import Options, flag, option
 
@@ -21,9 +22,9 @@ class ModelOptions(Options):
     dropout: float = option(0.5, "dropout between layers", least=0, below=1)
     input_dropout: float = option(0.0, "dropout of the features", least=0, below=1)
     normalize: str = option(
-        "none",
-        "scaling of the features: rows to unit sum, or columns to mean 0 and variance 1",
-        words=("none", "row", "standard"),
+        "auto",
+        "standardise the badly scaled columns, or none, or all; or scale rows to a sum of 1",
+        words=NORMALIZATIONS,
     )
 
     def __post_init__(self) -> None:

@@ -12,7 +12,7 @@ from snimpi.backends.base import HostArray
 from snimpi.errors import InputError
 from snimpi.graph import Manifest, Part
 from snimpi.models import MODELS
-from snimpi.models.features import Scaling, normalise
+from snimpi.models.features import Scaling, listing, normalise
 from snimpi.models.network import ModelConfig
 from snimpi.models.options import ModelOptions
 from snimpi.runs.folder import MODEL
@@ -23,14 +23,13 @@ from snimpi.tasks.metric_names import REGRESSION
 from snimpi.tasks.table import TASKS
 from snimpi.transport.communicator import Communicator
 
-NAMES_SHOWN = 8
-
 log = logging.getLogger("snimpi")
 
 
-def describe_features(manifest: Manifest, scaling: Scaling | None) -> Record:
-    """`features` in run.json. What the run does not have is an empty list."""
-    mean, scale = (each.tolist() for each in scaling) if scaling else ([], [])
+def describe_features(manifest: Manifest, scaling: Scaling, how: str) -> Record:
+    """Return `features` of run.json. Names or a scaling that the run lacks are empty lists."""
+    scaled = how == "standard" or scaling.mean.any() or (scaling.scale != 1).any()
+    mean, scale = (each.tolist() if scaled else [] for each in (scaling.mean, scaling.scale))
     return {"names": manifest.feature_names or [], "mean": mean, "scale": scale}
 
 
@@ -69,16 +68,18 @@ class Trained:
             options = ModelOptions(**{name: config[name] for name in known & config.keys()})
         except InputError as error:
             raise InputError(f"{run / SETTINGS} is damaged: {error}") from error
-        names, scaling = [], None
-        if features := record.get("features"):
-            names, scaled = features["names"], graph["features"] * (options.normalize == "standard")
-            sizes = len(features["mean"]), len(features["scale"])
-            if sizes != (scaled, scaled) or len(names) not in (0, graph["features"]):
-                raise damaged(run / SETTINGS, "features")
-            if scaled:
-                scaling = Scaling(np.array(features["mean"]), np.array(features["scale"]))
-        if graph["features"] < 1:
+        width, standard = graph["features"], options.normalize == "standard"
+        if width < 1:
             raise damaged(run / SETTINGS, "graph.features")
+        names, scaling = [], None if standard else Scaling(np.zeros(width), np.ones(width))
+        if features := record.get("features"):
+            names, sizes = features["names"], (len(features["mean"]), len(features["scale"]))
+            if sizes == (width, width):
+                scaling = Scaling(np.array(features["mean"]), np.array(features["scale"]))
+            elif sizes != (0, 0) or standard:
+                raise damaged(run / SETTINGS, "features")
+            if len(names) not in (0, width):
+                raise damaged(run / SETTINGS, "features")
         design = options.design(graph["features"], graph["classes"])
         initial = MODELS[options.model].initial_weights(design, 0)
         weights = read_weights(run / MODEL, initial, own=True)
@@ -91,10 +92,11 @@ class Trained:
     def adopt(self, folder: Path, manifest: Manifest, part: Part, comm: Communicator) -> Manifest:
         """Turn the features of `part` into the model's input; return the manifest that says so."""
         assert part.features is not None
-        notes = []
+        notes, offsets = [], manifest.column_offsets()
         if self.names and manifest.feature_names:
             if self.names != manifest.feature_names:
                 columns = self._columns(folder, manifest.feature_names)
+                offsets = offsets[columns]
                 part.features = (
                     part.features.take(columns, axis=1)
                     if isinstance(part.features, np.ndarray)
@@ -113,10 +115,14 @@ class Trained:
                 notes += [f"{self.run} lacks its graph's statistics, so those of {folder} stand in"]
         for note in notes if comm.rank == 0 else []:
             log.warning("warning: %s.", note)
-        normalise(part, self.options.normalize, manifest.nodes, comm, self.scaling)
-        return dataclasses.replace(
-            manifest, features=self.graph["features"], feature_names=self.names or None
+        manifest = dataclasses.replace(
+            manifest,
+            features=self.graph["features"],
+            feature_names=self.names or None,
+            feature_offsets=[(int(at), offsets[at]) for at in np.flatnonzero(offsets)],
         )
+        normalise(part, self.options.normalize, manifest, comm, self.scaling)
+        return manifest
 
     def _columns(self, folder: Path, offered: list[str]) -> list[int]:
         """Where each of the model's features stands. Letter case counts only where it has to."""
@@ -126,10 +132,8 @@ class Trained:
         places, uses = {name: place for place, name in enumerate(given)}, Counter(wanted + given)
         pairs = list(zip(self.names, wanted, strict=True))
         if missing := [name for name, key in pairs if key not in places]:
-            more = f" and {len(missing) - NAMES_SHOWN} more" if missing[NAMES_SHOWN:] else ""
             raise InputError(
-                f"{folder} lacks features that {self.run} was trained on: "
-                f"{', '.join(missing[:NAMES_SHOWN])}{more}.\n"
+                f"{folder} lacks features that {self.run} was trained on: {listing(missing)}.\n"
                 "Partition it from a node table with those columns."
             )
         if twice := [name for name, key in pairs if uses[key] > 2]:

@@ -10,6 +10,8 @@ from snimpi.tasks.base import Task, TaskOptions
 from snimpi.tasks.metric_names import REGRESSION
 from snimpi.tasks.totals import moments
 
+FARTHEST_MEAN = 256  # in standard deviations; beyond it, or 2^24, predictions need float64
+
 
 class Regression(Task):
     """The model learns targets that are standardised by the training nodes."""
@@ -43,4 +45,6 @@ class Regression(Task):
     @staticmethod
     def output(logits: HostArray, names: HostArray, run: dict[str, Any]) -> dict[str, HostArray]:
         mean, deviation = (np.array(run["targets"][name]) for name in ("mean", "deviation"))
-        return {"predicted": (logits * deviation + mean).astype(np.float32)}
+        blurred = abs(mean) > np.minimum(FARTHEST_MEAN * deviation, 2**24)
+        dtype = np.float64 if blurred.any() else np.float32
+        return {"predicted": (logits * deviation + mean).astype(dtype)}

@@ -1,5 +1,6 @@
 """`snimpi.torch.load`: joins the job and reads this rank's part."""
 
+import logging
 import os
 from contextlib import ExitStack
 from dataclasses import dataclass, fields
@@ -17,7 +18,7 @@ from snimpi.errors import InputError
 from snimpi.graph import Manifest, Part, ensure_partition, read_manifest, read_part, with_split
 from snimpi.halo.dropin import ExchangeOptions
 from snimpi.halo.streams import open_streams
-from snimpi.models.features import dense, normalise
+from snimpi.models.features import NORMALIZATIONS, dense, listing, normalise
 from snimpi.options import option, options_from
 from snimpi.torch.arrays import device_of
 from snimpi.torch.graph import Graph
@@ -29,10 +30,12 @@ from snimpi.transport.communicator import Communicator
 from snimpi.transport.devices import open_devices
 from snimpi.transport.job import joined
 
+log = logging.getLogger("snimpi")
+
 
 @dataclass(frozen=True, kw_only=True)
 class LoadOptions(SourceOptions, ExchangeOptions):
-    normalize: str = option("none", "how to scale the features", words=("none", "row", "standard"))
+    normalize: str = option("none", "how to scale the features", words=NORMALIZATIONS)
 
 
 def load(graph: Any = None, *, comm: MPI.Intracomm | None = None, **options: Any) -> Graph:
@@ -90,7 +93,12 @@ def _read(graph: Any, settings: LoadOptions, comm: Communicator) -> tuple[Manife
         identity, index = manifest.identity, settings.split_index
         manifest, part = with_split(folder, manifest, part, index=index, file=settings.split)
     if manifest.features:
-        normalise(part, settings.normalize, manifest.nodes, comm)
+        scaling = normalise(part, settings.normalize, manifest, comm)
+        if settings.normalize == "none" and manifest.feature_offsets:  # float32 would blur them
+            part.features = dense(part.features) + manifest.column_offsets()
+        if comm.rank == 0 and scaling.badly_scaled and settings.normalize != "row":
+            verb = "standardises" if settings.normalize == "auto" else "would standardise"
+            log.warning("note: normalize='auto' %s %s.", verb, listing(scaling.badly_scaled))
     return manifest, part, identity
 
 
@@ -102,7 +110,7 @@ def _graph_of(manifest: Manifest, part: Part, steps: Steps) -> Graph:
     else:
         (sources, targets), weights = typed, part.typed_weights
     shard, labels = Shard(steps, part.offsets, sources, targets), part.labels
-    if labels is not None:
+    if labels is not None and not manifest.regression:
         labels = labels.astype(np.float32 if labels.ndim == 2 else np.int64)
     arrays = {
         "x": None if part.features is None else dense(part.features),

@@ -17,7 +17,7 @@ from snimpi.graph import Part, with_split
 from snimpi.graph.store.manifest import Contents
 from snimpi.halo.streams import open_streams
 from snimpi.models import MODELS
-from snimpi.models.features import Scaling, normalise
+from snimpi.models.features import Scaling, listing, normalise
 from snimpi.options import options_from
 from snimpi.runs.counters import RunCounters
 from snimpi.runs.folder import MODEL, RunFolder
@@ -84,13 +84,15 @@ class _Loaded(NamedTuple):
     source: Path
     manifest: Contents
     part: Part  # with its features scaled
-    scaling: Scaling | None
+    scaling: Scaling
 
 
 def _load(graph: Any, options: TrainOptions, comm: Communicator) -> _Loaded:
     source, manifest, part = load_part(graph, options.of(SourceOptions), comm)
     require_labels(source, manifest)
-    scaling = normalise(part, options.normalize, manifest.nodes, comm)
+    scaling = normalise(part, options.normalize, manifest, comm)
+    if comm.rank == 0 and options.normalize == "auto" and scaling.badly_scaled:
+        log.warning("note: --normalize auto standardises %s.", listing(scaling.badly_scaled))
     return _Loaded(source, manifest, part, scaling)
 
 
@@ -157,7 +159,7 @@ def _set_up(
         "config": options.record() | {"graph": str(source), "out": str(path)},
         **trainer.task.record(),
         "graph": {name: getattr(manifest, name) for name in _GRAPH_FACTS},
-        "features": describe_features(manifest, scaling),
+        "features": describe_features(manifest, scaling, options.normalize),
     }
     if folder:
         log.info(

@@ -69,13 +69,15 @@ class Build:
         self.features, self.feature_rows = None, Spool(self.scratch)
         self.row_entries = np.zeros(0, np.int64)
         if self.source.features is not None and 0 not in self.source.features.shape[1:]:
-            self.features, counts = Features(self.source, self.options.fill_empty), []
+            self.features, counts = Features(self.source, self.options.fill_empty, self.scratch), []
             for block in self.features.blocks():
                 self.feature_rows.put(block)
                 dense = np.full(block.shape[0], block.shape[1])
                 counts.append(np.diff(block.indptr) if isinstance(block, csr_array) else dense)
             self.row_entries = np.concatenate(counts)
             self.digests.append(digest(self.feature_rows.read()))
+            if self.features.offsets:
+                self.digests.append(digest([np.array(self.features.offsets)]))
 
     def _read_node_types(self) -> None:
         self.node_types = self.node_type_names = None
@@ -182,12 +184,14 @@ class Build:
             features=features.width if features else 0,
             feature_names=features.names if features else None,
             feature_entries=features.entries if features else 0,
+            feature_offsets=(features.offsets or None) if features else None,
             edge_features=self.edges.width,
             edge_type_names=self.edge_type_names,
             node_type_names=self.node_type_names,
             classes=len(targets.label_names),
             multilabel=targets.labels is not None and targets.labels.ndim == 2 and not regression,
             regression=regression,
+            float64_targets=targets.labels is not None and targets.labels.dtype == np.float64,
             label_names=targets.label_names,
             **self.splits[self.split_index],
             splits=len(self.splits),

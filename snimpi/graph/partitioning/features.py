@@ -3,6 +3,8 @@
 import json
 import logging
 from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,9 @@ from scipy.sparse import csr_array
 
 from snimpi.errors import InputError
 from snimpi.graph.arrays import row_blocks
+from snimpi.graph.precision import NarrowColumns
 from snimpi.graph.source import Source, reading
-from snimpi.graph.spool import numbered
+from snimpi.graph.spool import Spool, numbered
 
 log = logging.getLogger("snimpi")
 SPARSE_BELOW = 0.25  # share of non-zeros under which CSR is stored
@@ -20,9 +23,10 @@ MOST_NAME_BYTES = 1 << 19  # of all features' names, which every rank reads in t
 
 
 class Features:
-    def __init__(self, source: Source, fill: float | None) -> None:
+    def __init__(self, source: Source, fill: float | None, scratch: Path) -> None:
         """`fill` stands in for NaN."""
-        self.fill, self.filled = fill, 0
+        self.fill, self.filled, self.scratch = fill, 0, scratch
+        self.offsets: list[tuple[int, float]] = []
         self.source, shape = source, tuple(source.features.shape)
         if len(shape) not in (1, 2) or shape[0] != source.nodes:
             raise InputError(
@@ -51,10 +55,18 @@ class Features:
         return self.entries < SPARSE_BELOW * self.source.nodes * self.width
 
     def blocks(self) -> Iterator[Any]:
-        """Finite float32 rows, dense or canonical CSR."""
+        """Yield finite float32 rows, dense or canonical CSR, less the `offsets`."""
         with reading(self.source.name):
-            for rows, given in numbered(row_blocks(self.source.features)):
-                block = self._as_float32(given)
+            given = map(self._filled, row_blocks(self.source.features))
+            # Rows wait on disk at their full precision while any column may yet need an offset.
+            held, narrow = Spool(self.scratch), NarrowColumns()
+            for block in given:
+                held.put(block)
+                if not narrow.add(block):
+                    break
+            self.offsets = narrow.offsets()
+            for rows, exact in numbered(chain(held.drain(), given)):
+                block = self._as_float32(exact)
                 values = block.data if isinstance(block, csr_array) else block
                 if not np.isfinite(values).all():
                     self._refuse(block, rows.start)
@@ -63,24 +75,40 @@ class Features:
         if self.filled:
             log.info("Filled %s empty features with %g.", f"{self.filled:,}", self.fill)
 
-    def _as_float32(self, block: Any) -> Any:
+    def _filled(self, block: Any) -> Any:
         if block.dtype.kind not in "biuf":
             raise InputError(f"{self.source.name}: the features are {block.dtype}. Save numbers.")
-        with np.errstate(over="ignore"):
-            if not isinstance(block, csr_array):
-                return self._filled(np.ascontiguousarray(block, np.float32).reshape(-1, self.width))
-            block = block.astype(np.float32)
-            block.data = self._filled(block.data)
+        # Narrower types than these fit float32 exactly.
+        wide = block.dtype.itemsize >= 4 and block.dtype != np.float32
+        block = block.astype(np.float64 if wide else np.float32, copy=False)
+        if not isinstance(block, csr_array):
+            return self._without_nan(block.reshape(-1, self.width))
+        block = block.copy()
+        block.data = self._without_nan(block.data)
         block.sum_duplicates()
-        block.eliminate_zeros()
         return block
 
-    def _filled(self, values: Any) -> Any:
+    def _without_nan(self, values: Any) -> Any:
         if self.fill is None:
             return values
         empty = np.isnan(values)
         self.filled += int(empty.sum())
-        return np.where(empty, np.float32(self.fill), values)
+        return np.where(empty, self.fill, values)
+
+    def _as_float32(self, block: Any) -> Any:
+        if self.offsets:
+            block = block.astype(np.float64)
+            for column, offset in self.offsets:
+                if isinstance(block, csr_array):
+                    block.data[block.indices == column] -= offset
+                else:
+                    block[:, column] -= offset
+        with np.errstate(over="ignore"):
+            if not isinstance(block, csr_array):
+                return np.ascontiguousarray(block, np.float32)
+            block = block.astype(np.float32)
+        block.eliminate_zeros()
+        return block
 
     def _refuse(self, block: Any, first: int) -> None:
         if isinstance(block, csr_array):

@@ -10,10 +10,13 @@ from typing import Any
 from snimpi.errors import InputError
 from snimpi.graph.part import Manifest
 
-FORMAT_VERSION = 1
-REGRESSION_VERSION = 2  # so that a snimpi which would take the targets for classes refuses them
+# A partition gets the lowest version that no older snimpi would misread.
+FORMAT_VERSION, REGRESSION_VERSION, PRECISE_VERSION = VERSIONS = 1, 2, 3
 MANIFEST = "manifest.json"
-IF_PRESENT = ("edge_features", "edge_type_names", "node_type_names", "part_typed_edges")
+IF_PRESENT = (
+    *("edge_features", "edge_type_names", "node_type_names", "part_typed_edges"),
+    *("feature_offsets", "float64_targets"),
+)
 OF_A_SPLIT = ("train_nodes", "valid_nodes", "test_nodes", "fingerprint")
 CURE = "Copy the whole folder again, or run `snimpi partition` again."
 
@@ -56,6 +59,8 @@ def write_manifest(folder: Path, contents: Contents) -> None:
     fields = dataclasses.asdict(contents)
     fields = {name: value for name, value in fields.items() if value or name not in IF_PRESENT}
     version = REGRESSION_VERSION if contents.regression else FORMAT_VERSION
+    if contents.feature_offsets or contents.float64_targets:
+        version = PRECISE_VERSION
     stored = {"format_version": version, "checksum": _checksum(fields), **fields}
     lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in stored.items())
     (folder / MANIFEST).write_text("{\n" + ",\n".join(lines) + "\n}\n")
@@ -71,10 +76,10 @@ def read_manifest(folder: str | os.PathLike[str]) -> Contents:
         ) from error
     except (ValueError, TypeError) as error:
         raise InputError(f"{path} is damaged: {error}.\n{CURE}") from error
-    if (version := fields.pop("format_version", None)) not in (FORMAT_VERSION, REGRESSION_VERSION):
+    if (version := fields.pop("format_version", None)) not in VERSIONS:
         raise InputError(
             f"{path} has format version {version}, but this snimpi reads up to "
-            f"{REGRESSION_VERSION}.\nUpgrade snimpi, or run `snimpi partition` again."
+            f"{VERSIONS[-1]}.\nUpgrade snimpi, or run `snimpi partition` again."
         )
     defaults = {field.name: field.default for field in dataclasses.fields(Contents)}
     required = {name for name, default in defaults.items() if default is dataclasses.MISSING}

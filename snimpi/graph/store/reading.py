@@ -177,7 +177,8 @@ class _Share:
         if not contents.classes:
             return None, np.zeros(count, bool)
         if contents.regression:
-            return self.rows("labels", np.float32, contents.classes), self.flags("labelled")
+            dtype = np.float64 if contents.float64_targets else np.float32
+            return self.rows("labels", dtype, contents.classes), self.flags("labelled")
         if not contents.multilabel:
             labels = self.rows("labels", np.int32, within=(-1, contents.classes))
             return labels, labels >= 0

@@ -59,10 +59,10 @@ def _class_map(path: Path, nodes: int) -> NDArray[Any]:
         if not isinstance(table, dict) or not all(0 <= int(key) < nodes for key in table):
             raise ValueError(f"its keys are not node ids from 0 to {nodes - 1}")
         try:
-            values = np.array(list(table.values()), np.float32)
+            values = np.array(list(table.values()), np.float64)
         except TypeError as error:
             raise ValueError("its values are neither numbers nor lists of them") from error
-        labels = np.full((nodes, *values.shape[1:]), np.nan, np.float32)
+        labels = np.full((nodes, *values.shape[1:]), np.nan)
         labels[[int(key) for key in table]] = values
     return labels
 

@@ -90,7 +90,7 @@ def _read_text(raw: Path) -> Source:
         nodes=nodes,
         edges=(Edges(*block.T) for block in pairs.blocks()),
         features=NumberFile(features, np.float64, nodes) if features.exists() else None,
-        labels=NumberFile(labels, np.float32, nodes).load() if labels.exists() else None,
+        labels=NumberFile(labels, np.float64, nodes).load() if labels.exists() else None,
     )
 
 
