@@ -6,11 +6,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from snimpi.declared import declared_settings, ignored, settings_of, with_settings_of
 from snimpi.errors import InputError
 from snimpi.halo.policies import DEFAULT, POLICIES, REFERENCE
 from snimpi.halo.policy import Policy
-from snimpi.options import Options, flag, option
+from snimpi.options import (
+    Options,
+    declared_settings,
+    flag,
+    ignored,
+    option,
+    settings_of,
+    with_settings_of,
+)
 
 NAMES = "|".join([*POLICIES, "MODULE:CLASS"])
 

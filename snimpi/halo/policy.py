@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from snimpi.backends.base import Array, HostArray
-from snimpi.declared import Configurable
 from snimpi.halo.channel import Channel, Role
+from snimpi.options import Configurable
 from snimpi.transport.communicator import Communicator
 
 State = dict[str, HostArray]

@@ -9,7 +9,7 @@ from snimpi.graph.settings import PartitionOptions
 from snimpi.halo.options import HaloOptions
 from snimpi.halo.streams import StreamOptions
 from snimpi.models.options import ModelOptions
-from snimpi.options import Group, Options, option
+from snimpi.options import Group, Options, option, with_fields
 from snimpi.predictor import PredictorOptions
 from snimpi.runs.options import RunOptions
 from snimpi.runs.trace.options import TraceOptions
@@ -20,21 +20,8 @@ from snimpi.transport.devices import DeviceOptions
 
 def _with_reading_settings(group: type[Group]) -> type[Group]:
     """Add the settings of `snimpi partition`, as None if left out. Its `seed` is not training's."""
-    left_out = {"seed", *(field.name for field in dataclasses.fields(group))}
-    added: list[Any] = [
-        (
-            f.name,
-            f.type,
-            dataclasses.field(default=None, metadata={**f.metadata, "declared": "graph"}),
-        )
-        for f in dataclasses.fields(PartitionOptions)
-        if f.name not in left_out
-    ]
-    extended = dataclasses.make_dataclass(
-        group.__name__, added, bases=(group,), frozen=True, kw_only=True
-    )
-    extended.__module__ = group.__module__  # where pickle looks for it
-    return extended
+    fields = [field for field in dataclasses.fields(PartitionOptions) if field.name != "seed"]
+    return with_fields(group, {f.name: (f.type, f.metadata["rule"]) for f in fields}, "graph")
 
 
 @_with_reading_settings

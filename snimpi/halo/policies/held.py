@@ -7,15 +7,18 @@ from snimpi.halo.channel import Channel
 from snimpi.halo.policies.schedule import Schedule
 from snimpi.halo.policy import Settings, State
 from snimpi.halo.segments import Peers, Segments
-from snimpi.options import Rule
+from snimpi.options import option
 
-DEFAULTS = {"warmup": 20, "interval": 5, "tolerance": 0.2, "max_age": 10}
 _AUTO = "interval", "auto"
-RULES = {
-    "warmup": Rule("first epochs, which all exchange", least=0),
-    "interval": Rule("epochs from one exchange to the next", ["auto"], least=1, per_direction=True),
-    "tolerance": Rule("relative move at which --interval auto sends rows", least=0, needs=_AUTO),
-    "max_age": Rule("the longest interval under --interval auto", least=1, needs=_AUTO),
+HOLDING = {
+    "warmup": option(20, "first epochs, which all exchange", least=0),
+    "interval": option(
+        5, "epochs from one exchange to the next", words=["auto"], least=1, per_direction=True
+    ),
+    "tolerance": option(
+        0.2, "relative move at which --interval auto sends rows", least=0, needs=_AUTO
+    ),
+    "max_age": option(10, "the longest interval under --interval auto", least=1, needs=_AUTO),
 }
 
 

@@ -1,6 +1,5 @@
 """Use the last epoch's rows while this epoch's travel, as PipeGCN does (Wan et al. 2022)."""
 
-from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -8,13 +7,14 @@ import numpy as np
 from snimpi.backends.base import Array
 from snimpi.halo.channel import Channel, Exchange, Role
 from snimpi.halo.policy import Cost, Halo, Policy, Settings, State
-from snimpi.options import Rule
+from snimpi.options import option
 
 
 class Pipelined(Policy):
-    defaults: ClassVar[Settings] = {"smoothing": 0.0}
-    rules: ClassVar[Mapping[str, Rule]] = {
-        "smoothing": Rule("share of the old rows that is kept, such as 0.95", least=0, below=1)
+    defaults: ClassVar[Settings] = {
+        "smoothing": option(
+            0.0, "share of the old rows that is kept, such as 0.95", least=0, below=1
+        )
     }
     returns_gradients = sends_late = True
 

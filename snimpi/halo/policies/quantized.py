@@ -1,6 +1,5 @@
 """Every row, rounded at random to a few bits, as AdaQP does (Wan et al. 2023)."""
 
-from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -10,16 +9,17 @@ from snimpi.backends.codec import RANGE_BYTES
 from snimpi.halo.channel import Channel, Role
 from snimpi.halo.policies.rounding import Rounded
 from snimpi.halo.policy import Cost, Settings, State
-from snimpi.options import Rule
+from snimpi.options import option
 
 AUTO_BITS = 4  # per value, on average
 AUTO_PERIOD = 25  # epochs from one assignment to the next
 
 
 class Quantized(Rounded):
-    defaults: ClassVar[Settings] = {"bits": 2}
-    rules: ClassVar[Mapping[str, Rule]] = {
-        "bits": Rule("bits per value sent", ["auto"], among=(2, 4, 8, 16), per_direction=True)
+    defaults: ClassVar[Settings] = {
+        "bits": option(
+            2, "bits per value sent", words=["auto"], among=(2, 4, 8, 16), per_direction=True
+        )
     }
 
     @classmethod

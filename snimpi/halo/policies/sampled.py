@@ -1,6 +1,5 @@
 """A random share of the boundary each epoch, as BNS-GCN does (Wan et al. 2022)."""
 
-from collections.abc import Mapping
 from functools import lru_cache
 from typing import ClassVar
 
@@ -10,7 +9,7 @@ from snimpi.backends.base import Array, HostArray
 from snimpi.halo.channel import Channel, Role
 from snimpi.halo.policy import Cost, Halo, Policy, Settings
 from snimpi.halo.segments import Segments
-from snimpi.options import Rule
+from snimpi.options import option
 
 Draw = tuple[HostArray, HostArray]  # the rows' int32 numbers, and a uint8 mask of them
 
@@ -18,9 +17,8 @@ Draw = tuple[HostArray, HostArray]  # the rows' int32 numbers, and a uint8 mask 
 class Sampled(Policy):
     """Both ends make the same draw, for every layer and both directions, so no ids travel."""
 
-    defaults: ClassVar[Settings] = {"ratio": 0.1}
-    rules: ClassVar[Mapping[str, Rule]] = {
-        "ratio": Rule("share of the rows that is drawn", above=0, most=1, per_direction=True)
+    defaults: ClassVar[Settings] = {
+        "ratio": option(0.1, "share of the rows that is drawn", above=0, most=1, per_direction=True)
     }
     returns_gradients = repeats_draw = omits_rows = True
 

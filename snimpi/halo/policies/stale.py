@@ -1,18 +1,15 @@
 """Exchange now and then, and hold the last rows in between, as SANCUS does (Peng et al. 2022)."""
 
-from collections.abc import Mapping
 from typing import ClassVar
 
 from snimpi.backends.base import Array
 from snimpi.halo.channel import Channel, Role
-from snimpi.halo.policies.held import DEFAULTS, RULES, held_rows, sending_share
+from snimpi.halo.policies.held import HOLDING, held_rows, sending_share
 from snimpi.halo.policy import Cost, Halo, Policy, Settings, State
-from snimpi.options import Rule
 
 
 class Stale(Policy):
-    defaults: ClassVar[Settings] = DEFAULTS
-    rules: ClassVar[Mapping[str, Rule]] = RULES
+    defaults: ClassVar[Settings] = HOLDING
     exact_backward = True
 
     @classmethod

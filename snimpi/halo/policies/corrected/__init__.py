@@ -4,7 +4,6 @@ Forward rows are tracked, since noise that grows with the rows makes training en
 end. Gradients get an unbiased estimate instead, since a bias in them would add up.
 """
 
-from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -16,7 +15,7 @@ from snimpi.halo.policies.corrected.common_move import CommonMove
 from snimpi.halo.policies.corrected.slots import Slots
 from snimpi.halo.policies.rounding import Rounded
 from snimpi.halo.policy import Cost, Halo, Policy, Settings, State
-from snimpi.options import Rule
+from snimpi.options import option
 
 GRADIENT_GAIN = 0.25  # a forecast that took whole corrections would take in their noise with them
 SLIVER = 4  # columns; rows that narrow are cheap, and are slices that no sum averages
@@ -28,10 +27,11 @@ class _Validating(Rounded):
 
 
 class Corrected(Policy):
-    defaults: ClassVar[Settings] = {"ratio": 0.33, "bits": 1}
-    rules: ClassVar[Mapping[str, Rule]] = {
-        "ratio": Rule("budget, as a share of the rows", above=0, most=1, per_direction=True),
-        "bits": Rule("bits per value sent", among=STEPS, per_direction=True),
+    defaults: ClassVar[Settings] = {
+        "ratio": option(
+            0.33, "budget, as a share of the rows", above=0, most=1, per_direction=True
+        ),
+        "bits": option(1, "bits per value sent", among=STEPS, per_direction=True),
     }
     validation = _Validating
     takes_origin = True

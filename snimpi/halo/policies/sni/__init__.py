@@ -9,13 +9,13 @@ import numpy as np
 from snimpi.backends.base import Array
 from snimpi.errors import InputError
 from snimpi.halo.channel import Channel, Role
-from snimpi.halo.policies.held import DEFAULTS, RULES, held_rows, sending_share
+from snimpi.halo.policies.held import HOLDING, held_rows, sending_share
 from snimpi.halo.policies.sni.drift import DRIFTS, open_drift, summary_bytes
 from snimpi.halo.policies.sni.ratio import largest_hidden_ratio
 from snimpi.halo.policies.sni.sample import ForecastRows, most_important
 from snimpi.halo.policy import Cost, Epoch, Halo, Policy, Settings, State
 from snimpi.halo.segments import Peers
-from snimpi.options import Rule
+from snimpi.options import option
 from snimpi.predictor.base import FORECASTERS
 from snimpi.transport.communicator import Communicator
 
@@ -25,17 +25,17 @@ PROBE_EPOCHS = 3
 
 
 class Sni(Policy):
-    defaults: ClassVar[Settings] = DEFAULTS | {
-        "ratio": 0.3,
-        "forecaster": "auto",
-        "drift": "linear",
-    }
-    rules: ClassVar[Mapping[str, Rule]] = RULES | {
-        "ratio": Rule(
-            "share of the rows that is forecast", ["auto"], above=0, most=1, per_direction=True
+    defaults: ClassVar[Settings] = HOLDING | {
+        "ratio": option(
+            0.3,
+            "share of the rows that is forecast",
+            words=["auto"],
+            above=0,
+            most=1,
+            per_direction=True,
         ),
-        "forecaster": Rule("how rows are forecast", FORECASTERS),
-        "drift": Rule("what owners send on a skipped epoch", DRIFTS),
+        "forecaster": option("auto", "how rows are forecast", words=FORECASTERS),
+        "drift": option("linear", "what owners send on a skipped epoch", words=DRIFTS),
     }
     exact_backward = True
     uses_predictor = True
