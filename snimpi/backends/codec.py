@@ -48,7 +48,7 @@ class Code:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Offsets:
     """Where corrections lie in a message: per peer, a bitmap of its rows and then its slots.
 
     The arrays are int64.
@@ -119,7 +119,7 @@ class Codec(ABC):
 
     @abstractmethod
     def choose(
-        self, scores: Array, layout: Layout, code: Code, key: int, message: Array, out: Array
+        self, scores: Array, layout: Offsets, code: Code, key: int, message: Array, out: Array
     ) -> None:
         """Draw a row for each slot: the highest scores if tracking, or else in proportion to them.
 
@@ -133,7 +133,7 @@ class Codec(ABC):
         index: Array,
         forecast: Array,
         chosen: Array,
-        layout: Layout,
+        layout: Offsets,
         code: Code,
         key: int,
         message: Array,
@@ -142,7 +142,7 @@ class Codec(ABC):
 
     @abstractmethod
     def decode(
-        self, message: Array, layout: Layout, code: Code, key: int, rows: Array, out: Corrections
+        self, message: Array, layout: Offsets, code: Code, key: int, rows: Array, out: Corrections
     ) -> None:
         """Turn the forecast `rows` into an estimate of the owners', and fill `out`."""
 

@@ -10,8 +10,8 @@ from snimpi.backends.codec import (
     Code,
     Codec,
     Corrections,
-    Layout,
     Moves,
+    Offsets,
     Sample,
 )
 from snimpi.backends.cpu.device import CpuDevice
@@ -59,7 +59,7 @@ class CpuCodec(Codec):
         )
 
     def choose(
-        self, scores: Array, layout: Layout, code: Code, key: int, message: Array, out: Array
+        self, scores: Array, layout: Offsets, code: Code, key: int, message: Array, out: Array
     ) -> None:
         require_shapes((out.shape, layout.places.shape))
         codec_corrections.choose(scores, layout, key, code.tracking, message, out, self._threads)
@@ -70,7 +70,7 @@ class CpuCodec(Codec):
         index: Array,
         forecast: Array,
         chosen: Array,
-        layout: Layout,
+        layout: Offsets,
         code: Code,
         key: int,
         message: Array,
@@ -81,7 +81,7 @@ class CpuCodec(Codec):
         )
 
     def decode(
-        self, message: Array, layout: Layout, code: Code, key: int, rows: Array, out: Corrections
+        self, message: Array, layout: Offsets, code: Code, key: int, rows: Array, out: Corrections
     ) -> None:
         require_shapes((out.chosen.shape, layout.places.shape), (rows.shape[1], code.width))
         codec_corrections.decode(

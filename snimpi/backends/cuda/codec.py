@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from snimpi.backends.base import Array, Sparse, require_shapes
-from snimpi.backends.codec import ITERATIONS, Code, Codec, Corrections, Layout, Moves, Sample
+from snimpi.backends.codec import ITERATIONS, Code, Codec, Corrections, Moves, Offsets, Sample
 from snimpi.backends.cuda.device import CudaDevice
 from snimpi.backends.cuda.kernels import MOST_THREADS, WARP, Kernels, power_of_two
 
@@ -51,7 +51,7 @@ class CudaCodec(Codec):
         )
 
     def choose(
-        self, scores: Array, layout: Layout, code: Code, key: int, message: Array, out: Array
+        self, scores: Array, layout: Offsets, code: Code, key: int, message: Array, out: Array
     ) -> None:
         require_shapes((out.shape, layout.places.shape))
         choice.choose.in_blocks(
@@ -66,7 +66,7 @@ class CudaCodec(Codec):
         index: Array,
         forecast: Array,
         chosen: Array,
-        layout: Layout,
+        layout: Offsets,
         code: Code,
         key: int,
         message: Array,
@@ -76,7 +76,7 @@ class CudaCodec(Codec):
         kernels.encode(threads, rows, index, forecast, chosen, *coding, code.step, message)
 
     def decode(
-        self, message: Array, layout: Layout, code: Code, key: int, rows: Array, out: Corrections
+        self, message: Array, layout: Offsets, code: Code, key: int, rows: Array, out: Corrections
     ) -> None:
         require_shapes((out.chosen.shape, layout.places.shape), (rows.shape[1], code.width))
         choice.read_marks.in_blocks(
@@ -111,7 +111,7 @@ class CudaCodec(Codec):
             self._backend.transposed_matmul(a.reshape(a.size, 1), b.reshape(b.size, 1), dot)
         kernels.add_along(out.size, rows, dots, out.size, out)
 
-    def _coding(self, layout: Layout, code: Code, key: int) -> tuple[int, tuple[Any, ...]]:
+    def _coding(self, layout: Offsets, code: Code, key: int) -> tuple[int, tuple[Any, ...]]:
         """The threads for `encode` or `decode`, and the arguments that the two share."""
         slots, wide = len(layout.places), code.padded > WIDEST_SHARED
         warps = min(slots, MOST_WARPS) if wide else slots

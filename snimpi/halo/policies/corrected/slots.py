@@ -3,7 +3,7 @@
 import numpy as np
 
 from snimpi.backends.base import Backend, HostArray
-from snimpi.backends.codec import LEAST_CHANCE, RANGE_BYTES, SHAPE_BITS, Code, Layout, Moves
+from snimpi.backends.codec import LEAST_CHANCE, RANGE_BYTES, SHAPE_BITS, Code, Moves, Offsets
 from snimpi.halo.segments import Segments
 
 
@@ -38,7 +38,7 @@ class Slots:
             ids[run] = ((owner * len(rows.counts) + receiver) << 31) + numbers
         starts, counts = _bounds(self.message)[:-1], counts[counts > 0]
         marks = starts + (2 * shape_bytes + counts) * code.tracking
-        self.layout = Layout(
+        self.layout = Offsets(
             *map(backend.upload, (_bounds(rows), _bounds(slots), marks, places, ids))
         )
         self._backend, self._counts, self._starts, self._shape_bytes = (
