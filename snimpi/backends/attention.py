@@ -18,7 +18,7 @@ SOFTMAX_FIELDS = 4  # target score, top logit, total of exp(logit - top), mean o
 
 @dataclass(frozen=True)
 class Sources:
-    """The rows that the own rows attend to: themselves, or the halo."""
+    """The rows that the targets attend to: own rows, which begin with the targets, or the halo."""
 
     edges: Sparse  # targets × sources
     transposed: Sparse | None  # for `sources_backward`

@@ -23,7 +23,7 @@ class Factored:
     @classmethod
     def of(cls, edges: csr_array) -> "Factored":
         """If all values are 1, they take no memory."""
-        if edges.nnz and edges.data.min() == edges.data.max() == 1:
+        if edges.nnz and cls(edges).weighted and edges.data.min() == edges.data.max() == 1:
             edges = with_values(edges, np.broadcast_to(np.float32(1), edges.nnz))
         return cls(edges)
 

@@ -1,9 +1,9 @@
 """The two differentiable operations by which a layer reaches across ranks.
 
 On `streams.exact()` they are exact, and open their backward stream only if it is ever used.
-`wanted` is a mask of the result rows that are used; the others, and their gradients, count as zero.
+`output_mask` marks the result rows that are used; the others, and their gradients, count as zero.
 `last` marks the layer that gives the logits, to which policies send fresher rows.
-A layer that gives the own rows' `node_ids` must offer its `Origin` with every forward pass.
+A layer that gives the own rows' `node_ids` must offer its `PreActivation` in every forward pass.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,15 @@ from snimpi.halo.stream import PreActivation, Stream
 from snimpi.halo.streams import Streams
 
 
-class Aggregate:
+class Operation:
+    _forward: Stream
+
+    @property
+    def takes_pre_activation(self) -> bool:
+        return self._forward.takes_origin
+
+
+class Aggregate(Operation):
     """`M @ rows`, for a sparse M over the whole graph. The local edges hide the exchange."""
 
     def __init__(
@@ -31,7 +39,7 @@ class Aggregate:
         operator: Operator,
         width: int,
         layer: int,
-        wanted: HostArray | None = None,
+        output_mask: HostArray | None = None,
         *,
         last: bool = False,
         node_ids: HostArray | None = None,
@@ -39,14 +47,14 @@ class Aggregate:
         needs_gradient: bool = True,
         summable: bool = True,
     ) -> None:
-        """Where rows are `summable`, owners pre-aggregate: outside training always."""
-        self._streams, self._operator, self._wanted = streams, operator, wanted
+        """Owners pre-aggregate `summable` rows if the user asks, and always outside training."""
+        self._streams, self._operator, self._output_mask = streams, operator, output_mask
         self._width, self._role = width, Role(layer, last=last, label=label)
         asked = streams.preaggregate or not streams.training
         self._summing = summable and asked and streams.comm.size > 1
-        used = _only_rows(streams, operator.forward, wanted)
+        used = _only_rows(streams, operator.forward, output_mask)
         self._forward = streams.open(self._summed(used), width, self._role, operator.forward, used)
-        _prepare_origin(streams, self._forward, node_ids)
+        _share_node_ids(streams, self._forward, node_ids)
         if streams.training and needs_gradient:
             self._backward  # noqa: B018, so that its state can be loaded
 
@@ -63,9 +71,8 @@ class Aggregate:
         """Gradients are pulled over the route of Mᵀ, unless the policy returns them."""
         streams, whole, forward = self._streams, self._operator.backward, self._forward.route
         used = whole
-        if self._wanted is not None:
-            used = whole.only_columns(self._wanted, streams.comm)
-            used = used.compact(streams.comm) if streams.compact else used
+        if self._output_mask is not None:
+            used = whole.only_columns(self._output_mask, streams.comm).compact(streams.comm)
         if streams.backward.policy.returns_gradients:
             route = forward.derived("transposed", lambda: forward.transpose(used.local))
         else:
@@ -78,7 +85,7 @@ class Aggregate:
         return route.derived("summed", lambda: preaggregated(route, self._streams.comm))
 
 
-class GatherHalo:
+class GatherHalo(Operation):
     """The halo's rows themselves, for a layer that does more than sum them.
 
     Each direction starts an exchange and returns the function that ends it.
@@ -90,19 +97,19 @@ class GatherHalo:
         operator: Operator,
         width: int,
         layer: int,
-        wanted: HostArray | None = None,
+        output_mask: HostArray | None = None,
         *,
         last: bool = False,
         node_ids: HostArray | None = None,
     ) -> None:
         _refuse_senseless(streams)
-        self._streams, self._operator, self._wanted = streams, operator, wanted
+        self._streams, self._operator, self._output_mask = streams, operator, output_mask
         self._width, self._resident = width, streams.backend.resident
         self._rows: Array | None = None  # until their gradient has seen their noise
-        self.route = _only_rows(streams, operator.forward, wanted)
+        self.route = _only_rows(streams, operator.forward, output_mask)
         self._role = role = Role(layer, linear=False, last=last)
         self._forward = streams.open(self.route, width, role, operator.forward, self.route)
-        _prepare_origin(streams, self._forward, node_ids)
+        _share_node_ids(streams, self._forward, node_ids)
         if streams.training:
             self._backward  # noqa: B018, so that its state can be loaded
 
@@ -114,7 +121,7 @@ class GatherHalo:
         return self._forward.finish
 
     def backward(self, halo_gradient: Array, epoch: int = 0) -> Callable[[Array], None]:
-        """The function adds what the peers return to the own rows' gradient."""
+        """Return the function that adds what the peers send back to the own rows' gradient."""
         self._backward.start(halo_gradient, epoch)
         return self._add_returned
 
@@ -127,13 +134,20 @@ class GatherHalo:
     def _noise(self) -> NoiseGradient:
         return NoiseGradient(self._forward.policy, self.route.outgoing)
 
+    def with_edges(self) -> "GatherHalo":
+        """Put the edges on the device now, and not when they are first used."""
+        self.edges()
+        if self._streams.training:
+            self.transposed_edges()
+        return self
+
     def edges(self) -> tuple[Sparse, Sparse]:
-        """Into the own rows: from the own rows, and from the halo."""
+        """Return the edges into the targets: from the own rows, and from the halo."""
         return self._resident(self.route.local.whole), self._resident(self.route.remote)
 
     def transposed_edges(self) -> tuple[Sparse, Sparse]:
         route, local = self.route, self._operator.backward.local.whole
-        if self._wanted is not None:
+        if self._output_mask is not None:
             local = route.derived("local.T", lambda: route.local.whole.T.tocsr())
         remote = route.derived("remote.T", lambda: route.remote.T.tocsr())
         return self._resident(local), self._resident(remote)
@@ -148,16 +162,13 @@ class GatherHalo:
         )
 
 
-def _only_rows(streams: Streams, route: Route, wanted: HostArray | None) -> Route:
-    if wanted is None:
-        return route
-    route = route.only_rows(wanted)
-    return route.compact(streams.comm) if streams.compact else route
+def _only_rows(streams: Streams, route: Route, output_mask: HostArray | None) -> Route:
+    return route if output_mask is None else route.only_rows(output_mask).compact(streams.comm)
 
 
-def _prepare_origin(streams: Streams, stream: Stream, node_ids: HostArray | None) -> None:
-    """Dropout comes before a sum, so pre-aggregated rows have none."""
-    if node_ids is not None and stream.monitor and streams.compact and not streams.preaggregate:
+def _share_node_ids(streams: Streams, stream: Stream, node_ids: HostArray | None) -> None:
+    """Tell peers the halo's ids, for its dropout. Pre-aggregated rows cannot be recomputed."""
+    if node_ids is not None and stream.monitor and not streams.preaggregate:
         halo_ids = stream.policy.channel.route.spread(node_ids, streams.comm)
         stream.halo_ids = streams.backend.upload(halo_ids)
 

@@ -26,8 +26,8 @@ class Operator:
         cls, edges: csr_array, offsets: HostArray, directed: bool, comm: Communicator
     ) -> "Operator":
         """`edges` holds this rank's rows, with columns numbered as `offsets` divides them."""
-        forward = _pull(edges, offsets, comm)
-        backward = _pull(_reverse(edges, offsets, comm), offsets, comm) if directed else forward
+        forward = expanding(edges, offsets, comm)
+        backward = expanding(_reverse(edges, offsets, comm), offsets, comm) if directed else forward
         return cls(forward, backward, comm)
 
     def row_sums(self) -> HostArray:
@@ -38,7 +38,7 @@ class Operator:
         return self._each(lambda route: replace(route, local=route.local.with_loops()))
 
     def multiplied_out(self) -> "Operator":
-        """For a layer that needs the local entries one by one, so that they are not held twice."""
+        """Store the local entries one by one, for a layer that would otherwise hold both forms."""
         return self._each(lambda route: replace(route, local=Factored(route.local.whole)))
 
     def scaled(self, row_scale: HostArray, column_scale: HostArray) -> "Operator":
@@ -63,19 +63,26 @@ class Operator:
         return self.backward is self.forward
 
 
-def _pull(edges: csr_array, offsets: HostArray, comm: Communicator) -> Route:
+def expanding(edges: csr_array, offsets: HostArray, comm: Communicator) -> Route:
+    """Return the route that brings the sources of this rank's `edges` to it.
+
+    The columns are positions, which `offsets` divides among the ranks. The rows may stand for any
+    nodes: the transposed route folds such rows back into their owners'.
+    """
     first, last = offsets[comm.rank : comm.rank + 2].tolist()
-    cut = keep_entries(edges, (edges.indices < first) | (edges.indices >= last))
+    alone = edges.shape[1] == last - first
+    crossing = np.zeros(0, bool) if alone else (edges.indices < first) | (edges.indices >= last)
+    cut = keep_entries(edges, crossing)
     positions, columns = np.unique(cut.indices, return_inverse=True)
     remote = csr_array(
         (cut.data, columns.astype(cut.indices.dtype), cut.indptr),
-        shape=(last - first, len(positions)),
+        shape=(edges.shape[0], len(positions)),
     )
     incoming = Segments.of(np.diff(np.searchsorted(positions, offsets)))
     wanted = (positions - np.repeat(offsets[:-1], incoming.counts)).astype(np.int32)
     asked = comm.alltoall(incoming.split(wanted))
     pack = gathering(np.concatenate(asked), last - first)
-    local = edges if edges.shape[1] == last - first else edges[:, first:last]
+    local = edges if alone else edges[:, first:last]
     return Route(pack, Segments.of(map(len, asked)), incoming, Factored.of(local), remote)
 
 

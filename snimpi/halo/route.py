@@ -1,4 +1,8 @@
-"""A route: one rank's share of a sparse product whose operand is spread over the ranks."""
+"""A route: one rank's share of a sparse product whose operand is spread over the ranks.
+
+A route *expands* when it brings source rows to the rank that holds their edges. Its transpose
+*folds*: it sends partial sums back, to be added at their owners.
+"""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
@@ -17,7 +21,7 @@ T = TypeVar("T")
 
 
 class Sums(NamedTuple):
-    """Of each pre-aggregated halo row: how many of its owner's rows it adds, and their weight."""
+    """How many of its owner's rows each pre-aggregated halo row adds up, and their weight."""
 
     terms: HostArray
     weights: HostArray  # summed
@@ -91,10 +95,10 @@ class Route:
         local = self.local.scaled(row_scale, column_scale)
         return replace(self, local=local, remote=with_values(self.remote, values))
 
-    def only_rows(self, wanted: HostArray) -> "Route":
+    def only_rows(self, kept: HostArray) -> "Route":
         """Leave the other result rows zero. The same rows travel."""
-        remote = keep_entries(self.remote, np.repeat(wanted, np.diff(self.remote.indptr)))
-        return replace(self, local=self.local.scaled(rows=wanted), remote=remote)
+        remote = keep_entries(self.remote, np.repeat(kept, np.diff(self.remote.indptr)))
+        return replace(self, local=self.local.scaled(rows=kept), remote=remote)
 
     def only_columns(self, used: HostArray, comm: Communicator) -> "Route":
         """Treat the other operand rows as zero. The same rows travel."""

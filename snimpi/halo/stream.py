@@ -17,7 +17,8 @@ REUSE_FROM_EDGES = 2  # halo edges per own row at which a kept aggregate beats a
 class PreActivation:
     """A layer's rows as they were before its activation and its weights, at the same width.
 
-    They have no noise, move in few directions, and meet the current weights however old they are.
+    Such rows have no dropout noise and move in few directions. However old a peer's copy is, it
+    meets the current weights when the peer recomputes the layer's rows from it.
     """
 
     rows: Array

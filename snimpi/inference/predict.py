@@ -22,7 +22,6 @@ from snimpi.inference.predictions import Truth, as_in_training, label_array
 from snimpi.inference.writers import Columns, check_output, writer
 from snimpi.models import MODELS
 from snimpi.models.graph import LocalGraph
-from snimpi.models.network import Blueprint
 from snimpi.models.parameters import Parameters
 from snimpi.options import Options, option, options_from
 from snimpi.runs.folder import MODEL
@@ -114,11 +113,12 @@ def _source(graph: Any, settings: PredictOptions, trained: Trained) -> dict[str,
 def _infer(
     trained: Trained, manifest: Manifest, part: Part, streams: Streams, embeddings: bool
 ) -> Columns:
-    backend, model = streams.backend, MODELS[trained.options.model]
-    graph = LocalGraph.of(manifest, part, streams, trained.options.normalize)
-    parameters = Parameters(backend, trained.weights)
-    network = model(Blueprint(trained.design, graph, parameters, backend, streams, None))
-    logits, last_input = network.infer()
+    backend = streams.backend
+    graph = LocalGraph(manifest, part, streams, trained.options.normalize)
+    model = MODELS[trained.options.model](
+        trained.model_config, Parameters(backend, trained.weights)
+    )
+    logits, last_input = model.infer(model.whole_step(graph, streams))
     columns = {"logits": backend.download(logits)}
     return columns | ({"embeddings": backend.download(last_input)} if embeddings else {})
 

@@ -3,10 +3,10 @@
 from snimpi.models.decoupled import Decoupled
 from snimpi.models.gat import Gat
 from snimpi.models.gcn import Gcn
-from snimpi.models.network import Network
+from snimpi.models.model import Model
 from snimpi.models.sage import Sage
 
-MODELS: dict[str, type[Network]] = {
+MODELS: dict[str, type[Model]] = {
     "gcn": Gcn,
     "sage": Sage,
     "gat": Gat,

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,18 +14,24 @@ from snimpi.halo.operations import Aggregate
 from snimpi.halo.operator import Operator
 from snimpi.halo.route import Route
 from snimpi.halo.streams import Streams
-from snimpi.models.dense import Dense, Layer
-from snimpi.models.gcn import normalised_adjacency
-from snimpi.models.network import Blueprint
+from snimpi.models.config import ModelConfig
+from snimpi.models.gcn import Gcn
+from snimpi.models.graph import LocalGraph
+from snimpi.models.layer import Tape
+from snimpi.models.model import Model, Step
+from snimpi.models.operands import Operand
 from snimpi.models.slices import groups, replicated, to_slices
-from snimpi.models.stack import Stack
-from snimpi.models.tape import Tape
 from snimpi.options import Rule
 
 Move = Callable[[Array, int], Array]
 
 
-class Decoupled(Stack):
+@dataclass(eq=False)
+class _PropagatedStep(Step):
+    propagation: "_Propagation"
+
+
+class Decoupled(Model):
     """A GCN's weights, with all its aggregations moved behind the last layer."""
 
     defaults: ClassVar[Mapping[str, Any]] = {"alpha": 0.0, "hops": 0}
@@ -33,41 +40,41 @@ class Decoupled(Stack):
         "hops": Rule("aggregations; 0 for as many as --layers", least=0, most=1000),
     }
 
-    def later_layer(self, blueprint: Blueprint, index: int) -> Layer:
-        return Dense(blueprint, index)
+    weigh = staticmethod(Gcn.weigh)
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        super().__init__(blueprint)
-        _check_halo_options(blueprint.streams)
-        self._propagation = _Propagation(blueprint)
+    def whole_step(
+        self, graph: LocalGraph, streams: Streams, output_mask: HostArray | None = None
+    ) -> Step:
+        _check_halo_options(streams)
+        step = super().whole_step(graph, streams, output_mask)
+        propagation = _Propagation(self.config, graph, streams, output_mask)
+        return _PropagatedStep(step.inputs, step.input_ids, step.blocks, propagation)
 
-    def forward(self, epoch: int, tape: Tape) -> Array:
-        logits = super().forward(epoch, tape)
-        tape.append(lambda gradient: self._propagation.backward(gradient, epoch))
-        return self._propagation.forward(logits, epoch)
-
-    def infer(self, epoch: int = 0) -> tuple[Array, Array]:
-        logits, embeddings = super().infer(epoch)
-        return self._propagation.forward(logits, epoch), embeddings
+    def _logits(self, step: Step, inputs: Operand, epoch: int, tape: Tape) -> Array:
+        assert isinstance(step, _PropagatedStep)
+        logits = super()._logits(step, inputs, epoch, tape)
+        tape.append(lambda gradient: step.propagation.backward(gradient, epoch))
+        return step.propagation.forward(logits, epoch)
 
 
 class _Propagation:
-    """In place, the hops: all rows go to the slices, and the wanted ones come back.
+    """Applies the hops in place: all rows go to the slices, and those that are used come back.
 
     The streams are numbered as layers: 0 lies before the hops, and 1 after them.
     """
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        graph, streams, comm = blueprint.graph, blueprint.streams, blueprint.streams.comm
-        self._backend, self._columns = blueprint.backend, columns_of(blueprint.backend)
-        design, self._rank = blueprint.design, comm.rank
-        self._hops, self._alpha = design.settings["hops"] or design.layers, design.settings["alpha"]
-        self._groups = groups(design.widths[-1], comm.size)
+    def __init__(
+        self, config: ModelConfig, graph: LocalGraph, streams: Streams, used: HostArray | None
+    ) -> None:
+        comm, self._backend = streams.comm, streams.backend
+        self._columns, self._rank = columns_of(self._backend), comm.rank
+        self._hops, self._alpha = config.settings["hops"] or config.layers, config.settings["alpha"]
+        self._groups = groups(config.widths[-1], comm.size)
         offsets, holders = graph.part.offsets, self._groups[-1].ranks.stop
         everything: list[HostArray] = [np.arange(rows) for rows in np.diff(offsets)]
-        wanted = everything
-        if blueprint.wanted is not None:
-            wanted = comm.alltoall([np.flatnonzero(blueprint.wanted).astype(np.int32)] * comm.size)
+        returned = everything
+        if used is not None:
+            returned = comm.alltoall([np.flatnonzero(used).astype(np.int32)] * comm.size)
 
         def moving(moved: list[HostArray]) -> list[Operator]:
             routes = (to_slices(group, offsets, comm.rank, moved) for group in self._groups)
@@ -88,8 +95,8 @@ class _Propagation:
             )
 
         self._there = opened(graph.shared("to slices", lambda: moving(everything)), 0)
-        self._back = opened([Operator(o.backward, o.forward, comm) for o in moving(wanted)], 1)
-        adjacency = normalised_adjacency(graph)
+        self._back = opened([Operator(o.backward, o.forward, comm) for o in moving(returned)], 1)
+        adjacency = graph.operator(Gcn.weigh)
         self._matrix, self._transposed = whole(adjacency.forward), whole(adjacency.backward)
 
     def forward(self, rows: Array, epoch: int) -> Array:

@@ -1,7 +1,6 @@
 """One rank's part as models use it. What they derive from it is made once and shared."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,51 +15,43 @@ from snimpi.models.features import Features, dense, stay_sparse
 from snimpi.models.operands import DenseRows, Operand, SparseRows
 
 T = TypeVar("T")
+Weigh = Callable[[Operator], Operator]  # from the adjacency to the matrix that a model sums by
 
 COLUMNS_AT_ONCE = 128  # of the features' halo, which can be several times the part
 
 
 class LocalGraph:
-    """Networks keep what they need of it, so that the rest is freed once they are built."""
+    """Steps keep what they need of the graph, so that the rest is freed once they are built."""
 
     def __init__(
         self,
         manifest: Manifest,
         part: Part,
         streams: Streams,
-        features: Features,
         normalize: str,
         subgraph: HostArray | None = None,
     ) -> None:
-        self.manifest, self.part, self.subgraph = manifest, part, subgraph
-        self.rows = len(part.node_ids)
-        self.node_ids = streams.backend.upload(part.node_ids)
-        self._streams, self._backend = streams, streams.backend
-        self._features, self._normalize = features, normalize
-        self._shared: dict[Any, Any] = {}
-
-    @classmethod
-    def of(cls, manifest: Manifest, part: Part, streams: Streams, normalize: str) -> "LocalGraph":
-        """The part's features are scaled already, as `normalize` says."""
+        """The features are scaled already. `subgraph` keeps only the edges between its nodes."""
         assert part.features is not None
-        return cls(manifest, part, streams, part.features, normalize)
-
-    def induced(self, nodes: HostArray) -> "LocalGraph":
-        """The same rows, with only the edges between the nodes that each rank marks."""
-        return LocalGraph(
-            self.manifest, self.part, self._streams, self._features, self._normalize, nodes
-        )
+        self.manifest, self.part, self.subgraph = manifest, part, subgraph
+        self.host_ids, self.node_ids = part.node_ids, streams.backend.upload(part.node_ids)
+        self._streams, self._backend = streams, streams.backend
+        self._features, self._normalize = part.features, normalize
+        self._shared: dict[Any, Any] = {}
 
     def shared(self, key: Any, make: Callable[[], T]) -> T:
         if key not in self._shared:
             self._shared[key] = make()
         return self._shared[key]  # type: ignore[no-any-return]
 
-    def adjacency(self) -> Operator:
-        """The edge weights, without loops."""
-        part, comm = self.part, self._streams.comm
-        whole = Operator.of_edges(part.edges, part.offsets, self.manifest.directed, comm)
-        return whole if self.subgraph is None else whole.subgraph(self.subgraph)
+    def operator(self, weigh: Weigh, multiplied_out: bool = False) -> Operator:
+        def make() -> Operator:
+            part, comm = self.part, self._streams.comm
+            whole = Operator.of_edges(part.edges, part.offsets, self.manifest.directed, comm)
+            weighed = weigh(whole if self.subgraph is None else whole.subgraph(self.subgraph))
+            return weighed.multiplied_out() if multiplied_out else weighed
+
+        return self.shared((weigh, multiplied_out), make)
 
     def aggregating_once_pays(self) -> bool:
         """Whether a dense product with aggregated features beats two sparse ones each epoch."""
@@ -68,22 +59,15 @@ class LocalGraph:
         return not stay_sparse(self.manifest, self._normalize, entries)
 
     def features(self, *, may_be_sparse: bool) -> Operand:
+        backend, features = self._backend, self._features
         if may_be_sparse and stay_sparse(self.manifest, self._normalize):
-            return self._sparse_features
-        return self._dense_features
+            return self.shared("sparse", lambda: SparseRows.of(backend, csr_array(features)))
+        return self.shared("dense", lambda: DenseRows(backend, backend.store(dense(features))))
 
-    def aggregated_features(self, operator: Operator) -> DenseRows:
-        return self.shared(("aggregated", operator), lambda: self._aggregate(operator))
+    def aggregated_features(self, weigh: Weigh) -> Array:
+        return self.shared(("aggregated", weigh), lambda: self._aggregate(self.operator(weigh)))
 
-    @cached_property
-    def _sparse_features(self) -> SparseRows:
-        return SparseRows.of(self._backend, csr_array(self._features))
-
-    @cached_property
-    def _dense_features(self) -> DenseRows:
-        return DenseRows(self._backend, self._backend.store(dense(self._features)))
-
-    def _aggregate(self, operator: Operator) -> DenseRows:
+    def _aggregate(self, operator: Operator) -> Array:
         backend, setup, width = self._backend, self._streams.exact("setup"), self._features.shape[1]
 
         def aggregated(features: Features) -> Array:
@@ -101,4 +85,4 @@ class LocalGraph:
                 whole[:, columns] = backend.download(aggregated(self._features[:, columns]))
             result = backend.store(whole)
         backend.trim()
-        return DenseRows(backend, result)
+        return result

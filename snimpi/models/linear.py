@@ -1,48 +1,46 @@
-"""The layer `M H W`, for a sparse M, in each order that can be the cheapest."""
+"""The layer `M H W`, for a sparse M, in whichever order is the cheapest."""
 
 from functools import partial
 
 from snimpi.backends.base import Array
+from snimpi.halo.block import Block
 from snimpi.halo.operations import Aggregate
-from snimpi.halo.operator import Operator
-from snimpi.models.dense import Dense, Layer
-from snimpi.models.network import Blueprint
+from snimpi.models.layer import Layer, Tape
 from snimpi.models.operands import DenseRows, Operand
-from snimpi.models.tape import Tape
 
 
-def linear_layer(blueprint: Blueprint, operator: Operator, index: int) -> Layer:
-    """Exchange on the narrower side. On a tie transform first, which keeps no aggregate."""
-    widths, dense = blueprint.design.widths[index : index + 2], Dense(blueprint, index)
-    widens = widths[0] < widths[1]
-    aggregate = Aggregate(
-        blueprint.streams,
-        operator,
-        min(widths),
-        index,
-        blueprint.wanted_of(index),
-        last=index == blueprint.design.layers - 1,
-        node_ids=blueprint.origin_ids(index),
-        needs_gradient=index > 0 or not widens,
-    )
+class LinearLayer(Layer):
+    def __call__(self, inputs: Operand, block: Block, epoch: int, tape: Tape) -> Array:
+        if block.aggregated is not None:
+            return self._weight(DenseRows(self._backend, block.aggregated), tape)
+        aggregate = self.open(block)
+        backward = partial(aggregate.backward, epoch=epoch)
+        if self._aggregates_first(block):
+            assert isinstance(inputs, DenseRows)
+            tape += [backward] if self._index else []
+            sums = aggregate.forward(inputs.rows, epoch)
+            return self._weight(DenseRows(self._backend, sums), tape)
+        products = self._weight(inputs, tape)
+        tape.append(backward)
+        return aggregate.forward(products, epoch, self._weight.pre_activation(inputs))
 
-    def transform_first(inputs: Operand, epoch: int, tape: Tape) -> Array:
-        out = aggregate.forward(dense(inputs, epoch, tape), epoch, dense.pre_activation(inputs))
-        tape.append(partial(aggregate.backward, epoch=epoch))
-        return out
+    def open(self, block: Block) -> Aggregate:
+        first = self._aggregates_first(block)
+        return block.opened(
+            lambda operator: Aggregate(
+                block.streams,
+                operator,
+                self._in_width if first else self._out_width,
+                self._index,
+                block.output_mask,
+                last=self._last,
+                node_ids=self._recomputable_ids(block),
+                needs_gradient=self._index > 0 or not first,
+            )
+        )
 
-    def aggregate_first(inputs: Operand, epoch: int, tape: Tape) -> Array:
-        assert isinstance(inputs, DenseRows)
-        if index:
-            tape.append(partial(aggregate.backward, epoch=epoch))
-        return dense(DenseRows(inputs.backend, aggregate.forward(inputs.rows, epoch)), epoch, tape)
-
-    return aggregate_first if widens else transform_first
-
-
-def first_linear_layer(blueprint: Blueprint, operator: Operator) -> tuple[Operand, Layer]:
-    design, graph = blueprint.design, blueprint.graph
-    wide = design.widths[0] >= design.widths[1]
-    if not design.input_dropout and (not wide or graph.aggregating_once_pays()):
-        return graph.aggregated_features(operator), Dense(blueprint, 0)
-    return graph.features(may_be_sparse=wide), linear_layer(blueprint, operator, 0)
+    def _aggregates_first(self, block: Block) -> bool:
+        """The narrower side is exchanged. On a tie, the sum goes first if it leaves fewer rows."""
+        if self._in_width == self._out_width and self._index:
+            return block.source_ids is None
+        return self._in_width < self._out_width

@@ -17,6 +17,9 @@ class DenseRows:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def first(self, count: int) -> "DenseRows":
+        return DenseRows(self.backend, self.rows[:count])
+
     def times(self, weight: Array, out: Array, *, add: bool = False) -> None:
         self.backend.matmul(self.rows, weight, out, add=add)
 
@@ -34,13 +37,23 @@ class SparseRows:
     backend: Backend
     matrix: Sparse
     transposed: Sparse
+    on_host: csr_array
+    dropout: Dropout | None = None  # which the matrices have had, and `on_host` has not
 
     @classmethod
     def of(cls, backend: Backend, rows: csr_array) -> "SparseRows":
-        return cls(backend, backend.sparse(rows), backend.sparse(rows.T.tocsr()))
+        return cls(backend, backend.sparse(rows), backend.sparse(rows.T.tocsr()), rows)
 
     def __len__(self) -> int:
         return self.matrix.shape[0]
+
+    def first(self, count: int) -> "SparseRows":
+        if count == len(self):
+            return self
+        rows, dropout = SparseRows.of(self.backend, self.on_host[:count]), self.dropout
+        return (
+            rows.dropped(replace(dropout, node_ids=dropout.node_ids[:count])) if dropout else rows
+        )
 
     def times(self, weight: Array, out: Array, *, add: bool = False) -> None:
         self.backend.spmm(self.matrix, weight, out, add=add)
@@ -55,7 +68,7 @@ class SparseRows:
         )
         self.backend.sparse_dropout(self.matrix, dropout, matrix)
         self.backend.sparse_dropout(self.transposed, dropout, transposed, transposed=True)
-        return SparseRows(self.backend, matrix, transposed)
+        return SparseRows(self.backend, matrix, transposed, self.on_host, dropout)
 
 
 Operand = DenseRows | SparseRows

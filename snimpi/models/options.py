@@ -6,8 +6,8 @@ from typing import Any
 from snimpi.declared import declared_settings, ignored, settings_of, with_settings_of
 from snimpi.errors import InputError
 from snimpi.models import MODELS
+from snimpi.models.config import LINEAR_ENDS, ModelConfig
 from snimpi.models.features import NORMALIZATIONS
-from snimpi.models.network import LINEAR_ENDS, ModelConfig
 from snimpi.options import Options, flag, option
 
 
@@ -51,7 +51,7 @@ class ModelOptions(Options):
         given = declared_settings(self, "model")
         return settings_of(MODELS[self.model], given, {n: flag(n) for n in given}, self.model)
 
-    def design(self, features: int, classes: int) -> ModelConfig:
+    def model_config(self, features: int, classes: int) -> ModelConfig:
         widths = (features, *[self.hidden] * (self._depth - 1), classes)
         dropouts = self.dropout, self.input_dropout
         return ModelConfig(

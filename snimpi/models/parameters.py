@@ -13,7 +13,7 @@ SCALARS = 2  # summed over the ranks in the gradients' all-reduce, such as the l
 
 class Parameters:
     def __init__(self, backend: Backend, initial: Mapping[str, HostArray]) -> None:
-        self._backend = backend
+        self.backend = backend
         self.shapes = {name: value.shape for name, value in initial.items()}
         self._places, end = {}, 0
         for name, value in initial.items():
@@ -32,7 +32,7 @@ class Parameters:
 
     def export(self, flat: Array | None = None) -> dict[str, HostArray]:
         """The weights, or another array of their layout, by name on the host."""
-        values = self._backend.download(self.values if flat is None else flat)
+        values = self.backend.download(self.values if flat is None else flat)
         return {name: values[at].reshape(self.shapes[name]) for name, at in self._places.items()}
 
     def load(self, named: Mapping[str, HostArray], flat: Array | None = None) -> None:
@@ -40,7 +40,7 @@ class Parameters:
         values = np.zeros(len(self.values), np.float32)
         for name, place in self._places.items():
             values[place] = named[name].ravel()
-        self._backend.copy(self._backend.upload(values), self.values if flat is None else flat)
+        self.backend.copy(self.backend.upload(values), self.values if flat is None else flat)
 
 
 def glorot(seed: int, name: str, inputs: int, outputs: int) -> HostArray:

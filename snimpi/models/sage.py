@@ -1,53 +1,42 @@
-"""GraphSAGE (Hamilton et al. 2017) on all neighbours: `mean(H) W + H R + b`."""
+"""GraphSAGE (Hamilton et al. 2017): `mean(H) W + H R + b`."""
 
 import numpy as np
 
 from snimpi.backends.base import Array
+from snimpi.halo.block import Block
 from snimpi.halo.operator import Operator
-from snimpi.models.dense import Dense, Layer
+from snimpi.models.config import ModelConfig
 from snimpi.models.features import inverse
-from snimpi.models.graph import LocalGraph
-from snimpi.models.linear import first_linear_layer, linear_layer
-from snimpi.models.network import Blueprint, ModelConfig
+from snimpi.models.layer import Tape, Weight, unwind
+from snimpi.models.linear import LinearLayer
+from snimpi.models.model import Model
 from snimpi.models.operands import Operand
-from snimpi.models.stack import Stack
-from snimpi.models.tape import Tape, unwind
+from snimpi.models.parameters import Parameters
 
 
-class Sage(Stack):
+class SageLayer(LinearLayer):
+    """Adds each target's own term to its neighbours'."""
+
+    def __init__(self, config: ModelConfig, parameters: Parameters, index: int) -> None:
+        super().__init__(config, parameters, index)
+        self._root = Weight(parameters, index, "root_weight")
+
+    def __call__(self, inputs: Operand, block: Block, epoch: int, tape: Tape) -> Array:
+        out = super().__call__(inputs, block, epoch, neighbours := Tape())
+        roots = inputs.first(block.targets)
+        tape.append(lambda grad: self._root.backward(roots, grad, add_to=unwind(neighbours, grad)))
+        return self._root.forward(roots, add_to=out)
+
+
+class Sage(Model):
+    graph_layer = SageLayer
+    linear = has_root = True
+
     @classmethod
-    def layer_shapes(cls, design: ModelConfig, index: int) -> dict[str, tuple[int, ...]]:
-        return {"root_weight": design.widths[index : index + 2]}
+    def layer_shapes(cls, config: ModelConfig, index: int) -> dict[str, tuple[int, ...]]:
+        return {"root_weight": config.widths[index : index + 2]}
 
-    def first_layer(self, blueprint: Blueprint) -> tuple[Operand, Layer]:
-        graph = blueprint.graph
-        operand, neighbours = first_linear_layer(blueprint, mean_adjacency(graph))
-        root = Dense(blueprint, 0, "root_weight")
-        if blueprint.design.input_dropout:  # both terms must see the same mask
-            return operand, _rooted(neighbours, root)
-        return graph.features(may_be_sparse=True), _rooted(
-            lambda _, *rest: neighbours(operand, *rest), root
-        )
-
-    def later_layer(self, blueprint: Blueprint, index: int) -> Layer:
-        neighbours = linear_layer(blueprint, mean_adjacency(blueprint.graph), index)
-        return _rooted(neighbours, Dense(blueprint, index, "root_weight"))
-
-
-def _rooted(neighbours: Layer, root: Dense) -> Layer:
-    """Adds each row's own term to its neighbours'."""
-
-    def layer(inputs: Operand, epoch: int, tape: Tape) -> Array:
-        out = neighbours(inputs, epoch, own := Tape())
-        tape.append(lambda gradient: root.backward(inputs, gradient, add_to=unwind(own, gradient)))
-        return root.forward(inputs, add_to=out)
-
-    return layer
-
-
-def mean_adjacency(graph: LocalGraph) -> Operator:
-    def make() -> Operator:
-        adjacency = graph.adjacency()
-        return adjacency.scaled(inverse(adjacency.row_sums()), np.ones(graph.rows, np.float32))
-
-    return graph.shared("mean", make)
+    @staticmethod
+    def weigh(adjacency: Operator) -> Operator:
+        degrees = adjacency.row_sums()
+        return adjacency.scaled(inverse(degrees), np.ones_like(degrees))

@@ -12,9 +12,9 @@ from snimpi.backends.base import PRECISIONS
 from snimpi.graph.store.manifest import Contents
 from snimpi.halo.channel import Role
 from snimpi.halo.policy import Policy
+from snimpi.models.config import ModelConfig
 from snimpi.models.features import SPARSE_COST, stay_sparse
 from snimpi.models.graph import COLUMNS_AT_ONCE
-from snimpi.models.network import ModelConfig
 from snimpi.models.options import ModelOptions
 from snimpi.planning.workload import FLOAT, PlannedExchange, Share
 
@@ -39,7 +39,7 @@ class Gcn:
 
     @cached_property
     def design(self) -> ModelConfig:
-        return self.options.design(self.contents.features, self.contents.classes)
+        return self.options.model_config(self.contents.features, self.contents.classes)
 
     @property
     def value_bytes(self) -> int:

@@ -12,8 +12,8 @@ from snimpi.backends.base import HostArray
 from snimpi.errors import InputError
 from snimpi.graph import Manifest, Part
 from snimpi.models import MODELS
+from snimpi.models.config import ModelConfig
 from snimpi.models.features import Scaling, listing, normalise
-from snimpi.models.network import ModelConfig
 from snimpi.models.options import ModelOptions
 from snimpi.runs.folder import MODEL
 from snimpi.runs.record import SETTINGS, Record, damaged, read_record
@@ -47,7 +47,7 @@ class Trained:
     run: Path
     graph: Record  # the training graph's facts
     options: ModelOptions
-    design: ModelConfig
+    model_config: ModelConfig
     weights: dict[str, HostArray]
     names: list[str]
     scaling: Scaling | None
@@ -80,14 +80,14 @@ class Trained:
                 raise damaged(run / SETTINGS, "features")
             if len(names) not in (0, width):
                 raise damaged(run / SETTINGS, "features")
-        design = options.design(graph["features"], graph["classes"])
-        initial = MODELS[options.model].initial_weights(design, 0)
+        model_config = options.model_config(graph["features"], graph["classes"])
+        initial = MODELS[options.model].initial_weights(model_config, 0)
         weights = read_weights(run / MODEL, initial, own=True)
         task = "labels" if graph["multilabel"] else "classes"
         if record["metric"] in REGRESSION:
             task = "regression"
             _check_targets(record, run / SETTINGS)
-        return cls(run, graph, options, design, weights, names, scaling, TASKS[task], record)
+        return cls(run, graph, options, model_config, weights, names, scaling, TASKS[task], record)
 
     def adopt(self, folder: Path, manifest: Manifest, part: Part, comm: Communicator) -> Manifest:
         """Turn the features of `part` into the model's input; return the manifest that says so."""

@@ -70,7 +70,7 @@ class Run:
 
     def _go_on(self) -> Record:
         if self.options.memory_gib:
-            apply_cap(self.options.memory_gib, self.trainer.design, self.trainer.uses)
+            apply_cap(self.options.memory_gib, self.trainer.model.config, self.trainer.uses)
         with self._comm.together():
             if self.folder:
                 self._record_stage()

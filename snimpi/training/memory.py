@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from snimpi.errors import InputError
 from snimpi.halo.stream import Stream
 from snimpi.halo.streams import Streams
-from snimpi.models.network import ModelConfig
+from snimpi.models.config import ModelConfig
 
 GIB = 2**30
 FLOAT = 4
@@ -20,7 +20,7 @@ MESSAGE_COPIES = 2  # the pool keeps blocks of several sizes, and policies widen
 log = logging.getLogger("snimpi")
 
 
-def apply_cap(gib: float, design: ModelConfig, uses: Sequence[Streams]) -> None:
+def apply_cap(gib: float, config: ModelConfig, uses: Sequence[Streams]) -> None:
     """Call it on every rank, once the networks are built and the part has been let go."""
     backend, comm = uses[0].backend, uses[0].comm
     streams = [stream for use in uses for stream in use.opened]
@@ -30,7 +30,7 @@ def apply_cap(gib: float, design: ModelConfig, uses: Sequence[Streams]) -> None:
     backend.trim()
     held, peak = backend.memory_bytes()
     needed = held + WORKING_BYTES + sum(map(_state_bytes, streams))
-    needed += _operand_bytes(design, backend.spilled_rows, streams)
+    needed += _operand_bytes(config, backend.spilled_rows, streams)
     needed += MESSAGE_COPIES * max(map(_message_bytes, streams), default=0)
     least = max(comm.allgather(max(needed, peak)))
     if least > gib * GIB:
@@ -56,10 +56,10 @@ def broken_cap(gib: float | None, streams: Streams) -> list[str]:
     return [warning]
 
 
-def _operand_bytes(design: ModelConfig, rows: int, streams: Sequence[Stream]) -> int:
+def _operand_bytes(config: ModelConfig, rows: int, streams: Sequence[Stream]) -> int:
     """The most of its spilled rows that a rank needs at one time."""
     widths = [each.width * (1 if each.role.linear else ATTENTION_OPERANDS) for each in streams]
-    return FLOAT * rows * max(*widths, *design.widths[1:], SCORING_COPIES * design.widths[-1])
+    return FLOAT * rows * max(*widths, *config.widths[1:], SCORING_COPIES * config.widths[-1])
 
 
 def _state_bytes(stream: Stream) -> float:

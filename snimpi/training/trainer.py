@@ -11,9 +11,9 @@ from snimpi.graph.part import Manifest, Part
 from snimpi.halo.streams import Streams
 from snimpi.models import MODELS
 from snimpi.models.graph import LocalGraph
-from snimpi.models.network import Blueprint, Network
+from snimpi.models.layer import Tape, unwind
+from snimpi.models.model import Step
 from snimpi.models.parameters import Parameters
-from snimpi.models.tape import Tape, unwind
 from snimpi.runs.weights import read_weights
 from snimpi.tasks.table import TASKS
 from snimpi.training.options import TrainOptions
@@ -32,8 +32,11 @@ class Trainer:
     ) -> None:
         self._options, self._comm, self._backend = options, streams.comm, streams.backend
         self._streams, self._transport = streams, streams.transport
-        model, design = MODELS[options.model], options.design(manifest.features, manifest.classes)
-        initial = model.initial_weights(design, options.seed)
+        kind, config = (
+            MODELS[options.model],
+            options.model_config(manifest.features, manifest.classes),
+        )
+        initial = kind.initial_weights(config, options.seed)
         with self._comm.together():
             weights = read_weights(options.init, initial) if options.init else initial
         self.parameters = Parameters(self._backend, weights)
@@ -43,20 +46,21 @@ class Trainer:
         self._moments = self._backend.zeros(size), self._backend.zeros(size)
         self._votes = self._backend.upload(np.array([0, 1], np.float32))
 
-        self.design, self.uses = design, list[Streams]()
+        self.model, self.uses = kind(config, self.parameters, options.seed), list[Streams]()
 
-        def network(graph: LocalGraph, wanted: HostArray, halo: Streams) -> Network:
+        def step(graph: LocalGraph, nodes: HostArray, halo: Streams) -> Step:
             self.uses.append(halo)
-            return model(Blueprint(design, graph, self.parameters, self._backend, halo, wanted))
+            return self.model.whole_step(graph, halo, nodes)
 
-        graph = LocalGraph.of(manifest, part, streams, options.normalize)
-        seen = graph.induced(part.train) if options.inductive else graph
-        self._training = network(seen, part.train, streams)
-        self._validating = network(graph, part.valid, streams.exact())
+        seen = graph = LocalGraph(manifest, part, streams, options.normalize)
+        if options.inductive:
+            seen = LocalGraph(manifest, part, streams, options.normalize, part.train)
+        self._training = step(seen, part.train, streams)
+        self._validating = step(graph, part.valid, streams.exact())
         coded = None if options.exact_validation or not streams.lossy else streams.validation()
-        self._estimating = coded and network(graph, part.valid, coded)
-        self._testing = network(graph, part.test, streams.exact())
-        self._fitting = network(seen, part.train, streams.exact())
+        self._estimating = coded and step(graph, part.valid, coded)
+        self._testing = step(graph, part.test, streams.exact())
+        self._fitting = step(seen, part.train, streams.exact())
 
     def step(self, epoch: int, wants_to_stop: Callable[[], bool]) -> tuple[float, bool]:
         """Train for one epoch. Return its loss, and whether any rank wants to stop."""
@@ -72,14 +76,14 @@ class Trainer:
         return loss, votes > 0
 
     def _loss_gradient(self, epoch: int, tape: Tape) -> Array:
-        logits = self._training.forward(epoch, tape)
+        logits = self.model.forward(self._training, epoch, epoch, tape)
         self.task.loss(logits, self.parameters.scalars[:1])
         return logits
 
     def validate(self, epoch: int) -> float | None:
         """Score the weights, and keep them if they are best. With no score, the latest are."""
         coded = self._estimating if self._streams.codes_validation else None
-        score = self.task.score((coded or self._validating).infer(epoch)[0], "valid")
+        score = self.task.score(self.model.infer(coded or self._validating, epoch)[0], "valid")
         best = self.best.score
         if best is None or (score is not None and self.task.is_better(score, best)):
             weights = self.parameters.export()
@@ -90,7 +94,7 @@ class Trainer:
     def train_loss(self) -> float:
         """Of the present weights, by exact inference."""
         loss = self.parameters.scalars[:1]
-        self.task.loss(self._fitting.infer()[0], loss)
+        self.task.loss(self.model.infer(self._fitting)[0], loss)
         return sum(self._comm.allgather(float(self._backend.download(loss)[0]), "evaluation"))
 
     def results(self) -> dict[str, Any]:
@@ -98,8 +102,8 @@ class Trainer:
         self.parameters.load(self.best.weights)
         valid = self.best.score
         if valid is not None:  # it may have come from coded rows, in this job or an earlier one
-            valid = self.task.score(self._validating.infer()[0], "valid")
-        logits = self._testing.infer()[0]
+            valid = self.task.score(self.model.infer(self._validating)[0], "valid")
+        logits = self.model.infer(self._testing)[0]
         self._backend.trim()  # scoring copies the logits, and need not raise the peak
         return {"valid_score": valid, **self.task.test_results(logits)}
 

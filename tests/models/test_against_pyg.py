@@ -34,7 +34,7 @@ def manual():
 def initial_weights(settings):
     graph, rng = settings["graph"], np.random.default_rng(1)
     shaping = {key: settings[key] for key in settings.keys() & vars(ModelOptions())}
-    design = ModelOptions(**shaping).design(graph["x"].shape[1], int(graph["y"].max()) + 1)
+    design = ModelOptions(**shaping).model_config(graph["x"].shape[1], int(graph["y"].max()) + 1)
     drawn = NETWORKS[settings["model"]].initial_weights(design, 1)
     return {k: v + rng.uniform(-0.1, 0.1, v.shape).astype(np.float32) for k, v in drawn.items()}
 

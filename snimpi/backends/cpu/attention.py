@@ -24,7 +24,7 @@ class CpuAttention(Attention):
     ) -> None:
         for sources in filter(None, (own, halo)):
             sources.require_fit(gradient, softmax)
-        require_shapes((score_gradient.shape, own.scores.shape))
+        require_shapes((score_gradient.shape, (len(gradient), own.scores.shape[1])))
         threads = self._device.threads
         attention.targets_backward(own, halo, gradient, softmax, score_gradient, threads)
 

@@ -36,8 +36,8 @@ class CudaAttention(Attention):
         softmax: Array,
         score_gradient: Array,
     ) -> None:
-        require_shapes((score_gradient.shape, own.scores.shape))
-        dots = self._dots(own)
+        require_shapes((score_gradient.shape, (len(gradient), own.scores.shape[1])))
+        dots = self._dots(own)[: len(gradient)]
         for sources in filter(None, (own, halo)):
             sources.require_fit(gradient, softmax)
             edges, add = _split(sources.edges), sources is halo
