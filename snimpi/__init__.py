@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from snimpi.inference.predict import predict
     from snimpi.training.job import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Cost",
     "Halo",
