@@ -23,7 +23,8 @@ from snimpi.runs.folder import read_metrics
 
 RANKS = 2
 PATIENCE = 200  # seconds
-FLAGS = "--hidden 8 --threads 1 --warmup 4 --interval 3 --eval-every 2 --trace --trace-epochs 0:"
+FLAGS = "--halo sni --warmup 4 --interval 3 "
+FLAGS += "--hidden 8 --threads 1 --eval-every 2 --trace --trace-epochs 0:"
 MOMENTS = ("in a save", "at any time")
 
 

@@ -2,7 +2,7 @@
 # Trains once per policy, into FOLDER/POLICY. Compare them with: snimpi report FOLDER
 #   sbatch sweep.sbatch GRAPH FOLDER [flags of snimpi train]
 # Or once per line of flags in FILE, whose N runs `snimpi sweep FILE` lists:
-#   sbatch --array=0-<N - 1> sweep.sbatch GRAPH FOLDER --runs FILE --halo auto [other flags for all]
+#   sbatch --array=0-<N - 1> sweep.sbatch GRAPH FOLDER --runs FILE [flags for all]
 #SBATCH --job-name=snimpi-sweep
 #SBATCH --array=0-8
 #SBATCH --ntasks=4

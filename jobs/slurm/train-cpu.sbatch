@@ -1,6 +1,6 @@
 #!/bin/bash
 # Trains on CPUs. One rank per socket or NUMA domain, with its cores as threads, works well.
-#   sbatch train-cpu.sbatch GRAPH RUN --halo auto [other flags of snimpi train]
+#   sbatch train-cpu.sbatch GRAPH RUN [flags of snimpi train]
 #SBATCH --job-name=snimpi-cpu
 #SBATCH --ntasks=4
 # As few nodes as hold the ranks. `snimpi plan` projects a rank's memory.

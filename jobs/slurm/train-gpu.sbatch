@@ -1,6 +1,6 @@
 #!/bin/bash
 # Trains on several nodes' GPUs, one rank each, with NCCL.
-#   sbatch train-gpu.sbatch GRAPH RUN --halo auto [other flags of snimpi train]
+#   sbatch train-gpu.sbatch GRAPH RUN [flags of snimpi train]
 #SBATCH --job-name=snimpi-gpu
 # Change --ntasks and --nodes together: without --nodes, --ntasks-per-node is only a maximum.
 #SBATCH --ntasks=8

@@ -15,7 +15,7 @@ from snimpi.graph.partitioning.partitioners import work
 from snimpi.graph.store.describe import summary
 from snimpi.graph.store.manifest import Contents, is_partition
 from snimpi.graph.store.reading import check_files
-from snimpi.halo.policies import DEFAULT, REFERENCE
+from snimpi.halo.policies import FORECASTING, REFERENCE
 from snimpi.models.options import ModelOptions
 from snimpi.options import Options, option
 from snimpi.planning.memory import training_bytes
@@ -67,7 +67,7 @@ def _figures(contents: Contents, part: int, model: Gcn) -> dict[str, int]:
         "work": work(contents.part_rows[part], contents.part_edges[part]),
         "halo_rows": contents.part_halo_rows[part],
         "sent_rows": contents.part_sent_rows[part],
-        **{f"{halo}_bytes": training_bytes(model, part, halo) for halo in (REFERENCE, DEFAULT)},
+        **{f"{halo}_bytes": training_bytes(model, part, halo) for halo in (REFERENCE, FORECASTING)},
     }
 
 

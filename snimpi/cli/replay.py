@@ -7,7 +7,7 @@ from typing import Any
 from snimpi._core.forecaster import NAMES
 from snimpi.disk import require_own
 from snimpi.errors import InputError
-from snimpi.halo.policies import DEFAULT, REFERENCE
+from snimpi.halo.policies import FORECASTING, REFERENCE
 from snimpi.report.replay import Grid, replay
 from snimpi.runs.files import read_json, write_json
 
@@ -104,7 +104,7 @@ def _suggestion(result: Table) -> str:
         ratio = f" --ratio {best['ratio']:g}" if best["ratio"] else ""
         text = (
             f"Suggested, as the longest interval with {within}:\n"
-            f"  --halo {DEFAULT} --warmup {result['warmup']} --interval {best['interval']} "
+            f"  --halo {FORECASTING} --warmup {result['warmup']} --interval {best['interval']} "
             f"--forecaster {best['forecaster']}{ratio}"
         )
     if result["dropout"]:

@@ -1,11 +1,10 @@
 """All that a policy sees of its stream: segments, row weights, and ways to move rows."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from snimpi.backends.base import Array, Backend, HostArray, Sparse
 from snimpi.backends.codec import codec_of
@@ -62,7 +61,6 @@ class Channel:
     backend: Backend
     transport: Transport
     predictor: Predictor | None  # there is one if the policy sets `uses_predictor`
-    _kept: dict[Any, Array] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.outgoing, self.incoming = self.route.outgoing, self.route.incoming
@@ -91,12 +89,6 @@ class Channel:
     def empty(self, rows: int) -> Array:
         """A buffer for so many rows, which is the caller's."""
         return self.backend.empty((rows, self.width))
-
-    def scratch(self, name: str, rows: int, dtype: DTypeLike = np.float32) -> Array:
-        """A buffer that the channel keeps, and gives again for the same arguments."""
-        if (name, rows, dtype) not in self._kept:
-            self._kept[name, rows, dtype] = self.backend.zeros((rows, self.width), dtype)
-        return self._kept[name, rows, dtype]
 
     def boundary(self, rows: Array, out: Array | None = None) -> Array:
         """What peers need of the own rows, in the order of `outgoing`."""

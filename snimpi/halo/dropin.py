@@ -15,8 +15,9 @@ from snimpi.errors import InputError
 from snimpi.halo.directory import Directory
 from snimpi.halo.operations import GatherHalo
 from snimpi.halo.operator import Operator
+from snimpi.halo.options import StreamOptions
 from snimpi.halo.policy import Epoch, State
-from snimpi.halo.streams import StreamOptions, open_streams
+from snimpi.halo.streams import open_streams
 from snimpi.options import option, options_from
 from snimpi.transport.communicator import Communicator
 from snimpi.transport.devices import DeviceOptions, open_devices
@@ -139,7 +140,8 @@ class HaloExchange:
     def load_state(self, state: State) -> None:
         """Take that state over, after the same `add_layer` calls and before the first `start`."""
         with self._called():
-            self._streams.load_state(state)
+            # The first release's state, which has no such key, no longer fits the policies.
+            self._streams.load_state(state if "health/losses" in state else None)
 
     def _end(self, failure: type[BaseException] | None, *_: Any) -> None:
         """Within the job, so that a peer that never comes to close ends it."""

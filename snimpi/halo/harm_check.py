@@ -93,7 +93,7 @@ class HarmCheck:
         }
 
     def load_state(self, state: State) -> None:
-        if state:  # release 0.1 has none
+        if state:  # snimpi.torch restores its streams one by one, without this
             self._readings = dict(state)
             self.warning = self._readings.pop("warning").tobytes().decode()
             losses = self._readings.pop("losses")

@@ -3,11 +3,11 @@
 import pkgutil
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from snimpi.errors import InputError
-from snimpi.halo.policies import DEFAULT, POLICIES, REFERENCE
+from snimpi.halo.policies import DEFAULT, FORECASTING, POLICIES, REFERENCE
 from snimpi.halo.policy import Policy
 from snimpi.options import (
     Options,
@@ -18,6 +18,7 @@ from snimpi.options import (
     settings_of,
     with_settings_of,
 )
+from snimpi.predictor import PredictorOptions
 
 NAMES = "|".join([*POLICIES, "MODULE:CLASS"])
 
@@ -32,7 +33,11 @@ class Choice:
 @with_settings_of(POLICIES, "policy")
 @dataclass(frozen=True, kw_only=True)
 class PolicyOptions(Options):
-    halo: str | type = option(DEFAULT, "what is sent of the halo", metavar=NAMES)
+    halo: str | type | None = option(
+        None,
+        f"the halo's policy (default: {DEFAULT}; {FORECASTING} with --predictor daemon or doca)",
+        metavar=NAMES,
+    )
     halo_backward: str | type | None = option(
         None, f"the same for gradients (default: as --halo, or {REFERENCE})", metavar="POLICY"
     )
@@ -44,6 +49,8 @@ class PolicyOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.halo is None:
+            object.__setattr__(self, "halo", self._default_policy())
         forward, backward = self.choices()
         family = POLICIES | _own_policies(self.halo, self.halo_backward)
         given = declared_settings(self, "policy")
@@ -56,6 +63,9 @@ class PolicyOptions(Options):
                 f"backward_{name}" in given or name not in backward.settings
             ):
                 raise ignored(name, name, f"--halo {forward.name}", family)
+
+    def _default_policy(self) -> str:
+        return DEFAULT
 
     def choices(self) -> tuple[Choice, Choice]:
         """The forward and the backward policy."""
@@ -96,8 +106,29 @@ class HaloOptions(PolicyOptions):
     exact_validation: bool = option(False, "never code the validations that choose the best epoch")
 
 
+@dataclass(frozen=True, kw_only=True)
+class StreamOptions(HaloOptions, PredictorOptions):
+    """The policies, and where their predictor runs."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for field in () if self.uses_predictor else fields(PredictorOptions):
+            if getattr(self, field.name) != field.default:
+                raise InputError(
+                    f"{flag(field.name)} means nothing to --halo {self.choices()[0].name}.\n"
+                    f"Leave it out, or give --halo {FORECASTING}."
+                )
+
+    def _default_policy(self) -> str:
+        return FORECASTING if self.predictor in ("daemon", "doca") else DEFAULT
+
+    @property
+    def uses_predictor(self) -> bool:
+        return any(choice.policy.uses_predictor for choice in self.choices())
+
+
 def _choose(
-    policy: str | type, option: str, given: Mapping[str, Any], twins: Mapping[str, str]
+    policy: str | type | None, option: str, given: Mapping[str, Any], twins: Mapping[str, str]
 ) -> Choice:
     name, kind = _resolve(policy, option)
     flags = {setting: flag(twins.get(setting, setting)) for setting in kind.defaults}

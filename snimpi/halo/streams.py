@@ -2,10 +2,9 @@
 
 import copy
 import itertools
-import logging
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,20 +13,18 @@ from snimpi.backends.base import Backend
 from snimpi.halo.channel import Channel, Role
 from snimpi.halo.error_monitor import ErrorMonitor
 from snimpi.halo.harm_check import HarmCheck, link_keeps_up
-from snimpi.halo.options import Choice, HaloOptions
-from snimpi.halo.policies import POLICIES, RECOMMENDED, REFERENCE
+from snimpi.halo.options import Choice, HaloOptions, StreamOptions
+from snimpi.halo.policies import DEFAULT, POLICIES, REFERENCE
 from snimpi.halo.policy import Epoch, Policy, State
 from snimpi.halo.route import Route
 from snimpi.halo.stream import Stream
-from snimpi.predictor import PredictorOptions, open_predictor
+from snimpi.predictor import open_predictor
 from snimpi.predictor.base import Predictor
 from snimpi.transport.base import Transport
 from snimpi.transport.communicator import Communicator
 
 EXACT = Choice(REFERENCE, POLICIES[REFERENCE], {})
 TAGS_PER_STREAM = 4  # its far peers, its near peers, its error monitor and its observer
-
-log = logging.getLogger("snimpi")
 
 
 class Streams:
@@ -46,11 +43,11 @@ class Streams:
         self.predictor, self.seed = predictor, seed
         self.forward, self.backward = options.choices()
         self.preaggregate, self.kind = options.preaggregate, "halo"
-        self.compact = True  # False for a run begun by release 0.1: all rows, and no origins
+        self.compact = True
         self.opened: list[Stream] = []
         self._plain_rows: list[tuple[int, int]] = []  # of each: all, and those that are used
         blamed = self.backward if self.forward == EXACT else self.forward
-        self.harm_check = HarmCheck(self.opened, comm, blamed.name, RECOMMENDED)
+        self.harm_check = HarmCheck(self.opened, comm, blamed.name, DEFAULT)
         scope = options.halo_scope
         if scope == "auto" and (self.forward.policy.spares_own_node or len(set(comm.node_of)) > 1):
             scope = "inter-node"
@@ -62,7 +59,7 @@ class Streams:
         """Another use of the same halo, in exact mode. Its bytes are counted under `kind`."""
         other = copy.copy(self)
         other.forward = other.backward = EXACT
-        other.preaggregate, other.compact, other.kind = False, True, kind
+        other.preaggregate, other.kind = False, kind
         other.opened, other._plain_rows = [], []
         return other
 
@@ -135,7 +132,7 @@ class Streams:
         notes = []
         if self.lossy and exact_pass.loss is not None:
             self.harm_check.end_run(exact_pass.loss)
-            if self.forward.name != RECOMMENDED and link_keeps_up(exact_pass, self.comm):
+            if self.forward.name != DEFAULT and link_keeps_up(exact_pass, self.comm):
                 notes = [f"The halo costs almost no time here: --halo {REFERENCE} would have done."]
         warnings = [self.harm_check.warning] if self.harm_check.warning else []
         return {"warnings": warnings, "notes": notes, "halo_chosen": self.findings()}
@@ -176,20 +173,11 @@ class Streams:
         return [stream.policy for stream in self.opened]
 
 
-@dataclass(frozen=True, kw_only=True)
-class StreamOptions(HaloOptions, PredictorOptions):
-    """The policies, and where their predictor runs."""
-
-
 def open_streams(
     options: StreamOptions, comm: Communicator, backend: Backend, transport: Transport, seed: int
 ) -> Streams:
     """With a predictor, until the job ends, if a policy uses one."""
-    choices, predictor = options.choices(), None
-    if any(choice.policy.uses_predictor for choice in choices):
+    predictor = None
+    if options.uses_predictor:
         predictor = comm.cleanup.enter_context(closing(open_predictor(options, backend, comm)))
-    elif options.predictor != PredictorOptions.predictor and comm.rank == 0:
-        log.warning(
-            "note: --halo %s needs no predictor, so --predictor does nothing.", choices[0].name
-        )
     return Streams(options, comm, backend, transport, predictor, seed)

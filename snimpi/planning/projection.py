@@ -9,7 +9,7 @@ from snimpi.graph import read_manifest
 from snimpi.graph.store.manifest import Contents
 from snimpi.halo.harm_check import CODING_COST
 from snimpi.halo.options import Choice, PolicyOptions
-from snimpi.halo.policies import CODED, POLICIES, RECOMMENDED, REFERENCE
+from snimpi.halo.policies import CODED, DEFAULT, POLICIES, REFERENCE
 from snimpi.planning.memory import rank_bytes
 from snimpi.planning.models import COSTS, Gcn
 from snimpi.planning.rates import GIGA, PlanOptions
@@ -53,7 +53,7 @@ def project(graph: Path | Contents, options: PlanOptions, ranks: int) -> dict[st
         )
         for name, choices in chosen.items()
     }
-    return projections | {RECOMMENDED: projections[expected_choice(projections)]}
+    return projections | {DEFAULT: projections[expected_choice(projections)]}
 
 
 def expected_choice(projections: dict[str, Projection]) -> str:
@@ -66,7 +66,7 @@ def expected_choice(projections: dict[str, Projection]) -> str:
 def recommend(projections: dict[str, Projection], options: PlanOptions) -> str | None:
     """If it fits in memory; else the exact policy, which keeps no rows, if that does."""
     limit = (options.memory_gib or math.inf) * 2**30
-    return next((p for p in (RECOMMENDED, REFERENCE) if projections[p].memory_bytes <= limit), None)
+    return next((p for p in (DEFAULT, REFERENCE) if projections[p].memory_bytes <= limit), None)
 
 
 def _epoch(

@@ -17,7 +17,7 @@ from snimpi.report.groups import find_runs, grouped
 from snimpi.report.trace import Trace
 from snimpi.runs.folder import METRICS, TRACE, read_metrics
 from snimpi.runs.record import SETTINGS, SUMMARY, Record, read_record
-from snimpi.transport.counters import KINDS, halo_under_exact
+from snimpi.transport.counters import KINDS
 
 MOST_VALUES = 2**24  # of one stream of a trace
 TRAJECTORIES = 3  # rows whose trajectories are drawn
@@ -56,8 +56,7 @@ class RunRecord:
     def sent(self) -> dict[str, int]:
         """Bytes by kind. Until the run ends, those of its set-up are missing."""
         records = [self.facts] if "bytes" in self.facts else self.metrics
-        counts = [r["bytes"] | {"halo_under_exact": halo_under_exact(r["bytes"])} for r in records]
-        return {kind: sum(each.get(kind, 0) for each in counts) for kind in _COUNTS}
+        return {kind: sum(each["bytes"].get(kind, 0) for each in records) for kind in _COUNTS}
 
     @property
     def sent_in_all(self) -> int:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from snimpi.halo.streams import Streams
-from snimpi.transport.counters import halo_under_exact
 
 MOST_RANK_PAIRS = 256**2  # beyond this the table of bytes by pair is left out
 
@@ -23,8 +22,7 @@ class RunCounters:
         self._recording = 0.0  # seconds, since the last epoch's were gathered
 
     def carry_over(self, totals: dict[str, Any]) -> None:
-        sizes = totals["bytes"] | {"halo_under_exact": halo_under_exact(totals["bytes"])}
-        self._earlier = totals | {"bytes": sizes}
+        self._earlier = totals
 
     @contextmanager
     def recording(self) -> Iterator[None]:

@@ -19,6 +19,7 @@ from typing import Any, TextIO
 from snimpi.disk import is_empty, not_ours, proves
 from snimpi.errors import InputError
 from snimpi.runs.files import write_json, writing
+from snimpi.runs.migration import migrate_counts, migrate_file_name
 from snimpi.runs.options import RunOptions
 from snimpi.runs.record import SETTINGS, SUMMARY, Record
 
@@ -27,11 +28,10 @@ METRICS, MODEL, CHECKPOINTS, TRACE = "metrics.jsonl", "model.npz", "checkpoints"
 # replaced, so that what a kill leaves of the others can still be told for a run's.
 RESULTS = (SUMMARY, CHECKPOINTS, METRICS, MODEL, TRACE)
 OWN_FILES = re.compile(
-    r"""( (run|summary)\.json | metrics\.jsonl | model\.npz
-        | checkpoints/(epoch-\d{6,}|partial)/(shared|rank-\d+)\.npz
+    r"""  (run|summary)\.json | metrics\.jsonl | model\.npz
+        | checkpoints/epoch-\d{6,}/(shared|rank-\d+)\.npz
         | trace/(earlier-\d+/)?(index|rank-\d+(\.\d+)?)\.h5
-        | (checkpoints|trace)/\.[^/]+\.partial-\w{8}/.+
-        )(\.partial)?""",
+        | (checkpoints|trace)/\.[^/]+\.partial-\w{8}/.+""",
     re.VERBOSE,
 )
 
@@ -137,7 +137,8 @@ def epochs_of(checkpoint: Path) -> int:
 def first_stranger(run: Path, places: list[Path]) -> Path | None:
     """A file at or under these places of a run that a run does not write."""
     files = (file for place in places for file in _files(place))
-    return next((f for f in files if not OWN_FILES.fullmatch(str(f.relative_to(run)))), None)
+    names = ((file, migrate_file_name(str(file.relative_to(run)))) for file in files)
+    return next((file for file, name in names if not OWN_FILES.fullmatch(name)), None)
 
 
 def _files(place: Path) -> Iterator[Path]:
@@ -166,7 +167,7 @@ def _holds_a_run(path: Path) -> bool:
 
 def read_metrics(path: Path) -> list[dict[str, Any]]:
     """The record of each whole line. A killed job may have left its last line half written."""
-    return [record for _, record in _lines(path)]
+    return [migrate_counts(record) for _, record in _lines(path)]
 
 
 def _lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:

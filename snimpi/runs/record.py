@@ -6,6 +6,7 @@ from typing import Any
 
 from snimpi.errors import InputError
 from snimpi.runs.files import read_json
+from snimpi.runs.migration import migrate_record
 
 SETTINGS, SUMMARY = "run.json", "summary.json"
 # These change no result.
@@ -35,12 +36,10 @@ _RESULTS = {
     "bytes": dict.fromkeys(
         ["halo", "weights", "evaluation", "setup", "control", "trace", "halo_if_exact"], int
     ),
-    "predictor": {"fallbacks": int, "chosen_ratio": _FIGURE},
+    "predictor": {"fallbacks": int},
 }
-# Since 0.1.0.
 _STAGES = {"stages": [{"first_epoch": int, "config": _CONFIG}]}
 _FEATURES = {"features": {"names": [str], "mean": [float], "scale": [float]}}
-_CONSTANT_RATE = {"lr_schedule": "constant", "lr_warmup": 0}  # of 0.1.0, which had no schedules
 
 
 def read_record(path: Path) -> Record:
@@ -54,7 +53,7 @@ def read_record(path: Path) -> Record:
         raise damaged(path, "graph.label_names")
     if record.get("stages") == []:
         raise damaged(path, "stages")
-    return {"stages": [{"first_epoch": 0, "config": record["config"]}]} | record
+    return migrate_record(record)
 
 
 def damaged(path: Path, key: str) -> InputError:
@@ -91,7 +90,7 @@ def changes(then: Record, now: Record, defaults: Record) -> dict[str, tuple[Any,
 def with_stage(earlier: list[Record], stage: Record, defaults: Record) -> list[Record]:
     """`stage` joins the `earlier` ones, unless it only goes on with the last."""
     if earlier and earlier[-1].get("ranks", stage["ranks"]) == stage["ranks"]:
-        changed = changes(_CONSTANT_RATE | earlier[-1]["config"], stage["config"], defaults)
+        changed = changes(earlier[-1]["config"], stage["config"], defaults)
         if changed.keys() <= {*UNREMARKABLE, "epochs", "graph", "init"}:
             return earlier
     return [*earlier, stage]

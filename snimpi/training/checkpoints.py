@@ -11,14 +11,17 @@ from typing import Any
 
 import numpy as np
 
+import snimpi
 from snimpi.backends.base import HostArray
 from snimpi.disk import scratch_beside, sync
 from snimpi.errors import InputError
+from snimpi.graph.store.manifest import Contents
 from snimpi.halo.options import HaloOptions
 from snimpi.models.options import ModelOptions
 from snimpi.options import flag
 from snimpi.runs.files import NewerFormatError, read_arrays, save_arrays, writing
 from snimpi.runs.folder import CHECKPOINTS, epochs_of, first_stranger, saved_checkpoints
+from snimpi.runs.migration import migrate_checkpoint
 from snimpi.runs.record import Record, changes
 from snimpi.training.options import TrainOptions
 from snimpi.transport.communicator import Communicator
@@ -36,7 +39,6 @@ class Checkpoint:
     progress: dict[str, Any]  # plain values that all ranks share
     shared: Arrays
     own: Arrays | None  # this rank's policies; None if they have to warm up again
-    compact: bool  # False from release 0.1, whose state has rows that no training node uses
 
 
 class Checkpoints:
@@ -45,19 +47,19 @@ class Checkpoints:
         run: Path,
         options: TrainOptions,
         defaults: Record,
-        graph: str,
+        graph: Contents,
         node_ids: HostArray,
         comm: Communicator,
     ) -> None:
         self._run, self._folder, self._comm = run, run / CHECKPOINTS, comm
-        self._defaults = defaults
+        self._defaults, self._task = defaults, graph.task
         record = json.loads(json.dumps(options.record()))  # as it will be read back
         model = [name for name in options.of(ModelOptions) if name not in MAY_CHANGE]
         rows = comm.allgather(hashlib.sha256(node_ids.tobytes()).digest())
         halo = {name: record[name] for name in [*options.of(HaloOptions), *options.policy_record()]}
         del halo["exact_validation"]  # no state depends on it
         self._identity: Record = {
-            "graph": graph,
+            "graph": graph.fingerprint,
             "model": {name: record[name] for name in [*model, "metric", "inductive"]},
             "streams": halo | {"input_dropout": bool(options.input_dropout), "seed": options.seed},
             "layout": hashlib.sha256(repr((rows, comm.node_of)).encode()).hexdigest(),
@@ -66,7 +68,7 @@ class Checkpoints:
     def save(self, checkpoint: Checkpoint) -> None:
         comm, target = self._comm, self._folder / f"epoch-{checkpoint.epochs:06}"
         notes = {"epochs": checkpoint.epochs, "progress": checkpoint.progress, **self._identity}
-        notes["compact"] = checkpoint.compact
+        notes["release"] = snimpi.__version__
         own = (checkpoint.own or {}) | {"epochs": np.array(checkpoint.epochs)}
         files = {f"rank-{comm.rank}.npz": own}
         if comm.rank == 0:
@@ -93,12 +95,11 @@ class Checkpoints:
                 self._say(logging.WARNING, f"warning: {error} Trying the checkpoint before it.")
                 continue
             self._refuse_another_run(path, notes)
-            afresh = "; the ranks or the halo's settings differ, so the halo warms up again"
+            afresh = "; the policies' saved state does not fit this job, so the halo warms up again"
             self._say(
                 logging.INFO, f"Resuming at epoch {notes['epochs']}{afresh if own is None else ''}."
             )
-            compact = own is None or notes.get("compact", False)
-            return Checkpoint(notes["epochs"], notes["progress"], shared, own, compact)
+            return Checkpoint(notes["epochs"], notes["progress"], shared, own)
         if saved:
             raise InputError(
                 f"No checkpoint in {self._folder} can be read.\n"
@@ -111,6 +112,7 @@ class Checkpoints:
         notes = json.loads(shared.pop("notes").item()) if "notes" in shared else {}
         if notes.get("epochs") != epochs_of(path):
             raise InputError(f"{path / 'shared.npz'} does not belong to this checkpoint.")
+        notes = migrate_checkpoint(notes, self._task)
         if not self._fits(notes):
             return notes, shared, None
         file = path / f"rank-{self._comm.rank}.npz"

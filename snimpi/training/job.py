@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,13 +24,13 @@ from snimpi.runs.counters import RunCounters
 from snimpi.runs.folder import MODEL, RunFolder
 from snimpi.runs.record import Record
 from snimpi.runs.trained import describe_features
-from snimpi.tasks.table import TASKS
 from snimpi.training.callback import Callback, CallbackError, Function
 from snimpi.training.checkpoints import Checkpoints
 from snimpi.training.loading import load_part, require_labels
 from snimpi.training.loop import Run
 from snimpi.training.options import SourceOptions, TrainOptions
 from snimpi.training.repeats import Repeats, repeats_folder, run_all
+from snimpi.training.resuming import with_own_settings, with_stored_settings
 from snimpi.training.signals import stop_requests
 from snimpi.training.trainer import Trainer
 from snimpi.transport.communicator import Communicator
@@ -51,9 +52,12 @@ def train(
     `graph` is a partition folder, any source that `partition` takes, or None for the built-in
     graph. The options are the flags of `snimpi train`, such as `hidden=64` or `eval_every=1`.
     With `seeds`, or several of `split_index`, the result has the mean scores and the `runs`.
+    With `resume`, the graph and the options that are left out are those of the run in `out`.
     `callback` gets each epoch's metrics, and ends the run by returning True.
     Bad input raises `InputError` on every rank. A failure that only some ranks meet aborts the job.
     """
+    typed = {name: value for name, value in options.items() if value is not None}
+    graph, options = with_stored_settings(graph, typed, comm)
     repeats, options = Repeats.taken_from(options)
     settings = options_from(TrainOptions, options)
     try:
@@ -62,7 +66,7 @@ def train(
                 if callback is not None and not callable(callback):
                     raise InputError(f"`callback` takes a function, not {callback!r}.")
             if repeats:
-                return _train_repeats(graph, repeats, settings, job_comm, signals, callback)
+                return _train_repeats(graph, repeats, settings, typed, job_comm, signals, callback)
             load = partial(_load, graph, settings, job_comm)
             return _unless_diverged(_set_up(load, settings, job_comm, signals, callback).execute())
     except CallbackError as failure:
@@ -100,6 +104,7 @@ def _train_repeats(
     graph: Any,
     repeats: Repeats,
     options: TrainOptions,
+    typed: Record,
     comm: Communicator,
     signals: list[int],
     callback: Function | None,
@@ -122,10 +127,14 @@ def _train_repeats(
         gc.collect()  # the last run's arrays hang in cycles
         # A communicator of its own gives each run fresh counters, devices and a predictor.
         with joined(comm.mpi, run.timeout) as own:
-            return _set_up(partial(split_of, run), run, own, signals, callback).execute()
+            member = _set_up(partial(split_of, run), run, own, signals, callback)
+            member.description["repeats"] = {"seeds": repeats.seeds, "split_index": repeats.splits}
+            return member.execute()
 
     out = comm.on_root(lambda: repeats_folder(options))
     runs = repeats.members(options, loaded.manifest.splits, out)
+    if options.resume:
+        runs = [with_own_settings(run, typed, comm) for run in runs]
     return run_all(out, runs, comm, lambda run: split_of(run).manifest.fingerprint, train_one)
 
 
@@ -148,13 +157,13 @@ def _set_up(
     path = comm.broadcast(folder.path if folder else None)
     assert path
 
-    # What a setting that is left out comes to, so that typing it is no change.
-    defaults = {**TASKS[manifest.task].defaults, **MODELS[options.model].defaults}
-    checkpoints = Checkpoints(path, options, defaults, manifest.fingerprint, part.node_ids, comm)
-    checkpoint = checkpoints.newest() if options.resume else None
     streams = open_streams(options, comm, backend, transport, options.seed)
-    streams.compact = checkpoint is None or checkpoint.compact
     trainer = Trainer(options, manifest, part, streams)
+    options = replace(options, metric=trainer.task.metric)  # the default may depend on the graph
+    # What a setting that is left out comes to, so that typing it is no change.
+    defaults = {**trainer.task.defaults, **MODELS[options.model].defaults}
+    checkpoints = Checkpoints(path, options, defaults, manifest, part.node_ids, comm)
+    checkpoint = checkpoints.newest() if options.resume else None
     description: dict[str, Any] = {
         "config": options.record() | {"graph": str(source), "out": str(path)},
         **trainer.task.record(),

@@ -195,10 +195,10 @@ class Run:
     def _save(self) -> None:
         best, policies = self.trainer.best, self.streams.export_state()
         progress = {"best_epoch": best.epoch, "best_score": best.score, **self.counters.totals()}
-        shared, compact = self.trainer.export_state(), self.streams.compact
+        shared = self.trainer.export_state()
         if self.trace:
             self.trace.store()
-        self.checkpoints.save(Checkpoint(self._done, progress, shared, policies, compact))
+        self.checkpoints.save(Checkpoint(self._done, progress, shared, policies))
         self._write_model()
         self._saved = time.monotonic()
 
@@ -244,7 +244,6 @@ class Run:
             "predictor": {
                 "placement": predictor.placement if predictor else None,
                 "fallbacks": totals["fallbacks"],
-                "chosen_ratio": self.streams.findings().get("chosen_ratio"),
             },
         }
         self._comm.on_root(lambda: write_json(self.path / SUMMARY, summary), kind="control")

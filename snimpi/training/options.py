@@ -6,8 +6,7 @@ from typing import Any
 
 from snimpi.backends.base import PRECISIONS
 from snimpi.graph.settings import PartitionOptions
-from snimpi.halo.options import HaloOptions
-from snimpi.halo.streams import StreamOptions
+from snimpi.halo.options import HaloOptions, StreamOptions
 from snimpi.models.options import ModelOptions
 from snimpi.options import Group, Options, option, with_fields
 from snimpi.predictor import PredictorOptions
@@ -41,7 +40,7 @@ class SourceOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class RepeatOptions(Options):
-    """Only the flags: `Series` reads their values."""
+    """Only the flags: `Repeats` reads their values."""
 
     seeds: str | None = option(None, "a run for each seed", metavar="LIST", several=True)
     split_index: str | None = option(

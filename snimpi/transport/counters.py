@@ -1,15 +1,8 @@
 """Counts the bytes that one rank hands to a transport."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 KINDS = ("halo", "weights", "evaluation", "setup", "control", "trace")
-
-
-def halo_under_exact(counts: Mapping[str, int]) -> int:
-    """What savings are quoted against. Release 0.1 sent every halo row, and has no such count."""
-    return counts.get("halo_under_exact", counts["halo_if_exact"])
 
 
 class ByteCounter:

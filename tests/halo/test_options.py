@@ -5,6 +5,7 @@ import pytest
 from snimpi import InputError
 from tests.support.launch import on_ranks
 
+HOST_NEEDS_SNI = "--predictor means nothing to --halo auto.\nLeave it out, or give --halo sni."
 REFUSED = [
     ({"halo": "corrected", "bits": 3}, "--bits 3 means nothing to corrected"),
     ({"halo": "corrected", "bits": "auto"}, "--bits auto means nothing to corrected"),
@@ -17,9 +18,14 @@ REFUSED = [
     ({"halo": "stale", "tolerance": 0.1}, "--tolerance means nothing without --interval auto"),
     ({"halo": "exact", "smoothing": 0.95}, "--smoothing means nothing to --halo exact"),
     ({"halo_scope": "node"}, "--halo-scope takes auto or inter-node or all"),
+    ({"interval": 3}, "--interval means nothing to --halo auto.\nLeave it out, or choose one of"),
+    ({"predictor": "host"}, HOST_NEEDS_SNI),
+    ({"halo": "corrected", "predictor": "daemon"}, "--predictor means nothing to --halo corrected"),
     ({"halo": dict}, "dict is no policy"),
 ]
 ACCEPTED = [
+    ({"predictor": "daemon", "halo_backward": "sampled", "interval": 3}, {"ratio": 0.1}),
+    ({"predictor": "doca", "interval": 3}, {}),
     ({"halo": "quantized", "bits": 4}, {"bits": 4}),
     ({"halo": "quantized", "bits": 4, "backward_bits": "auto"}, {"bits": "auto"}),
     ({"halo": "corrected", "bits": 8, "halo_backward": "quantized"}, {"bits": 2}),
@@ -29,11 +35,11 @@ ACCEPTED = [
 
 
 def backward_settings():
-    from snimpi.halo.options import HaloOptions  # which starts MPI
+    from snimpi.halo.options import StreamOptions  # which starts MPI
 
     def settings(options):
         try:
-            return HaloOptions(**options).choices()[1].settings
+            return StreamOptions(**options).choices()[1].settings
         except InputError as error:
             return str(error)
 

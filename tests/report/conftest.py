@@ -13,7 +13,7 @@ def runs(tmp_path_factory):
     job = {"graph": random_graph(), "hidden": 8, "epochs": 30, "eval_every": 5, "ranks": 2}
     jobs = {
         "exact": job | {"halo": "exact", "trace": True},
-        "sni": job | SNI | {"trace": True},
+        "sni": job | SNI | {"halo": "sni", "trace": True},
         "lone": job | {"ranks": 1, "graph": random_graph(seed=1)},
     }
     outcomes = train_all({name: each | {"out": folder / name} for name, each in jobs.items()})

@@ -164,7 +164,9 @@ def test_record_and_report_say_which_epochs_ran_under_which_settings(resumed, tm
 
 def test_typed_policy_or_model_drops_the_files_settings_for_its_own(tmp_path):
     (tmp_path / "gat.toml").write_text('model = "gat"\nheads = 2\nhalo = "quantized"\nbits = 16\n')
-    (tmp_path / "held.toml").write_text('interval = "auto"\ntolerance = 0.5\nratio = 0.5\n')
+    (tmp_path / "held.toml").write_text(
+        'halo = "sni"\ninterval = "auto"\ntolerance = 0.5\nratio = 0.5\n'
+    )
     shutil.copy(ROOT / "recipes/reddit.toml", tmp_path)
     expected = {
         "reddit.toml --halo exact": {"halo": "exact", "interval": None, "layers": 3},

@@ -23,7 +23,7 @@ from tests.support.needs import program
 from tests.support.runs import read_run
 
 EPOCHS = 6
-SNI = {"warmup": 2, "interval": 3, "epochs": 10, "trace": True}
+SNI = {"halo": "sni", "warmup": 2, "interval": 3, "epochs": 10, "trace": True}
 # With weights that stand still, every row can be worked out from the saved model.
 STILL = {"lr": 0, "dropout": 0, "layers": 2, "epochs": 3, "trace": True}
 VARIANTS = {halo: {"halo": halo} for halo in POLICIES} | {
@@ -36,7 +36,7 @@ class EverySecondRow(snimpi.Policy):
     """Rank 0 alone has the whole halo."""
 
     def start(self, rows, epoch):
-        self._halo = self.channel.scratch("halo", self.channel.incoming.rows)
+        self._halo = self.channel.empty(self.channel.incoming.rows)
         self._transfer = self.channel.exchange(self.channel.boundary(rows), self._halo)
 
     def finish(self):

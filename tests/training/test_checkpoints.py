@@ -20,7 +20,14 @@ from tests.cluster.support import (
 from tests.support.launch import on_ranks
 from tests.support.runs import read_run
 
-JOB = {"epochs": 12, "warmup": 3, "interval": 3, "checkpoint_every": 3, "resume": True}
+JOB = {
+    "halo": "sni",
+    "warmup": 3,
+    "interval": 3,
+    "epochs": 12,
+    "checkpoint_every": 3,
+    "resume": True,
+}
 NEWEST, OLDER = "checkpoints/epoch-000008", "checkpoints/epoch-000006"
 
 

@@ -20,7 +20,8 @@ from tests.support.runs import read_run
 GRAPH = random_graph()
 ROLES = np.stack([np.random.default_rng(seed).permutation(150) % 5 for seed in range(3)], 1)
 MASKS = {"train_mask": ROLES < 3, "val_mask": ROLES == 3, "test_mask": ROLES == 4}
-JOB = {"epochs": 8, "warmup": 2, "interval": 3, "normalize": "standard", "input_dropout": 0.1}
+JOB = {"halo": "sni", "warmup": 2, "interval": 3}
+JOB |= {"epochs": 8, "normalize": "standard", "input_dropout": 0.1}
 GRID = {"split_index": "all", "seeds": [4, 1]}
 NAMES = [f"split-{split}-seed-{seed}" for split in range(3) for seed in (4, 1)]
 REFUSED = {
@@ -50,7 +51,7 @@ def held_memory():
     return held
 
 
-def series_runs(folder):
+def repeated_runs(folder):
     from snimpi.training import loading as source
 
     with chdir(folder):
@@ -65,7 +66,7 @@ def series_runs(folder):
 
         with signalled(7):  # too late for the first run, so it stops the second
             results["stopped"] = attempt("parts", "broken", **GRID, **JOB)[0]
-        results["resumed"] = attempt("parts", "broken", resume=True, **GRID, **JOB)
+        results["resumed"] = attempt("parts", "broken", resume=True)
         results["taken"] = attempt("parts", "grid", split_index="all", seeds=[0, 1], **JOB)[0]
         results["single"] = attempt("parts", "alone", seeds=[0, 1], **JOB)[0]
         attempt("parts", "mixed", seeds=[0], resume=True, **JOB)
@@ -76,7 +77,7 @@ def series_runs(folder):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("series")
+    folder = tmp_path_factory.mktemp("repeats")
     snimpi.partition(GRAPH | MASKS, 3, folder / "parts", method="random")
     third = {name: mask[:, 2] for name, mask in MASKS.items()}
     snimpi.partition(GRAPH | third, 3, folder / "third", method="random")
@@ -87,7 +88,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def results(folder):
-    return on_ranks(3, series_runs, folder)[1]
+    return on_ranks(3, repeated_runs, folder)[1]
 
 
 def losses(folder):

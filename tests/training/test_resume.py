@@ -23,7 +23,7 @@ def job(halo, **options):
 CASES = {
     f"{halo} {predictor}": job(halo, predictor=predictor)
     for halo, policy in POLICIES.items()
-    for predictor in (("host", "daemon") if policy.uses_predictor else ("host",))
+    for predictor in (("host", "daemon") if policy.uses_predictor else ("auto",))
 } | {
     "sni both ways, linear drift": job(
         "sni", halo_backward="sni", drift="linear", forecaster="holt", input_dropout=0.2
@@ -40,9 +40,9 @@ def stop_and_resume(graph, folder):
         for turn, epoch in enumerate(STOPS):
             with signalled(epoch, turn % 2, (signal.SIGTERM, signal.SIGUSR1)[turn // 2]):
                 stops.append(attempt(graph, folder / name / "broken", **options)[0])
-        broken, _ = attempt(graph, folder / name / "broken", **options)
+        broken, _ = attempt(None, folder / name / "broken", resume=True)
         if options.get("ratio") == "auto":  # which follows the clock
-            options = options | {"ratio": broken["predictor"]["chosen_ratio"]}
+            options = options | {"ratio": broken["halo_chosen"]["chosen_ratio"]}
         results[name] = stops, broken, attempt(graph, folder / name / "whole", **options)[0]
     return results
 

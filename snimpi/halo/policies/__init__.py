@@ -22,7 +22,7 @@ POLICIES: dict[str, type[Policy]] = {
     "quantized": Quantized,
     "auto": Auto,
 }
-DEFAULT = "sni"
+DEFAULT = "auto"
+CODED = "corrected"  # what the default comes to where the link is too slow
 REFERENCE = "exact"  # for evaluation, within a node, and as the measure of the others
-RECOMMENDED = "auto"
-CODED = "corrected"  # what that comes to where the link is too slow
+FORECASTING = "sni"  # the policy that uses a predictor

@@ -93,6 +93,8 @@ class Auto(Policy):
         return self._inner.export_state() | {"level": own}
 
     def load_state(self, state: State) -> None:
+        if "level" not in state:  # another policy's, which the exact first epochs do not need
+            return
         level, self._epochs, self._just_chosen = state["level"].tolist()
         self._go_to(level)
         self._inner.load_state(state)

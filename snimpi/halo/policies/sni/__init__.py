@@ -141,7 +141,7 @@ class Sni(Policy):
 
     def export_state(self) -> State:
         state = self._held.export_state() | self._drift.export_state()
-        state |= {"epoch": np.array(self._epoch), "weighs_sums": np.array(True)}
+        state |= {"epoch": np.array(self._epoch)}
         if self.ratio:
             state["ratio"] = np.array(self.ratio)
         for number, sample in enumerate(self._samples.values()):
@@ -157,13 +157,11 @@ class Sni(Policy):
         self._epoch = int(state["epoch"])
         if "ratio" in state:
             self.choose_ratio(float(state["ratio"]))
-        # Release 0.1 ranked a sum as one edge, and so its history is of other rows.
-        same_rows = "weighs_sums" in state or self.channel.route.sums is None
         for number, sample in enumerate(self._samples.values()):
-            if same_rows and f"history{number}" in state:
+            if f"history{number}" in state:
                 sample.history.load_state(state[f"history{number}"])
                 if f"latest{number}" in state:
                     sample.latest = self.backend.upload(state[f"latest{number}"].copy())
-            else:  # or the predictor had been lost: begin anew from the held rows
+            else:  # the predictor had been lost, so begin anew from the held rows
                 sample.record(self._held.rows, self._held.schedule.last_exchange)
         self._request(self._epoch + 1)

@@ -150,8 +150,7 @@ class LinearDrift(NoDrift):
         return {"sample": self.backend.download(self._then)}
 
     def load_state(self, state: State) -> None:
-        if "sample" in state:  # without it, the rows' own main directions serve until an exchange
-            self.backend.copy(self.backend.upload(state["sample"]), self._then)
+        self.backend.copy(self.backend.upload(state["sample"]), self._then)
 
 
 class FreshRows(NoDrift):

@@ -1,0 +1,72 @@
+"""Brings what an earlier release stored up to date as it is loaded. No file is changed.
+
+Two releases printed the version 0.1.0. The first wrote no `stages`, and sent every halo row.
+"""
+
+from typing import Any
+
+from snimpi.halo.policies import POLICIES
+
+Record = dict[str, Any]
+
+# What each setting was in effect before it existed. List every new setting here whose default
+# would change a run that was stored without it.
+SETTINGS_BEFORE_THEY_EXISTED = {
+    "lr_schedule": "constant",
+    "lr_warmup": 0,
+    "lr_period": None,
+    "precision": "float32",
+    "class_weights": "none",
+    "exact_validation": True,
+}
+NO_PREDICTOR = {"predictor": "auto", "dpu_address": None, "predictor_timeout": 30.0}
+
+
+def migrate_record(record: Record) -> Record:
+    """Return run.json or summary.json as this release writes it."""
+    stages = record.get("stages") or [{"first_epoch": 0, "config": record["config"]}]
+    metric = record["metric"]
+    record = record | {
+        "config": _config(record["config"], metric),
+        "stages": [stage | {"config": _config(stage["config"], metric)} for stage in stages],
+    }
+    if "predictor" in record:  # a summary
+        ratio = record["predictor"].get("chosen_ratio")
+        record.setdefault("halo_chosen", {"chosen_ratio": ratio} if ratio else {})
+    return migrate_counts(record)
+
+
+def migrate_counts(record: Record) -> Record:
+    """Return a summary, an epoch's metrics or a checkpoint's progress with all its byte counts."""
+    counts = record.get("bytes")
+    if not isinstance(counts, dict) or "halo_if_exact" not in counts:
+        return record
+    return record | {"bytes": {"halo_under_exact": counts["halo_if_exact"]} | counts}
+
+
+def migrate_checkpoint(notes: Record, task: str) -> Record:
+    """Return a checkpoint's notes as this release writes them, for a graph with this `task`."""
+    if "release" in notes:
+        return notes
+    default_metric = {"classes": "accuracy", "labels": "micro_f1", "regression": "r2"}.get(task)
+    return notes | {
+        "model": notes["model"] | {"metric": notes["model"]["metric"] or default_metric},
+        "progress": migrate_counts(notes["progress"]),
+        # The first release's policies kept rows that no training node uses, so they begin anew.
+        "layout": notes["layout"] if notes.get("compact") else None,
+    }
+
+
+def migrate_file_name(name: str) -> str:
+    """Return the name that a file which a killed job left half written was going to have."""
+    return name.replace("checkpoints/partial/", "checkpoints/epoch-000000/").removesuffix(
+        ".partial"
+    )
+
+
+def _config(config: Record, metric: str) -> Record:
+    """0.1.0 left a default metric unnamed, and accepted a predictor that no policy used."""
+    config = SETTINGS_BEFORE_THEY_EXISTED | config | {"metric": metric}
+    policies = [POLICIES.get(str(config.get(name))) for name in ("halo", "halo_backward")]
+    unused = all(policy and not policy.uses_predictor for policy in policies)
+    return config | NO_PREDICTOR if unused else config
