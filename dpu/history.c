@@ -3,15 +3,13 @@
 #include <math.h>
 #include <string.h>
 
-#include "forecasters.h"
-
 static const char MAGIC[8] = "SNIHIST";
 enum { MAX_WIDTH = 1 << 20, TILE_VALUES = 2048 };
 
 /* A forecaster's place here is its number in states and messages: add new ones at the end. */
 static const struct forecaster *const FORECASTERS[] = {&HOLD, &TREND, &TREND_REUSE, &HOLT, &BLEND};
 
-static const struct forecaster *forecaster_numbered(uint32_t number)
+const struct forecaster *forecaster_numbered(uint32_t number)
 {
     return number < sizeof FORECASTERS / sizeof *FORECASTERS ? FORECASTERS[number] : NULL;
 }

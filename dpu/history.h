@@ -5,7 +5,10 @@
 #ifndef SNIMPI_HISTORY_H
 #define SNIMPI_HISTORY_H
 
-#include "state.h"
+#include "forecasters.h"
+
+/* NULL if there is no such forecaster. */
+const struct forecaster *forecaster_numbered(uint32_t number);
 
 /* The size of a history, or 0 if the forecaster is unknown or the shape beyond the limits. */
 size_t history_bytes(uint32_t forecaster, uint32_t rows, uint32_t width);

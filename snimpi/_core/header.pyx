@@ -1,5 +1,5 @@
 # distutils: sources = dpu/history.c dpu/forecasters.c
-# distutils: depends = dpu/history.h dpu/forecasters.h dpu/blend.c
+# distutils: depends = dpu/history.h dpu/forecasters.h dpu/state.h dpu/blend.c
 # distutils: extra_compile_args = -ffp-contract=off
 """A history's header by itself, for blocks that live on a GPU.
 
@@ -14,7 +14,7 @@ import numpy as np
 from snimpi._core.forecaster import NAMES
 
 
-cdef extern from "forecasters.h":
+cdef extern from "history.h":
     enum:
         HISTORY_HEADER_BYTES
         RING
