@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from snimpi.errors import InputError
+from snimpi.graph.archives import part_files
 from snimpi.graph.datasets.synthetic import built_in_graph
 from snimpi.graph.limits import MOST_PARTS
 from snimpi.graph.readers import read_source, source_files
 from snimpi.graph.readers.formats.heterogeneous import Heterogeneous
 from snimpi.graph.readers.memory import digest_of, is_networkx, named_arrays
-from snimpi.graph.readers.part_files import part_files
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.store.describe import summary
 from snimpi.graph.store.manifest import FORMAT_VERSION, is_partition, parts_of_rank, read_manifest

@@ -1,5 +1,6 @@
-"""Unpacks .zip and .tar archives: plain files only, and none outside the folder."""
+"""Sources that consist of several files: .zip and .tar archives, and a table's parts."""
 
+import re
 import shutil
 import stat
 import tarfile
@@ -21,7 +22,7 @@ def is_archive(path: Path) -> bool:
 
 
 def unpack(archive: Path, folder: Path, name: object) -> Path:
-    """Return what the archive holds, below any folders that merely wrap it."""
+    """Unpack plain files, none outside `folder`. Return the content without wrapping folders."""
     folder.mkdir()
     members = _zip_members if archive.suffix.lower() == ".zip" else _tar_members
     try:
@@ -61,3 +62,25 @@ def _tar_members(path: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
             if not member.isdir():
                 stream = archive.extractfile(member) if member.isfile() else None
                 yield member.name, member.size, stream
+
+
+def part_files(path: Path) -> list[Path]:
+    """List a table's files in order: the file itself, or the parts that Spark or Dask wrote.
+
+    A folder of unnumbered files, such as edges.csv and nodes.csv, has no parts.
+    """
+    if not path.is_dir():
+        return [path]
+    files = [
+        file
+        for file in path.rglob("*")
+        if file.is_file() and not any(name[0] in "._" for name in file.relative_to(path).parts)
+    ]
+    if not all(re.search("[0-9]|header", file.name) for file in files):
+        return []
+    return sorted(files, key=lambda file: ("header" not in file.name, _zero_filled(str(file))))
+
+
+def _zero_filled(name: str) -> str:
+    """Pad the numbers in a name, so that part 2 sorts before part 10."""
+    return re.sub("[0-9]+", lambda number: number[0].zfill(20), name)

@@ -12,6 +12,8 @@ FORMAT_NAMES = (
     *("npz", "hdf5", "planetoid", "ogb", "reddit", "graphsaint", "igb"),
     *("mtx", "metis", "snap", "table", "konect", "graphml", "gml", "adjlist", "mat"),
 )
+# The first that fits a table best is taken: decimal commas fit "," as well as ";".
+SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "blank": " "}
 OF_NODES = ("id_column", "label_column", "feature_columns", "split_column", "node_type_column")
 EXCLUSIVE = [
     ("method", "assignment"),
@@ -103,7 +105,7 @@ class PartitionOptions(Options):
 
     @classmethod
     def from_keywords(cls, **options: Any) -> "PartitionOptions":
-        """None stands for a setting's default, and columns or labels may come as a list."""
+        """Take settings from Python: None means the default, and columns may come as a list."""
         for name in ("feature_columns", "edge_attr_columns", "label_column", "unlabelled"):
             if isinstance(values := options.get(name), list | tuple):
                 options[name] = ",".join(map(str, values))
@@ -115,10 +117,7 @@ class PartitionOptions(Options):
     def regression(self) -> bool:
         return self.task == "regression"
 
-    def has_header(self, table: str) -> bool | None:
-        return None if self.header is None else self.header in ("both", table)
-
     def given(self) -> dict[str, Any]:
-        """The settings that differ from their defaults."""
+        """Return the settings that differ from their defaults."""
         values = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
         return {field.name: value for field, value in values if value != field.default}

@@ -1,4 +1,4 @@
-"""How people and their tools spell numbers, ids and names. Text is never padded to its longest."""
+"""How people and their tools spell numbers, ids and names."""
 
 import re
 from collections.abc import Iterable
@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"])  # in lower case
+# What a spreadsheet calls a row that sums up the others.
+TOTAL = r"(?i)^\W*((.+ |sub-?|grand)?totals?|sum|summe|gesamt\w*|average|avg|mean)\W*(\(.*\))?$"
 
 
 def plain(name: str) -> str:
@@ -16,7 +18,7 @@ def plain(name: str) -> str:
 
 
 def words_of(name: str) -> list[str]:
-    """Those of `train_idx` or `userId`, in lower case."""
+    """Return the words of a name such as `train_idx` or `userId`, in lower case."""
     return re.findall(r"[a-z]+", re.sub("([a-z])([A-Z])", r"\1 \2", name).lower())
 
 
@@ -29,7 +31,7 @@ def is_integer(cell: str) -> bool:
 
 
 def as_integer(cell: str) -> str:
-    """`5` for `5.0` or `5.0e+00`. Other text stays, as does a float that may have lost digits."""
+    """Spell `5.0` or `5.0e+00` as `5`. Other text stays, as does a float that lost digits."""
     if match := re.fullmatch(
         r"-?(?:0|[1-9][0-9]*)(?:\.0+|(?:\.([0-9]+))?[eE]\+([0-9]{1,2}))", cell
     ):
@@ -40,8 +42,18 @@ def as_integer(cell: str) -> str:
     return cell
 
 
+def all_integers(cells: Iterable[str]) -> bool:
+    return all(is_integer(as_integer(cell)) for cell in cells)
+
+
+def counts_up(cells: list[str]) -> bool:
+    """Whether the cells count the rows, from 0 or from 1."""
+    first = int(bool(cells) and as_integer(cells[0]) == "1")
+    return all(as_integer(cell) == str(count) for count, cell in enumerate(cells, first))
+
+
 def as_array(values: Any) -> NDArray[Any]:
-    """As `np.asarray`, but text and huge integers stay objects, which it would pad or round."""
+    """Make an array that keeps text and huge integers as objects. NumPy would pad or round them."""
     if isinstance(values, list | tuple) and values and not getattr(values[0], "shape", ()):
         objects = np.array(values, object)
         for each in objects.ravel():
@@ -51,7 +63,7 @@ def as_array(values: Any) -> NDArray[Any]:
 
 
 def find_names(ids: Iterable[Any], names: Iterable[Any]) -> NDArray[np.int64]:
-    """Each id's place among `names`, or -1. Both are compared as text."""
+    """Return each id's place among `names`, or -1. Both are compared as text."""
     places = {str(name): at for at, name in enumerate(names)}
     texts = (
         each.decode(errors="replace") if isinstance(each, bytes) else str(each) for each in ids

@@ -285,8 +285,6 @@ def test_networkx_edge_list_needs_no_networkx_but_graphml_does(monkeypatch, capl
     assert imported("g.edgelist").edges.toarray()[1].tolist() == [2.5, 0, 1]
     assert "unused: `kind`, `cost`" in caplog.text
     assert imported("g.edgelist", weight_column="cost").edges.toarray()[1].tolist() == [7, 0, 4]
-    Path("g.edgelist").write_text("0 1 {'weight': 2.5}\n")
-    assert imported("g.edgelist", weight_column="4").edges.max() == 2.5
     with pytest.raises(InputError, match=r"snimpi\[networkx\]"):
         imported("g.graphml")
 

@@ -51,7 +51,7 @@ def zipped(name):
 
 
 def test_archive_is_fetched_once_and_can_be_partitioned(server):
-    server.files["arxiv.zip"] = zipped("arxiv/graph.npz")
+    server.files["arxiv.zip"] = zipped("./arxiv/graph.npz")
     done = snimpi("fetch", "ogbn-arxiv", "--cache", "cache", "--mirror", server.url)
     path = fetch("ogbn-arxiv", "cache", server.url)
     assert done.stdout.splitlines()[-1] == str(path)

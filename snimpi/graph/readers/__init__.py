@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from snimpi.errors import InputError
-from snimpi.graph.archives import is_archive, unpack
+from snimpi.graph.archives import is_archive, part_files, unpack
 from snimpi.graph.readers.array_names import Arrays
 from snimpi.graph.readers.feature_files import add_features
 from snimpi.graph.readers.formats.heterogeneous import Heterogeneous
 from snimpi.graph.readers.named import from_named_arrays
-from snimpi.graph.readers.part_files import part_files
 from snimpi.graph.settings import OF_NODES, PartitionOptions
 from snimpi.graph.source import Source, report_unused
 from snimpi.options import flag

@@ -10,9 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from snimpi.errors import InputError
-from snimpi.graph.readers.tables.columns import Table
-from snimpi.graph.readers.tables.delimited import Batch
 from snimpi.graph.readers.tables.graph import from_tables
+from snimpi.graph.readers.tables.table import Batch, Table
 from snimpi.graph.readers.text import line_blocks
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.source import Source, reading, report_unused
@@ -40,20 +39,13 @@ class NetworkxGraph:
             return [Batch(list(columns), np.arange(len(columns[0])) + 1, self.name)]
 
         report_unused(self.name, self.notes)
-        edges, nodes = (
-            Table.of_edges(
-                self.name, [*self.edge_data], lambda: batch(*self.ends, *self.edge_data.values())
-            ),
-            Table(
-                self.name,
-                ["node", *self.node_data],
-                lambda: batch(self.ids, *self.node_data.values()),
-                fixed={"id": 0},
-            ),
-        )
+        edge_columns = *self.ends, *self.edge_data.values()
+        edges = Table.of_edges(self.name, [*self.edge_data], lambda: batch(*edge_columns))
+        names, node_columns = ["node", *self.node_data], (self.ids, *self.node_data.values())
+        nodes = Table(self.name, names, lambda: batch(*node_columns), fixed={"id": 0})
         if options.nodes:
             report_unused(self.name, [f"the nodes' `{key}`" for key in self.node_data])
-        source = from_tables(edges, None if options.nodes else nodes, options, scratch)
+        source = from_tables(lambda _: edges, nodes, options, scratch)
         source.symmetric = not self.directed
         return source
 

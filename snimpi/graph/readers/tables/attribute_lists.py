@@ -5,32 +5,27 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
 import pyarrow.compute as pc
 
 from snimpi.errors import InputError
-from snimpi.graph.readers.tables.columns import Table
-from snimpi.graph.readers.tables.delimited import (
-    SAMPLE_ROWS,
-    Batch,
-    data_lines,
-    flags,
-    numbered_rows,
-)
+from snimpi.graph.readers.tables.delimited import filled_lines
 from snimpi.graph.readers.tables.parquet import is_parquet
+from snimpi.graph.readers.tables.table import Batch, Table, flags, matches
 from snimpi.graph.readers.text import line_blocks, unexpected
 
 DICT = r"([ \t,;|])\{['}]"  # after the separator
-COMMENT = r"^\s*#[^}]*$"
+COMMENT = r"^\s*[#%][^}]*$"
 MOST_ATTRIBUTES = 1000
 
 
 def attribute_list(path: Path) -> Table | None:
-    """A column for each end and each attribute; None if the file is of another kind."""
-    rows = numbered_rows(path) if path.is_file() and not is_parquet(path) else ()
-    first = next((line for _, line in islice(rows, SAMPLE_ROWS) if not re.match(COMMENT, line)), "")
+    """Return a table with a column for each end and attribute, or None for another file."""
+    if not path.is_file() or is_parquet(path):
+        return None
+    head = (x.as_py() for lines, _ in filled_lines(path, " ") for x in lines)
+    first = next((line for line in head if not re.match(COMMENT, line)), "")
     if not (match := re.search(DICT, first)) or not first.rstrip().endswith("}"):
         return None
     found = (re.findall(r"(?:\{|, )'([^']*)': ", block.text) for block in line_blocks(path))
@@ -43,8 +38,8 @@ def attribute_list(path: Path) -> Table | None:
 def _batches(path: Path, separator: str, keys: list[str]) -> Iterator[Batch]:
     end = rf"\([^()]*\)|[^{separator}]+"  # a tuple holds blanks, but shows where it ends
     pattern = rf"^\s*(?P<u>{end})[{separator}](?P<v>{end})[{separator}](?P<data>\{{.*\}})\s*$"
-    for lines, places, _ in data_lines(path):
-        keep = ~flags(pc.match_substring_regex(lines, COMMENT))
+    for lines, places in filled_lines(path, re.escape(separator)):
+        keep = ~matches(lines, COMMENT)
         lines, places = lines.filter(keep), places[keep]
         cells = pc.extract_regex(lines, pattern)
         if (wrong := flags(cells.is_null())).any():

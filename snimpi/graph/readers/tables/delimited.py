@@ -1,13 +1,9 @@
-"""Cuts delimited text into rows of cells, as people save it: the separator and titles are found."""
+"""Delimited text. This module finds the separator and the lines that are rows; pyarrow parses."""
 
-import csv
-import io
 import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -19,118 +15,76 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from snimpi.errors import InputError
-from snimpi.graph.readers.text import LONGEST_LINE, Lines, line_blocks, unexpected
+from snimpi.graph.readers.tables.table import SAMPLE_ROWS, Batch, flags, matches
+from snimpi.graph.readers.text import line_blocks, unexpected
+from snimpi.graph.settings import SEPARATORS, PartitionOptions
 from snimpi.graph.spelling import is_number
 
 log = logging.getLogger("snimpi")
-SEPARATORS = "\t;|, "  # the first that fits best: decimal commas fit "," as well as ";"
-SAMPLE_ROWS = 50
 MOST_TITLES = 10
 MOST_COLUMNS = 100_000
-# Blank lines, empty rows and comments; but "#python" may be an id.
-NO_ROW = r'^(?:[\s,;|"\x1a]*$|\s*"?[#%](?:[\s#%!*=,;-]|$))'
-MARKED = r"^\s*[#%]"
-COMMENT = "a comment (see --comments)"
-JOINED = r"[0-9]+(\s+[0-9]+)"
-NUMBERED = r'^\s*"?-?[0-9][-+0-9.e]*"?[\s,;|]'
-
-
-@dataclass(frozen=True)
-class Batch:
-    columns: list[Any]  # Arrow arrays
-    places: NDArray[np.int64]  # each row's line in a text file, or its number in any other
-    file: object
+EMPTY = r'^[\s,;|"\x1a]*$'
+MARKED = r"^\s*[#%]"  # a comment, or an id such as #python
+PROSE = r'^\s*"?[#%][#%!*=-]*( |[\s,;]*$)'  # a mark that stands alone
+QUOTED = r'"[^"]*(?:""[^"]*)*"'
+IsHeader = Callable[[list[str]], bool]
 
 
 class Delimited:
-    """One table, in one file or in several."""
+    """One table of text, in one file or in several."""
 
-    def __init__(
-        self, files: list[Path], is_header: Callable[[list[str]], bool], comments: bool | None
-    ) -> None:
-        """`is_header` recognises a row of column names on sight, under however many titles."""
-        self.is_header, self.skipped = is_header, set[str]()
-        self.openings = {file: row for file in files if (row := next(numbered_rows(file), None))}
-        if not self.openings:
+    def __init__(self, files: list[Path], is_header: IsHeader, options: PartitionOptions) -> None:
+        """`is_header` recognises a row of column names, under however many titles."""
+        self.is_header, self.comments = is_header, options.comments
+        self.header: list[str] = []
+        self.repeated: list[str] = []  # the header's line, if it is to be skipped further down
+        self.warned = set[str]()
+        self.tops = {file: top for file in files if (top := next(self._numbered(file), None))}
+        if not self.tops:
             raise InputError(f"{files[0]} holds no rows. Check that it is the right file.")
-        self.path = next(iter(self.openings))
-        lines = list(islice(chain.from_iterable(map(numbered_rows, self.openings)), SAMPLE_ROWS))
-        unmarked = [each for each in lines if not re.match(MARKED, each[1])]
-        self.comments = bool(unmarked) and (
-            _ids_are_numbers(unmarked) if comments is None else comments
-        )
-        texts = [line for _, line in (unmarked if self.comments else lines)]
-        self.separator = max(SEPARATORS, key=lambda separator: self._fit(texts, separator))
-        lines = self._without_comments(lines, unmarked) if self.comments else lines
-        rows = [_cells(line, self.separator) for _, line in lines]
-        self.width = _usual_width(rows)
+        self.path = next(iter(self.tops))
+        self.opening = next(line_blocks(self.path)).text[:4096]
+        sample = list(islice(chain.from_iterable(map(self._numbered, self.tops)), SAMPLE_ROWS))
+        plain = [line for _, line in sample if not re.match(MARKED, line)]
+        voters = plain or [line for _, line in sample]
+        self.separator = _choose_separator(self.path, voters, is_header)
+        self.width = _usual_width(_widths(_tidy(pa.array(voters), self.separator), self.separator))
         if self.width > MOST_COLUMNS:
             raise InputError(
                 f"{self.path} has over {MOST_COLUMNS:,} columns. Save such an array with NumPy: "
                 "edges in an .npz, features in an .npy for --features."
             )
-        titles = self._count_titles(rows)
-        for number, line in lines[:titles]:
+        rows = [row for row in map(self.cells, plain) if len(row) == self.width]
+        hashtags = any(re.match(r"[#%]\w", cell) for row in rows for cell in row)
+        numbers = all(is_number(row[0]) for row in rows[1:] or rows)
+        self.numeric_ids = bool(rows) and numbers and not hashtags
+        self._find_first_row(sample)
+
+    def _numbered(self, file: Path) -> Iterator[tuple[int, str]]:
+        """Yield the lines that may be rows, after their numbers."""
+        for lines, places in filled_lines(file, "[\t;|,]", 1 << 16):
+            for place, line in zip(places, lines, strict=True):
+                if self.comments is False or not re.match(PROSE, line.as_py()):
+                    yield int(place), line.as_py()
+
+    def _find_first_row(self, sample: list[tuple[int, str]]) -> None:
+        lines = _tidy(pa.array([line for _, line in sample]), self.separator)
+        widths = _widths(lines, self.separator)
+        kept = np.flatnonzero(~self._are_comments(lines, widths))
+        if not len(kept):
+            raise InputError(f"{self.path} holds only comments. Drop --comments.")
+        titles = self._count_titles([self.cells(sample[at][1]) for at in kept])
+        for number, line in (sample[at] for at in kept[:titles]):
             log.warning("%s: skipped line %d as a title: %r", self.path, number, line[:60])
-        self.sample = [row for row in rows[titles:] if len(row) == self.width]
-        self.first_line, self.top = lines[titles]
-        self.starts, self.repeated = {self.path: self.first_line}, list[str]()
-
-    def _fit(self, lines: list[str], separator: str) -> tuple[bool, bool, bool]:
-        """Whether it cuts most lines alike; leaves no numbers side by side; and cuts every line."""
-        rows = [_cells(line, separator) for line in lines]
-        width = _usual_width(rows)
-        alike = [row for row in rows if len(row) == width > 1]
-        joined = any(re.fullmatch(JOINED if row[1:] else JOINED + "+", row[0]) for row in rows)
-        # The last tells the commas between cells from the semicolons within a list.
-        whole = self.is_header(rows[0]) or not any(re.search(r"[\t;|]", row[0]) for row in rows)
-        every = separator != " " and alike == rows and whole
-        return 2 * len(alike) >= len(rows), bool(alike) and not joined, every
-
-    def _without_comments(
-        self, lines: list[tuple[int, str]], unmarked: list[tuple[int, str]]
-    ) -> list[tuple[int, str]]:
-        """Words right above the numbers, one for each column, are a header."""
-        above = lines[: lines.index(unmarked[0])][-1:]
-        names, row = (_cells(x, self.separator) for _, x in [*above, *unmarked[:1] * 2][:2])
-        header = len(names) == len(row) and is_number(row[0]) and not any(map(is_number, names))
-        kept = above + unmarked if header else unmarked
-        for number, line in lines:
-            if (number, line) not in kept and len(_cells(line, self.separator)) == len(row):
-                self._note_skip(self.path, number, COMMENT)
-        return kept
-
-    def commented_names(self) -> list[str]:
-        """The last comment above the rows, if it has a cell for each column, as NumPy writes it."""
-        lines = islice(next(line_blocks(self.path, 1 << 16)).numbered(), self.first_line - 1)
-        comments = [line for _, line in lines if line.startswith(("#", "%"))]
-        cells = _cells(comments[-1].lstrip("#% "), self.separator) if comments else []
-        return cells if len(cells) == self.width else []
-
-    def parts_start_alike(self) -> bool:
-        return len(self.openings) > 1 and all(x == self.top for _, x in self.openings.values())
-
-    def take_header(self) -> list[str]:
-        """Make the first row the header, and skip it wherever it comes again."""
-        names, *rows = self.sample
-        self.starts[self.path] += 1
-        later = {f: (n, _cells(x, self.separator)) for f, (n, x) in [*self.openings.items()][1:]}
-        each_has_one = any(row == names for _, row in later.values())
-        for file, (number, row) in later.items():
-            if row == names:
-                self.starts[file] = number + 1
-            elif each_has_one or self.is_header(row) or sorted(row) == sorted(names):
-                raise InputError(
-                    f"{file} does not start with the header of {self.path.name}.\n"
-                    "Give a folder with the parts of one table, and nothing else."
-                )
-        self.sample = [row for row in rows if row != names]
-        cells = {cell for row in self.sample for cell in row}
-        if any(not is_number(name) and name not in cells for name in names):
-            self.repeated = [self.top, "\ufeff" + self.top]
-        return names
+        self.tops[self.path] = number, line = sample[first := kept[titles]]
+        if widths[first] != self.width:
+            raise self._misfit(self.path, number, line)
+        columns = self._parse(lines.take([at for at in kept[titles:] if widths[at] == self.width]))
+        cells = (pc.utf8_trim_whitespace(column).to_pylist() for column in columns)
+        self.sample = [list(row) for row in zip(*cells, strict=True)]
 
     def _count_titles(self, rows: list[list[str]]) -> int:
+        """Count the lines above a header, or else the first lines that cannot be faulty rows."""
         for at, row in enumerate(rows[: MOST_TITLES + 1]):
             if len(row) == self.width and self.is_header(row):
                 return at
@@ -142,137 +96,165 @@ class Delimited:
             prose = (abs(fewer) if self.separator == " " else fewer) > 1
             prose &= ids.isdisjoint(word for word in (row[0], row[-1]) if not is_number(word))
             lone = len(words) == 1 < self.width
-            commented = len(row) != self.width and row[0].startswith(("#", "%"))
+            commented = len(row) != self.width and re.match(MARKED, row[0])
             if not (lone or prose or commented) or is_number(words[0]):
                 return at
         return min(MOST_TITLES, len(rows) - 1)
 
-    def batches(self) -> Iterator[Batch]:
-        """All rows below the titles and the header, as text."""
-        for file in self.openings:
-            for lines, places, block in data_lines(file, self.starts.get(file, 1)):
-                keep = ~self._skipped(file, lines, places, "#" in block.text or "%" in block.text)
-                lines, places = (
-                    (lines, places) if keep.all() else (lines.filter(keep), places[keep])
+    def cells(self, line: str) -> list[str]:
+        return _rough_cells(line, self.separator)
+
+    def last_comment(self) -> str:
+        """Return the comment right above the first row, where NumPy writes the columns' names."""
+        lines, places = next(filled_lines(self.path, re.escape(self.separator), 1 << 16))
+        above = lines.filter(places < self.tops[self.path][0]).to_pylist()
+        return str(above[-1]) if above and re.match(MARKED, above[-1]) else ""
+
+    def parts_start_alike(self) -> bool:
+        return len(self.tops) > 1 and len({line for _, line in self.tops.values()}) == 1
+
+    def take_header(self) -> list[str]:
+        """Make the first row the header, and skip that line wherever it comes again."""
+        self.header, *rows = self.sample
+        self.sample = [row for row in rows if row != self.header]
+        names = self.cells(top := self.tops[self.path][1])
+        firsts = {file: self.cells(line) for file, (_, line) in self.tops.items()}
+        for file, row in firsts.items():
+            if row == names:
+                self.tops[file] = self.tops[file][0] + 1, top
+            elif [*firsts.values()].count(names) > 1 or self.is_header(row) or {*row} == {*names}:
+                raise InputError(
+                    f"{file} does not start with the header of {self.path.name}.\n"
+                    "Give a folder with the parts of one table, and nothing else."
                 )
-                if len(lines):
-                    yield self._parse(file, lines, places, block)
+        cells = {cell for row in self.sample for cell in row}
+        if any(not is_number(name) and name not in cells for name in self.header):
+            self.repeated = [top, "\ufeff" + top]
+        return self.header
 
-    def _skipped(self, file: Path, lines: Any, places: NDArray[Any], marks: bool) -> NDArray[Any]:
-        found = {"a repeated header": flags(pc.is_in(lines, pa.array(self.repeated, pa.string())))}
-        if self.comments and marks:
-            quoted = _inside_quotes(pc.count_substring(lines, '"').to_numpy())
-            found[COMMENT] = flags(pc.match_substring_regex(lines, MARKED)) & ~quoted
-        for why, skipped in found.items():
-            if skipped.any():
-                self._note_skip(file, places[skipped][0], why)
-        return np.asarray(np.any([*found.values()], axis=0))
+    def batches(self) -> Iterator[Batch]:
+        """Yield all rows below the titles and the header, as text."""
+        for file, (start, _) in self.tops.items():
+            for raw, places in filled_lines(file, re.escape(self.separator)):
+                lines, below = _tidy(raw, self.separator), places >= start
+                widths = _widths(lines, self.separator)
+                comments = self._are_comments(lines, widths)
+                again = flags(pc.is_in(raw, pa.array(self.repeated, pa.string())))
+                self._warn(file, places[again & below], "a repeated header")
+                rows = below & ~comments & ~again
+                for at in np.flatnonzero(rows & (widths != self.width)):
+                    raise self._misfit(file, places[at], raw[at].as_py())
+                if rows.any():
+                    yield Batch(self._parse(lines.filter(rows)), places[rows], file)
 
-    def _note_skip(self, file: Path, line: int, why: str) -> None:
-        if why not in self.skipped:
-            self.skipped.add(why)
-            log.warning("%s: skipped line %d, and any like it, as %s.", file, line, why)
+    def _are_comments(self, lines: Any, widths: NDArray[Any]) -> NDArray[np.bool_]:
+        prose = matches(lines, PROSE)
+        return prose | matches(lines, MARKED) & (
+            self.numeric_ids if self.comments is None else self.comments
+        )
 
-    def _parse(self, file: Path, lines: Any, places: NDArray[np.int64], block: Lines) -> Batch:
-        if self.separator == " ":
-            lines = pc.utf8_trim_whitespace(lines)
-            if "  " in block.text or "\t" in block.text:
-                lines = pc.replace_substring_regex(lines, r"\s+", " ")
-        elif '"' in block.text:  # a quote counts only right after its separator
-            mark = re.escape(self.separator).replace("\\\t", "\t")
-            quoted = '"(?:[^"]|"")*(?:"|$)'  # matched whole, so that its inside stays as it is
-            lines = pc.replace_substring_regex(lines, f"(^|{mark}) *({quoted})", r"\1\2")
+    def _warn(self, file: Path, places: NDArray[Any], what: str) -> None:
+        if len(places) and what not in self.warned:
+            self.warned.add(what)
+            log.warning("%s: skipped line %d, and any like it, as %s.", file, places[0], what)
+
+    def _misfit(self, file: Path, number: int, line: str) -> InputError:
+        expected = f"{self.width} cells separated by {self.separator!r}"
+        expected += ", with quotes in pairs" * ('"' in line)
+        expected += " (no blanks in ids, and see --format adjlist)" * (self.separator == " ")
+        return unexpected(file, number, line, expected)
+
+    def _parse(self, lines: Any) -> list[Any]:
+        """Cut lines of the right width into columns of text."""
         text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_py()
-        names, data = [str(column) for column in range(self.width)], (text + "\n").encode()
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.BufferReader(data),
-                pyarrow.csv.ReadOptions(
-                    use_threads=False, block_size=len(data), column_names=names
-                ),
-                pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-            )
-        except pa.ArrowInvalid as error:
-            self._row_starts(file, text, places)
-            raise InputError(f"{file} is not a table: {str(error)[:200]}.") from error
-        if len(table) != len(places):
-            places = self._row_starts(file, text, places)
-        return Batch([column.combine_chunks() for column in table.columns], places, file)
-
-    def _row_starts(self, file: Path, text: str, places: NDArray[np.int64]) -> NDArray[np.int64]:
-        """The slow way through a block, for when its rows are not its lines or one is faulty."""
-        reader, starts = csv.reader(io.StringIO(text), delimiter=self.separator, strict=True), [0]
-        try:
-            with _long_cells():
-                for row in reader:
-                    if len(row) != self.width:
-                        raise csv.Error
-                    starts.append(reader.line_num)
-        except csv.Error:
-            line = text.split("\n")[starts[-1]]
-            expected = f"{self.width} cells separated by {self.separator!r}"
-            expected += ", with quotes in pairs" * ('"' in line)
-            expected += " (no blanks in ids, and see --format adjlist)" * (self.separator == " ")
-            raise unexpected(file, int(places[starts[-1]]), line, expected) from None
-        return places[starts[:-1]]
+        data = f"\n{text}\n".replace("\r", "\n").encode()
+        names = [str(column) for column in range(self.width)]
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data), column_names=names),
+            pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+        return [column.combine_chunks() for column in table.columns]
 
 
-def flags(mask: Any) -> NDArray[np.bool_]:
-    return np.asarray(mask.to_numpy(zero_copy_only=False), bool)
+def filled_lines(path: Path, separator: str, least: int = 0) -> Iterator[tuple[Any, NDArray[Any]]]:
+    """Yield, block by block, the lines that are not empty and their numbers.
+
+    `separator` is a pattern. A line break in a quoted cell becomes a carriage return, which text
+    files are read without, so that each row is one line.
+    """
+    cell = re.compile(rf"(?m)(?:^|(?<={separator})) *{QUOTED}(?= *(?:{separator}|$))")
+    for first, text in line_blocks(path, least):
+        lines = pc.split_pattern(pa.array([text]), "\n").flatten()
+        places = first + np.arange(len(lines))
+        if '"' in text and (pc.count_substring(lines, '"').to_numpy() % 2).any():
+            text = cell.sub(lambda found: found[0].replace("\n", "\r"), text)
+            lines = pc.split_pattern(pa.array([text]), "\n").flatten()
+            spans = pc.count_substring(lines, "\r").to_numpy() + 1
+            places = first + spans.cumsum() - spans
+        if (filled := ~matches(lines, EMPTY)).any():
+            yield lines.filter(filled), places[filled]
 
 
-def numbered_rows(path: Path) -> Iterator[tuple[int, str]]:
-    """The lines that may be rows. NumPy wraps a long vector, which counts as one line here."""
-    for first, text in line_blocks(path, 1 << 16):
-        text = re.sub(r'"\[[^"]*\]"', lambda cell: cell[0].replace("\n", " "), text)
-        yield from (each for each in Lines(first, text).numbered() if not re.match(NO_ROW, each[1]))
+def _tidy(lines: Any, separator: str) -> Any:
+    """Remove the padding that pyarrow would take for cells, or that would hide a quote from it."""
+    if separator == " ":
+        lines = pc.utf8_trim_whitespace(lines)
+        padded = matches(lines, "  |\t").any()
+        return pc.replace_substring_regex(lines, "[ \t]+", " ") if padded else lines
+    if matches(lines, ' "').any():
+        return pc.replace_substring_regex(lines, f"(^|{re.escape(separator)}) *({QUOTED})", r"\1\2")
+    return lines
 
 
-def data_lines(path: Path, start: int = 1) -> Iterator[tuple[Any, NDArray[np.int64], Lines]]:
-    """Block by block, the lines from `start` on that may be rows, and their numbers."""
-    for block in line_blocks(path):
-        lines = pc.split_pattern(pa.array([block.text]), "\n").flatten()
-        places = np.arange(block.first, block.first + len(lines))
-        keep = ~flags(pc.match_substring_regex(lines, NO_ROW)) & (places >= start)
-        if '"' in block.text:  # a line that continues a quoted cell is never a comment
-            quotes = pc.count_substring(lines, '"').to_numpy() * (places >= start)
-            keep |= _inside_quotes(quotes) & (quotes > 0)
-        if keep.any():
-            yield lines.filter(keep), places[keep], block
+def _widths(lines: Any, separator: str) -> NDArray[Any]:
+    """Count the cells of each tidy line. A line that leaves a quote open has none."""
+    unclosed: Any = False
+    if matches(lines, '"').any():
+        start = f"(^|{re.escape(separator)})"
+        lines = pc.replace_substring_regex(lines, start + QUOTED, r"\1")
+        unclosed = matches(lines, start + '"|\r')
+    return np.where(unclosed, 0, pc.count_substring(lines, separator).to_numpy() + 1)
 
 
-def _inside_quotes(quotes: NDArray[Any]) -> NDArray[np.bool_]:
-    """Which lines start there, given how many each has."""
-    return np.asarray((np.cumsum(quotes) - quotes) % 2 == 1)
+def _usual_width(widths: NDArray[Any]) -> int:
+    """Return the commonest width. The later lines win a tie, since titles come first."""
+    return int(Counter(widths[widths > 0][::-1].tolist() or [1]).most_common(1)[0][0])
 
 
-def _ids_are_numbers(lines: list[tuple[int, str]]) -> bool:
-    """Whether all lines below a header start with a number, and none holds a hashtag."""
-    numbered = all(re.match(NUMBERED, line) for _, line in lines[1:] or lines)
-    return numbered and not any(re.search(r'[\s,;|"][#%]\w', line) for _, line in lines)
+def _rough_cells(line: str, separator: str) -> list[str]:
+    """Cut a line of any width, well enough to judge it but not to read it."""
+    line = re.sub(QUOTED, lambda cell: cell[0].replace(separator, "_"), line)
+    return [cell.strip(' \t"') for cell in line.split(None if separator == " " else separator)]
 
 
-@contextmanager
-def _long_cells() -> Iterator[None]:
-    """The csv module's limit holds for the whole process, so put it back."""
-    before = csv.field_size_limit(LONGEST_LINE)
-    try:
-        yield
-    finally:
-        csv.field_size_limit(before)
+def _choose_separator(path: Path, lines: list[str], is_header: IsHeader) -> str:
+    """Score each separator once over the sample. Of equals, the first in `SEPARATORS` wins."""
+    cut: dict[str, list[str]] = {}  # the lines that each separator cuts alike, if most are
+    for separator in SEPARATORS.values():
+        widths = _widths(_tidy(pa.array(lines), separator), separator)
+        alike = widths == max(_usual_width(widths), 2)
+        if 2 * alike.sum() >= len(lines):
+            cut[separator] = [lines[at] for at in np.flatnonzero(alike)]
 
+    def score(separator: str) -> tuple[bool, bool]:
+        rows = [_rough_cells(line, separator) for line in cut[separator]]
+        headed = any(map(is_header, rows[: MOST_TITLES + 1]))
+        # A comma that leaves a semicolon in the first cell is a decimal comma.
+        clean = headed or not any(re.search("[\t;|]", row[0]) for row in rows)
+        return separator != " " and len(rows) == len(lines) and clean, headed
 
-def _cells(line: str, separator: str) -> list[str]:
-    line = " ".join(line.split()) if separator == " " else line
-    try:
-        with _long_cells():
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    except (csv.Error, StopIteration):
-        cells = [line]
-    return [cell.strip() for cell in cells] or [""]
-
-
-def _usual_width(rows: list[list[str]]) -> int:
-    """On a tie, that of the later rows: titles come first."""
-    return Counter(map(len, reversed(rows))).most_common(1)[0][0]
+    scores = {separator: score(separator) for separator in cut}
+    best = max(scores, key=scores.__getitem__, default="\t")
+    if best == " " or " " not in cut or scores[best][1]:
+        return best
+    blanks_cut_more = len(cut[best]) < len(cut[" "]) == len(lines)
+    weighted = all(re.fullmatch(r"\s*\d+\s+\d+\s+\d+,\d+\s*", line) for line in cut[best])
+    if weighted or (blanks_cut_more and best == "\t"):
+        return " "
+    if blanks_cut_more or all(re.match(r"\s*\d+ +\d+\b", line) for line in cut[best]):
+        raise InputError(
+            f"{path}: either {best!r} or blanks could separate the cells of {cut[best][0][:60]!r}."
+        )
+    return best

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, hstack, vstack
 
 from snimpi.graph.readers.lists import check_not_grouped, column_flags, entries, lists_name_columns
-from snimpi.graph.readers.tables.columns import Table
-from snimpi.graph.readers.tables.delimited import Batch
 from snimpi.graph.readers.tables.numbers import FILLABLE, Numbers
+from snimpi.graph.readers.tables.table import Batch, Table
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.spool import MovedRows, Spool
 

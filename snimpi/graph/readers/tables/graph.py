@@ -2,8 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +12,13 @@ import pyarrow as pa
 from snimpi.errors import InputError
 from snimpi.graph.limits import check_node_count
 from snimpi.graph.readers.feature_files import is_keyed, load_keyed, open_matrix
-from snimpi.graph.readers.tables import plausible
 from snimpi.graph.readers.tables.attribute_lists import attribute_list
-from snimpi.graph.readers.tables.columns import Table
 from snimpi.graph.readers.tables.edge_table import EdgeRows, EdgeTable
 from snimpi.graph.readers.tables.node_ids import NodeIndex, as_ids, distinct, whole_floats
 from snimpi.graph.readers.tables.node_table import NodeTable
+from snimpi.graph.readers.tables.opening import AnyIsNode, open_edges, open_nodes
+from snimpi.graph.readers.tables.table import Table
+from snimpi.graph.readers.text import line_blocks
 from snimpi.graph.settings import OF_NODES, PartitionOptions
 from snimpi.graph.source import Edges, Source
 from snimpi.graph.spelling import is_integer, is_number
@@ -29,69 +29,67 @@ log = logging.getLogger("snimpi")
 
 
 def read(path: Path, options: PartitionOptions, scratch: Path) -> Source:
-    edges = attribute_list(path)
-    if edges and (word := options.weight_column or "").isdecimal() and int(word) > 3:
-        # The user counts the line's words, of which each attribute has two.
-        options = replace(options, weight_column=str(3 + (int(word) - 3) // 2))
-    return from_tables(edges or Table.open(path, options.comments), None, options, scratch)
+    def edges(any_is_node: AnyIsNode) -> Table:
+        return attribute_list(path) or open_edges(path, options, any_is_node)
+
+    return from_tables(edges, None, options, scratch)
 
 
 def read_konect(path: Path, options: PartitionOptions, scratch: Path) -> Source:
-    edges = Table.open(path, options.comments)
-    source = from_tables(edges, None, options, scratch)
-    source.symmetric = bool(re.match(r"% *(sym|bip)\b", edges.opening()))
+    source = read(path, options, scratch)
+    source.symmetric = bool(re.match(r"% *(sym|bip)\b", next(line_blocks(path)).text))
     return source
 
 
 def from_tables(
-    edge_table: Table, node_table: Table | None, options: PartitionOptions, scratch: Path
+    edge_table: Callable[[AnyIsNode], Table],
+    node_table: Table | None,
+    options: PartitionOptions,
+    scratch: Path,
 ) -> Source:
-    """`node_table` stands in for --nodes."""
+    """Read the graph. `node_table` stands in for --nodes.
+
+    `edge_table` opens the edges, given a test of ids that helps it to tell a header from an edge.
+    """
     if options.nodes:
-        node_table = Table.open(Path(options.nodes), options.comments)
+        node_table = open_nodes(Path(options.nodes), options)
     if node_table:
-        return _with_nodes(edge_table, NodeTable(node_table, options), options, scratch)
+        nodes = NodeTable(node_table, options)
+        edges = EdgeTable(edge_table(nodes.holds_any), options)
+        source = nodes.read(edges.first_ids, scratch)
+        if options.nodes:
+            source.name = f"{edges.table.path} with {options.nodes}"
+        source.edges = _between(nodes.index, edges, edges.runs(), str(node_table.path), nodes)
+        return source
     for name in OF_NODES:
         if getattr(options, name):
             raise InputError(f"{flag(name)} describes the table of nodes. Give that with --nodes.")
     if not options.features:
-        return _from_edges_alone(EdgeTable(edge_table, options, lambda ids: False), scratch)
+        return _from_edges_alone(EdgeTable(edge_table(lambda ids: False), options), scratch)
     if is_keyed(path := Path(options.features)):
         index, known = NodeIndex(distinct([as_ids(pa.array(load_keyed(path).keys()))])), str(path)
     else:
         check_node_count(path, count := (*open_matrix(path).shape, 0)[0])
         index = NodeIndex(pa.array(np.arange(count)))
         known = f"{path}, whose rows are nodes 0 to {count - 1}"
-    edges = EdgeTable(edge_table, options, lambda ids: bool(index.find(pa.array(ids)).max() >= 0))
+    edges = EdgeTable(edge_table(lambda ids: bool(index.find(pa.array(ids)).max() >= 0)), options)
     return Source(
-        name=str(edge_table.path),
+        name=str(edges.table.path),
         nodes=len(index.names),
         edges=_between(index, edges, edges.runs(), known),
         node_names=index.names if is_keyed(path) else None,
     )
 
 
-def _with_nodes(table: Table, nodes: NodeTable, options: PartitionOptions, scratch: Path) -> Source:
-    edges = EdgeTable(table, options, nodes.holds_any)
-    source = nodes.read(edges.first_ids, scratch)
-    if options.nodes:
-        source.name = f"{table.path} with {options.nodes}"
-    source.edges = _between(nodes.index, edges, edges.runs(), str(nodes.table.path), nodes)
-    return source
-
-
 def _from_edges_alone(edges: EdgeTable, scratch: Path) -> Source:
-    table, spool, count = edges.table, Spool(scratch), 0
+    table, spool = edges.table, Spool(scratch)
     for run in edges.runs():
         spool.put(run)
-        count += len(run.places)
     ids = distinct(end for run in spool.read() for end in run.ends)
     if (integers := whole_floats(ids)) is not None:
         ids = distinct([integers])
     index = NodeIndex(ids)
     if index.by_text is not None:
-        ends, told = (run.ends for run in spool.read()), edges.options.comments is not None
-        plausible.check_no_stray_rows(table, index.names, ends, told=told)
         odd = next((name for name in index.names if not is_integer(name)), None)
         if odd and any(map(is_number, index.names)):
             log.warning(
@@ -99,8 +97,6 @@ def _from_edges_alone(edges: EdgeTable, scratch: Path) -> Source:
                 table.path,
                 odd,
             )
-    elif not table.names and edges.options.header is None:
-        plausible.check_first_row_is_no_count(table, len(ids), count)
     return Source(
         name=str(table.path),
         nodes=len(index.names),
@@ -116,7 +112,7 @@ def _between(
     known: str,
     nodes: NodeTable | None = None,
 ) -> Iterator[Edges]:
-    """The edges between the nodes of `index`, which messages call `known`."""
+    """Yield the edges between the nodes of `index`, which messages call `known`."""
     table, listed, unknown, first = edges.table, 0, 0, ""
     sends, receives = np.zeros((2, len(index.names)), bool)
     for ends, values, places, file in runs:
@@ -131,7 +127,7 @@ def _between(
         run = Edges(senders, receivers, *values).where(keep)
         sends[run.senders] = receives[run.receivers] = True
         yield run
-    edges.check_one_id_space(index.names[sends & receives])
+    edges.check_ids(index.names, sends, receives)
     if nodes and unknown < listed:
         nodes.check_no_total(sends | receives)
     if not unknown:

@@ -8,28 +8,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from snimpi.graph.readers.tables.columns import Table
-from snimpi.graph.readers.tables.delimited import Batch, flags
+from snimpi.graph.readers.tables.table import Batch, Table, matches
 from snimpi.graph.spelling import as_integer, is_integer
 
 INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"
 
 
 def as_ids(words: Any) -> Any:
-    """An Arrow array: int64 if that spells every id the same, else text."""
-    integers = pc.all(pc.match_substring_regex(words, INTEGER), min_count=0).as_py()
-    return words.cast(pa.int64()) if integers else words
+    """Convert text to int64 if that spells every id the same."""
+    return words.cast(pa.int64()) if matches(words, INTEGER).all() else words
 
 
 def read_ids(table: Table, batch: Batch, column: int) -> Any:
     ids = as_ids(table.words(batch, column))
-    if ids.type != pa.int64() and (wrong := flags(pc.match_substring_regex(ids, "^$|\n"))).any():
+    if ids.type != pa.int64() and (wrong := matches(ids, "^$|\n")).any():
         raise table.refuse(batch, wrong.argmax(), column, "which is no id. Correct that row.")
     return ids
 
 
 def whole_floats(ids: Any) -> Any:
-    """As integers, if they are text such as `5.0` or `5.0e+00`; else None."""
+    """Return the ids as integers if they are text such as `5.0` or `5.0e+00`, or else None."""
     if ids.type == pa.int64() or not is_integer(as_integer(ids[0].as_py())):
         return None
     integers = as_ids(pa.array(map(as_integer, ids.to_pylist()), pa.large_string()))
@@ -37,7 +35,7 @@ def whole_floats(ids: Any) -> Any:
 
 
 def sort_order(ids: Any) -> NDArray[np.int64]:
-    """By value if all are integers, even too long for int64, and else as text."""
+    """Sort the ids by value if all are integers, even beyond int64, or else as text."""
     if ids.type != pa.int64() and is_integer(ids[0].as_py()):
         words = ids.to_pylist()
         if all(map(is_integer, words)):
@@ -51,7 +49,7 @@ def concatenated(runs: list[Any]) -> Any:
 
 
 def distinct(runs: Iterable[Any]) -> Any:
-    """Sorted. Merging only when the backlog has doubled keeps the time linear."""
+    """Return each id once, sorted. Merging only a doubled backlog keeps the time linear."""
     backlog = [pa.array([], pa.int64())]
     for run in runs:
         backlog.append(pc.unique(run))
@@ -70,7 +68,7 @@ class NodeIndex:
         self.by_text = None if numeric else {name: at for at, name in enumerate(self.names)}
 
     def find(self, ids: Any) -> NDArray[np.int64]:
-        """Each id's node, or -1. `5.0` finds the node 5."""
+        """Return each id's node, or -1. `5.0` finds the node 5."""
         if self.by_text is not None:
             coded, known = ids.cast(pa.string()).dictionary_encode(), self.by_text
             names = coded.dictionary.to_pylist()
@@ -81,7 +79,7 @@ class NodeIndex:
             coded = ids.dictionary_encode()
             words = pa.array(map(as_integer, coded.dictionary.to_pylist()), pa.string())
             ids = words.take(coded.indices)
-            numeric = flags(pc.match_substring_regex(ids, INTEGER))
+            numeric = matches(ids, INTEGER)
             ids = pc.if_else(numeric, ids, "0").cast(pa.int64())
         values, last = ids.to_numpy(), len(self.names) - 1
         gapless = self.names[-1] - self.names[0] == last

@@ -12,9 +12,7 @@ from numpy.typing import NDArray
 from snimpi.errors import InputError
 from snimpi.graph.labels import NO_LABEL
 from snimpi.graph.limits import check_node_count
-from snimpi.graph.readers.tables import plausible
-from snimpi.graph.readers.tables.columns import Table, listing
-from snimpi.graph.readers.tables.delimited import Batch, flags
+from snimpi.graph.readers.tables import node_guesses
 from snimpi.graph.readers.tables.feature_columns import FeatureColumns
 from snimpi.graph.readers.tables.node_ids import (
     NodeIndex,
@@ -24,9 +22,10 @@ from snimpi.graph.readers.tables.node_ids import (
     whole_floats,
 )
 from snimpi.graph.readers.tables.numbers import Numbers
+from snimpi.graph.readers.tables.table import ENOUGH_ROWS, Batch, Table, flags, matches
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.source import Source
-from snimpi.graph.spelling import is_number
+from snimpi.graph.spelling import TOTAL, as_integer, is_number
 from snimpi.graph.targets import SPLIT_WORDS, split_named
 
 log = logging.getLogger("snimpi")
@@ -35,37 +34,24 @@ log = logging.getLogger("snimpi")
 class NodeTable:
     def __init__(self, table: Table, options: PartitionOptions) -> None:
         self.table, self.options = table, options
-        wanted = [options.id_column, options.label_column, options.split_column]
-        wanted += [options.node_type_column]
-        table.settle_header(options.has_header("nodes"), wanted, self._guess_header)
         self.told_id = table.one(options.id_column, "id") if options.id_column else None
 
-    def _guess_header(self, first: list[str], rest: list[list[str]]) -> bool | None:
-        columns = [c for c in range(self.table.width) if any(is_number(row[c]) for row in rest)]
-        words = [c for c in columns if not is_number(first[c]) and first[c].lower() not in NO_LABEL]
-        if set(words) - {0} or first[0] == "" or plausible.header_counts_columns(first, rest):
-            return True
-        if columns and not words:
-            return False
-        recurs = any(first[c] == row[c] for row in rest for c in range(1, self.table.width))
-        return False if recurs or len(columns) > 1 else None
-
     def holds_any(self, ids: list[str]) -> bool:
-        columns = plausible.possible_ids(self.table) if self.told_id is None else [self.told_id]
-        return any(plausible.fit(self.table, columns, ids).values())
+        columns = node_guesses.possible_ids(self.table) if self.told_id is None else [self.told_id]
+        return any(node_guesses.shares_held(self.table, columns, ids).values())
 
     def better_id_column(self, edge_ids: list[str]) -> str | None:
-        """One that holds more of the edges' ids than the chosen one does."""
-        rivals = [c for c in range(self.table.width) if plausible.could_be_ids(self.table, c)]
-        shares = plausible.fit(self.table, [self.id_column, *rivals], edge_ids)
+        """Name a column that holds more of the edges' ids than the chosen one, if there is any."""
+        rivals = [c for c in range(self.table.width) if node_guesses.could_be_ids(self.table, c)]
+        shares = node_guesses.shares_held(self.table, [self.id_column, *rivals], edge_ids)
         best = max(shares, key=shares.__getitem__)
         return self.table.title(best) if best != self.id_column and shares[best] > 0.9 else None
 
     def read(self, edge_ids: list[str], scratch: Path) -> Source:
-        """The graph without its edges, of whose ids `edge_ids` are the first."""
+        """Return the graph without its edges. `edge_ids` are the ids of the first edges."""
         table = self.table
         self.id_column = (
-            plausible.id_column(table, edge_ids) if self.told_id is None else self.told_id
+            node_guesses.id_column(table, edge_ids) if self.told_id is None else self.told_id
         )
         features = FeatureColumns(table, self._choose_columns(), self.options, scratch)
         self.targets = None
@@ -102,7 +88,7 @@ class NodeTable:
         )
 
     def _choose_columns(self) -> list[int]:
-        """Give each column its role, say so, and return the features'."""
+        """Give each column its role, log the roles, and return the columns of features."""
         table, options = self.table, self.options
         told = table.select(options.feature_columns) if options.feature_columns else []
         splits, unused = self._choose_split()
@@ -114,7 +100,7 @@ class NodeTable:
         unused |= self._choose_labels([c for c in rest if not table.is_empty(c)], told)
         if leaked := sorted(set(told) & set(self.label_columns)):
             raise InputError(
-                f"{table.path}: {listing(table, leaked)} would be both a feature and the label.\n"
+                f"{table.path}: {table.listing(leaked)} would be both a feature and the label.\n"
                 "Narrow --feature-columns."
             )
         taken = {*self.label_columns, *unused, *told}
@@ -123,28 +109,31 @@ class NodeTable:
             unused |= dict.fromkeys(rest, "")
         else:
             filled = options.fill_empty is not None
-            unused |= plausible.feature_doubts(table, rest, self.id_column, filled=filled)
+            unused |= node_guesses.feature_doubts(table, rest, self.id_column, filled=filled)
         features = told or [c for c in rest if c not in unused]
         roles = {"id": [self.id_column], "label": self.label_columns, "split": splits}
         roles |= {"type": types} if types else {}
         unused = {c: unused[c] for c in unused.keys() - told - {*self.label_columns}}
         table.report(roles | {"features": features}, unused)
-        if not self.label_columns and rest and plausible.looks_like_classes(table, rest[-1]):
+        if not self.label_columns and rest and node_guesses.looks_like_classes(table, rest[-1]):
             cure = f"If {table.title(rest[-1])} holds them, give --label-column {rest[-1] + 1}."
             log.warning("%s: found no labels. %s", table.path, cure)
         return features
 
     def _choose_split(self) -> tuple[list[int], dict[int, str]]:
-        """Return the split's columns, and those of further splits."""
+        """Return the columns of the split, and those of any further splits."""
         table = self.table
-        self.split_column = column = table.one(self.options.split_column, "split")
-        if column is not None and not self.options.split_column:
-            self.split_column = column if plausible.could_be_split(table, column) else None
-        masks = {
-            c: role
-            for c, name in enumerate(table.untyped_names)
-            if (role := split_named(name)) and plausible.could_be_mask(table, c)
-        }
+        column = table.one(self.options.split_column, "split")
+        if column is not None and not self.options.split_column and table.keys[column] != "split":
+            # A column named `role` or `set` may mean something else.
+            sets = any(map(split_named, table.first_cells(column)))
+            column = column if sets or not table.is_text(column) else None
+        self.split_column, masks = column, {}
+        for at, name in enumerate(table.untyped_names):
+            if role := split_named(name):
+                cells = {as_integer(cell).lower() for cell in table.first_cells(at)}
+                if "mask" in table.keys[at] or cells <= {"0", "1", "false", "true", ""}:
+                    masks[at] = role
         if "train" not in masks.values():  # or else `test` may well be a feature
             masks = {c: role for c, role in masks.items() if "mask" in table.keys[c]}
         ranked = sorted(masks, key=lambda c: ("mask" in table.keys[c], -c))
@@ -153,21 +142,28 @@ class NodeTable:
         return sorted(used), {c: "another split" for c in masks if c not in used}
 
     def _choose_labels(self, free: list[int], features: list[int]) -> dict[int, str]:
-        """Return the columns that were passed over, and why."""
+        """Choose the label columns. Return those that were passed over, each with the reason."""
         table = self.table
         if self.options.label_column:
             self.label_columns = table.select(self.options.label_column)
             return {}
         if self.options.regression:
-            free = [c for c in free if c not in features]
-            self.label_columns = plausible.target_columns(table, free)
+            named = (c for c in table.all_by_role("label") if c in free and c not in features)
+            self.label_columns = [c for c in named if not table.is_text(c)]
+            if len(self.label_columns) > 1:
+                raise InputError(
+                    f"{table.path}: the target could be any of {table.listing(self.label_columns)}."
+                    "\nName one or several with --label-column."
+                )
             return {}
         if table.names:
             guesses = [c for c in table.all_by_role("label") if c in free]
         else:  # text as in the LINQS tables, or a file of nothing but ids and classes
-            alone = len(free) == 1 and not features and plausible.looks_like_classes(table, *free)
+            alone = (
+                len(free) == 1 and not features and node_guesses.looks_like_classes(table, *free)
+            )
             guesses = [c for c in free[-1:] if alone or table.is_text(c)]
-        doubts = plausible.label_doubts(table, guesses)
+        doubts = node_guesses.label_doubts(table, guesses)
         self.label_columns = [c for c in guesses if c not in doubts][:1]
         chosen = guesses.index(*self.label_columns) if self.label_columns else None
         return {c: doubts[c] for c in guesses[:chosen]}
@@ -179,7 +175,7 @@ class NodeTable:
             if len(self.label_columns) > 1 or pa.types.is_nested(batch.columns[column].type):
                 return Numbers(self.table, self.label_columns, self.options).read(batch)
             words = self.table.words(batch, column)
-            if (wrong := flags(pc.match_substring(words, "\n"))).any():
+            if (wrong := matches(words, "\n")).any():
                 raise self.table.refuse(
                     batch, wrong.argmax(), column, "which spans lines. Correct it."
                 )
@@ -231,8 +227,8 @@ class NodeTable:
         totals = np.zeros(len(ids), bool)
         if self.table.text and self.options.comments is not False:
             if ids.type != pa.int64():
-                totals |= flags(pc.match_substring_regex(ids, f"^{plausible.TOTAL}$"))
-            totals[order.argmax()] |= len(ids) >= plausible.ENOUGH_ROWS and features.end_with_sums()
+                totals |= matches(ids, TOTAL)
+            totals[order.argmax()] |= len(ids) >= ENOUGH_ROWS and features.end_with_sums()
         return totals
 
     def check_no_total(self, linked: NDArray[np.bool_]) -> None:

@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from snimpi.graph.readers.lists import BETWEEN, BRACKETS, check_not_grouped, entries
-from snimpi.graph.readers.tables.columns import Table
-from snimpi.graph.readers.tables.delimited import Batch, flags
+from snimpi.graph.readers.tables.table import Batch, Table, flags
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.spelling import MISSING
 

@@ -1,6 +1,6 @@
 """Parquet: one file, or a folder of parts whose `key=value` subfolders are columns too."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import pyarrow.parquet
 
 from snimpi.errors import InputError
 from snimpi.graph import limits
-from snimpi.graph.readers.tables.delimited import Batch
+from snimpi.graph.readers.tables.table import Batch, Table
 from snimpi.graph.source import reading
 
 
@@ -19,8 +19,7 @@ def is_parquet(path: Path) -> bool:
     return path.suffix.lower() in (".parquet", ".pq")
 
 
-def open_parquet(path: Path, files: list[Path]) -> tuple[list[str], Callable[[], Iterator[Batch]]]:
-    """The columns' names, and a function that reads the rows."""
+def open_parquet(path: Path, files: list[Path]) -> Table:
     with reading(path):
         schema = pyarrow.parquet.read_schema(files[0])
         keys = _folder_keys(path, files) if path.is_dir() else [{}]
@@ -48,11 +47,11 @@ def open_parquet(path: Path, files: list[Path]) -> tuple[list[str], Callable[[],
                     columns += [pa.array(each["start"] + each["step"] * at) for each in ranges]
                     yield Batch(batch.columns + columns, at + 1, part)
 
-    return names, batches
+    return Table(path, names, batches)
 
 
 def _folder_keys(folder: Path, files: list[Path]) -> list[dict[str, Any]]:
-    """For each file, the values that its folders' names give, as text."""
+    """Return, for each file, the values that its folders' names give, as text."""
     paths = [f"/{file.relative_to(folder)}" for file in files]
     keys = {name.partition("=")[0] for x in paths for name in x.split("/")[:-1] if "=" in name}
     hive = pyarrow.dataset.HivePartitioning(pa.schema([(key, pa.string()) for key in sorted(keys)]))

@@ -1,24 +1,23 @@
-"""A table's columns, from delimited text or Parquet: which is which, and what a cell means."""
+"""A table from any kind of file: its columns by name, number or role, and their cells as text."""
 
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from snimpi.errors import InputError
-from snimpi.graph.readers.part_files import part_files
-from snimpi.graph.readers.tables.delimited import SAMPLE_ROWS, Batch, Delimited, flags
-from snimpi.graph.readers.tables.parquet import is_parquet, open_parquet
-from snimpi.graph.readers.text import line_blocks
 from snimpi.graph.source import reading, report_unused
-from snimpi.graph.spelling import MISSING, is_number, plain
+from snimpi.graph.spelling import MISSING, all_integers, plain
 
 log = logging.getLogger("snimpi")
+SAMPLE_ROWS = 50
+ENOUGH_ROWS = 6  # fewer may count up, or all differ, by chance
 _ENDS = ("", "id", "node", "nodeid")
 # The names that give a column its role, without case, blanks or underscores; the surest first.
 # Those with a colon are Neo4j's.
@@ -46,23 +45,47 @@ TYPE = r"(?i):(int|long|short|byte|float|double|bool|boolean|string|char)(\[\])?
 NUMERIC = r"true|false|[\[({]?\s*[-+−]?[.,]?[0-9][-+0-9.,;|e\s]*[\])}]?|\[\]"
 
 
+class Batch(NamedTuple):
+    columns: list[Any]  # Arrow arrays
+    places: NDArray[np.int64]  # each row's line in a text file, or its number in any other
+    file: object
+
+
+class Text(Protocol):
+    """What a table knows of the delimited text that it comes from."""
+
+    separator: str
+    width: int
+    sample: list[list[str]]
+    opening: str  # the start of the file, with its comments
+
+
+def flags(mask: Any) -> NDArray[np.bool_]:
+    return np.asarray(mask.to_numpy(zero_copy_only=False), bool)
+
+
+def matches(words: Any, pattern: str) -> NDArray[np.bool_]:
+    return flags(pc.match_substring_regex(words, pattern))
+
+
 def _key(name: str) -> str:
-    """A name as `ROLES` has it: `weight` for `Weight:double`, `:id` for `paper:ID(Paper)`."""
+    """Spell a name as `ROLES` does: `weight` for `Weight:double`, `:id` for `paper:ID(Paper)`."""
     field = re.search(FIELD, name)
     return ":" + plain(field[1]) if field else plain(re.sub(TYPE, "", name))
 
 
-def roles_named(keys: list[str]) -> set[str]:
-    return {role for role, names in ROLES.items() for key in keys if key in names}
+def roles_named(names: list[str]) -> set[str]:
+    keys = set(map(_key, names))
+    return {role for role, spellings in ROLES.items() if keys.intersection(spellings)}
 
 
-def _names_on_sight(row: list[str]) -> bool:
-    roles = roles_named([_key(cell) for cell in row])
-    return {"source", "target"} <= roles or ("id" in roles and not is_number(row[0]))
+def is_numbered(names: list[str]) -> bool:
+    """Whether there are no names, or only those that pandas gives the columns of an array."""
+    return names == [str(column) for column in range(len(names))]
 
 
 class Table:
-    """Call `settle_header` before anything else."""
+    """Columns that can be read many times, a batch at a time. Guesses look at `sample`."""
 
     def __init__(
         self,
@@ -70,7 +93,7 @@ class Table:
         names: list[str],
         read: Callable[[], Iterable[Batch]],
         *,
-        text: Delimited | None = None,
+        text: Text | None = None,
         fixed: dict[str, int] | None = None,
     ) -> None:
         """`fixed` gives the columns whose role the layout defines."""
@@ -79,30 +102,6 @@ class Table:
         self.width = text.width if text else len(names)
         self.sample = text.sample if text else self._first_rows(SAMPLE_ROWS)
         self._whole: dict[int, Any] = {}
-        self._name(names)
-
-    @classmethod
-    def open(cls, path: Path, comments: bool | None) -> "Table":
-        if not (files := part_files(path)):
-            raise InputError(f"{path} holds no numbered parts of one table. Give the table's file.")
-        if is_parquet(files[0]):
-            return cls(path, *open_parquet(path, files))
-        folders = {name for file in files for name in file.relative_to(path).parts[:-1]}
-        keys = {name.partition("=")[0] for name in folders if "=" in name}
-        report_unused(path, [f"`{key}` (only Parquet's folders are columns)" for key in keys])
-        text = Delimited(files, _names_on_sight, comments)
-        return cls(path, [], text.batches, text=text)
-
-    @classmethod
-    def of_edges(
-        cls, path: object, attributes: list[str], read: Callable[[], Iterable[Batch]]
-    ) -> "Table":
-        """NetworkX's edges: both ends, then the attributes. An edge without a weight has 1."""
-        table = cls(path, ["u", "v", *attributes], read, fixed={"source": 0, "target": 1})
-        table.absent_weight = 1
-        return table
-
-    def _name(self, names: list[str]) -> None:
         self.names, self.keys = names, [_key(name) for name in names]
         self.untyped_names = [re.sub(TYPE, "", name) for name in names]
         spaces = {field[2] for name in names if (field := re.search(FIELD, name))} - {None}
@@ -112,43 +111,17 @@ class Table:
                 "clash.\nMake the ids unique across them, and drop the spaces from the header."
             )
 
-    def settle_header(
-        self,
-        told: bool | None,
-        wanted: list[str | None],
-        guess: Callable[[list[str], list[list[str]]], bool | None],
-    ) -> None:
-        """Decide whether the first row names the columns; `wanted` are the user's column flags."""
-        if not self.text or not self.sample:
-            return
-        first, *rest = self.sample
-        named = {plain(name) for name in wanted if name and not is_number(name)} - {""}
-
-        def is_header(row: list[str]) -> bool:
-            return _names_on_sight(row) or bool(named & set(map(plain, row)))
-
-        commented = [] if is_header(first) else self.text.commented_names()
-        if is_header(commented) or "label" in map(plain, commented):
-            self._name(commented)
-            return
-        if told is None:
-            others = [row for row in rest if row != first] or rest  # a header may come again
-            told = is_header(first) or self.text.parts_start_alike() or guess(first, others)
-        if told is None:
-            raise InputError(
-                f"{self.path}, line {self.text.first_line}: {', '.join(first[:4])} could be column "
-                "names or data.\nSay which tables have a header: --header both|edges|nodes|none."
-            )
-        if told:
-            self._name(self.text.take_header())
-            self.sample = self.text.sample
+    @classmethod
+    def of_edges(
+        cls, path: object, attributes: list[str], read: Callable[[], Iterable[Batch]]
+    ) -> "Table":
+        """Make a table of NetworkX's edges: both ends, then the attributes. No weight means 1."""
+        table = cls(path, ["u", "v", *attributes], read, fixed={"source": 0, "target": 1})
+        table.absent_weight = 1
+        return table
 
     def batches(self) -> Iterator[Batch]:
         return (batch for batch in self.read() if len(batch.places))
-
-    def opening(self) -> str:
-        """The start of a text file, with its comments."""
-        return next(line_blocks(self.text.path)).text[:4096] if self.text else ""
 
     def _first_rows(self, count: int) -> list[list[str]]:
         rows: list[list[str]] = []
@@ -162,7 +135,7 @@ class Table:
         return rows
 
     def first_columns(self, cells: int) -> list[list[str]]:
-        """About so many cells in all, and never fewer rows than the sample has."""
+        """Return the columns' first rows: about `cells` cells in all, or the sample's rows."""
         rows = self._first_rows(max(cells // self.width, SAMPLE_ROWS))
         return [[row[column] for row in rows] for column in range(self.width)]
 
@@ -173,7 +146,7 @@ class Table:
         return [cell for cell in self.first_cells(column) if cell.lower() not in MISSING]
 
     def whole(self, columns: list[int]) -> dict[int, Any]:
-        """All words of these columns, at the price of a pass over the table."""
+        """Return all the text of these columns, which takes a pass over the table."""
         runs: dict[int, list[Any]] = {c: [] for c in columns if c not in self._whole}
         for batch in self.batches() if runs else ():
             for column, words in runs.items():
@@ -182,8 +155,8 @@ class Table:
         return {column: self._whole[column] for column in columns}
 
     def report(self, roles: dict[str, list[int]], unused: dict[int, str]) -> None:
-        """Say what each column is; `unused` may give reasons."""
-        said = (f"{role}: {listing(self, columns)}" for role, columns in roles.items())
+        """Log each column's role, and warn of the `unused` columns with the reason for each."""
+        said = (f"{role}: {self.listing(columns)}" for role, columns in roles.items())
         log.info("%s: %s.", self.path, "; ".join(said))
         titles = (
             f"{self.title(c)} ({why})".removesuffix(" ()") for c, why in sorted(unused.items())
@@ -193,6 +166,12 @@ class Table:
     def title(self, column: int) -> str:
         named = self.names and self.names[column]
         return f"`{self.names[column]}`" if named else f"column {column + 1}"
+
+    def listing(self, columns: Iterable[int]) -> str:
+        titles = [self.title(column) for column in columns]
+        if len(titles) > 6:
+            return f"{', '.join(titles[:3])} ... {titles[-1]} ({len(titles):,} columns)"
+        return ", ".join(titles) or "none"
 
     def where(self, batch: Batch, row: Any) -> str:
         return f"{batch.file}, {'line' if self.text else 'row'} {batch.places[row]}"
@@ -204,11 +183,18 @@ class Table:
         return bool(words) and (dates or not any(re.fullmatch(NUMERIC, word) for word in words))
 
     def is_empty(self, column: int) -> bool:
-        """As a separator at the end of each line leaves the last column."""
+        """Whether the column has no name and no content, as after a trailing separator."""
         return not (self.names and self.names[column]) and not any(r[column] for r in self.sample)
 
+    def is_index(self, column: int) -> bool:
+        """Whether the column is named like the index that pandas or R saves with a table."""
+        key, cells = self.keys[column] if self.names else "none", self.first_cells(column)
+        if re.fullmatch(r"index|idx|level0|row(id|no|num|number)", key):
+            return all_integers(cells) and len(set(cells)) == len(cells)
+        return bool(re.fullmatch(r"unnamed0\d*|indexlevel\d+", key)) or (key, column) == ("", 0)
+
     def all_by_role(self, role: str) -> Iterator[int]:
-        """The columns whose name suits the role, the surest first."""
+        """Yield the columns whose name suits the role, the surest first."""
         if role in self.fixed:
             yield self.fixed[role]
         for key in ROLES[role]:
@@ -221,7 +207,7 @@ class Table:
         return next(self.all_by_role(role), None)
 
     def one(self, given: str | None, role: str) -> int | None:
-        """The column that the user gave, or else the one whose name suits the role."""
+        """Return the column that the user gave, or else the one whose name suits the role."""
         if given is None:
             return self.by_role(role)
         column, *others = self.select(given)
@@ -230,7 +216,7 @@ class Table:
         return column
 
     def select(self, given: str) -> list[int]:
-        """Names, numbers from 1, patterns such as f* and ranges FIRST:LAST, joined by commas."""
+        """Find columns by names, numbers from 1, patterns (f*) and ranges, joined by commas."""
         if named := self._named(given):
             return named
         if "," in given:
@@ -261,7 +247,7 @@ class Table:
         return []
 
     def words(self, batch: Batch, column: int) -> Any:
-        """A column as text without padding; an empty cell is ""."""
+        """Return a column as text without padding. An empty cell is ""."""
         with reading(f"{self.path}: {self.title(column)}"):
             cells = batch.columns[column]
             if pa.types.is_nested(cells.type):
@@ -277,10 +263,3 @@ class Table:
     def refuse(self, batch: Batch, row: Any, column: int, fault: str) -> InputError:
         cell = str(batch.columns[column][int(row)].as_py())[:40]
         return InputError(f"{self.where(batch, row)}: {self.title(column)} holds {cell!r}, {fault}")
-
-
-def listing(table: Table, columns: list[int]) -> str:
-    titles: list[Any] = [table.title(column) for column in columns]
-    if len(titles) > 6:
-        return f"{', '.join(titles[:3])} ... {titles[-1]} ({len(titles):,} columns)"
-    return ", ".join(titles) or "none"

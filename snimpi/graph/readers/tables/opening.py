@@ -1,0 +1,127 @@
+"""Opens a file as a `Table`, and decides whether its first row names the columns."""
+
+import logging
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from snimpi.errors import InputError
+from snimpi.graph.archives import part_files
+from snimpi.graph.labels import NO_LABEL
+from snimpi.graph.readers.tables.delimited import Delimited
+from snimpi.graph.readers.tables.parquet import is_parquet, open_parquet
+from snimpi.graph.readers.tables.table import ENOUGH_ROWS, Table, is_numbered, roles_named
+from snimpi.graph.settings import PartitionOptions
+from snimpi.graph.source import report_unused
+from snimpi.graph.spelling import is_integer, is_number, plain
+
+log = logging.getLogger("snimpi")
+AnyIsNode = Callable[[list[str]], bool]
+
+
+def open_nodes(path: Path, options: PartitionOptions) -> Table:
+    flags = options.id_column, options.label_column, options.split_column, options.node_type_column
+    return _open(path, options, "nodes", flags, _nodes_have_header)
+
+
+def open_edges(path: Path, options: PartitionOptions, any_is_node: AnyIsNode) -> Table:
+    ends = options.source_column, options.target_column
+    flags = *ends, options.weight_column, options.edge_type_column
+    return _open(path, options, "edges", flags, lambda text: _edges_have_header(text, any_is_node))
+
+
+def _open(
+    path: Path,
+    options: PartitionOptions,
+    kind: str,
+    column_flags: tuple[str | None, ...],
+    guess_header: Callable[[Delimited], bool | None],
+) -> Table:
+    if not (files := part_files(path)):
+        raise InputError(f"{path} holds no numbered parts of one table. Give the table's file.")
+    if is_parquet(files[0]):
+        return open_parquet(path, files)
+    folders = {name for file in files for name in file.relative_to(path).parts[:-1]}
+    keys = {name.partition("=")[0] for name in folders if "=" in name}
+    report_unused(path, [f"`{key}` (only Parquet's folders are columns)" for key in keys])
+    asked_for = {plain(name) for name in column_flags if name and not is_number(name)} - {""}
+
+    def is_header(row: list[str]) -> bool:
+        roles = roles_named(row)
+        has_id = kind == "nodes" and "id" in roles and not is_number(row[0])
+        return has_id or {"source", "target"} <= roles or bool(asked_for & {*map(plain, row)})
+
+    text = Delimited(files, is_header, options)
+    names, first = _commented_names(text), text.sample[0]
+    if not names:
+        if options.header:
+            has_header: bool | None = options.header in ("both", kind)
+        else:
+            has_header = is_header(first) or text.parts_start_alike() or guess_header(text)
+        if has_header is None:
+            raise InputError(
+                f"{text.path}, line {text.tops[text.path][0]}: {', '.join(first[:4])} could be "
+                "column names or data.\nSay which tables have a header: "
+                "--header both|edges|nodes|none."
+            )
+        names = text.take_header() if has_header else []
+    return Table(path, names, text.batches, text=text)
+
+
+def _commented_names(text: Delimited) -> list[str]:
+    """Return the names in a header such as `# source target` or `#citing,cited`, if any."""
+    comment = text.last_comment()
+    names = text.cells(comment.lstrip("#% "))
+    if not comment or len(names) != text.width or text.is_header(text.sample[0]):
+        return []
+    words = re.match(r"[#%]\w", comment) and text.numeric_ids and not any(map(is_number, names))
+    words = words and is_number(text.sample[0][0])
+    return names if words or text.is_header(names) or "label" in map(plain, names) else []
+
+
+def _first_and_rest(text: Delimited) -> tuple[list[str], list[list[str]]]:
+    first, *rest = text.sample
+    return first, [row for row in rest if row != first] or rest  # a header may come again
+
+
+def _numbers_the_columns(first: list[str], rest: list[list[str]]) -> bool:
+    """Whether the row is pandas's header `0,1,2`, as a column with no other integer shows."""
+    columns = zip(*rest, strict=True)
+    return is_numbered(first) and any(not any(map(is_integer, column)) for column in columns)
+
+
+def _nodes_have_header(text: Delimited) -> bool | None:
+    first, rest = _first_and_rest(text)
+    numeric = [c for c in range(text.width) if any(is_number(row[c]) for row in rest)]
+    words = {c for c in numeric if not is_number(first[c]) and first[c].lower() not in NO_LABEL}
+    if words - {0} or first[0] == "" or _numbers_the_columns(first, rest):
+        return True
+    recurs = any(first[c] == row[c] for row in rest for c in range(1, text.width))
+    return False if recurs or len(numeric) > len(words) else None
+
+
+def _edges_have_header(text: Delimited, any_is_node: AnyIsNode) -> bool | None:
+    first, rest = _first_and_rest(text)
+    numeric = [c for c in range(text.width) if rest and all(is_number(row[c]) for row in rest)]
+    if (first[0] == "" and text.width > 2) or _numbers_the_columns(first, rest):
+        return True
+    if is_numbered(first) and text.separator != " ":
+        if not _starts_with_edge(text.sample):
+            return None
+        cure = "If it is pandas's header, give --header edges or both."
+        log.warning("%s: read its first row as the edge 0 to 1. %s", text.path, cure)
+    if any(map(is_number, first[:2])) or any_is_node(first[:2]):
+        return False
+    if numeric:
+        return not any(is_number(first[c]) for c in numeric)
+    if any({*first[:2]} & {*row[:2]} for row in rest):
+        return False
+    return True if "id" in roles_named(first) else None
+
+
+def _starts_with_edge(rows: list[list[str]]) -> bool:
+    """Whether `0,1` is plausible as an edge: the next edges go on from it, or all are in order."""
+    edges = [{*row[:2]} for row in rows[:5]]
+    linked = all(edge & set().union(*edges[:at]) for at, edge in enumerate(edges) if at)
+    columns = ([(len(row[end]), row[end]) for row in rows] for end in (0, 1))
+    return len(rows) <= ENOUGH_ROWS or linked or any(cells == sorted(cells) for cells in columns)
