@@ -84,6 +84,11 @@ class PartitionOptions(Options):
         None, "the edge table's attributes, as for --feature-columns", metavar="C,C", several=True
     )
     same_ids: bool = option(False, "both ends are of one kind, despite names like user_id,item_id")
+    separator: str | None = option(
+        None,
+        "what separates the tables' cells (default: by their content)",
+        words=tuple(SEPARATORS),
+    )
     header: str | None = option(
         None,
         "which tables name their columns (default: by their content)",
@@ -98,6 +103,9 @@ class PartitionOptions(Options):
     drop_unknown: bool = option(False, "drop edges to nodes that the node table lacks")
 
     def __post_init__(self) -> None:
+        names = {"\\t": "tab"} | {character: name for name, character in SEPARATORS.items()}
+        if isinstance(self.separator, str):
+            object.__setattr__(self, "separator", names.get(self.separator, self.separator))
         super().__post_init__()
         for first, second in EXCLUSIVE:
             if getattr(self, first) and getattr(self, second):

@@ -92,3 +92,65 @@ def test_usual_names_for_two_ends_of_one_kind():
     paper_id,cited_id user_id,following_id source_airport,destination_airport"""
     for header in headers.split():
         assert from_text(f"{header}\n1,2\n2,3\n").names == [1, 2, 3], header
+
+
+TOKENS = [("##ing", "#"), ("run", "##ing"), ("#", "%"), ("%-of", "run"), ("#1", "#"), (";", ":")]
+
+
+@pytest.mark.parametrize("comments", [None, False])
+@pytest.mark.parametrize("separator", ",\t")
+@pytest.mark.parametrize("header", [[("source", "target")], []])
+def test_ids_may_start_like_comments(header, separator, comments):
+    edges = "# a graph of tokens\n" + lines(header + TOKENS, separator) + "# the end\n"
+    assert ends(from_text(edges, directed=True, comments=comments)) == sorted(TOKENS)
+
+
+def test_node_ids_may_start_like_comments_far_down_a_table(tiny_blocks):
+    ids = [*(f"w{at}" for at in range(60)), "##s", "%", "#"]
+    nodes = lines([("id", "size"), *((name, 0.5) for name in ids)])
+    assert from_text("src,dst\nw1,w2\n", nodes).names == sorted(ids)
+
+
+@pytest.mark.parametrize(
+    ("edges", "as_row"),
+    [
+        ("src,dst\n1,2\n#3,4\n", ("#3", "4")),
+        ("src,dst\nann,bob\n% of all,bob\n", ("% of all", "bob")),
+        ("src dst\nann bob\n# bob\n", ("#", "bob")),
+    ],
+)
+def test_line_that_could_be_a_comment_or_a_row_needs_a_flag(edges, as_row):
+    with pytest.raises(InputError, match=r"line 3: .*\n.*--comments.*--no-comments"):
+        from_text(edges)
+    assert len(ends(from_text(edges, directed=True, comments=True))) == 1
+    assert as_row in ends(from_text(edges, directed=True, comments=False))
+
+
+def test_word_that_names_a_column_is_no_header_further_down():
+    rows = [("tree", "leaf"), ("leaf", "node"), ("node", "id")]
+    assert ends(from_text(lines(rows), directed=True)) == sorted(rows)
+
+
+ISSUES = [("1987 4", "1987 5"), ("1987 5", "1988 1"), ("1988 1", "1990 12")]
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_ids_with_blanks_are_cut_at_the_separator(separator):
+    rows = lines(ISSUES, separator)
+    for above in ("Source,Target\n", "citing,cited\n", "My graph\nsrc,dst\n"):
+        edges = above.replace(",", separator) + rows
+        assert ends(from_text(edges, directed=True, header="edges")) == ISSUES
+    with pytest.raises(InputError, match="--separator"):
+        from_text(rows)
+    assert ends(from_text(rows, directed=True, separator=separator)) == ISSUES
+
+
+def test_separator_is_for_the_table_that_it_cuts():
+    nodes = lines([("id", "size"), *((name, 1.5) for name in sorted({*sum(ISSUES, ())}))], "\t")
+    assert ends(from_text(lines(ISSUES), nodes, directed=True, separator="comma")) == ISSUES
+
+
+@pytest.mark.parametrize("header", ["", "source target weight\n"])
+def test_blanks_between_cells_and_decimal_commas(header):
+    found = from_text(header + "1 2 0,5\n2 3 1,25\n", weighted=True)
+    assert found.edges.toarray()[1].tolist() == [0.5, 0, 1.25]

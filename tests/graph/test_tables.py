@@ -213,6 +213,8 @@ def test_ambiguous_tables_are_settled_by_a_flag():
         ("1,2\n", 'id,x,note\n1,1,"open\n2,1,more\n', "line 2: .*quotes in pairs"),
         ("edge,a,b\n0,1,2\n", None, "--source-column"),
         ('"a","b"\n"1",5,6\n"2",6,7\n', None, "line 1: expected 3 cells"),
+        ("src,dst\nZo\u00eb,ann\nZoe\u0308,bob\n", None, "accents encoded in two ways"),
+        ("src;dst;weight\n1;2;0,5\n2;3;1.234,5\n", None, "line 3: .*\n.*grouped digits"),
         ("source,target\n", None, "no nodes"),
         ("1\n2\n", None, "one column"),
     ],

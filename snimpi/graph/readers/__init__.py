@@ -31,7 +31,7 @@ _NAMED = ("weighted", "split_index")
 _TABLE = (
     *(*OF_NODES, "nodes", "drop_unknown", "header", "decimal", "comments", "weighted"),
     *("source_column", "target_column", "weight_column", "edge_attr_columns", "edge_type_column"),
-    "same_ids",
+    *("same_ids", "separator"),
 )
 FORMATS = {
     "npz": Format("named.read_npz", (".npz",), options=_NAMED),

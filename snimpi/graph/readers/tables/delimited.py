@@ -4,7 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,6 @@ from snimpi.graph.spelling import is_number
 log = logging.getLogger("snimpi")
 MOST_TITLES = 10
 MOST_COLUMNS = 100_000
-EMPTY = r'^[\s,;|"\x1a]*$'
 MARKED = r"^\s*[#%]"  # a comment, or an id such as #python
 PROSE = r'^\s*"?[#%][#%!*=-]*( |[\s,;]*$)'  # a mark that stands alone
 QUOTED = r'"[^"]*(?:""[^"]*)*"'
@@ -45,19 +44,20 @@ class Delimited:
         self.path = next(iter(self.tops))
         self.opening = next(line_blocks(self.path)).text[:4096]
         sample = list(islice(chain.from_iterable(map(self._numbered, self.tops)), SAMPLE_ROWS))
-        plain = [line for _, line in sample if not re.match(MARKED, line)]
-        voters = plain or [line for _, line in sample]
-        self.separator = _choose_separator(self.path, voters, is_header)
+        texts = [line for _, line in sample if not re.match(PROSE, line)] or [sample[0][1]]
+        voters = [*dropwhile(re.compile(MARKED).match, texts)] or texts
+        self.separator = _choose_separator(self.path, voters, is_header, options.separator)
         self.width = _usual_width(_widths(_tidy(pa.array(voters), self.separator), self.separator))
         if self.width > MOST_COLUMNS:
             raise InputError(
                 f"{self.path} has over {MOST_COLUMNS:,} columns. Save such an array with NumPy: "
                 "edges in an .npz, features in an .npy for --features."
             )
-        rows = [row for row in map(self.cells, plain) if len(row) == self.width]
-        hashtags = any(re.match(r"[#%]\w", cell) for row in rows for cell in row)
-        numbers = all(is_number(row[0]) for row in rows[1:] or rows)
-        self.numeric_ids = bool(rows) and numbers and not hashtags
+        unmarked = (self.cells(line) for line in texts if not re.match(MARKED, line))
+        rows = [row for row in unmarked if len(row) == self.width]
+        numeric = [all(map(is_number, column)) for column in zip(*rows[1:] or rows, strict=True)]
+        hashtags = any(re.match(r"[#%]+\w", cell) for row in rows for cell in row)
+        self.has_numbers, self.numeric_ids = any(numeric), any(numeric[:1]) and not hashtags
         self._find_first_row(sample)
 
     def _numbered(self, file: Path) -> Iterator[tuple[int, str]]:
@@ -70,7 +70,7 @@ class Delimited:
     def _find_first_row(self, sample: list[tuple[int, str]]) -> None:
         lines = _tidy(pa.array([line for _, line in sample]), self.separator)
         widths = _widths(lines, self.separator)
-        kept = np.flatnonzero(~self._are_comments(lines, widths))
+        kept = np.flatnonzero(~self._sort_marked(lines, widths)[0])
         if not len(kept):
             raise InputError(f"{self.path} holds only comments. Drop --comments.")
         titles = self._count_titles([self.cells(sample[at][1]) for at in kept])
@@ -88,7 +88,8 @@ class Delimited:
         for at, row in enumerate(rows[: MOST_TITLES + 1]):
             if len(row) == self.width and self.is_header(row):
                 return at
-            if len(row) == self.width and any(map(is_number, row[:2])) and all(row[:2]):
+            numbered = any(map(is_number, row[:2])) and all(row[:2])
+            if len(row) == self.width and numbered and not re.match(MARKED, row[0]):
                 break
         ids = {cell for row in rows if len(row) == self.width for cell in row[:2]}
         for at, row in enumerate(rows[: min(MOST_TITLES, len(rows) - 1)]):
@@ -138,20 +139,45 @@ class Delimited:
             for raw, places in filled_lines(file, re.escape(self.separator)):
                 lines, below = _tidy(raw, self.separator), places >= start
                 widths = _widths(lines, self.separator)
-                comments = self._are_comments(lines, widths)
+                comments, doubts = self._sort_marked(lines, widths)
                 again = flags(pc.is_in(raw, pa.array(self.repeated, pa.string())))
                 self._warn(file, places[again & below], "a repeated header")
+                if self.comments is None:
+                    skipped = comments & below | doubts & ~below & (not self.numeric_ids)
+                    self._warn(
+                        file,
+                        places[skipped & (widths == self.width)],
+                        "a comment (see --no-comments)",
+                    )
                 rows = below & ~comments & ~again
+                for at in np.flatnonzero(rows & doubts):
+                    raise InputError(
+                        f"{file}, line {places[at]}: {raw[at].as_py()[:60]!r} may be a comment or "
+                        "a row.\nGive --comments to skip such lines, or --no-comments to read them."
+                    )
                 for at in np.flatnonzero(rows & (widths != self.width)):
                     raise self._misfit(file, places[at], raw[at].as_py())
                 if rows.any():
                     yield Batch(self._parse(lines.filter(rows)), places[rows], file)
 
-    def _are_comments(self, lines: Any, widths: NDArray[Any]) -> NDArray[np.bool_]:
-        prose = matches(lines, PROSE)
-        return prose | matches(lines, MARKED) & (
-            self.numeric_ids if self.comments is None else self.comments
-        )
+    def _sort_marked(self, lines: Any, widths: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Flag the lines with a leading # or % that are comments, and those that are in doubt.
+
+        The other such lines are rows, whose first cell is an id such as `#python` or `##ing`.
+        """
+        none = np.zeros(len(lines), bool)
+        if not _hold(lines, b"#", b"%"):
+            return none, none
+        marked, prose = matches(lines, MARKED), matches(lines, PROSE)
+        if self.comments:
+            return marked | prose, none
+        fits = widths == self.width
+        misfits = ~fits & (prose | marked & ((widths == 1) | self.numeric_ids))
+        if self.comments is False:
+            return misfits, none
+        if self.numeric_ids:  # below a header, `#3,4` may be a row or one that was switched off
+            return prose | misfits | marked & (not self.header), marked
+        return misfits | prose & ~matches(lines, "[0-9]") & self.has_numbers, prose
 
     def _warn(self, file: Path, places: NDArray[Any], what: str) -> None:
         if len(places) and what not in self.warned:
@@ -193,17 +219,23 @@ def filled_lines(path: Path, separator: str, least: int = 0) -> Iterator[tuple[A
             lines = pc.split_pattern(pa.array([text]), "\n").flatten()
             spans = pc.count_substring(lines, "\r").to_numpy() + 1
             places = first + spans.cumsum() - spans
-        if (filled := ~matches(lines, EMPTY)).any():
+        if (filled := ~matches(lines, rf'^(\s|{separator}|""|\x1a)*$')).any():
             yield lines.filter(filled), places[filled]
+
+
+def _hold(lines: Any, *pieces: bytes) -> bool:
+    """Whether the lines may hold any of the pieces. A search line by line is far slower."""
+    text = lines.buffers()[2].to_pybytes()
+    return any(piece in text for piece in pieces)
 
 
 def _tidy(lines: Any, separator: str) -> Any:
     """Remove the padding that pyarrow would take for cells, or that would hide a quote from it."""
     if separator == " ":
         lines = pc.utf8_trim_whitespace(lines)
-        padded = matches(lines, "  |\t").any()
+        padded = _hold(lines, b"  ", b"\t")
         return pc.replace_substring_regex(lines, "[ \t]+", " ") if padded else lines
-    if matches(lines, ' "').any():
+    if _hold(lines, b' "'):
         return pc.replace_substring_regex(lines, f"(^|{re.escape(separator)}) *({QUOTED})", r"\1\2")
     return lines
 
@@ -211,7 +243,7 @@ def _tidy(lines: Any, separator: str) -> Any:
 def _widths(lines: Any, separator: str) -> NDArray[Any]:
     """Count the cells of each tidy line. A line that leaves a quote open has none."""
     unclosed: Any = False
-    if matches(lines, '"').any():
+    if _hold(lines, b'"'):
         start = f"(^|{re.escape(separator)})"
         lines = pc.replace_substring_regex(lines, start + QUOTED, r"\1")
         unclosed = matches(lines, start + '"|\r')
@@ -229,7 +261,7 @@ def _rough_cells(line: str, separator: str) -> list[str]:
     return [cell.strip(' \t"') for cell in line.split(None if separator == " " else separator)]
 
 
-def _choose_separator(path: Path, lines: list[str], is_header: IsHeader) -> str:
+def _choose_separator(path: Path, lines: list[str], is_header: IsHeader, told: str | None) -> str:
     """Score each separator once over the sample. Of equals, the first in `SEPARATORS` wins."""
     cut: dict[str, list[str]] = {}  # the lines that each separator cuts alike, if most are
     for separator in SEPARATORS.values():
@@ -237,6 +269,9 @@ def _choose_separator(path: Path, lines: list[str], is_header: IsHeader) -> str:
         alike = widths == max(_usual_width(widths), 2)
         if 2 * alike.sum() >= len(lines):
             cut[separator] = [lines[at] for at in np.flatnonzero(alike)]
+
+    if told and SEPARATORS[told] in cut:  # the other table of a graph may have another separator
+        return SEPARATORS[told]
 
     def score(separator: str) -> tuple[bool, bool]:
         rows = [_rough_cells(line, separator) for line in cut[separator]]
@@ -249,12 +284,24 @@ def _choose_separator(path: Path, lines: list[str], is_header: IsHeader) -> str:
     best = max(scores, key=scores.__getitem__, default="\t")
     if best == " " or " " not in cut or scores[best][1]:
         return best
-    blanks_cut_more = len(cut[best]) < len(cut[" "]) == len(lines)
-    weighted = all(re.fullmatch(r"\s*\d+\s+\d+\s+\d+,\d+\s*", line) for line in cut[best])
-    if weighted or (blanks_cut_more and best == "\t"):
+    return _blanks_or(best, path, cut[best], lines if len(cut[" "]) == len(lines) else [])
+
+
+def _blanks_or(separator: str, path: Path, rows: list[str], spaced: list[str]) -> str:
+    """Decide between blanks and a separator that cuts `rows`, where no header shows which it is.
+
+    `spaced` is the whole sample if blanks cut every line of it alike, or else empty.
+    """
+    # A comma in `1 2 0,5` or `"a" "b" 0,5` is a decimal comma.
+    if all(re.match(rf"\s*(\d+\s+\d+\s+\d+,\d+\s*$|{QUOTED} +[^\s,;|])", row) for row in rows):
         return " "
-    if blanks_cut_more or all(re.match(r"\s*\d+ +\d+\b", line) for line in cut[best]):
+    uncut = [line for line in spaced if line not in rows and not re.match(MARKED, line)]
+    if uncut and separator == "\t":  # tabs and blanks are mixed
+        return " "
+    padded = separator + " " in rows[0]
+    if not padded and (uncut or all(re.match(r"\s*\d+ +\d+\b", row) for row in rows)):
         raise InputError(
-            f"{path}: either {best!r} or blanks could separate the cells of {cut[best][0][:60]!r}."
+            f"{path}: either {separator!r} or blanks could separate the cells of {rows[0][:60]!r}."
+            f"\nGive --separator, one of {', '.join(SEPARATORS)}."
         )
-    return best
+    return separator

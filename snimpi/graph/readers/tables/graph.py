@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -90,6 +91,13 @@ def _from_edges_alone(edges: EdgeTable, scratch: Path) -> Source:
         ids = distinct([integers])
     index = NodeIndex(ids)
     if index.by_text is not None:
+        for name in index.names:
+            composed = unicodedata.normalize("NFC", name)
+            if composed != name and composed in index.by_text:
+                raise InputError(
+                    f"{table.path}: the ids {name!a} and {composed!a} are one word, with its "
+                    "accents encoded in two ways.\nSpell both alike, or list both in --nodes."
+                )
         odd = next((name for name in index.names if not is_integer(name)), None)
         if odd and any(map(is_number, index.names)):
             log.warning(

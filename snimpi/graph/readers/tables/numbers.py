@@ -111,7 +111,8 @@ class Numbers:
             mark = " with a decimal comma" * (self.mark == ",")
             fill = ", give --fill-empty VALUE" * (self.fillable and bool(empty[wrong].all()))
             fault = (
-                f"which is not a finite number{mark}.\nCorrect it{fill}, or choose other columns."
+                f"which is not a finite number{mark}.\nSave it plain, without units or grouped "
+                f"digits{fill}, or choose other columns."
             )
             raise refuse(wrong, fault)
         return np.where(empty, self.empty or 0, values)
@@ -121,6 +122,8 @@ class Numbers:
         european = self.table.text is not None and self.table.text.separator == ";"
         for mark in "" if self.mark else ".,":
             marked = flags(pc.match_substring(cells, mark))
+            if mark == ".":  # the point in 1.234,5 is no decimal mark
+                marked = marked & ~flags(pc.match_substring(cells, ","))
             if marked.any():
                 grouped = pc.all(pc.match_substring_regex(cells.filter(marked), GROUPED)).as_py()
                 if grouped and (mark == "," or european):
