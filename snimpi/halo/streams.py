@@ -43,7 +43,6 @@ class Streams:
         self.predictor, self.seed = predictor, seed
         self.forward, self.backward = options.choices()
         self.preaggregate, self.kind = options.preaggregate, "halo"
-        self.compact = True
         self.opened: list[Stream] = []
         self._plain_rows: list[tuple[int, int]] = []  # of each: all, and those that are used
         blamed = self.backward if self.forward == EXACT else self.forward
@@ -130,10 +129,8 @@ class Streams:
     def conclude(self, exact_pass: Epoch) -> dict[str, Any]:
         """For the run's summary, given a last pass over the training nodes in exact mode."""
         notes = []
-        if self.lossy and exact_pass.loss is not None:
-            self.harm_check.end_run(exact_pass.loss)
-            if self.forward.name != DEFAULT and link_keeps_up(exact_pass, self.comm):
-                notes = [f"The halo costs almost no time here: --halo {REFERENCE} would have done."]
+        if self.lossy and self.forward.name != DEFAULT and link_keeps_up(exact_pass, self.comm):
+            notes = [f"The halo costs almost no time here: --halo {REFERENCE} would have done."]
         warnings = [self.harm_check.warning] if self.harm_check.warning else []
         return {"warnings": warnings, "notes": notes, "halo_chosen": self.findings()}
 

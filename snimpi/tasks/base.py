@@ -84,6 +84,11 @@ class Task(ABC):
 
     @staticmethod
     @abstractmethod
+    def disagreement(logits: HostArray, others: HostArray) -> HostArray:
+        """Return for each row the share of its prediction on which two sets of logits differ."""
+
+    @staticmethod
+    @abstractmethod
     def output(logits: HostArray, names: HostArray, run: dict[str, Any]) -> dict[str, HostArray]:
         """Return the columns that `predict` writes, given the labels' `names` and run.json."""
 

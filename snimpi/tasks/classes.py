@@ -31,5 +31,9 @@ class SingleLabel(Task):
         return breakdown.of_classes(predictions, labels, self._comm)
 
     @staticmethod
+    def disagreement(logits: HostArray, others: HostArray) -> HostArray:
+        return np.asarray(abs(softmax(logits, axis=1) - softmax(others, axis=1)).sum(1) / 2)
+
+    @staticmethod
     def output(logits: HostArray, names: HostArray, run: dict[str, Any]) -> dict[str, HostArray]:
         return {"label": names[logits.argmax(1)], "probabilities": softmax(logits, axis=1)}

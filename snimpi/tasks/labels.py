@@ -32,5 +32,9 @@ class MultiLabel(Task):
         return breakdown.of_classes(predictions, labels, self._comm)
 
     @staticmethod
+    def disagreement(logits: HostArray, others: HostArray) -> HostArray:
+        return np.asarray(abs(expit(logits) - expit(others)).mean(1))
+
+    @staticmethod
     def output(logits: HostArray, names: HostArray, run: dict[str, Any]) -> dict[str, HostArray]:
         return {"label": (logits > 0).astype(np.uint8), "probabilities": expit(logits)}

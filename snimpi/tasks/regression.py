@@ -43,6 +43,10 @@ class Regression(Task):
         return breakdown.of_targets(predictions, labels, self._test_ids, self._comm)
 
     @staticmethod
+    def disagreement(logits: HostArray, others: HostArray) -> HostArray:
+        return np.asarray(np.square(logits - others).mean(1))  # a share of the targets' variance
+
+    @staticmethod
     def output(logits: HostArray, names: HostArray, run: dict[str, Any]) -> dict[str, HostArray]:
         mean, deviation = (np.array(run["targets"][name]) for name in ("mean", "deviation"))
         blurred = abs(mean) > np.minimum(FARTHEST_MEAN * deviation, 2**24)

@@ -29,6 +29,7 @@ from snimpi.training.checkpoints import Checkpoints
 from snimpi.training.loading import load_part, require_labels
 from snimpi.training.loop import Run
 from snimpi.training.options import SourceOptions, TrainOptions
+from snimpi.training.probe import Probe
 from snimpi.training.repeats import Repeats, repeats_folder, run_all
 from snimpi.training.resuming import with_own_settings, with_stored_settings
 from snimpi.training.signals import stop_requests
@@ -199,6 +200,7 @@ def _set_up(
         signals,
         trace,
         Callback(callback, comm),
+        Probe(trainer, streams, part.train),
     )
     if checkpoint:
         run.restore(checkpoint)

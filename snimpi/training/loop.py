@@ -22,6 +22,7 @@ from snimpi.training.checkpoints import Checkpoint, Checkpoints
 from snimpi.training.display import Display
 from snimpi.training.memory import apply_cap, broken_cap
 from snimpi.training.options import TrainOptions
+from snimpi.training.probe import Probe
 from snimpi.training.trainer import Trainer
 
 if TYPE_CHECKING:  # it imports h5py
@@ -44,6 +45,7 @@ class Run:
     signals: list[int]
     trace: "Recorder | None"
     callback: Callback
+    probe: Probe
 
     def __post_init__(self) -> None:
         self._comm = self.streams.comm
@@ -148,7 +150,7 @@ class Run:
 
     def _epoch(self, epoch: int) -> tuple[dict[str, Any], bool]:
         """Its record, and whether any rank has a reason to save."""
-        with self.streams.backend.stopwatch.measuring() as seconds:
+        with self.probe.around(epoch), self.streams.backend.stopwatch.measuring() as seconds:
             loss, voted = self.trainer.step(epoch, lambda: any(self._own_reasons()))
             if self.trace:
                 self.trace.end_epoch(epoch)

@@ -61,6 +61,7 @@ class Trainer:
         self._estimating = coded and step(graph, part.valid, coded)
         self._testing = step(graph, part.test, streams.exact())
         self._fitting = step(seen, part.train, streams.exact())
+        self.observer: Callable[[Array], None] | None = None  # sees training's logits
 
     def step(self, epoch: int, wants_to_stop: Callable[[], bool]) -> tuple[float, bool]:
         """Train for one epoch. Return its loss, and whether any rank wants to stop."""
@@ -77,8 +78,14 @@ class Trainer:
 
     def _loss_gradient(self, epoch: int, tape: Tape) -> Array:
         logits = self.model.forward(self._training, epoch, epoch, tape)
+        if self.observer:
+            self.observer(logits)
         self.task.loss(logits, self.parameters.scalars[:1])
         return logits
+
+    def exact_logits(self, epoch: int) -> Array:
+        """Return the logits that this epoch's training would have with the true halo."""
+        return self.model.forward(self._fitting, epoch, epoch, Tape())
 
     def validate(self, epoch: int) -> float | None:
         """Score the weights, and keep them if they are best. With no score, the latest are."""

@@ -15,16 +15,34 @@ from tests.support.needs import public_data
 from tests.support.runs import read_run, train_all
 
 GRAPH = random_graph(900, features=24)
-QUICK = {"epochs": 60, "hidden": 16}
+QUICK = {"epochs": 45, "hidden": 16}
 SLOW = {"halo": "auto", "halo_scope": "all", "slow_link": True}
 NORMED = {"layers": 4, "norm": "layer", "residual": True, "dropout": 0}
+
+
+class Shuffled(snimpi.Policy):
+    """Delivers true rows in the wrong places, which is an error without any lag in common."""
+
+    def start(self, rows, epoch):
+        channel = self.channel
+        self.exchange = channel.exchange(
+            channel.boundary(rows), channel.empty(channel.incoming.rows)
+        )
+
+    def finish(self):
+        return snimpi.Halo(self.exchange.wait()[::-1].copy())
+
+
 JOBS = {
     **{
         halo: {"halo": halo}
-        for halo in ("exact", "corrected", "sni", "quantized", "sampled", "auto")
+        for halo in ("exact", "corrected", "sni", "quantized", "sampled", "local", "auto")
     },
     "exact validation": {"halo": "corrected", "exact_validation": True},
-    "frozen": {"halo": "stale", "warmup": 1, "interval": 1000, "checkpoint_every": 60},
+    "frozen": {"halo": "stale", "warmup": 1, "interval": 1000, "checkpoint_every": 45},
+    "own": {"halo": Shuffled, "halo_backward": "exact"},
+    "rate too high": {"halo": "quantized", "bits": 16, "lr": 5, "lr_warmup": 200, "epochs": 70},
+    "probed": SLOW | {"strict": True},
     "fast": SLOW | {"slow_link": False},
     "slow": SLOW,
     "harmed": SLOW | {"touchy": True},
@@ -37,9 +55,9 @@ JOBS = {
 }
 
 
-def run(graph, out, slow_link=False, touchy=False, **options):
+def run(graph, out, slow_link=False, touchy=False, strict=False, **options):
     """The link's speed is set here, since real waits depend on the other tests."""
-    from snimpi.halo import harm_check as harm_check
+    from snimpi.halo import harm_check
     from snimpi.halo.policy import Epoch
 
     def timed(number, loss, seconds):
@@ -48,6 +66,7 @@ def run(graph, out, slow_link=False, touchy=False, **options):
     with (
         patch.object(Epoch, "of", timed),
         patch.object(harm_check, "HARMFUL_LAG", 0.001) if touchy else nullcontext(),
+        patch.object(harm_check, "HARMFUL_DISAGREEMENT", 0.001) if strict else nullcontext(),
     ):
         return attempt(graph, out, **QUICK | options)
 
@@ -57,7 +76,9 @@ def run_all(graph, folder):
     run(graph, folder / "resumed", resume=True, **JOBS["harmed"] | {"epochs": 23})
     fast_now = JOBS["harmed"] | {"slow_link": False}
     results["resumed"] = run(graph, folder / "resumed", resume=True, **fast_now)
-    results["extended"] = run(graph, folder / "frozen", resume=True, **JOBS["frozen"], epochs=100)
+    results["extended"] = run(graph, folder / "frozen", resume=True, **JOBS["frozen"], epochs=50)
+    run(graph, folder / "mid-probe", resume=True, halo="sampled", epochs=39)
+    results["mid-probe"] = run(graph, folder / "mid-probe", resume=True)
     results["needed"] = run(graph, folder / "needed", slow_link=True, halo="corrected", epochs=2)
     return results | {"exchange": exchange_under_auto()}
 
@@ -90,11 +111,36 @@ def results(folder):
     )[0]
 
 
-@pytest.mark.parametrize("name", ["exact", "corrected", "sni", "quantized", "sampled", "slow"])
+@pytest.mark.parametrize("name", ["exact", "corrected", "sni", "quantized", "slow"])
 def test_healthy_runs_stay_silent(results, name):
     summary, said = results[name]
     assert summary["warnings"] == []
     assert "warning" not in said
+
+
+@pytest.mark.parametrize("name", ["sampled", "local", "own"])
+def test_policy_that_changes_the_predictions_is_warned_of(results, name):
+    summary, said = results[name]
+    (warning,) = summary["warnings"]
+    assert "predictions differ from those on the true halo" in warning
+    assert warning in said
+    assert summary["final_train_loss"] > 1.2 * results["exact"][0]["final_train_loss"]
+
+
+def test_run_that_is_resumed_between_two_probes_warns_alike(results):
+    assert results["mid-probe"][0]["warnings"] == results["sampled"][0]["warnings"]
+
+
+def test_halo_is_not_blamed_for_a_loss_that_climbs_with_the_rate(results, folder):
+    summary, said = results["rate too high"]
+    windows = np.median(read_run(folder / "rate too high").losses[20:].reshape(-1, 10), axis=1)
+    assert windows.max() > 1.5 * windows.min() + 0.1
+    assert "harm" not in said + "".join(summary["warnings"])
+
+
+def test_auto_sends_more_when_a_probe_finds_its_predictions_off(results):
+    assert list(results["probed"][0]["halo_chosen"].values()) == [{"ratio": 0.66, "bits": 1}] * 4
+    assert results["probed"][0]["warnings"] == []
 
 
 def test_a_harmed_run_warns_once_with_its_cure_and_the_report_shows_it(results, folder):
