@@ -30,7 +30,8 @@ def describe_features(manifest: Manifest, scaling: Scaling, how: str) -> Record:
     """Return `features` of run.json. Names or a scaling that the run lacks are empty lists."""
     scaled = how == "standard" or scaling.mean.any() or (scaling.scale != 1).any()
     mean, scale = (each.tolist() if scaled else [] for each in (scaling.mean, scaling.scale))
-    return {"names": manifest.feature_names or [], "mean": mean, "scale": scale}
+    names = {"names": manifest.feature_names or [], "badly_scaled": list(scaling.badly_scaled)}
+    return names | {"mean": mean, "scale": scale}
 
 
 def _check_targets(record: Record, path: Path) -> None:

@@ -16,13 +16,15 @@ from snimpi.tasks.totals import total
 from snimpi.transport.communicator import Communicator
 
 LOSSES, CLASS_WEIGHTS = ("mse", "mae"), ("none", "balanced")
+SMALLEST_GAIN = 0.01  # of the gap from the constant answer's score to a perfect one
 
 
 @dataclass(frozen=True, kw_only=True)
 class TaskOptions(Options):
     metric: str | None = option(
         None,
-        "the score (default: accuracy; micro_f1 if multi-label; r2 for regression)",
+        "the score (default: accuracy, or macro_f1 if one class is far the commonest; micro_f1 if "
+        "multi-label; r2 for regression)",
         words=METRICS,
     )
     loss: str | None = option(None, "the loss of a regression (default: mse)", words=LOSSES)
@@ -37,6 +39,8 @@ class Task(ABC):
     defaults: ClassVar[dict[str, Any]]  # of the settings in `TaskOptions`
     suitable: ClassVar[dict[str, tuple[str, ...]]]  # the values that those settings may take
 
+    has_rare_classes = False
+    constant_loss: float  # the training loss of the constant answer
     _constant: HostArray  # the one prediction that suits the training nodes best
     _targets: HostArray  # what the loss compares each own row's logits with
 
@@ -50,7 +54,6 @@ class Task(ABC):
     ) -> None:
         assert part.labels is not None
         self._require_suitable(options, manifest)
-        self.metric: str = options.metric or self.defaults["metric"]
         self._comm, self._backend, self._manifest = comm, backend, manifest
         self._labels, self._test_ids = part.labels, part.node_ids[part.test]
         self._scored = {
@@ -58,7 +61,11 @@ class Task(ABC):
             for split, mask in [("valid", part.valid), ("test", part.test)]
         }
         self._prepare(part.train, options)
+        self.metric: str = options.metric or self._default_metric()
         self._whole = backend.upload(self._targets), backend.upload(part.train.astype(np.uint8))
+
+    def _default_metric(self) -> str:
+        return str(self.defaults["metric"])
 
     def _require_suitable(self, options: TaskOptions, manifest: Manifest) -> None:
         for name, words in self.suitable.items():
@@ -72,7 +79,7 @@ class Task(ABC):
 
     @abstractmethod
     def _prepare(self, train: HostArray, options: TaskOptions) -> None:
-        """Set `_constant` and `_targets` from the labels of the training nodes."""
+        """Set `constant_loss`, `_constant` and `_targets` from the labels of the training nodes."""
 
     @abstractmethod
     def _loss(self, logits: Array, targets: Array, counted: Array, nodes: int, out: Array) -> None:
@@ -127,13 +134,23 @@ class Task(ABC):
         predictions, labels = self._predictions_of(logits, "test"), self._scored["test"][1]
         results = {
             "test_score": self._score(predictions, labels),
-            "baseline_score": self._constant_score("test"),
+            "baseline_score": self.constant_score("test"),
         }
         if predictions is None or not self._manifest.test_nodes:
             return results
         return results | self._breakdown(predictions, labels)
 
-    def _constant_score(self, split: str) -> float | None:
+    def beats(self, score: float, constant: float, split: str) -> bool:
+        """Whether `score` is better than the `constant` answer's by more than chance explains."""
+        nodes = self._manifest.test_nodes if split == "test" else self._manifest.valid_nodes
+        gap = (0 if self.metric in LOWER_IS_BETTER else 1) - constant
+        return self.is_better(score, constant + gap * max(SMALLEST_GAIN, self._chance(nodes)))
+
+    def _chance(self, nodes: int) -> float:
+        """Return the share of the gap to a perfect score that about two standard errors close."""
+        return float(2 / np.sqrt(nodes + 4))
+
+    def constant_score(self, split: str) -> float | None:
         labels = self._scored[split][1]
         shape = len(labels), len(self._constant)
         return self._score(np.broadcast_to(self._constant, shape), labels)

@@ -3,13 +3,16 @@
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import entr, softmax
 
 from snimpi.backends.base import Array, HostArray
+from snimpi.errors import InputError
 from snimpi.tasks import breakdown
 from snimpi.tasks.base import Task, TaskOptions
 from snimpi.tasks.metric_names import CLASSIFICATION
 from snimpi.tasks.totals import total
+
+DOMINANT_SHARE = 0.85  # of the labelled nodes; a class that has so many makes the others rare
 
 
 class SingleLabel(Task):
@@ -18,11 +21,26 @@ class SingleLabel(Task):
     suitable: ClassVar = {"metric": CLASSIFICATION, "loss": ()}
 
     def _prepare(self, train: HostArray, options: TaskOptions) -> None:
-        width = self._manifest.classes
-        counts = total(np.bincount(self._labels[train], minlength=width), self._comm, "setup")
+        width, labels = self._manifest.classes, self._labels
+        own = [np.bincount(labels[nodes], minlength=width) for nodes in (train, labels >= 0)]
+        counts, labelled = total(own, self._comm, "setup")
+        if np.count_nonzero(counts) < 2:
+            raise InputError(
+                f"All training nodes have the class {self._manifest.label_names[counts.argmax()]}, "
+                "so there is nothing to learn.\nCheck --label-column, --unlabelled and the split."
+            )
+        # Over all labelled nodes, so that every split of a graph gets the same metric.
+        self.has_rare_classes = bool(labelled.max() >= DOMINANT_SHARE * labelled.sum())
+        balanced = options.class_weights == "balanced"
+        shares = np.sign(counts) if balanced else counts
+        self.constant_loss = float(entr(shares / shares.sum()).sum())
         self._constant = (np.arange(width) == counts.argmax()).astype(np.float32)
         self._weights = self._class_weights(counts, options)
         self._targets = np.where(train, self._labels, np.int32(-1))
+
+    def _default_metric(self) -> str:
+        """Accuracy would favour the epoch whose model never predicts a rare class."""
+        return "macro_f1" if self.has_rare_classes else super()._default_metric()
 
     def _loss(self, logits: Array, targets: Array, counted: Array, nodes: int, out: Array) -> None:
         self._backend.softmax_loss(logits, targets, 1 / nodes, out, self._weights)

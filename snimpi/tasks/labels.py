@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import entr, expit
 
 from snimpi.backends.base import Array, HostArray
 from snimpi.tasks import breakdown
@@ -21,6 +21,10 @@ class MultiLabel(Task):
         ones = total(self._labels[train].sum(0), self._comm, "setup")
         zeros = self._manifest.train_nodes - ones
         self._constant = np.sign(ones - zeros, dtype=np.float32)
+        balanced = options.class_weights == "balanced"
+        shares = np.sign([zeros, ones]) if balanced else np.stack([zeros, ones])
+        self.constant_loss = float(entr(shares / shares.sum(0)).sum(0).mean())
+        self.has_rare_classes = bool((ones < zeros).all())  # so the constant answer is no label
         self._weights = self._class_weights(np.stack([zeros, ones]), options)
         self._targets = self._labels
 

@@ -8,7 +8,7 @@ from snimpi.backends.base import Array, HostArray
 from snimpi.tasks import breakdown
 from snimpi.tasks.base import Task, TaskOptions
 from snimpi.tasks.metric_names import REGRESSION
-from snimpi.tasks.totals import moments
+from snimpi.tasks.totals import moments, total
 
 FARTHEST_MEAN = 256  # in standard deviations; beyond it, or 2^24, predictions need float64
 
@@ -26,10 +26,16 @@ class Regression(Task):
         self._deviation, self._absolute = np.sqrt(variance), options.loss == "mae"
         self._targets = np.zeros(self._labels.shape, np.float32)
         self._targets[train] = (known - self._constant) / np.where(variance, self._deviation, 1)
+        errors = abs(self._targets) if self._absolute else np.square(self._targets)
+        summed = total([errors.sum(dtype=np.float64)], self._comm, "setup")[0]
+        self.constant_loss = float(summed / self._manifest.train_nodes / self._manifest.classes)
 
     def _loss(self, logits: Array, targets: Array, counted: Array, nodes: int, out: Array) -> None:
         scale = 1 / nodes / self._manifest.classes
         self._backend.regression_loss(logits, targets, counted, scale, out, absolute=self._absolute)
+
+    def _chance(self, nodes: int) -> float:
+        return super()._chance(nodes) ** 2  # R² is the square of a correlation
 
     def record(self) -> dict[str, Any]:
         scaling = {"mean": self._constant.tolist(), "deviation": self._deviation.tolist()}

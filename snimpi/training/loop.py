@@ -24,6 +24,7 @@ from snimpi.training.memory import apply_cap, broken_cap
 from snimpi.training.options import TrainOptions
 from snimpi.training.probe import Probe
 from snimpi.training.trainer import Trainer
+from snimpi.training.verdict import judged_warnings
 
 if TYPE_CHECKING:  # it imports h5py
     from snimpi.runs.trace.recorder import Recorder
@@ -53,6 +54,9 @@ class Run:
         self._seconds: list[float] = []
         self._saved = time.monotonic()
         self._ended_by_callback = False
+        badly_scaled = self.description["features"]["badly_scaled"]
+        self._unscaled = [] if self.options.normalize == "auto" else badly_scaled
+        self.streams.harm_check.quiet = bool(self._unscaled)
 
     def execute(self) -> dict[str, Any]:
         return self._comm.on_root(self._standing_summary) or self._go_on()
@@ -237,6 +241,9 @@ class Run:
             ),
             **machines(self.streams),
         }
+        summary["warnings"] = judged_warnings(
+            summary, self.trainer.task, self.options, self._unscaled, shown=bool(self.folder)
+        )
         summary["warnings"] += broken_cap(self.options.memory_gib, self.streams)
         totals = self.counters.totals()
         summary |= {

@@ -1,0 +1,75 @@
+"""Says when a run has ended no better than the constant answer, and what the likely cause is."""
+
+import logging
+from collections.abc import Sequence
+
+from snimpi.models.features import listing
+from snimpi.runs.record import Record
+from snimpi.tasks.base import Task
+from snimpi.tasks.metric_names import format_score
+from snimpi.training.options import TrainOptions
+
+FEWEST_EPOCHS = 30
+LOWEST_RATE, HIGHEST_RATE = 1e-4, 0.1
+FITTED = 0.5  # a training loss under this share of the constant answer's
+
+log = logging.getLogger("snimpi")
+
+
+def judged_warnings(
+    summary: Record, task: Task, options: TrainOptions, unscaled: Sequence[str], *, shown: bool
+) -> list[str]:
+    """Return the summary's warnings, which so far are about the halo. Every rank calls this.
+
+    `unscaled` names the badly scaled features that the model was given as they are. The halo is
+    not blamed for a failure that has a known cause elsewhere.
+    """
+    about_halo: list[str] = summary["warnings"]
+    split = "test" if summary["test_score"] is not None else "valid"
+    score = summary[f"{split}_score"]
+    if score is None or summary["status"] != "finished":
+        return about_halo
+    constant = task.constant_score(split)
+    if constant is None or task.beats(score, constant, split):
+        return about_halo
+    if cause := _known_cause(summary, task, options, unscaled):
+        about_halo = []
+    elif about_halo:
+        cause = f"--halo {options.halo} may be the cause: compare with --halo exact."
+    else:
+        cause = _guessed_cause(summary, task, options)
+    figures = " against ".join(format_score(task.metric, each) for each in (score, constant))
+    warning = (
+        "This run is no better than the constant answer, beyond chance: "
+        f"{split} {task.metric} {figures}. {cause}"
+    )
+    if shown:
+        log.warning("warning: %s", warning)
+    return [warning, *about_halo]
+
+
+def _known_cause(
+    summary: Record, task: Task, options: TrainOptions, unscaled: Sequence[str]
+) -> str | None:
+    if task.constant_loss == 0:
+        return "All training nodes have the same labels, so there is nothing to learn."
+    if unscaled:
+        return f"The likely cause is the scale of {listing(unscaled)}. Use --normalize auto."
+    if not LOWEST_RATE <= options.lr <= HIGHEST_RATE:
+        return f"The likely cause is --lr {options.lr:g}. Try 0.01."
+    if summary["epochs"] < FEWEST_EPOCHS:
+        return f"The likely cause is that it ended after {summary['epochs']} epoch(s). Train on."
+    return None
+
+
+def _guessed_cause(summary: Record, task: Task, options: TrainOptions) -> str:
+    if task.has_rare_classes and options.class_weights == "none":
+        return "The likely cause is that some classes are rare. Try --class-weights balanced."
+    loss = summary["final_train_loss"]
+    if loss is not None and loss < FITTED * task.constant_loss:
+        return (
+            "The model fits the training nodes and no others. They may be too few, or the features "
+            "may say little about the labels: check that both belong to the right nodes."
+        )
+    other = "" if options.model == "sage" else " If neighbours tend to differ, try --model sage."
+    return f"The features and edges seem to say little about the labels.{other}"
