@@ -7,6 +7,14 @@ class InputError(Exception):
     status = 2
 
 
+class NotInSourceError(InputError):
+    """A graph's source has no use for a reading `setting`, or lacks a `column` that one names."""
+
+    def __init__(self, text: str, setting: str = "", column: str = "") -> None:
+        super().__init__(text)
+        self.setting, self.column = setting, column
+
+
 class RunError(Exception):
     """A run that cannot go on, for a reason that the message gives in full."""
 

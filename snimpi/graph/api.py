@@ -10,6 +10,8 @@ from typing import Any
 
 from snimpi.errors import InputError
 from snimpi.graph.archives import part_files
+from snimpi.graph.datasets.catalogue import CATALOGUE
+from snimpi.graph.datasets.fetching import fetch
 from snimpi.graph.datasets.synthetic import built_in_graph
 from snimpi.graph.limits import MOST_PARTS
 from snimpi.graph.readers import read_source, source_files
@@ -24,7 +26,7 @@ from snimpi.options import flag
 log = logging.getLogger("snimpi")
 HOME = Path("partitions")
 # Raise it whenever a source would be read or stored differently, so that `train` partitions anew.
-IMPORT_VERSION = 5
+IMPORT_VERSION = 6
 
 
 def partition(
@@ -47,11 +49,13 @@ def partition(
 def ensure_partition(source: Any, ranks: int, **options: Any) -> Path:
     """A partition of `source` for `ranks` ranks, made unless an up-to-date one exists.
 
-    None stands for the built-in graph. `split_index` is left to `with_split`, and so is `split`
-    if the source is a partition.
+    None stands for the built-in graph, and a public graph's name for its download. `split_index`
+    is left to `with_split`, and so is `split` if the source is a partition.
     """
     name = "demo" if source is None else None
     settings = dataclasses.replace(PartitionOptions.from_keywords(**options), split_index=None)
+    if isinstance(source, str) and source in CATALOGUE and not Path(source).exists():
+        source = fetch(source)
     source = _path_or_arrays(built_in_graph() if source is None else source)
     if isinstance(source, Path) and is_partition(source):
         given = [key for key, value in options.items() if value is not None]

@@ -37,6 +37,7 @@ class Manifest:
     # Columns and their offsets. Such a feature is stored as its value minus the offset.
     feature_offsets: list[tuple[int, float]] | None = None
     float64_targets: bool = False
+    reading: dict[str, Any] | None = None  # the settings that the source was read with
 
     def column_offsets(self) -> NDArray[np.float64]:
         """Return what must be added to each stored feature to give the source's value."""

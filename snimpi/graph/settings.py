@@ -15,6 +15,8 @@ FORMAT_NAMES = (
 # The first that fits a table best is taken: decimal commas fit "," as well as ";".
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "blank": " "}
 OF_NODES = ("id_column", "label_column", "feature_columns", "split_column", "node_type_column")
+# These say how to cut a graph, or name one graph's files and split. All others say how to read it.
+NOT_FOR_READING = ("method", "assignment", "seed", "nodes", "features", "split", "split_index")
 EXCLUSIVE = [
     ("method", "assignment"),
     ("split", "split_column"),
@@ -129,3 +131,7 @@ class PartitionOptions(Options):
         """Return the settings that differ from their defaults."""
         values = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
         return {field.name: value for field, value in values if value != field.default}
+
+    def reading(self) -> dict[str, Any]:
+        """Return the given settings that another source of the same kind would need too."""
+        return {name: value for name, value in self.given().items() if name not in NOT_FOR_READING}

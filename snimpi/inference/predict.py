@@ -1,10 +1,9 @@
 """`snimpi.predict`: a trained model's answers for every node, under the user's own names."""
 
-import dataclasses
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -15,10 +14,11 @@ from mpi4py import MPI
 from snimpi.backends.base import HostArray
 from snimpi.errors import InputError
 from snimpi.graph import Manifest, Part, read_node_names
-from snimpi.graph.store.manifest import is_partition
+from snimpi.graph.store.manifest import Contents
 from snimpi.halo.options import HaloOptions
 from snimpi.halo.streams import Streams
 from snimpi.inference.predictions import Truth, as_in_training, label_array
+from snimpi.inference.reading import partition_as_trained
 from snimpi.inference.writers import Columns, check_output, writer
 from snimpi.models import MODELS
 from snimpi.models.graph import LocalGraph
@@ -68,7 +68,7 @@ def predict(
             job_comm.on_root(lambda: check_output(Path(out)))
         trained = job_comm.on_root(lambda: Trained.read(run))  # a live run may replace its model
         backend, transport = job_comm.cleanup.enter_context(open_devices(settings, job_comm))
-        folder, contents, part = load_part(graph, _source(graph, settings, trained), job_comm)
+        folder, contents, part = _load(graph, settings, trained, job_comm)
         with job_comm.together():
             columns = {"node": read_node_names(folder, job_comm.rank, job_comm.size, contents)}
             truth = Truth(trained, folder, contents) if settings.truth else None
@@ -95,19 +95,14 @@ def _refuse_to_replace(out: Path, inputs: list[Any]) -> None:
             raise InputError(f"{out} is an input of this command.\nGive another --out.")
 
 
-def _source(graph: Any, settings: PredictOptions, trained: Trained) -> dict[str, Any]:
-    """A source is read with the training graph's directions, task and drawn split."""
-    options = {
-        field.name: getattr(settings, field.name) for field in dataclasses.fields(SourceOptions)
-    }
-    if isinstance(graph, str | os.PathLike) and is_partition(Path(graph)):
-        return options
-    inherited = {
-        "directed": trained.graph["directed"] or None,
-        "task": "regression" if trained.task.heading == "targets" else None,
-        "split_seed": trained.record["config"].get("split_seed"),
-    }
-    return options | {name: value for name, value in inherited.items() if options.get(name) is None}
+def _load(
+    graph: Any, settings: PredictOptions, trained: Trained, comm: Communicator
+) -> tuple[Path, Contents, Part]:
+    typed = {field.name: getattr(settings, field.name) for field in fields(SourceOptions)}
+    folder = comm.on_root(
+        lambda: partition_as_trained(graph, typed, trained, comm.size), patient=True
+    )
+    return load_part(folder, {name: typed[name] for name in ("split", "split_index")}, comm)
 
 
 def _infer(

@@ -3,8 +3,13 @@
 Two releases printed the version 0.1.0. The first wrote no `stages`, and sent every halo row.
 """
 
+from contextlib import suppress
+from dataclasses import fields
 from typing import Any
 
+from snimpi.errors import InputError
+from snimpi.graph import read_manifest
+from snimpi.graph.settings import NOT_FOR_READING, PartitionOptions
 from snimpi.halo.policies import POLICIES
 
 Record = dict[str, Any]
@@ -34,6 +39,26 @@ def migrate_record(record: Record) -> Record:
         ratio = record["predictor"].get("chosen_ratio")
         record.setdefault("halo_chosen", {"chosen_ratio": ratio} if ratio else {})
     return migrate_counts(record)
+
+
+def migrate_trained(record: Record) -> Record:
+    """Return run.json with all that `predict` needs of the training graph.
+
+    `weighted` stays None if neither the settings nor the partition, if it is still there, tell.
+    """
+    graph, config = dict(record["graph"]), record["stages"][0]["config"]
+    if graph.get("reading") is None:  # also if this release trained on an older partition
+        names = [each.name for each in fields(PartitionOptions) if each.name not in NOT_FOR_READING]
+        graph["reading"] = {name: config[name] for name in names if config.get(name) is not None}
+    if "weighted" not in graph:
+        graph["weighted"] = True if config.get("weight_column") else config.get("weighted")
+        with suppress(InputError):
+            manifest = read_manifest(config["graph"])
+            if graph["fingerprint"] in [
+                each["fingerprint"] for each in manifest.stored_splits or ()
+            ]:
+                graph["weighted"] = manifest.weighted
+    return record | {"graph": graph}
 
 
 def migrate_counts(record: Record) -> Record:

@@ -11,11 +11,13 @@ import numpy as np
 from snimpi.backends.base import HostArray
 from snimpi.errors import InputError
 from snimpi.graph import Manifest, Part
+from snimpi.graph.settings import PartitionOptions
 from snimpi.models import MODELS
 from snimpi.models.config import ModelConfig
 from snimpi.models.features import Scaling, listing, normalise
 from snimpi.models.options import ModelOptions
 from snimpi.runs.folder import MODEL
+from snimpi.runs.migration import migrate_trained
 from snimpi.runs.record import SETTINGS, Record, damaged, read_record
 from snimpi.runs.weights import read_weights
 from snimpi.tasks.base import Task
@@ -62,10 +64,13 @@ class Trained:
                 f"{run} does not hold a trained model ({SETTINGS} and {MODEL}).\n"
                 "Give the folder that `snimpi train --out` wrote."
             )
-        record = read_record(run / SETTINGS)
+        record = migrate_trained(read_record(run / SETTINGS))
         config, graph = record["config"], record["graph"]
         known = {field.name for field in dataclasses.fields(ModelOptions)}
+        if not isinstance(graph["reading"], dict) or graph["weighted"] not in (True, False, None):
+            raise damaged(run / SETTINGS, "graph")
         try:
+            PartitionOptions.from_keywords(**graph["reading"])
             options = ModelOptions(**{name: config[name] for name in known & config.keys()})
         except InputError as error:
             raise InputError(f"{run / SETTINGS} is damaged: {error}") from error
@@ -93,6 +98,7 @@ class Trained:
     def adopt(self, folder: Path, manifest: Manifest, part: Part, comm: Communicator) -> Manifest:
         """Turn the features of `part` into the model's input; return the manifest that says so."""
         assert part.features is not None
+        self._require_like_edges(folder, manifest)
         notes, offsets = [], manifest.column_offsets()
         if self.names and manifest.feature_names:
             if self.names != manifest.feature_names:
@@ -124,6 +130,21 @@ class Trained:
         )
         normalise(part, self.options.normalize, manifest, comm, self.scaling)
         return manifest
+
+    def _require_like_edges(self, folder: Path, manifest: Manifest) -> None:
+        cures = {
+            ("weighted", True): "Give its weights with --weight-column or --weighted",
+            ("weighted", False): "Read it with --no-weighted",
+            ("directed", True): "Read a source that has directions with --directed",
+            ("directed", False): "Read a source whose edges go both ways, without --directed",
+        }
+        for (kind, trained_on), cure in cures.items():
+            if self.graph[kind] is trained_on and getattr(manifest, kind) != trained_on:
+                given, wanted = (f"un{kind}", kind) if trained_on else (kind, f"un{kind}")
+                raise InputError(
+                    f"{folder} has {given} edges, but {self.run} was trained on {wanted} ones.\n"
+                    f"{cure}, or train on such a graph."
+                )
 
     def _columns(self, folder: Path, offered: list[str]) -> list[int]:
         """Where each of the model's features stands. Letter case counts only where it has to."""

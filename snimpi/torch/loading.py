@@ -2,8 +2,9 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
@@ -38,12 +39,20 @@ class LoadOptions(SourceOptions, ExchangeOptions):
     normalize: str = option("none", "how to scale the features", words=NORMALIZATIONS)
 
 
-def load(graph: Any = None, *, comm: MPI.Intracomm | None = None, **options: Any) -> Graph:
+def load(
+    graph: Any = None,
+    *,
+    comm: MPI.Intracomm | None = None,
+    edge_type_names: Sequence[Any] | None = None,
+    node_type_names: Sequence[Any] | None = None,
+    **options: Any,
+) -> Graph:
     """Return this rank's shard of a graph. Every rank of `comm` (by default all) calls it.
 
     `graph` is a partition folder, any source that `snimpi.partition` takes, or None for the
     built-in graph. The options are `snimpi.train`'s for the source, the halo, the predictor and
     the machine, and `normalize` and `seed`. From now on, an exception on one rank ends the job.
+    Given the training graph's `edge_type_names` or `node_type_names`, types get its numbers.
     """
     JOBS.watch()
     has_cuda = torch.backends.cuda.is_built()  # type: ignore[no-untyped-call]
@@ -60,6 +69,9 @@ def load(graph: Any = None, *, comm: MPI.Intracomm | None = None, **options: Any
             backend, transport = job_comm.cleanup.enter_context(open_devices(settings, job_comm))
         _suit_torch_to(backend, settings)
         manifest, part, identity = _read(graph, settings, job_comm)
+        with job_comm.together():
+            manifest = _renumber(manifest, part, "edge_type", edge_type_names)
+            manifest = _renumber(manifest, part, "node_type", node_type_names)
         streams = open_streams(settings, job_comm, backend, transport, settings.seed)
         policies = streams.forward, streams.backward, settings.halo_scope, settings.preaggregate
         named = [(each.name, dict(each.settings)) for each in policies[:2]]
@@ -100,6 +112,24 @@ def _read(graph: Any, settings: LoadOptions, comm: Communicator) -> tuple[Manife
             verb = "standardises" if settings.normalize == "auto" else "would standardise"
             log.warning("note: normalize='auto' %s %s.", verb, listing(scaling.badly_scaled))
     return manifest, part, identity
+
+
+def _renumber(manifest: Manifest, part: Part, kind: str, names: Sequence[Any] | None) -> Manifest:
+    """Give each of the part's types of this `kind` the number that its name has in `names`."""
+    if names is None:
+        return manifest
+    field, numbers = f"{kind}_names", {str(name): at for at, name in enumerate(names)}
+    if not (own := getattr(manifest, field)):
+        raise InputError(f"The graph has no `{kind}`. Give `{kind}_column`, or drop `{field}`.")
+    if unknown := [str(name) for name in own if str(name) not in numbers]:
+        raise InputError(
+            f"The graph has types that `{field}` lacks: {listing(unknown)}.\n"
+            "Remove them from the graph, or add them to the names and train again."
+        )
+    if (types := getattr(part, kind)) is not None:
+        setattr(part, kind, np.array([numbers[str(name)] for name in own], np.int64)[types])
+    changes: dict[str, Any] = {field: list(names)}
+    return replace(manifest, **changes)
 
 
 def _graph_of(manifest: Manifest, part: Part, steps: Steps) -> Graph:

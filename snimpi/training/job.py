@@ -211,6 +211,8 @@ _GRAPH_FACTS = (
     "nodes",
     "edges",
     "directed",
+    "weighted",
+    "reading",
     "features",
     "classes",
     "multilabel",

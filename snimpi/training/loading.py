@@ -9,12 +9,10 @@ from snimpi.graph import (
     Manifest,
     Part,
     ensure_partition,
-    fetch,
     read_manifest,
     read_part,
     with_split,
 )
-from snimpi.graph.datasets.catalogue import CATALOGUE
 from snimpi.graph.store.manifest import Contents
 from snimpi.transport.communicator import Communicator
 
@@ -28,9 +26,7 @@ def load_part(
 
     All ranks hold their files against one manifest, since the folder may be replaced meanwhile.
     """
-    folder = comm.on_root(
-        lambda: ensure_partition(_fetched(graph), comm.size, **options), patient=True
-    )
+    folder = comm.on_root(lambda: ensure_partition(graph, comm.size, **options), patient=True)
     manifest = comm.on_root(lambda: read_manifest(folder))
     with comm.together():
         if not manifest.features:
@@ -49,12 +45,6 @@ def load_part(
     if comm.rank == 0 and (unused := ", ".join(f"`{name}`" for name in extras if extras[name])):
         log.warning("note: the built-in models do not use %s; snimpi.torch can.", unused)
     return folder, manifest, part
-
-
-def _fetched(graph: Any) -> Any:
-    """A public graph's name stands for its download, unless a file or folder has that name."""
-    named = isinstance(graph, str) and graph in CATALOGUE and not Path(graph).exists()
-    return fetch(graph) if named else graph
 
 
 def require_labels(folder: Path, manifest: Manifest) -> None:

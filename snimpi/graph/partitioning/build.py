@@ -200,6 +200,7 @@ class Build:
             digests=self.digests,
             identity=identity,
             source=self.source.name,
+            reading=self.options.reading(),
             method=self.method,
             sparse_features=bool(features and features.sparse),
             duplicates=self.duplicates,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from snimpi.errors import InputError
+from snimpi.errors import InputError, NotInSourceError
 from snimpi.graph.archives import is_archive, part_files, unpack
 from snimpi.graph.readers.array_names import Arrays
 from snimpi.graph.readers.feature_files import add_features
@@ -155,4 +155,4 @@ def _may_be_table(path: Path) -> bool:
 def _refuse_idle_options(options: PartitionOptions, taken: tuple[str, ...], source: str) -> None:
     particular = {name for each in FORMATS.values() for name in each.options}
     for name in sorted(options.given().keys() & particular - set(taken)):
-        raise InputError(f"{flag(name)} does not apply to {source}. Drop it.")
+        raise NotInSourceError(f"{flag(name)} does not apply to {source}. Drop it.", name)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from snimpi.errors import InputError
+from snimpi.errors import InputError, NotInSourceError
 from snimpi.graph.limits import check_node_count
 from snimpi.graph.readers.feature_files import is_keyed, load_keyed, open_matrix
 from snimpi.graph.readers.tables.attribute_lists import attribute_list
@@ -64,7 +64,9 @@ def from_tables(
         return source
     for name in OF_NODES:
         if getattr(options, name):
-            raise InputError(f"{flag(name)} describes the table of nodes. Give that with --nodes.")
+            raise NotInSourceError(
+                f"{flag(name)} describes the table of nodes. Give that with --nodes.", name
+            )
     if not options.features:
         return _from_edges_alone(EdgeTable(edge_table(lambda ids: False), options), scratch)
     if is_keyed(path := Path(options.features)):

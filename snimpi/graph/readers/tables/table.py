@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from snimpi.errors import InputError
+from snimpi.errors import InputError, NotInSourceError
 from snimpi.graph.source import reading, report_unused
 from snimpi.graph.spelling import MISSING, all_integers, plain
 
@@ -233,9 +233,10 @@ class Table:
             ]
         if not found:
             held = ", ".join(self.names[:12]) + ", ..." * (len(self.names) > 12) or "no header"
-            raise InputError(
+            raise NotInSourceError(
                 f"{self.path} has no column `{given}`; it has {held}.\n"
-                f"Give a column's name, or its number from 1 to {self.width}."
+                f"Give a column's name, or its number from 1 to {self.width}.",
+                column=given,
             )
         return found
 
