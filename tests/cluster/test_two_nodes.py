@@ -1,10 +1,14 @@
 """Every policy and model on 2 nodes of 2 ranks, as MPI sees them: exact near, lossy far."""
 
+import shutil
+from functools import partial
+
 import numpy as np
 import pytest
 
 import snimpi
 from snimpi.halo.policies import POLICIES, auto
+from tests.cluster.support import on_first_rank
 from tests.predictor.support import own_daemons
 from tests.support.graphs import random_graph
 from tests.support.launch import on_ranks
@@ -27,6 +31,12 @@ def job(model, policy):
     return common | MODELS[model] | (SCHEDULE if policy in ("sni", "stale") else {})
 
 
+def copy_as_if_killed(run, copy):
+    """Leave out what the run wrote at its end, so that the copy resumes from the break."""
+    later = shutil.ignore_patterns("summary.json", "model.npz", "trace", f"epoch-{EPOCHS:06}")
+    shutil.copytree(run, copy, ignore=later)
+
+
 def train_cases(folder):
     from mpi4py import MPI
 
@@ -39,8 +49,9 @@ def train_cases(folder):
     outcomes, daemons = {}, set()
     for case in CASES:
         name, options = "-".join(case), job(*case)
-        whole = run(name, epochs=EPOCHS, trace=case[0] == "gcn" or case[1] == "sni", **options)
-        run(f"{name}-resumed", epochs=BREAK, resume=True, **options)
+        traced = case[0] == "gcn" or case[1] == "sni"
+        whole = run(name, epochs=EPOCHS, trace=traced, checkpoint_every=BREAK, **options)
+        on_first_rank(partial(copy_as_if_killed, folder / name, folder / f"{name}-resumed"))
         outcomes[case] = whole, run(f"{name}-resumed", epochs=EPOCHS, resume=True, **options)
     watching = {"predictor": "daemon", "callback": lambda _: daemons.update(own_daemons())}
     outcomes["daemon"] = run("daemon", epochs=EPOCHS, **job("gcn", "sni"), **watching)
@@ -88,6 +99,8 @@ def test_it_trains_with_exact_rows_within_a_node(outcomes, model, policy):
 def test_a_resumed_run_goes_on_bit_for_bit(outcomes, model, policy):
     whole, resumed = outcomes[model, policy]
     assert np.array_equal(resumed.losses, whole.losses)
+    retrained = [then != now for then, now in zip(whole.metrics, resumed.metrics, strict=True)]
+    assert retrained == [epoch >= BREAK for epoch in range(EPOCHS)]  # their times differ
     assert resumed.summary["test_score"] == whole.summary["test_score"]
 
 

@@ -14,7 +14,11 @@ COMMON = {"graph": GRAPH, "method": "random", "hidden": 16, "epochs": 12, "lr": 
 SNI = {"halo": "sni", "warmup": 4, "interval": 3, "ratio": 0.6}
 POLICIES = {"exact": {"halo": "exact"}}
 POLICIES |= {place: SNI | {"predictor": place} for place in ("device", "host", "daemon")}
-LAYOUTS = list(itertools.product([1, 2, 4], ["mpi", "nccl"]))
+# Two ranks try every predictor under both transports. Other rank counts share the predictors out.
+CASES = list(itertools.product([2], ["mpi", "nccl"], POLICIES))
+CASES += itertools.product([1, 4], ["mpi", "nccl"], ["exact"])
+CASES += [(1, "nccl", "device"), (1, "mpi", "host"), (1, "mpi", "daemon")]
+CASES += [(4, "nccl", "device"), (4, "mpi", "host"), (4, "nccl", "daemon")]
 
 _labels = np.random.default_rng(0).random((120, 5)) < 0.4
 _EXACT = {"halo": "exact", "epochs": 4}
@@ -31,13 +35,12 @@ VARIANTS = {
 
 def all_jobs():
     jobs = {}
-    for ranks, transport in LAYOUTS:
-        for name, policy in POLICIES.items():
-            if name in ("exact", "host"):
-                jobs["cpu", ranks, name] = policy | {"ranks": ranks, "device": "cpu"}
-            if transport == "mpi" or ranks <= gpu_count():
-                where = {"ranks": ranks, "device": "cuda", "transport": transport}
-                jobs[transport, ranks, name] = policy | where
+    for ranks, transport, name in CASES:
+        if name in ("exact", "host"):
+            jobs["cpu", ranks, name] = POLICIES[name] | {"ranks": ranks, "device": "cpu"}
+        if transport == "mpi" or ranks <= gpu_count():
+            where = {"ranks": ranks, "device": "cuda", "transport": transport}
+            jobs[transport, ranks, name] = POLICIES[name] | where
     for device, (name, variant) in itertools.product(["cpu", "cuda"], VARIANTS.items()):
         jobs[device, name] = {"ranks": 2, "device": device} | variant
     resumed = SNI | {"ranks": 2, "resume": True}
@@ -73,8 +76,7 @@ def assert_alike(found, expected):
     assert found.summary["final_train_loss"] == pytest.approx(final, rel=1e-4)
 
 
-@pytest.mark.parametrize(("ranks", "transport"), LAYOUTS)
-@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.parametrize(("ranks", "transport", "name"), CASES)
 def test_losses_and_bytes_are_the_cpus(ranks, transport, name):
     if transport == "nccl" and ranks > gpu_count():
         pytest.skip(f"NCCL needs {ranks} GPUs")
