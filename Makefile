@@ -3,7 +3,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 RUN := PATH="$(BIN):$$PATH"
+# One more than two cores, since many tests spend their time waiting.
+WORKERS ?= 3
 COMPILED := setup.py pyproject.toml $(wildcard snimpi/_core/*.p[yx][xd] snimpi/_core/*/*.[ch] dpu/*.[ch])
+
+# Packages are installed uncompiled, and each module is compiled once, on first use.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-openmpi lint bench gpu-check clean
 
@@ -11,12 +16,12 @@ demo: $(VENV)/.built
 	$(RUN) mpirun -n 4 python examples/demo.py
 
 test: $(VENV)/.test
-	$(RUN) python -m pytest -n 2 $(PYTEST_FLAGS)
+	$(RUN) python -m pytest -n $(WORKERS) $(PYTEST_FLAGS)
 
 # A second interpreter that sees the same packages, but Open MPI's wheel before MPICH's.
 # CuPy looks for NVIDIA's libraries only in an interpreter's own packages, so its checks stay out.
 test-openmpi: $(VENV)/.test $(VENV)-openmpi/.built
-	$(VENV)-openmpi/bin/python -m pytest -n 2 --ignore tests/cuda/test_real_cupy.py $(PYTEST_FLAGS)
+	$(VENV)-openmpi/bin/python -m pytest -n $(WORKERS) --ignore tests/cuda/test_real_cupy.py $(PYTEST_FLAGS)
 
 # mypy reads torch's annotations, which come with the tests' packages.
 lint: $(VENV)/.lint $(VENV)/.test
@@ -51,5 +56,5 @@ $(VENV)-openmpi/.built: $(VENV)/pyvenv.cfg
 	touch $@
 
 $(VENV)/.test $(VENV)/.lint $(VENV)/.cuda-check: $(VENV)/.%: $(VENV)/.built
-	$(RUN) python -m pip install --quiet --group $*
+	$(RUN) python -m pip install --quiet --no-compile --group $*
 	touch $@

@@ -14,6 +14,8 @@ from setuptools.command.build_ext import build_ext
 COMPILE_FLAGS = ["-O3", "-g0", "-fopenmp", "-fno-math-errno"]
 STRICT_FLAGS = ["-Wall", "-Wextra", "-Werror"] if os.environ.get("SNIMPI_WERROR") else []
 DIRECTIVES = {"language_level": 3, "boundscheck": False, "wraparound": False, "cdivision": True}
+# Cython's memoryview code is compiled once, into this module, and not into each of the others.
+SHARED = "snimpi._core._cyutility"
 JOBS = min(8, len(os.sched_getaffinity(0)))
 
 # Modules that are built only where pkg-config finds these packages.
@@ -72,9 +74,13 @@ class BuildWithDaemon(build_ext):
 if __name__ == "__main__":
     sources = filter(is_buildable, sorted(Path("snimpi/_core").glob("*.pyx")))
     extensions = [extension(source) for source in sources]
-    setup(
-        ext_modules=cythonize(
-            extensions, build_dir="build/cython", compiler_directives=DIRECTIVES, nthreads=JOBS
-        ),
-        cmdclass={"build_ext": BuildWithDaemon},
+    shared = Extension(SHARED, ["build/cython/_cyutility.c"], extra_compile_args=["-O2", "-g0"])
+    Path("build/cython").mkdir(parents=True, exist_ok=True)
+    modules = cythonize(
+        [*extensions, shared],
+        build_dir="build/cython",
+        compiler_directives=DIRECTIVES,
+        shared_utility_qualified_name=SHARED,
+        nthreads=JOBS,
     )
+    setup(ext_modules=modules, cmdclass={"build_ext": BuildWithDaemon})
