@@ -15,11 +15,12 @@ from snimpi.graph.partitioning.partitioners import work
 from snimpi.graph.store.describe import summary
 from snimpi.graph.store.manifest import Contents, is_partition
 from snimpi.graph.store.reading import check_files
+from snimpi.halo.options import PolicyOptions
 from snimpi.halo.policies import FORECASTING, REFERENCE
 from snimpi.models.options import ModelOptions
 from snimpi.options import Options, option
-from snimpi.planning.memory import training_bytes
-from snimpi.planning.models import Gcn
+from snimpi.planning.models import ModelCost
+from snimpi.planning.workload import workload_of
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,7 +49,7 @@ def run(arguments: argparse.Namespace) -> None:
     for part in range(contents.parts if options.check else 0):
         read_part(folder, part, contents.parts)
     size = ModelOptions(layers=options.layers, hidden=options.hidden)
-    model = Gcn(contents, size, contents.parts, options.precision)
+    model = ModelCost(contents, size, contents.parts, options.precision)
     parts = [_figures(contents, part, model) for part in range(contents.parts)]
     if options.json:
         fields = dataclasses.asdict(contents).items()
@@ -59,7 +60,9 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"Bytes: estimated memory of a rank, for a {options.layers} x {options.hidden} GCN.")
 
 
-def _figures(contents: Contents, part: int, model: Gcn) -> dict[str, int]:
+def _figures(contents: Contents, part: int, model: ModelCost) -> dict[str, int]:
+    load = workload_of(contents, part)
+    policies = {halo: PolicyOptions(halo=halo).choices() for halo in (REFERENCE, FORECASTING)}
     return {
         "part": part,
         "rows": contents.part_rows[part],
@@ -67,7 +70,10 @@ def _figures(contents: Contents, part: int, model: Gcn) -> dict[str, int]:
         "work": work(contents.part_rows[part], contents.part_edges[part]),
         "halo_rows": contents.part_halo_rows[part],
         "sent_rows": contents.part_sent_rows[part],
-        **{f"{halo}_bytes": training_bytes(model, part, halo) for halo in (REFERENCE, FORECASTING)},
+        **{
+            f"{halo}_bytes": round(model.memory_bytes(load, each))
+            for halo, each in policies.items()
+        },
     }
 
 

@@ -17,7 +17,7 @@ from snimpi.options import Options, flag, options_from
 from snimpi.planning.counts import PUBLIC, Counts, unpartitioned
 from snimpi.planning.projection import MOST_RANKS, expected_choice, project, recommend
 from snimpi.planning.rates import PlanOptions, measured_rates, preset_rates
-from snimpi.planning.workload import TYPICAL, shares
+from snimpi.planning.workload import TYPICAL, workloads
 from snimpi.runs.folder import METRICS, read_metrics
 from snimpi.runs.record import SUMMARY, read_record
 from snimpi.training.options import GROUPS
@@ -125,7 +125,7 @@ def _plan(
     graph: Path | Contents, contents: Contents, options: PlanOptions, ranks: int
 ) -> dict[str, Any]:
     projections = project(graph, options, ranks)
-    own = shares(contents, ranks, options.cut_share)
+    own = workloads(contents, ranks, options.cut_share)
     real = "measured" if ranks == contents.parts else "extrapolated"
     return {
         "ranks": ranks,

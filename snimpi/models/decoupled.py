@@ -21,7 +21,7 @@ from snimpi.models.layer import Tape
 from snimpi.models.model import Model, Step
 from snimpi.models.operands import Operand
 from snimpi.models.slices import groups, replicated, to_slices
-from snimpi.options import Rule
+from snimpi.options import option
 
 Move = Callable[[Array, int], Array]
 
@@ -34,10 +34,9 @@ class _PropagatedStep(Step):
 class Decoupled(Model):
     """A GCN's weights, with all its aggregations moved behind the last layer."""
 
-    defaults: ClassVar[Mapping[str, Any]] = {"alpha": 0.0, "hops": 0}
-    rules: ClassVar[Mapping[str, Rule]] = {
-        "alpha": Rule("APPNP's share of the MLP's logits in each hop", least=0, most=1),
-        "hops": Rule("aggregations; 0 for as many as --layers", least=0, most=1000),
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "alpha": option(0.0, "APPNP's share of the MLP's logits in each hop", least=0, most=1),
+        "hops": option(0, "aggregations; 0 for as many as --layers", least=0, most=1000),
     }
 
     weigh = staticmethod(Gcn.weigh)

@@ -17,7 +17,7 @@ from snimpi.models.model import Model
 from snimpi.models.operands import Operand
 from snimpi.models.parameters import Parameters
 from snimpi.models.scores import VECTORS, Scorer
-from snimpi.options import Rule
+from snimpi.options import option
 
 
 class GatLayer(Layer):
@@ -102,10 +102,9 @@ class GatLayer(Layer):
 
 class Gat(Model):
     graph_layer = GatLayer
-    defaults: ClassVar[Mapping[str, Any]] = {**Model.defaults, "heads": 1}
-    rules: ClassVar[Mapping[str, Rule]] = {
-        **Model.rules,
-        "heads": Rule("heads that share a hidden layer's width", least=1, most=MOST_HEADS),
+    defaults: ClassVar[Mapping[str, Any]] = {
+        **Model.defaults,
+        "heads": option(1, "heads that share a hidden layer's width", least=1, most=MOST_HEADS),
     }
 
     @classmethod

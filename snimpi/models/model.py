@@ -9,17 +9,16 @@ import numpy as np
 
 from snimpi.backends.base import Array, Dropout, HostArray, Norm
 from snimpi.backends.random import random_key
-from snimpi.declared import Configurable
 from snimpi.halo.block import Block
 from snimpi.halo.operator import Operator
 from snimpi.halo.stream import PreActivation
 from snimpi.halo.streams import Streams
-from snimpi.models.config import LINEAR_ENDS, ModelConfig
+from snimpi.models.config import ModelConfig
 from snimpi.models.graph import LocalGraph
 from snimpi.models.layer import Layer, Tape, unwind
 from snimpi.models.operands import DenseRows, Operand
 from snimpi.models.parameters import Parameters, glorot
-from snimpi.options import Rule
+from snimpi.options import Configurable, option
 
 
 @dataclass(eq=False)
@@ -37,10 +36,9 @@ class Model(Configurable):
     graph_layer: ClassVar[type[Layer]] = Layer
     linear: ClassVar[bool] = False  # whether its layers only sum their neighbours
     has_root: ClassVar[bool] = False  # whether they use a target's own row beside that sum
-    defaults: ClassVar[Mapping[str, Any]] = dict.fromkeys(LINEAR_ENDS, False)
-    rules: ClassVar[Mapping[str, Rule]] = {
-        "linear_input": Rule("a linear layer before the others"),
-        "linear_output": Rule("a linear layer after the others"),
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "linear_input": option(False, "a linear layer before the others"),
+        "linear_output": option(False, "a linear layer after the others"),
     }
 
     @staticmethod

@@ -3,12 +3,19 @@
 from dataclasses import dataclass
 from typing import Any
 
-from snimpi.declared import declared_settings, ignored, settings_of, with_settings_of
 from snimpi.errors import InputError
 from snimpi.models import MODELS
 from snimpi.models.config import LINEAR_ENDS, ModelConfig
 from snimpi.models.features import NORMALIZATIONS
-from snimpi.options import Options, flag, option
+from snimpi.options import (
+    Options,
+    declared_settings,
+    flag,
+    ignored,
+    option,
+    settings_of,
+    with_settings_of,
+)
 
 
 @with_settings_of(MODELS, "model")

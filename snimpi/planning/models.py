@@ -1,32 +1,38 @@
-"""What each model computes, exchanges and keeps on one rank's share."""
+"""What a model computes, exchanges and keeps on one rank."""
 
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
-from typing import ClassVar
+from itertools import chain, pairwise
 
 import numpy as np
 
 from snimpi.backends.base import PRECISIONS
 from snimpi.graph.store.manifest import Contents
 from snimpi.halo.channel import Role
+from snimpi.halo.options import Choice
 from snimpi.halo.policy import Policy
+from snimpi.models import MODELS
 from snimpi.models.config import ModelConfig
 from snimpi.models.features import SPARSE_COST, stay_sparse
 from snimpi.models.graph import COLUMNS_AT_ONCE
+from snimpi.models.layer import Layer
+from snimpi.models.model import Model
 from snimpi.models.options import ModelOptions
-from snimpi.planning.workload import FLOAT, PlannedExchange, Share
+from snimpi.planning.workload import FLOAT, PlannedExchange, Workload
 
 SKIPPING_COST = 0.5  # of a product that skips the zeros of ReLU and dropout, against a full one
 ROW_KERNEL_COST = 50  # multiply-adds per value, forward and backward together
 GPU_EDGE_BYTES = 20  # there the matrices are multiplied out
 CUT_EDGE_BYTES = 64  # in the routes of training, validation and test
+ATTENTION_EDGE_BYTES, SLICED_EDGE_BYTES = 30, 12  # in those models' own copies of the edges
+ATTENTION_COST = 4  # of an edge, against an SpMM's; from CPU epochs on products-like
+PROCESS_BYTES = 115 << 20  # Python, NumPy, SciPy, HDF5 and MPI
 
 
 @dataclass(frozen=True)
-class Gcn:
-    """The model's cost on any share of one graph. The others differ from it."""
+class ModelCost:
+    """The cost of a model whose layers aggregate, on any rank's workload of one graph."""
 
     contents: Contents
     options: ModelOptions
@@ -34,16 +40,21 @@ class Gcn:
     precision: str = "float32"
     on_cpu: bool = True
 
-    products: ClassVar[int] = 1  # dense ones in a graph layer
-    edge_bytes: ClassVar[int] = 0  # of a model's own copies of the edges
+    @property
+    def model(self) -> type[Model]:
+        return MODELS[self.options.model]
+
+    @property
+    def attends(self) -> bool:
+        return self.model.graph_layer.needs_entries
 
     @cached_property
-    def design(self) -> ModelConfig:
+    def config(self) -> ModelConfig:
         return self.options.model_config(self.contents.features, self.contents.classes)
 
     @property
     def value_bytes(self) -> int:
-        """In the rows of features, activations and gradients."""
+        """The size of a value in the rows of features, activations and gradients."""
         return np.dtype(PRECISIONS[self.precision]).itemsize
 
     @property
@@ -53,119 +64,109 @@ class Gcn:
     @property
     def aggregates_once(self) -> bool:
         """Whether the features are aggregated before training, and never again."""
-        design, graph = self.design, self.contents
+        config, graph = self.config, self.contents
         sparse = stay_sparse(graph, self.options.normalize, graph.edges + graph.nodes)
-        every_epoch = design.input_dropout or (sparse and design.widths[0] >= design.widths[1])
-        return 0 in design.graph_layers and not every_epoch
+        every_epoch = config.input_dropout or (sparse and config.widths[0] >= config.widths[1])
+        return self.model.linear and 0 in config.graph_layers and not every_epoch
 
     def takes(self, policy: type[Policy]) -> bool:
         return True
 
-    def exchanges(self, share: Share) -> list[PlannedExchange]:
-        widths = self.design.widths
+    def exchanges(self, load: Workload) -> list[PlannedExchange]:
+        """Return an epoch's streams. A first layer that sums first needs no gradient."""
+        widths, layers = self.config.widths, self.config.graph_layers[self.aggregates_once :]
         return [
-            self._exchange(share, index, min(widths[index : index + 2]), backward)
-            for index in self.design.graph_layers[self.aggregates_once :]
+            self._exchange(load, index, backward)
+            for index in layers
             for backward in (False, True)
-            if index or not backward or widths[0] >= widths[1]
+            if index or not backward or self.attends or widths[0] >= widths[1]
         ]
 
-    def hops(self) -> list[tuple[int, Share]]:
+    def hops(self) -> list[tuple[int, Workload]]:
         """The widths and sizes of the SpMMs that belong to no exchange."""
         return []
 
-    def dense_flops(self, share: Share) -> float:
-        """Row kernels are counted as the multiply-adds that take as long."""
-        widths, skipping = self.design.widths, SKIPPING_COST if self.on_cpu else 1
-        first, *later = (self._count(i) * a * b for i, (a, b) in enumerate(pairwise(widths)))
+    def dense_flops(self, load: Workload) -> float:
+        """Return an epoch's dense work. Row kernels count as multiply-adds that take as long."""
+        widths, skipping = self.config.widths, SKIPPING_COST if self.on_cpu else 1
+        first, *later = (self._products(i) * a * b for i, (a, b) in enumerate(pairwise(widths)))
         if not self.aggregates_once and stay_sparse(self.contents, self.options.normalize):
             entries = self.contents.feature_entries / self.contents.nodes
-            first = round(self._count(0) * SPARSE_COST * entries * widths[1])
+            first = round(self._products(0) * SPARSE_COST * entries * widths[1])
         products = (1 + skipping) * first + (1 + 2 * skipping) * sum(later)
-        return 2 * share.rows * (products + ROW_KERNEL_COST * sum(widths[1:]))
+        return 2 * load.rows * (products + ROW_KERNEL_COST * sum(widths[1:]))
 
     def weights(self) -> int:
-        pairs = enumerate(pairwise(self.design.widths))
-        return sum((self._count(index) * a + 1) * b for index, (a, b) in pairs)
+        config = self.config
+        own = (self.model.layer_shapes(config, index).values() for index in config.graph_layers)
+        return sum(map(math.prod, chain(*own))) + sum(
+            (a + 1) * b for a, b in pairwise(config.widths)
+        )
 
-    def exact_bytes(self, share: Share) -> float:
-        """Of the rows and edges that a rank holds under `exact`, at their peak."""
+    def memory_bytes(self, load: Workload, choices: tuple[Choice, Choice]) -> float:
+        """Return a rank's peak memory under these forward and backward policies."""
+        kept = 0.0
+        for each in self.exchanges(load):
+            choice = choices[each.role.backward]
+            copies = choice.policy.cost(choice.settings, each.width, each.role).kept
+            kept += copies * each.width * each.load.halo_rows
+        if kept:  # and a layer's rows before their activation
+            kept += self.options.hidden * load.rows
+        return PROCESS_BYTES + self._exact_bytes(load) + FLOAT * kept
+
+    def _exact_bytes(self, load: Workload) -> float:
+        """Return the peak size of the rows and edges that a rank holds under `exact`."""
+        if not self.attends:
+            return self._held_bytes(load, 0)
+        saved = sum(self.config.widths[index + 1] for index in self.config.graph_layers)
+        held = replace(self, precision="float32")._held_bytes(load, ATTENTION_EDGE_BYTES)
+        return held + FLOAT * saved * (load.rows + load.halo_rows)
+
+    def _held_bytes(self, load: Workload, edge_bytes: int) -> float:
         graph, hidden = self.contents, self.options.hidden
         shared = 4 * (1 + graph.weighted) * (1 + graph.directed) if self.on_cpu else GPU_EDGE_BYTES
-        edges = max(shared, self.edge_bytes) * share.edges + CUT_EDGE_BYTES * share.cut_edges
-        exchanged = self.value_bytes * hidden * (1.5 * share.halo_rows + share.sent_rows)
+        edges = max(shared, edge_bytes) * load.edges + CUT_EDGE_BYTES * load.cut_edges
+        exchanged = self.value_bytes * hidden * (1.5 * load.halo_rows + load.sent_rows)
         in_pieces = graph.features > COLUMNS_AT_ONCE
         loading = (FLOAT + self.value_bytes) * (graph.features + in_pieces * COLUMNS_AT_ONCE)
         row = max(self._feature_bytes() + self._layer_bytes(), self.aggregates_once * loading)
-        return share.rows * row + exchanged + edges
+        return load.rows * row + exchanged + edges
 
     def _feature_bytes(self) -> float:
-        """In a row. Sparse features are kept with their transpose."""
-        graph, copies = self.contents, 1 + bool(self.design.input_dropout)
+        """Return the size of a row's features. Sparse features are kept with their transpose."""
+        graph, copies = self.contents, 1 + bool(self.config.input_dropout)
         if not self.aggregates_once and stay_sparse(graph, self.options.normalize):
             return copies * 4 * FLOAT * graph.feature_entries / graph.nodes
-        return (
-            (self.products if self.aggregates_once else copies) * self.value_bytes * graph.features
-        )
+        copies = self._products(0) if self.aggregates_once else copies
+        return copies * self.value_bytes * graph.features
 
     def _layer_bytes(self) -> float:
-        """In a row. Narrow logits fit into buffers that lie idle."""
-        design, hidden = self.design, self.options.hidden
-        buffers = design.layers + self.products + design.layer_norm * (design.layers - 1)
-        return buffers * self.value_bytes * hidden + FLOAT * max(0, 2 * design.widths[-1] - hidden)
+        """Return the size of a row's activations. Narrow logits fit into buffers that lie idle."""
+        config, hidden = self.config, self.options.hidden
+        buffers = config.layers + 1 + self.model.has_root + config.layer_norm * (config.layers - 1)
+        return buffers * self.value_bytes * hidden + FLOAT * max(0, 2 * config.widths[-1] - hidden)
 
-    def _count(self, layer: int) -> int:
-        return self.products if layer in self.design.graph_layers else 1
+    def _products(self, layer: int) -> int:
+        return 1 + (self.model.has_root and layer in self.config.graph_layers)
 
-    def _exchange(self, share: Share, layer: int, width: int, backward: bool) -> PlannedExchange:
-        """The last graph layer works only on the edges into training nodes.
+    def _exchange(self, load: Workload, layer: int, backward: bool) -> PlannedExchange:
+        """Return one stream. The last graph layer works only on the edges into training nodes.
 
-        Forward it moves the rows with such an edge, and backward those nodes' own.
+        It moves the rows with such an edge, or on a linear layer's way back those nodes' own.
         """
-        edges = rows = self.trained if layer == self.design.graph_layers[-1] else 1
-        if not backward and share.halo_rows:
-            rows = 1 - (1 - edges) ** (share.cut_edges / share.halo_rows)
-        moved = replace(share, halo_rows=rows * share.halo_rows, sent_rows=rows * share.sent_rows)
-        return PlannedExchange(
-            width, Role(layer, backward, last=layer == self.design.layers - 1), moved, edges
-        )
+        edges = rows = self.trained if layer == self.config.graph_layers[-1] else 1
+        if (self.attends or not backward) and load.halo_rows:
+            rows = 1 - (1 - edges) ** (load.cut_edges / load.halo_rows)
+        moved = replace(load, halo_rows=rows * load.halo_rows, sent_rows=rows * load.sent_rows)
+        role = Role(layer, backward, last=layer == self.config.layers - 1, linear=not self.attends)
+        widths = self.config.widths[layer : layer + 2]
+        if self.attends:  # which sends the transformed rows, and not the narrower side
+            return PlannedExchange(widths[1], role, moved, ATTENTION_COST * edges)
+        return PlannedExchange(min(widths), role, moved, edges)
 
 
-class Sage(Gcn):
-    products = 2
-
-
-class Gat(Gcn):
-    EDGE_COST = 4  # of attention against an SpMM, from CPU epochs on products-like
-
-    aggregates_once = False
-    edge_bytes = 30
-
-    def exchanges(self, share: Share) -> list[PlannedExchange]:
-        """The transformed rows travel, and their gradients return by the same route."""
-        layers = self.design.graph_layers
-        forward = (self._exchange(share, i, self.design.widths[i + 1], False) for i in layers)
-        return [
-            replace(
-                each,
-                role=replace(each.role, backward=backward, linear=False),
-                edge_share=self.EDGE_COST * each.edge_share,
-            )
-            for each in forward
-            for backward in (False, True)
-        ]
-
-    def exact_bytes(self, share: Share) -> float:
-        saved = sum(self.design.widths[index + 1] for index in self.design.graph_layers)
-        widened = replace(self, precision="float32")  # as attention is
-        return Gcn.exact_bytes(widened, share) + FLOAT * saved * (share.rows + share.halo_rows)
-
-
-class Decoupled(Gcn):
-    """Of a rank with the widest slice. It holds every edge, so no cut matters."""
-
-    aggregates_once = False
-    edge_bytes = 12
+class SlicedCost(ModelCost):
+    """The cost of propagating column slices, on a rank with the widest. It holds every edge."""
 
     @property
     def width(self) -> int:
@@ -174,10 +175,10 @@ class Decoupled(Gcn):
     def takes(self, policy: type[Policy]) -> bool:
         return not policy.omits_rows
 
-    def exchanges(self, share: Share) -> list[PlannedExchange]:
+    def exchanges(self, load: Workload) -> list[PlannedExchange]:
         """Stream 0 takes all rows to the slices, and 1 brings the training nodes' back."""
-        own = share.rows * (self.contents.classes / self.width - 1)
-        others = self.contents.nodes - share.rows
+        own = load.rows * (self.contents.classes / self.width - 1)
+        others = self.contents.nodes - load.rows
         streams = [
             (Role(0, False, last=True), 1, others, own),
             (Role(1, False, last=True), self.trained, own, others),
@@ -185,18 +186,20 @@ class Decoupled(Gcn):
             (Role(0, True, last=True), 1, own, others),
         ]
         return [
-            PlannedExchange(self.width, role, Share(0, 0, 0, moved * received, moved * sent), 0)
+            PlannedExchange(self.width, role, Workload(0, 0, 0, moved * received, moved * sent), 0)
             for role, moved, received, sent in streams
         ]
 
-    def hops(self) -> list[tuple[int, Share]]:
-        whole = Share(self.contents.nodes, self.contents.edges, 0, 0, 0)
-        return [(self.width, whole)] * 2 * (self.design.settings["hops"] or self.design.layers)
+    def hops(self) -> list[tuple[int, Workload]]:
+        whole = Workload(self.contents.nodes, self.contents.edges, 0, 0, 0)
+        return [(self.width, whole)] * 2 * (self.config.settings["hops"] or self.config.layers)
 
-    def exact_bytes(self, share: Share) -> float:
+    def _exact_bytes(self, load: Workload) -> float:
         graph = self.contents
-        held = Share(share.rows, graph.edges + graph.nodes, 0, 0, 0)
-        return super().exact_bytes(held) + 4 * FLOAT * self.width * graph.nodes
+        held = Workload(load.rows, graph.edges + graph.nodes, 0, 0, 0)
+        return self._held_bytes(held, SLICED_EDGE_BYTES) + 4 * FLOAT * self.width * graph.nodes
 
 
-COSTS: dict[str, type[Gcn]] = {"gcn": Gcn, "sage": Sage, "gat": Gat, "decoupled": Decoupled}
+def cost_of(model: str) -> type[ModelCost]:
+    """A model whose layers do not aggregate propagates its logits in slices."""
+    return SlicedCost if MODELS[model].graph_layer is Layer else ModelCost

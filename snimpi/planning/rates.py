@@ -14,9 +14,9 @@ from snimpi.halo.options import PolicyOptions
 from snimpi.halo.policies import REFERENCE
 from snimpi.models.options import ModelOptions
 from snimpi.options import option, options_from
-from snimpi.planning.models import Gcn
+from snimpi.planning.models import ModelCost
 from snimpi.planning.presets import GPUS, LINKS
-from snimpi.planning.workload import RANDOM, TYPICAL, Share, shares
+from snimpi.planning.workload import RANDOM, TYPICAL, Workload, workloads
 from snimpi.runs.folder import METRICS
 from snimpi.runs.record import damaged
 from snimpi.runs.summary import SETTLING_EPOCHS
@@ -56,13 +56,13 @@ def preset_rates(given: Mapping[str, Any]) -> dict[str, float]:
 
 
 def measured_rates(summary: dict[str, Any], metrics: list[dict[str, Any]]) -> dict[str, float]:
-    """The compute rates that an exact run of a GCN reached."""
+    """Return the compute rates that an exact run of a GCN reached."""
     config = summary["config"]
     contents, steady = read_manifest(config["graph"]), metrics[SETTLING_EPOCHS:]
-    own = shares(contents, summary["ranks"])
+    own = workloads(contents, summary["ranks"])
     settings = {field.name: config.get(field.name) for field in fields(ModelOptions)}
     precision = config.get("precision", PlanOptions.precision)
-    model = Gcn(contents, options_from(ModelOptions, settings), summary["ranks"], precision)
+    model = ModelCost(contents, options_from(ModelOptions, settings), summary["ranks"], precision)
     streams = model.exchanges(own[0])
     if (config["model"], config["halo"]) != ("gcn", REFERENCE) or not steady or not streams:
         raise InputError(
@@ -79,7 +79,7 @@ def measured_rates(summary: dict[str, Any], metrics: list[dict[str, Any]]) -> di
             raise damaged(Path(config["out"], METRICS), f"time.{activity}")
         return median
 
-    def giga(work: Callable[[Share], float]) -> float:
+    def giga(work: Callable[[Workload], float]) -> float:
         return statistics.fmean(map(work, own)) / GIGA
 
     per_edge = model.value_bytes * sum(each.width * each.edge_share for each in streams)

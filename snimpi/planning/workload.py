@@ -1,4 +1,4 @@
-"""One rank's share of a graph: at a partition's own size, at another, or under an assumed cut."""
+"""One rank's workload: at a partition's own size, at another, or under an assumed cut."""
 
 import math
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ TYPICAL, RANDOM = "typical", "random"
 
 
 @dataclass(frozen=True)
-class Share:
-    """One rank's."""
+class Workload:
+    """What one rank holds, receives and sends, in rows and edges."""
 
     rows: float
     edges: float
@@ -23,7 +23,7 @@ class Share:
 
     @property
     def local_edges(self) -> float:
-        """With a loop on each row."""
+        """The edges among own rows, with a loop on each row."""
         return self.edges - self.cut_edges + self.rows
 
 
@@ -33,11 +33,11 @@ class PlannedExchange:
 
     width: int
     role: Role
-    share: Share  # with the rows that it moves
+    load: Workload  # with the rows that it moves
     edge_share: float  # its work, in SpMMs over all edges
 
 
-def share_of(contents: Contents, part: int) -> Share:
+def workload_of(contents: Contents, part: int) -> Workload:
     columns = (
         contents.part_rows,
         contents.part_edges,
@@ -45,40 +45,40 @@ def share_of(contents: Contents, part: int) -> Share:
         contents.part_halo_rows,
         contents.part_sent_rows,
     )
-    return Share(*(column[part] for column in columns))
+    return Workload(*(column[part] for column in columns))
 
 
-def shares(contents: Contents, ranks: int, cut: float | str | None = None) -> list[Share]:
-    """The real parts; at another rank count, or with a `cut`, one share that stands for all."""
+def workloads(contents: Contents, ranks: int, cut: float | str | None = None) -> list[Workload]:
+    """Return the real parts; at another rank count, or with a `cut`, one that stands for all."""
     if cut is not None:
         return [_assumed(contents, ranks, cut)]
-    real = [share_of(contents, part) for part in range(contents.parts)]
+    real = [workload_of(contents, part) for part in range(contents.parts)]
     if ranks == contents.parts:
         return real
-    return [_scaled(max(real, key=lambda share: share.edges), contents, ranks)]
+    return [_scaled(max(real, key=lambda load: load.edges), contents, ranks)]
 
 
-def _scaled(share: Share, contents: Contents, ranks: int) -> Share:
+def _scaled(load: Workload, contents: Contents, ranks: int) -> Workload:
     """The share of uncut edges falls as a power of the rank count, which is exact for random parts.
 
     Cut edges then land on the other ranks' rows like balls in bins, at the part's own rate of hits.
     """
-    rows, edges = (size * contents.parts / ranks for size in (share.rows, share.edges))
-    if ranks == 1 or not share.cut_edges:
-        return Share(rows, edges, 0, 0, 0)
-    uncut = 1 - share.cut_edges / share.edges
+    rows, edges = (size * contents.parts / ranks for size in (load.rows, load.edges))
+    if ranks == 1 or not load.cut_edges:
+        return Workload(rows, edges, 0, 0, 0)
+    uncut = 1 - load.cut_edges / load.edges
     cut = edges * (1 - uncut ** math.log(ranks, contents.parts))
-    bins, new_bins = contents.nodes - share.rows, max(1, contents.nodes - rows)
-    rate = -bins * math.log1p(-min(share.halo_rows / bins, 1 - 1 / (2 * bins))) / share.cut_edges
+    bins, new_bins = contents.nodes - load.rows, max(1, contents.nodes - rows)
+    rate = -bins * math.log1p(-min(load.halo_rows / bins, 1 - 1 / (2 * bins))) / load.cut_edges
     halo = min(cut, -new_bins * math.expm1(-rate * cut / new_bins))
-    return Share(rows, edges, cut, halo, halo)
+    return Workload(rows, edges, cut, halo, halo)
 
 
-def _assumed(contents: Contents, ranks: int, cut: float | str) -> Share:
-    """Equal parts. A node is in the halo of each other part that one of its edges reaches."""
+def _assumed(contents: Contents, ranks: int, cut: float | str) -> Workload:
+    """Assume equal parts. A node is in the halo of each other part that its edges reach."""
     rows, edges = contents.nodes / ranks, contents.edges / ranks
     if ranks == 1:
-        return Share(rows, edges, 0, 0, 0)
+        return Workload(rows, edges, 0, 0, 0)
     named = {TYPICAL: 1 - (1 - CUT_AT_8) ** math.log(ranks, 8), RANDOM: 1 - 1 / ranks}
     cut_edges = edges * (named[cut] if isinstance(cut, str) else cut)
     degree, others = cut_edges / rows, ranks - 1
@@ -86,4 +86,4 @@ def _assumed(contents: Contents, ranks: int, cut: float | str) -> Share:
     spread = math.sqrt(ranks) / 3  # fitted to METIS
     hits = degree if cut == RANDOM else spread * math.log1p(degree / spread)
     halo = -rows * others * math.expm1(-hits / others)
-    return Share(rows, edges, cut_edges, halo, halo)
+    return Workload(rows, edges, cut_edges, halo, halo)

@@ -12,10 +12,10 @@ from snimpi.graph import read_manifest
 from snimpi.graph.datasets.catalogue import CATALOGUE
 from snimpi.models import MODELS
 from snimpi.planning.counts import PUBLIC, Counts, unpartitioned
-from snimpi.planning.models import COSTS
+from snimpi.planning.models import cost_of
 from snimpi.planning.projection import project
 from snimpi.planning.rates import PlanOptions
-from snimpi.planning.workload import shares
+from snimpi.planning.workload import workloads
 from tests.releases.commands import run_commands
 from tests.support.graphs import random_graph
 from tests.support.launch import ROOT
@@ -57,7 +57,7 @@ def plan(*arguments):
 
 
 def test_extrapolated_halo_matches_a_real_random_partition(folder):
-    (share,), real = shares(read_manifest(folder / "2"), 16), read_manifest(folder / "16")
+    (share,), real = workloads(read_manifest(folder / "2"), 16), read_manifest(folder / "16")
     assert share.cut_edges == pytest.approx(np.mean(real.part_cut_edges), rel=0.1)
     assert share.halo_rows == pytest.approx(np.mean(real.part_halo_rows), rel=0.2)
 
@@ -75,12 +75,12 @@ def test_projected_bytes_and_weights_are_each_models(folder, runs, name):
     sent = runs[name].metrics[-1]["bytes"]["halo"] / 2
     assert project(folder / "2", options, 2)["exact"].halo_bytes == pytest.approx(sent, rel=0.06)
     weights = [array.size for key, array in runs[name].weights.items() if key.startswith("layers")]
-    model = COSTS[options.model](read_manifest(folder / "2"), options, 2)
-    assert model.weights() == pytest.approx(sum(weights), rel=0.15 if name == "gat" else 0)
+    model = cost_of(options.model)(read_manifest(folder / "2"), options, 2)
+    assert model.weights() == sum(weights)
 
 
 def test_every_model_and_public_graph_can_be_planned():
-    assert (COSTS.keys(), PUBLIC.keys()) == (MODELS.keys(), CATALOGUE.keys())
+    assert PUBLIC.keys() == CATALOGUE.keys()
     for counts in [*PUBLIC.values(), Counts(nodes=1, edges=0, features=1)]:
         for model, ranks in [(model, ranks) for model in MODELS for ranks in (1, 1024)]:
             options = PlanOptions(model=model, cut_share="typical")
@@ -91,7 +91,7 @@ def test_every_model_and_public_graph_can_be_planned():
 def test_counts_alone_give_the_halo_of_a_random_partition(folder):
     real = read_manifest(folder / "16")
     counts = Counts(nodes=real.nodes, edges=real.edges, features=real.features)
-    (share,) = shares(unpartitioned(counts), 16, "random")
+    (share,) = workloads(unpartitioned(counts), 16, "random")
     assert share.cut_edges == pytest.approx(np.mean(real.part_cut_edges), rel=0.02)
     assert share.halo_rows == pytest.approx(np.mean(real.part_halo_rows), rel=0.1)
 
@@ -101,7 +101,7 @@ def test_coras_counts_and_cut_give_about_the_halo_of_metis(tmp_path):
     real = read_manifest(tmp_path / "cora")
     assert {name: getattr(real, name) for name in vars(PUBLIC["cora"])} == vars(PUBLIC["cora"])
     cut = sum(real.part_cut_edges) / real.edges
-    (share,) = shares(unpartitioned(PUBLIC["cora"]), 8, cut)
+    (share,) = workloads(unpartitioned(PUBLIC["cora"]), 8, cut)
     assert share.halo_rows == pytest.approx(np.mean(real.part_halo_rows), rel=0.2)
 
 
