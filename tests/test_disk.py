@@ -14,7 +14,7 @@ from snimpi import InputError, partition
 from snimpi.disk import MARK, scratch_beside
 from snimpi.graph import generate
 from snimpi.graph.datasets import synthetic
-from snimpi.report.page import write_report
+from snimpi.report.page import report
 from tests.releases.commands import run_commands
 from tests.support.graphs import random_graph
 from tests.support.launch import TIMEOUT, environment
@@ -83,15 +83,14 @@ def test_file_that_appears_while_generating_stays(tmp_path, monkeypatch):
 def test_report_neither_replaces_nor_removes_a_users_file(tmp_path, name):
     (tmp_path / name).write_text("mine")
     with pytest.raises(InputError, match=f"{name} is in the way"):
-        write_report([SAMPLES / "runs/stale"], tmp_path)
+        report([SAMPLES / "runs/stale"], tmp_path)
     assert (names(tmp_path), (tmp_path / name).read_text()) == ([name], "mine")
 
 
 def test_report_replaces_an_earlier_one(tmp_path):
-    (tmp_path / "trajectories.png").write_text("unsigned")  # as 0.1.0 left it, with its page
-    (tmp_path / "report.html").write_text('<img src="data:;base64,dW5zaWduZWQ=">Written by snimpi')
-    write_report([SAMPLES / "runs/stale"], tmp_path).unlink()
-    assert write_report([SAMPLES / "runs/stale"], tmp_path).exists()
+    (tmp_path / "trajectories.png").write_text("Written by snimpi")
+    report([SAMPLES / "runs/stale"], tmp_path).path.unlink()
+    assert report([SAMPLES / "runs/stale"], tmp_path).path.exists()
     assert "trajectories.png" not in names(tmp_path)
 
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from snimpi.report.page import write_report
+from snimpi.report.page import report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,4 +16,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    print(f"Wrote {write_report(arguments.runs, arguments.out)}, and its plots beside it.")
+    print(f"Wrote {report(arguments.runs, arguments.out).path}, and its plots beside it.")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from snimpi.backends.base import Backend
@@ -18,37 +17,7 @@ if TYPE_CHECKING:  # importing it starts MPI
     from snimpi.transport.communicator import Communicator
 
 
-def _on_host(options: "PredictorOptions", backend: Backend, comm: "Communicator") -> Predictor:
-    share = len(os.sched_getaffinity(0)) // comm.node_size
-    return Pipeline("host", HostSite(threads=max(1, share // 4)), backend)
-
-
-def _on_gpu(options: "PredictorOptions", backend: Backend, comm: "Communicator") -> Predictor:
-    if backend.name != "cuda":
-        raise InputError(
-            "--predictor device needs the model on a GPU, but it runs on CPUs.\n"
-            "Use --predictor host, or --device cuda."
-        )
-    from snimpi.predictor.device import DevicePredictor
-
-    return DevicePredictor(backend)
-
-
-def _in_daemon(options: "PredictorOptions", backend: Backend, comm: "Communicator") -> Predictor:
-    return open_daemon(options.predictor_timeout, backend, comm)
-
-
-def _on_dpu(options: "PredictorOptions", backend: Backend, comm: "Communicator") -> Predictor:
-    return open_doca(options.dpu_address, options.predictor_timeout, backend, comm)
-
-
-# Each is called on all ranks together.
-PLACEMENTS: dict[str, Callable[["PredictorOptions", Backend, "Communicator"], Predictor]] = {
-    "host": _on_host,
-    "device": _on_gpu,
-    "daemon": _in_daemon,
-    "doca": _on_dpu,
-}
+PLACEMENTS = ("host", "device", "daemon", "doca")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,4 +42,18 @@ def open_predictor(options: PredictorOptions, backend: Backend, comm: "Communica
         placement = "device" if backend.name == "cuda" else "host"
     if options.dpu_address is not None and placement != "doca":
         raise InputError("--dpu-address needs --predictor doca. Add the one or drop the other.")
-    return PLACEMENTS[placement](options, backend, comm)
+    if placement == "daemon":
+        return open_daemon(options.predictor_timeout, backend, comm)
+    if placement == "doca":
+        return open_doca(options.dpu_address, options.predictor_timeout, backend, comm)
+    if placement == "host":
+        cores = len(os.sched_getaffinity(0)) // comm.node_size
+        return Pipeline("host", HostSite(threads=max(1, cores // 4)), backend)
+    if backend.name != "cuda":
+        raise InputError(
+            "--predictor device needs the model on a GPU, but it runs on CPUs.\n"
+            "Use --predictor host, or --device cuda."
+        )
+    from snimpi.predictor.device import DevicePredictor
+
+    return DevicePredictor(backend)

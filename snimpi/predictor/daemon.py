@@ -7,6 +7,7 @@ import socket
 import subprocess
 import tempfile
 import threading
+import uuid
 from collections.abc import Iterator
 from concurrent.futures import Future
 from pathlib import Path
@@ -15,9 +16,8 @@ from typing import TYPE_CHECKING, Any
 from snimpi import _core
 from snimpi.backends.base import Backend
 from snimpi.errors import InputError
-from snimpi.predictor.node_warning import NodeWarning
 from snimpi.predictor.pipeline import Pipeline
-from snimpi.predictor.remote import RemoteSite
+from snimpi.predictor.remote import NodeWarning, RemoteSite
 from snimpi.predictor.window import Window
 
 if TYPE_CHECKING:  # importing it starts MPI
@@ -35,7 +35,7 @@ def open_daemon(timeout: float, backend: Backend, comm: "Communicator") -> Pipel
         return [value for node, value in every if node == comm.node_of[comm.rank]]
 
     cores = set().union(*on_this_node(os.sched_getaffinity(0)))
-    warning = NodeWarning(comm)
+    warning = NodeWarning(comm.allgather(uuid.uuid4().hex)[0])
     daemon, path = None, None
     with contextlib.ExitStack() as meeting, contextlib.ExitStack() as undo:
         with comm.together():

@@ -3,14 +3,14 @@
 import contextlib
 import importlib
 import re
+import uuid
 from types import ModuleType
 from typing import TYPE_CHECKING
 
 from snimpi.backends.base import Backend
 from snimpi.errors import InputError
-from snimpi.predictor.node_warning import NodeWarning
 from snimpi.predictor.pipeline import Pipeline
-from snimpi.predictor.remote import RemoteSite
+from snimpi.predictor.remote import NodeWarning, RemoteSite
 from snimpi.predictor.window import Window
 
 if TYPE_CHECKING:  # importing it starts MPI
@@ -23,7 +23,7 @@ CURE = "Start snimpi-dpu on the BlueField, and check with `snimpi doctor --predi
 def open_doca(
     addresses: str | None, timeout: float, backend: Backend, comm: "Communicator"
 ) -> Pipeline:
-    warning = NodeWarning(comm)
+    warning = NodeWarning(comm.allgather(uuid.uuid4().hex)[0])
     with contextlib.ExitStack() as undo:
         with comm.together():
             address = address_of_rank(addresses, comm.node_rank, comm.node_size)

@@ -1,6 +1,9 @@
 """The client's side of the daemon's protocol (dpu/protocol.h), over either link."""
 
 import contextlib
+import errno
+import logging
+import socket
 import struct
 from collections.abc import Callable, Iterator
 from enum import IntEnum
@@ -10,7 +13,6 @@ import numpy as np
 
 from snimpi._core.forecaster import HEADER_BYTES, NAMES, state_bytes
 from snimpi.backends.base import HostArray
-from snimpi.predictor.node_warning import NodeWarning
 from snimpi.predictor.site import Forecasting, LostError, Site
 from snimpi.predictor.window import Window, address
 
@@ -44,6 +46,32 @@ class Link(Protocol):
         """End that access."""
 
     def close(self) -> None: ...
+
+
+class NodeWarning:
+    """A warning that a node prints once, whichever of its ranks have cause to give it.
+
+    Ranks lose a daemon at different times and off their MPI thread, so they cannot confer.
+    Instead, the first to take a name in the node's table of abstract sockets speaks for all.
+    """
+
+    def __init__(self, job: str) -> None:
+        """`job` is a name that all ranks of a job, and no others, share."""
+        self._name = "\0snimpi-" + job
+        self._claim: socket.socket | None = None
+
+    def give(self, text: str) -> None:
+        try:
+            self._claim = socket.socket(socket.AF_UNIX)
+            self._claim.bind(self._name)
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                return
+        logging.getLogger("snimpi").warning("%s", text)
+
+    def close(self) -> None:
+        if self._claim:
+            self._claim.close()
 
 
 class RemoteSite(Site):

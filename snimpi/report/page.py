@@ -121,7 +121,7 @@ Run = str | os.PathLike[str] | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Report:
-    """A notebook shows it."""
+    """A finished report, which a notebook shows as a page."""
 
     html: str = field(repr=False)  # the whole page
     path: Path | None  # where that was written
@@ -137,7 +137,7 @@ def report(runs: Run | Iterable[Run], out: str | os.PathLike[str] | None = None)
     """
     records = read_runs(_folders_of(runs))
     for name in [PAGE, *(f"{section.name}.png" for section in SECTIONS)] if out else []:
-        require_own(Path(out or "", name), _is_of_a_report)
+        require_own(Path(out or "", name), lambda path: SIGNATURE.encode() in path.read_bytes())
     images = {section.name: _png(section, records) for section in SECTIONS}
     groups = groups_of(records)
     page = _template().render(
@@ -152,11 +152,6 @@ def report(runs: Run | Iterable[Run], out: str | os.PathLike[str] | None = None)
         **_settings(groups),
     )
     return Report(page, _write(page, images, Path(out)) if out else None)
-
-
-def write_report(folders: Sequence[Path], out: Path) -> Path:
-    report(folders, out)
-    return out / PAGE
 
 
 def _folders_of(runs: Any) -> list[Path]:
@@ -187,15 +182,6 @@ def _write(page: str, images: dict[str, bytes | None], out: Path) -> Path:
     return out / PAGE
 
 
-def _is_of_a_report(path: Path) -> bool:
-    """The plots of 0.1.0 are unsigned, but their page holds a copy."""
-    data = path.read_bytes()
-    return (
-        SIGNATURE.encode() in data
-        or b'base64,%s"' % base64.b64encode(data) in (path.parent / PAGE).read_bytes()
-    )
-
-
 def _png(section: Section, runs: Sequence[RunRecord]) -> bytes | None:
     with mpl.rc_context(style.SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # its number still identifies the run
@@ -207,7 +193,7 @@ def _png(section: Section, runs: Sequence[RunRecord]) -> bytes | None:
 
 
 def _same_graph(groups: list[list[RunRecord]]) -> bool:
-    """A fingerprint covers the split too, so a group may have one for each."""
+    """Compare the groups' graphs. A fingerprint covers the split, so a group may have several."""
     prints = [
         {
             (run.facts["config"].get("split_index"), run.facts["graph"]["fingerprint"])
@@ -235,7 +221,7 @@ def _settings(groups: list[list[RunRecord]]) -> dict[str, Any]:
 
 
 def _mean(group: list[RunRecord], key: str) -> float | None:
-    """Of a fact, or of a kind of bytes, over the runs that have it."""
+    """Return the mean of a fact, or of a kind of bytes, over the runs that have it."""
     values = [run.sent[key] if key in run.sent else run.facts.get(key) for run in group]
     known = [value for value in values if value is not None]
     return statistics.fmean(known) if known else None

@@ -11,7 +11,7 @@ import pytest
 
 from snimpi import InputError
 from snimpi.report import costs, curves
-from snimpi.report.page import SECTIONS, write_report
+from snimpi.report.page import SECTIONS, report
 from snimpi.report.runs import read_runs
 from tests.support.launch import finish, start
 from tests.support.runs import read_run
@@ -72,7 +72,7 @@ def test_unfinished_runs_and_other_graphs_are_marked(runs, tmp_path, caplog):
     (killed / "summary.json").unlink()
     (killed / "trace" / "rank-0.h5").write_bytes(b"")
     (killed / "metrics.jsonl").write_text('{"epoch": 0, "lo')
-    text = Page(write_report([killed, runs / "lone"], tmp_path / "out")).text
+    text = Page(report([killed, runs / "lone"], tmp_path / "out").path).text
     for words in ("unfinished", "did not all train on the same graph", "needs a run with --trace"):
         assert words in text
     assert "a trace is left out" in caplog.text
@@ -80,5 +80,5 @@ def test_unfinished_runs_and_other_graphs_are_marked(runs, tmp_path, caplog):
 
 def test_folder_that_is_no_run_is_refused(runs, tmp_path):
     with pytest.raises(InputError, match="is not a run"):
-        write_report([runs / "sni" / "trace"], tmp_path / "out")
+        report([runs / "sni" / "trace"], tmp_path / "out")
     assert not (tmp_path / "out").exists()

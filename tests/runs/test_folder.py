@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import snimpi
-from snimpi.report.page import write_report
+from snimpi.report.page import report
 from tests.cluster.support import attempt, on_first_rank
 from tests.releases.commands import run_commands
 from tests.support.launch import ROOT, on_ranks
@@ -159,7 +159,7 @@ def test_record_and_report_say_which_epochs_ran_under_which_settings(resumed, tm
         (34, "exact", 0.01),
         (36, "exact", 0.1),
     ]
-    assert "changed at epoch 34, from stale" in write_report([run], tmp_path).read_text()
+    assert "changed at epoch 34, from stale" in report([run], tmp_path).path.read_text()
 
 
 def test_typed_policy_or_model_drops_the_files_settings_for_its_own(tmp_path):
