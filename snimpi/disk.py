@@ -43,7 +43,7 @@ def not_ours(path: Path) -> InputError:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A path to write at. The file then takes the place of `path`."""
+    """Yield a path to write at. That file then takes the place of `path`."""
     with scratch_beside(path) as scratch:
         yield scratch / "new"
         sync(scratch / "new")
@@ -60,7 +60,7 @@ def sync(path: Path) -> None:
 
 @contextmanager
 def scratch_beside(target: Path) -> Iterator[Path]:
-    """A folder of this job's own, beside `target`. Killed jobs' folders there are cleared."""
+    """Yield a private folder beside `target`, and clear killed jobs' folders there."""
     for left in target.parent.glob(f".*.partial-*/{MARK}"):
         with suppress(OSError), left.open("r+b") as mark:
             fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -82,14 +82,14 @@ def scratch_beside(target: Path) -> Iterator[Path]:
 
 
 def _abandoned(folder: Path, host: bytes) -> bool:
-    """Some file systems keep locks per host, so a free lock proves little about another's job."""
+    """Judge another host's folder by its age, since some file systems keep locks per host."""
     if host == socket.gethostname().encode():
         return True
     return all(path.lstat().st_mtime < time.time() - IDLE_SECONDS for path in folder.rglob("*"))
 
 
 def _clear(folder: Path, mark: BinaryIO) -> None:
-    """The mark goes last, in case this job is killed too; and closed, or NFS would keep it."""
+    """Remove a scratch folder. Its mark goes last, and is closed first or NFS would keep it."""
     with suppress(OSError):
         for path in set(folder.iterdir()) - {folder / MARK}:
             shutil.rmtree(path) if path.is_dir() else path.unlink()

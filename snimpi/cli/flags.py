@@ -40,7 +40,7 @@ def add_flags(parser: argparse.ArgumentParser, group: type[Options], title: str)
 
 
 def given(arguments: argparse.Namespace, group: type[Options]) -> dict[str, Any]:
-    """The settings of `group` for which a flag was given."""
+    """Return the settings of `group` for which a flag was given."""
     values = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(group)}
     return {name: value for name, value in values.items() if value is not None}
 
@@ -53,7 +53,7 @@ def read_config(path: Path) -> dict[str, Any]:
 
 
 def config_flags(path: Path, table: dict[str, Any], parser: argparse.ArgumentParser) -> list[str]:
-    """The flags that a TOML file's table stands for."""
+    """Return the flags that a TOML file's table stands for."""
     known = parser._option_string_actions
     flags: list[str] = []
     names = [flag(key.lower()) for key in table]

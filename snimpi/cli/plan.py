@@ -55,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def usable(filed: dict[str, Any]) -> dict[str, Any]:
-    """A recipe for `train` serves too. There --nodes and --features name files."""
+    """Drop the keys of a recipe that only `train` takes. Its --nodes and --features are files."""
 
     def flags(*groups: type[Options]) -> set[str]:
         return {flag(field.name) for group in groups for field in dataclasses.fields(group)}

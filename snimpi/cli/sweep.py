@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def read_sweep(path: Path) -> dict[str, list[str]]:
-    """Each run's flags, by the name of its folder."""
+    """Return each run's flags, by the name of its folder."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MOST_BYTES + 1)
@@ -64,7 +64,7 @@ def read_sweep(path: Path) -> dict[str, list[str]]:
 
 
 def _words(line: str, place: str) -> list[str]:
-    """As a shell splits them. shlex's own comments would also begin within a word."""
+    """Split a line as a shell does. shlex's own comments would also begin within a word."""
     for end in re.finditer(r"(?<!\S)#|$", line):
         try:
             return shlex.split(line[: end.start()])
@@ -74,7 +74,7 @@ def _words(line: str, place: str) -> list[str]:
 
 
 def _name(flags: list[str]) -> str:
-    """From the flags and not the line's number, so that an edited file resumes the right runs."""
+    """Name a run by its flags, not by its line, so that an edited file resumes the right runs."""
     plain = "_".join(flags).replace("_--", "_").removeprefix("--")
     safe = re.sub(r"[^A-Za-z0-9_.=-]+|^[.-]+|^$", "_", plain)[:LONGEST_NAME]
     digest = hashlib.sha256("\0".join(flags).encode()).hexdigest()[:8]

@@ -59,7 +59,7 @@ def _split(edges: csr_array) -> tuple[csr_array, tuple[HostArray, ...], Sums]:
 
 
 def covering_sources(edges: csr_array) -> HostArray:
-    """The rows in a minimum vertex cover, by König's theorem; the others' columns complete it."""
+    """Mark the rows of a minimum vertex cover (König's theorem). Columns complete the cover."""
     count = edges.shape[0]
     if not edges.nnz:
         return np.zeros(count, bool)

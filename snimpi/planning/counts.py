@@ -75,7 +75,7 @@ PUBLIC = {
 
 
 def unpartitioned(counts: Counts) -> Contents:
-    """The manifest of one part with these counts. What a plan does not read is empty."""
+    """Return a one-part manifest with these counts. Fields that a plan ignores are empty."""
     fields: dict[str, Any] = {name: round(value) for name, value in vars(counts.filled()).items()}
     fields |= dict.fromkeys(["directed", "weighted", "multilabel"], False)
     fields |= dict.fromkeys(["fingerprint", "identity", "source", "method"], "")

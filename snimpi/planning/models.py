@@ -83,7 +83,7 @@ class ModelCost:
         ]
 
     def hops(self) -> list[tuple[int, Workload]]:
-        """The widths and sizes of the SpMMs that belong to no exchange."""
+        """Return the widths and workloads of the SpMMs that belong to no exchange."""
         return []
 
     def dense_flops(self, load: Workload) -> float:
@@ -176,7 +176,7 @@ class SlicedCost(ModelCost):
         return not policy.omits_rows
 
     def exchanges(self, load: Workload) -> list[PlannedExchange]:
-        """Stream 0 takes all rows to the slices, and 1 brings the training nodes' back."""
+        """Return the streams: 0 takes all rows to the slices, 1 brings the training nodes' back."""
         own = load.rows * (self.contents.classes / self.width - 1)
         others = self.contents.nodes - load.rows
         streams = [
@@ -201,5 +201,5 @@ class SlicedCost(ModelCost):
 
 
 def cost_of(model: str) -> type[ModelCost]:
-    """A model whose layers do not aggregate propagates its logits in slices."""
+    """Return a model's class of costs. Without graph layers, it propagates column slices."""
     return SlicedCost if MODELS[model].graph_layer is Layer else ModelCost

@@ -11,7 +11,7 @@ class GpuSpec(NamedTuple):
     memory_gib: float
 
     def rates(self) -> dict[str, float]:
-        """The shares of the peaks are assumptions."""
+        """Return a plan's rates, which are assumed shares of the peaks."""
         return {
             "dense_gflops": 1000 * self.fp32_tflops / 2,
             "spmm_gbs": self.memory_gbs,  # the cache makes up for scattered reads

@@ -28,7 +28,7 @@ class RoundTrip:
 
 
 def round_trips(options: PredictorOptions) -> list[RoundTrip]:
-    """One for each rank of the job, all made at the same time."""
+    """Time a round trip on all ranks at once, and return every rank's result."""
     with (
         joined() as comm,
         open_devices(DeviceOptions(), comm) as (backend, _),

@@ -30,7 +30,7 @@ class History(ABC):
 
     @abstractmethod
     def export_state(self) -> HostArray | None:
-        """Everything recorded, as bytes that any placement can load; None if it has been lost."""
+        """Return the history as bytes that any placement can load; None if it has been lost."""
 
     @abstractmethod
     def load_state(self, state: HostArray) -> None: ...

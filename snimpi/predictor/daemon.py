@@ -61,7 +61,7 @@ def open_daemon(timeout: float, backend: Backend, comm: "Communicator") -> Pipel
 
 @contextlib.contextmanager
 def _private_listener(clients: int) -> Iterator[tuple[socket.socket, str]]:
-    """A socket in a folder that only this user can enter, and that goes once all have joined."""
+    """Yield a socket and its path, in a folder that only this user can enter."""
     # Not in TMPDIR, which may be on a shared file system or too long for a socket's address.
     with tempfile.TemporaryDirectory(prefix="snimpi-", dir="/tmp") as folder:
         listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -71,7 +71,7 @@ def _private_listener(clients: int) -> Iterator[tuple[socket.socket, str]]:
 
 
 class Daemon:
-    """The process. It exits after its last client, and the kernel kills it if this one dies."""
+    """The daemon's process. It exits after its last client, or when this process dies."""
 
     def __init__(self, listener: socket.socket, clients: int, cores: set[int]) -> None:
         # It takes its time from the ranks' cores, so it gets few threads and they never spin.
@@ -150,7 +150,7 @@ class SocketLink:
         return answer
 
     def withdraw(self, window: Window) -> None:
-        """The daemon has unmapped it."""
+        """Do nothing, since the daemon unmaps a window when its history closes."""
 
     def close(self) -> None:
         self._socket.close()

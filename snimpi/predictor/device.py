@@ -66,7 +66,7 @@ class DeviceHistory(History):
         self._header.end_push(epoch)
 
     def request(self, epoch: int) -> None:
-        """Nothing is gained by starting early: the forecast would run on the model's own stream."""
+        """Only note the epoch, since the forecast would run on the model's own stream anyway."""
         self._requested = epoch
 
     def collect(self) -> Array | None:

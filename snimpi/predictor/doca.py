@@ -38,7 +38,7 @@ def open_doca(
 
 
 def address_of_rank(addresses: str | None, node_rank: int, node_size: int) -> str | None:
-    """Neighbouring ranks share a DPU, as they share a socket."""
+    """Return the address of a rank's DPU. Neighbouring ranks share one, as they do a socket."""
     if addresses is None:
         return None
     listed = [address.strip().lower() for address in addresses.split(",")]

@@ -61,7 +61,7 @@ class Pipeline(Predictor):
         return self._worker.submit(run)
 
     def count(self, size: int) -> None:
-        """Called on submitting, so that an epoch's count does not depend on the worker's pace."""
+        """Count a job's bytes as it is submitted, so that the worker's pace does not matter."""
         if not self.fallbacks:
             self.link_bytes += size
 

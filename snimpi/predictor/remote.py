@@ -43,7 +43,7 @@ class Link(Protocol):
         """Send a message, with what gives the daemon access to `window`, and await the answer."""
 
     def withdraw(self, window: Window) -> None:
-        """End that access."""
+        """End the daemon's access to `window`."""
 
     def close(self) -> None: ...
 
@@ -178,7 +178,7 @@ class RemoteForecaster:
             self._call(Operation.LOAD, number, staged)
 
     def _pieces(self, state: HostArray) -> Iterator[tuple[int, HostArray, HostArray]]:
-        """The header and each block, with its way through an inbox: an outbox may be in use."""
+        """Yield a state's header and blocks, each with its place in an inbox."""
         block_bytes = max(1, 4 * self._window.rows * self._window.width)
         pieces = np.split(state, range(HEADER_BYTES, len(state), block_bytes))
         for number, piece in enumerate(pieces):

@@ -47,7 +47,7 @@ class Site(ABC):
 
 
 class HostSite(Site):
-    """The worker thread itself does the arithmetic."""
+    """Runs the forecasters in the worker thread itself."""
 
     def __init__(self, threads: int) -> None:
         self.threads = threads

@@ -59,7 +59,7 @@ class Window:
 
 
 def _sealed_file(size: int) -> int:
-    """Nameless memory that cannot shrink under the process that it is sent to."""
+    """Return a nameless file that cannot shrink under the process that it is sent to."""
     file = os.memfd_create("snimpi-window", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
     os.ftruncate(file, size)
     fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)

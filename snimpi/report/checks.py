@@ -34,7 +34,7 @@ def _is_epoch(record: Record) -> bool:
 
 
 def check_results(facts: Record, path: Path) -> None:
-    """Any of them may be absent, as from an older run."""
+    """Refuse a damaged result. Any result may be absent, as from an older run."""
     outputs = facts["graph"]["classes"]
 
     def is_table(table: Record, names: tuple[str, ...]) -> bool:

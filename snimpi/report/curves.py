@@ -121,7 +121,7 @@ def _column(run: RunRecord, key: str) -> HostArray:
 
 
 def _staleness(epochs: HostArray, exchanged: HostArray) -> HostArray:
-    """Epochs since the last exchange; 0 where a gap in the trace may hide a later one."""
+    """Return the epochs since the last exchange; 0 where a gap in the trace may hide one."""
     places = np.arange(len(epochs))
     last = np.maximum.accumulate(np.where(exchanged, places, -1))
     known = (last >= 0) & (epochs - epochs[last] == places - last)

@@ -14,7 +14,7 @@ PROBE_EPOCHS = 3  # with which a history does not begin, if the warm-up is more 
 
 @dataclass(frozen=True)
 class ReplaySchedule:
-    """As in training: exchanges throughout the warm-up, and then at an interval."""
+    """Training's schedule: an exchange in each epoch of the warm-up, and then at an interval."""
 
     epochs: int
     warmup: int
@@ -43,7 +43,7 @@ def squared_norms(rows: HostArray) -> HostArray:
 def forecast_errors(
     true: HostArray, schedule: ReplaySchedule, forecaster: str, rows: HostArray
 ) -> HostArray:
-    """Squared errors, skipped epochs × `rows`, of the forecaster that training would run."""
+    """Return the squared errors, skipped epochs × `rows`, of one of training's forecasters."""
     history = Forecaster(len(rows), true.shape[2], forecaster)
     errors = []
     for epoch in range(schedule.recorded[0], schedule.epochs):
@@ -55,7 +55,7 @@ def forecast_errors(
 
 
 def autoregressive_errors(true: HostArray, schedule: ReplaySchedule) -> HostArray:
-    """The same for the best fixed mix, per staleness, of the last exchanges, found in hindsight."""
+    """Return the squared errors of the best mix of the last exchanges, fitted in hindsight."""
     errors = np.empty((len(schedule.skipped), true.shape[1]))
 
     def regressors(epoch: int) -> HostArray:
@@ -84,5 +84,5 @@ def second_differences(true: HostArray) -> HostArray:
 
 
 def relative(squared_error: float, squared_size: float) -> float:
-    """An error as a share of the rows' size; rows that are all zero are always held exactly."""
+    """Return an error as a share of the rows' size, or 0 if the rows are all zero."""
     return float(np.sqrt(squared_error / squared_size)) if squared_size else 0.0

@@ -19,7 +19,7 @@ UNCOMPARED = (*UNREMARKABLE, *REPEATED, "seeds")
 
 
 def find_runs(folders: Sequence[Path]) -> list[Path]:
-    """Each once, however often it is named."""
+    """Return the runs under these folders, each once however often it is named."""
     found: dict[Path, Path] = {}
     for folder in folders:
         if not (runs := list(islice(_runs_under(folder, DEPTH), MOST_RUNS + 1))):
@@ -48,7 +48,7 @@ def _by_number(path: Path) -> str:
 
 
 def grouped(facts: dict[Path, Record]) -> dict[str, list[Path]]:
-    """By name, the runs that differ only in their seed and split."""
+    """Group the runs that differ only in their seed and split, and name each group."""
     groups: dict[tuple[str, int], list[Path]] = {}
     seen: Counter[tuple[str, str]] = Counter()
     for folder, record in facts.items():
@@ -81,7 +81,7 @@ def _experiment(record: Record) -> str:
 
 
 def _home(members: list[Path], places: dict[Path, Path]) -> tuple[Path, str]:
-    """The folder that holds just these runs; or else the first, and a word on the others."""
+    """Return the folder that holds just these runs, or else the first run and a suffix."""
     common = Path(os.path.commonpath([places[member] for member in members]))
     within = sum(place.is_relative_to(common) for place in places.values())
     if len(members) in (1, within):

@@ -193,7 +193,7 @@ def _png(section: Section, runs: Sequence[RunRecord]) -> bytes | None:
 
 
 def _same_graph(groups: list[list[RunRecord]]) -> bool:
-    """Compare the groups' graphs. A fingerprint covers the split, so a group may have several."""
+    """Compare the groups' graphs. A group has a fingerprint for each of its splits."""
     prints = [
         {
             (run.facts["config"].get("split_index"), run.facts["graph"]["fingerprint"])

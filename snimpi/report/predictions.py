@@ -31,7 +31,7 @@ class ReportTable:
 
 
 def tables(runs: Sequence[RunRecord]) -> list[ReportTable]:
-    """Scores for each class or target; means over a group."""
+    """Return the scores of each class or target, as means over each group of runs."""
     found = ((key, group) for key in TABLES for group in _having(runs, key))
     return sorted((_table(key, group) for key, group in found), key=lambda t: t.group[0].number)
 
@@ -86,7 +86,7 @@ def confusion(runs: Sequence[RunRecord]) -> Figure | None:
 
 
 def _pooled(group: list[RunRecord]) -> tuple[list[int], HostArray]:
-    """The sum over the runs. A class that only some of them list joins the others."""
+    """Sum the runs' confusion matrices. A class that only some runs list counts as "others"."""
     found = [run.facts["confusion"] for run in group]
     listed = [set(each["classes"]) for each in found]
     classes = sorted(set.intersection(*listed) - {OTHERS})

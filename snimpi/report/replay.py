@@ -39,7 +39,7 @@ class Grid:
 
 
 def replay(path: Path, grid: Grid, tolerance: float | None = None) -> Table:
-    """The result's keys are listed in docs/traces.md."""
+    """Replay a trace under each setting of the grid. docs/traces.md lists the result's keys."""
     trace = Trace(path)
     span = _longest_span(trace.epochs)
     epochs = trace.epochs[span]
@@ -111,7 +111,7 @@ def _replay_stream(trace: Trace, name: str, span: slice, grid: Grid) -> Table:
 def _trials(
     true: HostArray, least_ratio: HostArray, schedule: ReplaySchedule, grid: Grid
 ) -> Iterator[tuple[str, float | None, HostArray]]:
-    """Each forecaster and ratio, with its squared errors. Rows outside the ratio are held."""
+    """Yield each forecaster and ratio with its squared errors. The other rows are held."""
     held = forecast_errors(true, schedule, "hold", np.arange(true.shape[1]))
     yield "hold", None, held
     for forecaster in dict.fromkeys(name for name in grid.forecasters if name != "hold"):
@@ -139,7 +139,7 @@ def _measure(
 
 
 def _overall(streams: list[Table]) -> Table:
-    """Means over the streams, each of which weighs the same."""
+    """Return the means over the streams, each of which weighs the same."""
 
     def mean(tables: Sequence[Table], key: str) -> Any:
         return np.mean([table[key] for table in tables], axis=0).tolist()
@@ -153,6 +153,6 @@ def _overall(streams: list[Table]) -> Table:
 
 
 def _suggest(trials: list[Table], tolerance: float) -> Table | None:
-    """Within the tolerance: the longest interval, then the least to forecast, then the best."""
+    """Choose a tolerable trial by longest interval, then least ratio, then least error."""
     usable = [trial for trial in trials if trial["error"] <= tolerance]
     return min(usable, key=lambda t: (-t["interval"], t["ratio"] or 0, t["error"]), default=None)

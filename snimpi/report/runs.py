@@ -54,7 +54,7 @@ class RunRecord:
 
     @property
     def sent(self) -> dict[str, int]:
-        """Bytes by kind. Until the run ends, those of its set-up are missing."""
+        """The bytes sent, by kind. Those of the set-up are missing until the run ends."""
         records = [self.facts] if "bytes" in self.facts else self.metrics
         return {kind: sum(each["bytes"].get(kind, 0) for each in records) for kind in _COUNTS}
 
@@ -67,7 +67,7 @@ _COUNTS = (*KINDS, "halo_under_exact", "predictor_link")
 
 
 def read_runs(folders: Sequence[Path]) -> list[RunRecord]:
-    """Group by group. Only the trace of a group's first run is read."""
+    """Read the runs, group by group. Only the trace of a group's first run is read."""
     facts = {folder: _facts_of(folder) for folder in find_runs(folders)}
     return [
         RunRecord(

@@ -38,14 +38,14 @@ def line(run: RunRecord) -> dict[str, Any]:
 
 
 def label(run: RunRecord) -> str:
-    """The end of a long name is kept, since that is where those of a sweep differ."""
+    """Return a run's label. It keeps the end of a long name, where a sweep's names differ."""
     name = " ".join(run.name.split())
     short = name if len(name) <= LONGEST_LABEL else "…" + name[1 - LONGEST_LABEL :]
     return f"{run.number}. {short}"
 
 
 def clipped(label: object) -> str:
-    """A class's or a target's name, which is the user's text."""
+    """Return a class's or a target's name on one line, short enough for a tick."""
     text = " ".join(str(label).encode(errors="replace").decode().split())
     return text if len(text) <= LONGEST_TICK else text[: LONGEST_TICK - 1] + "…"
 
@@ -65,6 +65,6 @@ def legend_of_runs(
 
 
 def curve(run: RunRecord, runs: Sequence[RunRecord]) -> dict[str, Any]:
-    """Fainter for one of several repeats."""
+    """Return the style of a run's curve, which is fainter for one of several repeats."""
     repeated = sum(each.number == run.number for each in runs) > 1
     return line(run) | ({"linewidth": 1, "alpha": 0.55} if repeated else {})

@@ -50,7 +50,7 @@ class Trace:
             self._require_files(ranks, piece_starts(handle))
 
     def read(self, stream: str, block: str, most_values: int) -> TraceRows:
-        """The `true` or `used` rows, evenly thinned out to about `most_values` values."""
+        """Return the `true` or `used` rows, evenly thinned out to about `most_values` values."""
         with self._open() as handle:
             group, count = handle["streams"][stream], len(self.epochs)
             dataset = group[block]

@@ -21,7 +21,7 @@ log = logging.getLogger("snimpi")
 
 
 def apply_cap(gib: float, config: ModelConfig, uses: Sequence[Streams]) -> None:
-    """Call it on every rank, once the networks are built and the part has been let go."""
+    """Set the backend's allowance, or refuse the cap. All ranks call this after set-up."""
     backend, comm = uses[0].backend, uses[0].comm
     streams = [stream for use in uses for stream in use.opened]
     for stream in streams:
@@ -44,7 +44,7 @@ def apply_cap(gib: float, config: ModelConfig, uses: Sequence[Streams]) -> None:
 
 
 def broken_cap(gib: float | None, streams: Streams) -> list[str]:
-    """A warning for the summary, if any rank has passed the cap after all."""
+    """Return a warning for the summary, if any rank has passed the cap after all."""
     if gib is None:
         return []
     peak = max(streams.comm.allgather(streams.backend.memory_bytes()[1], "control")) / GIB
@@ -57,7 +57,7 @@ def broken_cap(gib: float | None, streams: Streams) -> list[str]:
 
 
 def _operand_bytes(config: ModelConfig, rows: int, streams: Sequence[Stream]) -> int:
-    """The most of its spilled rows that a rank needs at one time."""
+    """Return the most bytes of spilled rows that a rank needs at one time."""
     widths = [each.width * (1 if each.role.linear else ATTENTION_OPERANDS) for each in streams]
     return FLOAT * rows * max(*widths, *config.widths[1:], SCORING_COPIES * config.widths[-1])
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 class Transfer(Protocol):
     def wait(self) -> None:
-        """Afterwards, work on the device sees what was received and may overwrite what was sent."""
+        """Wait until the device can read what was received and overwrite what was sent."""
 
 
 class Transport(ABC):
@@ -37,5 +37,5 @@ class Transport(ABC):
         """Let all transfers end, and free what the transport holds. All ranks call it."""
 
     def abort(self) -> None:
-        """Free what it holds after a failure, without waiting for peers."""
+        """Free what the transport holds after a failure, without waiting for peers."""
         self.close()

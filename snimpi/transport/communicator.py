@@ -23,7 +23,7 @@ LARGEST_MESSAGE = 2**30  # bytes; MPI before version 4 counts in 32 bits
 
 
 class Communicator:
-    """Every method that talks must be called by all ranks, in the same order."""
+    """The ranks of one job. All must call each method that communicates, in the same order."""
 
     def __init__(self, mpi: MPI.Intracomm, timeout: float = DEFAULT_TIMEOUT) -> None:
         self.rank, self.size = mpi.rank, mpi.size
@@ -76,7 +76,7 @@ class Communicator:
         kind: str = "setup",
         coming: Sequence[int] | HostArray | None = None,
     ) -> list[HostArray]:
-        """Send `arrays[r]` to rank r. They may differ in length, but not in type or width.
+        """Send `arrays[r]` to rank r. The arrays may differ in length, but not in type or width.
 
         A caller that knows the lengths `coming` from each rank talks only with its peers.
         """
@@ -91,7 +91,7 @@ class Communicator:
         return received
 
     def collect(self, rows: HostArray, kind: str = "setup") -> HostArray:
-        """All ranks' rows, in rank order, on rank 0; no rows elsewhere."""
+        """Return all ranks' rows, in rank order, on rank 0, and no rows on the others."""
         ends = self.gather_record(np.array([len(rows)]), kind)[:, 0].cumsum()
         out = np.empty((ends[-1], *rows.shape[1:]), rows.dtype)
         pieces = list(enumerate(np.split(out, ends[:-1])))
@@ -99,7 +99,7 @@ class Communicator:
         return out
 
     def gather_record(self, record: HostArray, kind: str = "control") -> HostArray:
-        """One equally long record from each rank, stacked, on rank 0; a row of zeros elsewhere."""
+        """Stack an equally long record from each rank on rank 0. The others get a row of zeros."""
         records = np.zeros((1 if self.rank else self.size, len(record)), record.dtype)
         self.counter.count(kind, record.nbytes)
         self.wait(self.mpi.Igather(record, None if self.rank else records))
@@ -112,7 +112,7 @@ class Communicator:
         return out
 
     def broadcast(self, value: T, root: int = 0, kind: str = "setup") -> T:
-        """A copy of the root's value."""
+        """Return a copy of the root's value."""
         data = bytearray(pickle.dumps(value) if self.rank == root else b"")
         self.counter.count(kind, len(data))
         self.wait(self.mpi.Ibcast(size := np.array([len(data)]), root))
@@ -122,7 +122,7 @@ class Communicator:
         return pickle.loads(data)  # type: ignore[no-any-return]
 
     def allgather(self, value: T, kind: str = "setup") -> list[T]:
-        """Every rank's value, which should be small."""
+        """Return every rank's value. The values should be small."""
         data = np.frombuffer(pickle.dumps(value), np.uint8)
         size, sizes = np.array([len(data)]), np.empty(self.size, np.int64)
         self.counter.count(kind, size.nbytes + data.nbytes)

@@ -25,7 +25,7 @@ def roll_call_begun(comm: MPI.Intracomm) -> bool:
 def roll_call(
     comm: MPI.Intracomm, peers: list[int], waited: float, what: str = "all ranks", cure: str = ""
 ) -> StalledError:
-    """Every waiting rank joins in, so those that stay silent are the cause, not its victims."""
+    """Find the silent ranks. Every waiting rank answers, so the silent ones are the cause."""
     others = [rank for rank in range(comm.size) if rank != comm.rank]
     calls = [comm.Isend(b"", rank, ROLL_CALL_TAG) for rank in others]
     answers = [comm.Irecv(bytearray(), rank, ROLL_CALL_TAG) for rank in others]

@@ -54,7 +54,7 @@ class DeviceOptions(Options):
 def open_devices(
     options: DeviceOptions, comm: Communicator, *, callers_gpu: bool = False, spilling: bool = False
 ) -> Iterator[tuple[Backend, Transport]]:
-    """With `callers_gpu`, ranks that have been given a GPU already keep it."""
+    """Yield a backend and a transport. With `callers_gpu`, ranks keep the GPU they have."""
     cores = share_cores(comm)
     with ExitStack() as cleanup:
         if found := _open_gpus(options, comm, cleanup, callers_gpu):
@@ -70,7 +70,7 @@ def open_devices(
 
 @contextmanager
 def _ending(transport: Transport) -> Iterator[Transport]:
-    """A job's cleanup is not told of a failure, but runs while that is being handled."""
+    """Close the transport at the end, or abort it if an exception is being handled."""
     callers = sys.exception()
     try:
         yield transport
@@ -92,7 +92,7 @@ def _warn_if_nothing_overlaps(comm: Communicator) -> None:
 def _open_gpus(
     options: DeviceOptions, comm: Communicator, cleanup: ExitStack, callers_gpu: bool
 ) -> tuple["CudaBackend", list[gpus.Gpu]] | None:
-    """This rank's backend and every rank's GPU; None if the job is to run on CPUs."""
+    """Return this rank's backend and every rank's GPU; None if the job is to run on CPUs."""
     needs = {"--device cuda": options.device == "cuda", "--tf32": options.tf32}
     needs["--transport nccl"] = options.transport == "nccl"
     demand = next((flag for flag, given in needs.items() if given), None)

@@ -29,7 +29,7 @@ class Gpu:
 
 
 def has_driver() -> bool:
-    """Asked first, since importing CuPy takes a second."""
+    """Return whether there is an NVIDIA driver. Importing CuPy to ask would take a second."""
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -38,7 +38,7 @@ def has_driver() -> bool:
 
 
 def chosen_gpu(comm: Communicator) -> int | None:
-    """This rank's current GPU; None if that is 0 on all ranks, as it is until one is chosen."""
+    """Return this rank's current GPU; None if all ranks are still on GPU 0, the default."""
     try:
         from cupy.cuda import runtime
 
@@ -51,7 +51,7 @@ def chosen_gpu(comm: Communicator) -> int | None:
 def open_gpu(
     comm: Communicator, tf32: bool, cleanup: ExitStack, chosen: int | None = None
 ) -> tuple["CudaBackend", Gpu]:
-    """Ranks take the GPUs in their view in turn. If Slurm has bound one, that is all they see."""
+    """Open this rank's GPU. A node's ranks take the GPUs that they can see in turn."""
     try:
         from cupy.cuda import runtime
 
@@ -85,6 +85,6 @@ def mpi_is_cuda_aware() -> bool:
 
 
 def _gist(error: Exception) -> str:
-    """CuPy frames some messages with rules, and follows them with pages of advice."""
+    """Return an error's first real line, without CuPy's rules and pages of advice."""
     lines = [line for line in str(error).splitlines() if line.strip("= ")]
     return (lines or [type(error).__name__])[0].rstrip(".")

@@ -61,7 +61,7 @@ def joined(
 
 
 def share_cores(comm: Communicator) -> int:
-    """This rank's share of the cores that it may run on, at most OMP_NUM_THREADS."""
+    """Return this rank's share of the cores that it may run on, at most OMP_NUM_THREADS."""
     host, cores = socket.gethostname(), os.sched_getaffinity(0)
     everyone = comm.allgather((host, cores))
     users = Counter(core for name, theirs in everyone if name == host for core in theirs)
@@ -96,7 +96,7 @@ def _all_failed(comm: Communicator) -> bool:
 
 
 def _fail(comm: Communicator, text: str, status: int) -> NoReturn:
-    """Of the ranks that fail at about the same time, the lowest shows its error."""
+    """Abort the job. If several ranks fail at about one time, the lowest shows its error."""
     emergency, end = comm.emergency_comm, time.monotonic() + HEARING_SECONDS
     notices = [emergency.Isend(b"", rank, FAILURE_TAG) for rank in range(comm.rank + 1, comm.size)]
     while time.monotonic() < end:

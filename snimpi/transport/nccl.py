@@ -121,7 +121,7 @@ class NcclTransport(Transport):
             self._lanes.pop().comm.abort()
 
     def _aligned(self, messages: Messages) -> Messages:
-        """The same, with a buffer standing in for each array that NCCL would copy slowly."""
+        """Return the messages, with a buffer in place of each array that NCCL copies slowly."""
         return [
             (peer, self._device.empty(array.nbytes, np.uint8))
             if array.data.ptr % ALIGNMENT and array.nbytes >= REALIGNED_FROM
@@ -130,7 +130,7 @@ class NcclTransport(Transport):
         ]
 
     def _launch(self, lane: _Lane, connections: set[Hashable], call: Callable[[], None]) -> None:
-        """NCCL makes a connection within the first call that needs it."""
+        """Make an NCCL call, under a deadline if it is the first to need a connection."""
         if connections <= lane.connected:
             _checked(call)
         else:
@@ -138,7 +138,7 @@ class NcclTransport(Transport):
             lane.connected |= connections
 
     def _setting_up(self, call: Callable[[], T]) -> T:
-        """Such a call blocks with no deadline, so it gets a thread that can be left behind."""
+        """Make a call that may block for ever, on a thread that can be left behind."""
         outcome: Future[T] = Future()
 
         def run() -> None:

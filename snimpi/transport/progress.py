@@ -31,7 +31,7 @@ class Requests:
 
 
 class Progress:
-    """MPI moves a large message only inside its own calls, so a thread keeps making them."""
+    """Keeps calling MPI from a thread, since MPI moves a large message only inside its calls."""
 
     def __init__(self) -> None:
         self.spin_seconds = 0.0  # how long to poll flat out; only for a rank with its own core

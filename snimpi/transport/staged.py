@@ -65,7 +65,7 @@ class StagedTransport(Transport):
         return self._unposted[-1]
 
     def allreduce(self, values: Array) -> None:
-        """Always staged: few MPIs can sum a GPU's memory without blocking."""
+        """Sum through the host, since few MPIs can sum a GPU's memory without blocking."""
         self._post()
         if self._comm.size == 1:
             return
@@ -113,7 +113,7 @@ class StagedTransport(Transport):
 
 
 class _PinnedBlocks:
-    """Pinning is slow, so blocks are kept. One is safe to use after earlier work on its stream."""
+    """Keeps pinned blocks, since pinning is slow. Each is free after its stream's earlier work."""
 
     def __init__(self, device: CudaDevice) -> None:
         self._device = device
@@ -121,7 +121,7 @@ class _PinnedBlocks:
         self._unpin: dict[int, Callable[[], None]] = {}
 
     def take(self, messages: Messages, stream: CudaStream) -> tuple[HostArray, Messages]:
-        """A block, and a place in it for each message."""
+        """Return a block, and a place in it for each message."""
         ends = np.cumsum([array.nbytes for _, array in messages]).tolist()
         if self._free and len(self._free[-1]) < ends[-1]:
             self._device.wait(stream.mark())

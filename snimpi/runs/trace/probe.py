@@ -54,7 +54,7 @@ class Probe:
         return self._transport.exchange(sends, receives, "trace", self._tag)
 
     def download(self) -> dict[str, HostArray]:
-        """The true and the used rows, once the truth has arrived. Absent rows are NaN."""
+        """Return the true and the used rows, once the truth has arrived. Absent rows are NaN."""
         used = self._backend.download(self._used)
         if self._absence == "all":
             used[:] = np.nan

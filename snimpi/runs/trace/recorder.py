@@ -29,7 +29,7 @@ log = logging.getLogger("snimpi")
 def open_recorder(
     options: TraceOptions, streams: Streams, node_ids: HostArray, config: dict[str, Any]
 ) -> "Recorder | None":
-    """All ranks call this, and the recorder's methods, together. None if no row can be traced."""
+    """Return a recorder, or None if no row can be traced. All ranks use it together."""
     comm, probes, own_rows = streams.comm, {}, False
     epochs = Selection(options.trace_epochs or DEFAULT_EPOCHS, "trace_epochs")
     for stream in _chosen(streams.opened, options):
@@ -129,7 +129,7 @@ class Recorder:
         self._unsaved += 1
 
     def _save(self) -> None:
-        """The index goes last, so that it lists an epoch only when every rank's file has it."""
+        """Save the pieces and then the index, which so lists only epochs that all ranks have."""
         with self._comm.together("trace"):
             layout.save(self._piece, self._piece_path(len(self._index.starts) - 1))
         with self._comm.together("trace"):

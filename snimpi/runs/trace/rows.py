@@ -24,7 +24,7 @@ class TracedRows:
 
 
 def own_rows_as_halo(route: Route) -> Route:
-    """For a lone rank: the route by which it would send itself every row."""
+    """Return the route by which a lone rank would send itself every row."""
     count = route.local.shape[1]
     everything, whole = gathering(np.arange(count, dtype=np.int32), count), Segments((count,))
     return replace(route, pack=everything, outgoing=whole, incoming=whole, remote=route.local.whole)
@@ -33,7 +33,7 @@ def own_rows_as_halo(route: Route) -> Route:
 def choose_rows(
     route: Route, node_ids: HostArray, options: TraceOptions, comm: Communicator
 ) -> TracedRows:
-    """Receivers choose among the rows that have an edge, and tell the owners."""
+    """Choose halo rows to trace among those that have an edge, and tell their owners."""
     from_nodes, to_nodes = _between_nodes(route, len(node_ids), comm)
     sent_ids = _only_entry(route.pack, node_ids if from_nodes else None, unweighted=True)
     ids = np.concatenate(comm.alltoall(route.outgoing.split(sent_ids), "trace"))
@@ -78,7 +78,7 @@ def _between_nodes(route: Route, nodes: int, comm: Communicator) -> tuple[bool, 
 
 
 def _only_entry(matrix: csr_array, ids: HostArray | None, unweighted: bool = False) -> HostArray:
-    """For each row with just one entry, the id of that entry's column."""
+    """Return the id of each row's only column, or NO_NODE if the row has several or none."""
     found = np.full(matrix.shape[0], NO_NODE, np.int64)
     if ids is not None:
         rows = np.flatnonzero(np.diff(matrix.indptr) == 1)
