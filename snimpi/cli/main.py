@@ -1,5 +1,6 @@
 """The `snimpi` command: picks the subcommand and turns failures into exit statuses."""
 
+import gc
 import importlib
 import logging
 import sys
@@ -58,6 +59,7 @@ def _run(words: list[str]) -> None:
     # Only the chosen command is imported: most need neither MPI nor a plotting library.
     mpi4py.rc.initialize = name in USE_MPI  # a login node may not let it start
     command = importlib.import_module(f"snimpi.cli.{name}")
+    gc.freeze()  # or every collection, and the exit, would walk through all that was imported
     parser = Parser(prog=f"snimpi {name}", description=COMMANDS[name])
     command.add_arguments(parser)
     finder = Parser(prog=parser.prog, add_help=False)

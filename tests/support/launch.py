@@ -1,6 +1,7 @@
 """Runs test code and the command line under a real mpirun, always with a time-out."""
 
 import contextlib
+import gc
 import importlib
 import os
 import pickle
@@ -79,9 +80,13 @@ def on_ranks(ranks, function, *arguments, env=None, timeout=TIMEOUT):
 def _run_rank(module, name, folder):
     from mpi4py import MPI
 
+    gc.disable()  # collections take a fifth of the time of starting and ending
     function = getattr(importlib.import_module(module), name)
+    gc.freeze()
+    gc.enable()
     result = function(*pickle.loads(Path(folder, "arguments").read_bytes()))
     Path(folder, str(MPI.COMM_WORLD.rank)).write_bytes(pickle.dumps(result))
+    gc.freeze()
 
 
 if __name__ == "__main__":
