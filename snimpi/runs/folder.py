@@ -2,7 +2,6 @@
 
 import errno
 import fcntl
-import itertools
 import json
 import logging
 import os
@@ -12,15 +11,16 @@ import time
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
 from snimpi.disk import is_empty, not_ours, proves
 from snimpi.errors import InputError
+from snimpi.options import Options, option
 from snimpi.runs.files import write_json, writing
 from snimpi.runs.migration import migrate_counts, migrate_file_name
-from snimpi.runs.options import RunOptions
 from snimpi.runs.record import SETTINGS, SUMMARY, Record
 
 METRICS, MODEL, CHECKPOINTS, TRACE = "metrics.jsonl", "model.npz", "checkpoints", "trace"
@@ -34,8 +34,39 @@ OWN_FILES = re.compile(
         | (checkpoints|trace)/\.[^/]+\.partial-\w{8}/.+""",
     re.VERBOSE,
 )
+SECONDS = {"s": 1, "m": 60, "h": 3600}
 
 log = logging.getLogger("snimpi")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(Options):
+    out: str | None = option(None, "the run's folder (default: a new one in runs/)", metavar="RUN")
+    overwrite: bool = option(False, "replace the run that is in that folder")
+    checkpoint_every: int | str | None = option(
+        None, "epochs between checkpoints, or a time such as 90s, 10m or 2h", metavar="N|TIME"
+    )
+    resume: bool = option(False, "go on from the folder's newest checkpoint, if it has one")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        every = str(self.checkpoint_every)
+        if re.fullmatch(r"[0-9]{1,18}", every) and int(every):
+            object.__setattr__(self, "checkpoint_every", int(every))
+        elif self.checkpoint_every is not None and not self.checkpoint_seconds:
+            raise InputError(
+                "--checkpoint-every takes a whole number, at least 1, "
+                f"or a time such as 90s, 10m or 2h, not {self.checkpoint_every!r}."
+            )
+        if self.resume and self.out is None:
+            raise InputError("--resume needs --out RUN, the folder to resume in.")
+        if self.resume and self.overwrite:
+            raise InputError("--resume and --overwrite contradict each other. Give one of them.")
+
+    @property
+    def checkpoint_seconds(self) -> float | None:
+        match = re.fullmatch(r"([0-9]*\.?[0-9]+)([smh])", str(self.checkpoint_every))
+        return float(match[1]) * SECONDS[match[2]] if match else None
 
 
 class RunFolder:
@@ -185,16 +216,14 @@ def _lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
 
 
 def new_folder() -> Path:
-    stem = time.strftime("%Y%m%d-%H%M%S")
-    Path("runs").mkdir(exist_ok=True)
-    for attempt in itertools.count():
-        path = Path("runs", f"{stem}-{attempt}" if attempt else stem)
-        try:
+    path = stem = Path("runs", time.strftime("%Y%m%d-%H%M%S"))
+    stem.parent.mkdir(exist_ok=True)
+    attempt = 0
+    while True:
+        with suppress(FileExistsError):
             path.mkdir()
-        except FileExistsError:
-            continue
-        break
-    return path
+            return path
+        path = Path(f"{stem}-{(attempt := attempt + 1)}")
 
 
 def _remove(path: Path) -> None:

@@ -1,77 +1,74 @@
 """run.json and summary.json: what ran under which settings, read back with every key checked."""
 
 from pathlib import Path
-from types import NoneType
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from snimpi.errors import InputError
 from snimpi.runs.files import read_json
 from snimpi.runs.migration import migrate_record
+from snimpi.transport.counters import KINDS
 
 SETTINGS, SUMMARY = "run.json", "summary.json"
 # These change no result.
 UNREMARKABLE = ("out", "overwrite", "resume", "checkpoint_every", "timeout", "memory_gib")
+_CURE = "Restore the file, or train again."
 
 Record = dict[str, Any]
 
-# What readers rely on, and every release has written: a key's types, or a table or list of such.
-_FIGURE = (int, float, NoneType)
-_CONFIG = {
-    **dict.fromkeys(["graph", "out", "halo", "model", "norm", "normalize"], str),
-    **dict.fromkeys(["layers", "hidden"], int),
-    **dict.fromkeys(["residual", "inductive"], bool),
-    "heads": (int, NoneType),
-}
-_GRAPH = {
-    **dict.fromkeys(["nodes", "edges", "features", "classes"], int),
-    **dict.fromkeys(["directed", "multilabel"], bool),
-    "label_names": [(int, float, str)],
-    "fingerprint": str,
-}
-_RESULTS = {
-    **dict.fromkeys(["valid_score", "test_score", "final_train_loss", "best_epoch"], _FIGURE),
-    **dict.fromkeys(["epoch_seconds", "total_seconds", "peak_rss_bytes"], _FIGURE),
-    **dict.fromkeys(["epochs", "ranks"], int),
-    "status": str,
-    "bytes": dict.fromkeys(
-        ["halo", "weights", "evaluation", "setup", "control", "trace", "halo_if_exact"], int
-    ),
-    "predictor": {"fallbacks": int},
-}
-_STAGES = {"stages": [{"first_epoch": int, "config": _CONFIG}]}
-_FEATURES = {"features": {"names": [str], "mean": [float], "scale": [float]}}
+
+def _table(*groups: tuple[str, Any], **kinds: Any) -> Any:
+    """Return the type of a JSON object. Each group is the names of several keys, and their type."""
+    shared = [(name, kind) for names, kind in groups for name in names.split()]
+    return msgspec.defstruct("table", [*shared, *kinds.items()])
+
+
+# What readers rely on, and every release has written. Other keys pass unchecked.
+_CONFIG = _table(
+    ("graph out halo model norm normalize", str),
+    ("layers hidden", int),
+    ("residual inductive", bool),
+    heads=int | None,
+)
+_GRAPH = _table(
+    ("nodes edges features classes", int),
+    ("directed multilabel", bool),
+    label_names=list[bool | int | float | str],
+    fingerprint=str,
+)
+_RUN = _table(config=_CONFIG, metric=str, graph=_GRAPH)
+_RESULTS = _table(
+    ("valid_score test_score final_train_loss best_epoch", float | None),
+    ("epoch_seconds total_seconds peak_rss_bytes", float | None),
+    ("epochs ranks", int),
+    status=str,
+    bytes=_table((" ".join([*KINDS, "halo_if_exact"]), int)),
+    predictor=_table(fallbacks=int),
+)
+# The first release wrote neither of these.
+_STAGE: Any = _table(first_epoch=int, config=_CONFIG)
+_STAGES = _table(stages=Annotated[list[_STAGE], msgspec.Meta(min_length=1)])
+_FEATURES = _table(features=_table(("mean scale", list[float]), names=list[str]))
 
 
 def read_record(path: Path) -> Record:
     record = read_json(path)
-    form: Record = {"config": _CONFIG, "metric": str, "graph": _GRAPH}
-    form |= _RESULTS if path.name == SUMMARY else {}
-    if record.keys() & (_STAGES | _FEATURES):
-        form |= _STAGES if path.name == SUMMARY else _STAGES | _FEATURES
-    _check(record, form, path, "")
+    forms = [_RUN, _RESULTS] if path.name == SUMMARY else [_RUN]
+    if record.keys() & {"stages", "features"}:
+        forms += [_STAGES] if path.name == SUMMARY else [_STAGES, _FEATURES]
+    try:
+        for form in forms:
+            msgspec.convert(record, form)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path} is damaged: {error}.\n{_CURE}") from error
     if len(record["graph"]["label_names"]) != record["graph"]["classes"]:
         raise damaged(path, "graph.label_names")
-    if record.get("stages") == []:
-        raise damaged(path, "stages")
     return migrate_record(record)
 
 
 def damaged(path: Path, key: str) -> InputError:
-    return InputError(
-        f"{path} is damaged: `{key}` is missing or wrong.\nRestore the file, or train again."
-    )
-
-
-def _check(value: Any, form: Any, path: Path, key: str) -> None:
-    kinds: Any = type(form) if isinstance(form, dict | list) else form
-    if not isinstance(value, kinds):
-        raise damaged(path, key)
-    if isinstance(form, dict):
-        for name, inner in form.items():
-            _check(value.get(name, ...), inner, path, f"{key}.{name}".lstrip("."))
-    elif isinstance(form, list):
-        for each in value:
-            _check(each, form[0], path, key)
+    return InputError(f"{path} is damaged: `{key}` is missing or wrong.\n{_CURE}")
 
 
 def changes(then: Record, now: Record, defaults: Record) -> dict[str, tuple[Any, Any]]:

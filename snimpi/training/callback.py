@@ -1,8 +1,10 @@
-"""The caller's function for each epoch, which any of the ranks may have."""
+"""The two ways to end a run at an epoch's end: a scheduler's signal, and the caller's callback."""
 
 import pickle
-from collections.abc import Callable
-from contextlib import suppress
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,24 @@ from snimpi.errors import RunError
 from snimpi.transport.communicator import Communicator
 
 Function = Callable[[dict[str, Any]], object]
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
+
+
+@contextmanager
+def stop_requests() -> Iterator[list[int]]:
+    """Yield the list of the signals received so far."""
+    received: list[int] = []
+    on_main_thread = threading.current_thread() is threading.main_thread()  # others get no signals
+    before = {
+        number: signal.signal(number, lambda number, _: received.append(number))
+        for number in STOP_SIGNALS
+        if on_main_thread
+    }
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
 class CallbackError(RunError):

@@ -29,18 +29,16 @@ class Display:
             self._score = f"  valid {format_score(self._metric, record['valid_score'])}"
         loss = float("nan") if record["loss"] is None else record["loss"]
         text, done = f"loss {loss:.4f}{self._score}", record["epoch"] + 1
+        overdue = time.monotonic() - self._shown > QUIET_SECONDS
         if not self._bar.disable:
             self._bar.set_postfix_str(text, refresh=False)
             self._bar.update()
-        elif done % LINE_EPOCHS == 0 or done == self._epochs or self._silent():
+        elif done % LINE_EPOCHS == 0 or done == self._epochs or overdue:
             log.info("epoch %d/%d  %s  %.3g s", done, self._epochs, text, record["seconds"])
             self._shown = time.monotonic()
 
     def close(self) -> None:
         self._bar.close()
-
-    def _silent(self) -> bool:
-        return time.monotonic() - self._shown > QUIET_SECONDS
 
 
 def _takes_a_bar() -> bool:

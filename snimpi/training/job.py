@@ -24,7 +24,7 @@ from snimpi.runs.counters import RunCounters
 from snimpi.runs.folder import MODEL, RunFolder
 from snimpi.runs.record import Record
 from snimpi.runs.trained import describe_features
-from snimpi.training.callback import Callback, CallbackError, Function
+from snimpi.training.callback import Callback, CallbackError, Function, stop_requests
 from snimpi.training.checkpoints import Checkpoints
 from snimpi.training.loading import load_part, require_labels
 from snimpi.training.loop import Run
@@ -32,7 +32,6 @@ from snimpi.training.options import SourceOptions, TrainOptions
 from snimpi.training.probe import Probe
 from snimpi.training.repeats import Repeats, repeats_folder, run_all
 from snimpi.training.resuming import with_own_settings, with_stored_settings
-from snimpi.training.signals import stop_requests
 from snimpi.training.trainer import Trainer
 from snimpi.transport.communicator import Communicator
 from snimpi.transport.devices import open_devices

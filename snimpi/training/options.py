@@ -10,7 +10,7 @@ from snimpi.halo.options import HaloOptions, StreamOptions
 from snimpi.models.options import ModelOptions
 from snimpi.options import Group, Options, option, with_fields
 from snimpi.predictor import PredictorOptions
-from snimpi.runs.options import RunOptions
+from snimpi.runs.folder import RunOptions
 from snimpi.runs.trace.options import TraceOptions
 from snimpi.tasks.base import TaskOptions
 from snimpi.training.schedule import ScheduleOptions

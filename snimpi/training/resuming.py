@@ -15,8 +15,7 @@ from snimpi.halo.policies import POLICIES
 from snimpi.models.options import ModelOptions
 from snimpi.options import Options, declared_settings, flag, options_from
 from snimpi.predictor import PredictorOptions
-from snimpi.runs.folder import saved_checkpoints
-from snimpi.runs.options import RunOptions
+from snimpi.runs.folder import RunOptions, saved_checkpoints
 from snimpi.runs.record import SETTINGS, SUMMARY, Record, read_record
 from snimpi.runs.trace.options import TraceOptions
 from snimpi.training.options import SourceOptions, TrainOptions

@@ -4,7 +4,6 @@ import numpy as np
 
 from snimpi.backends.base import Array, HostArray
 from snimpi.halo.channel import Channel
-from snimpi.halo.policies.schedule import Schedule
 from snimpi.halo.policy import Settings, State
 from snimpi.halo.segments import Peers, Segments
 from snimpi.options import option
@@ -27,7 +26,9 @@ class Held:
 
     def __init__(self, channel: Channel, warmup: int, interval: int) -> None:
         self.channel, self.backend = channel, channel.backend
-        self.schedule = Schedule(warmup, interval)
+        self._warmup, self._interval = max(1, warmup), interval
+        self._first = -1  # the epoch of the first exchange: a resumed run may warm up again
+        self.last_exchange = -1
         self.rows = self.backend.zeros((channel.incoming.rows, channel.width))
 
     def start(self, rows: Array, epoch: int) -> Array:
@@ -47,24 +48,29 @@ class Held:
     def wait(self) -> None:
         self._exchange.wait()
 
+    def age(self, epoch: int) -> int:
+        return epoch - self._first if self._first >= 0 else 0
+
     def may_skip(self, epoch: int) -> bool:
-        return not self.schedule.due(epoch)
+        return self.age(epoch) >= self._warmup and epoch - self.last_exchange < self._interval
 
     def groups(self, segments: Segments) -> list[Peers]:
         """The peers whose rows always travel together."""
         return [segments.peers]
 
     def _turns(self, rows: Array, epoch: int) -> tuple[Peers, Peers, bool]:
-        if self.schedule.advance(epoch):
-            return self.channel.outgoing.peers, self.channel.incoming.peers, True
-        return frozenset(), frozenset(), False
+        if Held.may_skip(self, epoch):
+            return frozenset(), frozenset(), False
+        self._first, self.last_exchange = epoch - self.age(epoch), epoch
+        return self.channel.outgoing.peers, self.channel.incoming.peers, True
 
     def export_state(self) -> State:
-        return {"held": self.backend.download(self.rows), **self.schedule.export_state()}
+        schedule = np.array([self._first, self.last_exchange])
+        return {"held": self.backend.download(self.rows), "schedule": schedule}
 
     def load_state(self, state: State) -> None:
         self.backend.copy(self.backend.upload(state["held"]), self.rows)
-        self.schedule.load_state(state)
+        self._first, self.last_exchange = state["schedule"].tolist()
 
 
 class HeldUntilMoved(Held):
@@ -76,7 +82,7 @@ class HeldUntilMoved(Held):
 
     def __init__(self, channel: Channel, warmup: int, tolerance: float, max_age: int) -> None:
         super().__init__(channel, warmup, 1)
-        self._warmup, self._tolerance, self._max_age = max(1, warmup), tolerance, max_age
+        self._tolerance, self._max_age = tolerance, max_age
         self._weights = self.backend.upload(channel.boundary_weights())
         self._then = self.backend.zeros((channel.outgoing.rows, channel.width))
         self._ages = np.zeros(len(channel.outgoing), np.int64)
@@ -90,7 +96,7 @@ class HeldUntilMoved(Held):
         return sent
 
     def may_skip(self, epoch: int) -> bool:
-        return self.schedule.age(epoch) >= self._warmup
+        return self.age(epoch) >= self._warmup
 
     def groups(self, segments: Segments) -> list[Peers]:
         return [frozenset([peer]) for peer, _ in segments]
@@ -110,9 +116,9 @@ class HeldUntilMoved(Held):
 
     def _due(self, rows: Array) -> HostArray:
         self._ages += 1
-        pre_activation = self.channel.empty(len(self._then))
-        self.backend.clear(pre_activation)
-        moved, size = self._squared_distances(rows, self._then, pre_activation)
+        zeros = self.channel.empty(len(self._then))
+        self.backend.clear(zeros)
+        moved, size = self._squared_distances(rows, self._then, zeros)
         self._noise = np.where(self._ages == 1, moved, self._noise)
         too_far = moved - self._noise > self._tolerance**2 * size
         return np.asarray(too_far | (self._ages >= self._max_age))

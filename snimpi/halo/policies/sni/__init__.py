@@ -73,7 +73,7 @@ class Sni(Policy):
 
     @property
     def epochs_run(self) -> int:
-        return self._held.schedule.age(self._epoch) + 1
+        return self._held.age(self._epoch) + 1
 
     @classmethod
     def end_epoch(cls, policies: Sequence[Self], epoch: Epoch, comm: Communicator) -> None:
@@ -163,5 +163,5 @@ class Sni(Policy):
                 if f"latest{number}" in state:
                     sample.latest = self.backend.upload(state[f"latest{number}"].copy())
             else:  # the predictor had been lost, so begin anew from the held rows
-                sample.record(self._held.rows, self._held.schedule.last_exchange)
+                sample.record(self._held.rows, self._held.last_exchange)
         self._request(self._epoch + 1)

@@ -11,7 +11,6 @@ import numpy as np
 from snimpi.backends.base import Array, HostArray
 from snimpi.backends.codec import RANGE_BYTES
 from snimpi.halo.channel import Channel, Role
-from snimpi.halo.policies.directions import SAMPLE_ROWS, Directions
 from snimpi.halo.policies.rounding import Rounded
 from snimpi.halo.policies.sni.sample import ForecastRows
 from snimpi.halo.policy import State
@@ -20,6 +19,8 @@ from snimpi.halo.segments import Peers
 DRIFTS = ("none", "mean", "linear")
 MOST_DIRECTIONS = 4
 FRESH_BITS = 8
+SAMPLE_ROWS = 1024
+ITERATIONS = 2
 
 Forecasts = Sequence[tuple[ForecastRows, Array]]
 
@@ -86,6 +87,33 @@ class MeanDrift(NoDrift):
             self.backend.add_row(offset[0], rows)
         else:
             self.backend.matmul(self.backend.upload(masses[:, None]), offset, rows, add=True)
+
+
+class Directions:
+    """Finds, on the device and from a sample, the directions in which rows have moved most.
+
+    Weights move fastest along the loss's steepest directions, which is also where a delay harms.
+    """
+
+    def __init__(self, channel: Channel, count: int) -> None:
+        backend, rows = channel.backend, channel.outgoing.rows
+        self.sampled = np.arange(rows) % -(-max(1, rows) // SAMPLE_ROWS) == 0  # of the boundary
+        self.index = backend.upload(np.flatnonzero(self.sampled).astype(np.int32))
+        self._ones = backend.upload(np.ones(len(self.index), np.float32))
+        start = np.random.default_rng(0).standard_normal((count, channel.width), np.float32)
+        self._channel, self._backend, self._start = channel, backend, backend.upload(start)
+
+    def sample(self, rows: Array) -> Array:
+        """The sampled boundary rows, from the own `rows`."""
+        return self._channel.some_boundary(rows, self.index, self._ones)
+
+    def find(self, moves: Array, out: Array) -> None:
+        """Overwrite `out` with orthonormal rows, by subspace iteration on the sample's moves."""
+        backend, along = self._backend, self._backend.empty((len(moves), len(out)))
+        for iteration in range(ITERATIONS):
+            backend.matmul(moves, out if iteration else self._start, along, transpose=True)
+            backend.transposed_matmul(along, moves, out)
+            backend.orthonormalise(out)
 
 
 class LinearDrift(NoDrift):
