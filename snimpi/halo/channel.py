@@ -1,4 +1,4 @@
-"""All that a policy sees of its stream: segments, row weights, and ways to move rows."""
+"""A policy's view of its stream: which rows go to which peer, and the means to send them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,14 +19,14 @@ from snimpi.transport.communicator import Communicator
 
 @dataclass(frozen=True)
 class Role:
-    """What a stream is for."""
+    """The layer and the direction that a stream serves."""
 
     layer: int = 0
     backward: bool = False
     linear: bool = True  # whether the layer only sums the rows, so that they may be rescaled
-    last: bool = False  # whether their sum is the logits, with no layer left to absorb an error
+    last: bool = False  # whether the layer gives the logits, so that no later one absorbs an error
     label: str = ""  # tells apart several streams of one layer and direction
-    kind: str = "halo"  # under which its bytes are counted
+    kind: str = "halo"  # the counter to which the stream's bytes are added
 
     @property
     def name(self) -> str:
@@ -35,14 +35,14 @@ class Role:
 
 @dataclass
 class Exchange:
-    """Messages under way. It holds their buffers until it has been waited for."""
+    """Messages under way, whose buffers stay alive until `wait`."""
 
     transfer: Transfer | None
     received: Array
     stopwatch: Stopwatch
 
     def wait(self) -> Array:
-        """Hand over the block that the messages have arrived in."""
+        """Wait for the messages, and return the array that received them."""
         if self.transfer:
             with self.stopwatch("halo_wait"):
                 self.transfer.wait()
@@ -52,6 +52,8 @@ class Exchange:
 
 @dataclass(eq=False)
 class Channel:
+    """`outgoing` divides the boundary rows among the peers, and `incoming` the halo rows."""
+
     route: Route
     width: int
     role: Role
@@ -74,24 +76,24 @@ class Channel:
         return edges if self.route.sums is None else edges * self.route.sums.terms
 
     def boundary_weights(self) -> HostArray:
-        """The norm of the weights by which its peer multiplies each boundary row.
+        """Return for each boundary row the norm of the edge weights that its receiver applies.
 
-        It asks the peers, so call it when the policy is made, on every rank.
+        This asks the peers, so every rank must call it, in the policy's constructor.
         """
         remote = self.route.remote
         squares = np.bincount(remote.indices, np.square(remote.data), self.incoming.rows)
         return self.route.tell_owners(np.sqrt(squares).astype(np.float32), self.comm)
 
     def random_key(self, *purpose: Any) -> int:
-        """A key that is the same on every rank, and in every stream, for the same purpose."""
+        """Return a key that every rank and stream derives alike from the same `purpose`."""
         return random_key(self.seed, *purpose)
 
     def empty(self, rows: int) -> Array:
-        """A buffer for so many rows, which is the caller's."""
+        """Return a new buffer for so many rows."""
         return self.backend.empty((rows, self.width))
 
     def boundary(self, rows: Array, out: Array | None = None) -> Array:
-        """What peers need of the own rows, in the order of `outgoing`."""
+        """Return the boundary rows, made from the own `rows`, in the order of `outgoing`."""
         out = self.empty(self.outgoing.rows) if out is None else out
         if self.route.gathers:
             self.backend.gather(rows, self._pack.columns, out)
@@ -100,13 +102,13 @@ class Channel:
         return out
 
     def boundary_in_place(self, rows: Array) -> tuple[Array, Array]:
-        """Rows, and the index that picks the boundary from them: no copy, if it can be avoided."""
+        """Return an array and the index of the boundary rows in it, avoiding a copy if possible."""
         if self.route.gathers:
             return rows, self._pack.columns
         return self.boundary(rows), self._in_order
 
     def some_boundary(self, rows: Array, index: Array, scales: Array) -> Array:
-        """The boundary rows that the int32 `index` names, each times its scale."""
+        """Return the boundary rows that the int32 `index` names, each times its scale."""
         out = self.empty(len(index))
         self.codec.pick(self._pack, index, scales, rows, out)
         return out
@@ -120,9 +122,9 @@ class Channel:
         *,
         late: bool = False,
     ) -> Exchange:
-        """Start a message for each (peer, slice). They default to the channel's own segments.
+        """Start a message for each (peer, slice), by default the channel's own segments.
 
-        A `late` exchange outlives its layer.
+        A `late` exchange is one that is waited for in a later epoch.
         """
         sends = messages(sent, self.outgoing if outgoing is None else outgoing)
         receives = messages(received, self.incoming if incoming is None else incoming)
@@ -132,7 +134,7 @@ class Channel:
         return Exchange(transfer, received, self.stopwatch)
 
     def announce(self, values: HostArray, outgoing: Runs, incoming: Runs) -> HostArray:
-        """Exchange host values at once, such as those that settle the next messages' lengths."""
+        """Exchange host values and wait for them, as to agree on the next messages' lengths."""
         runs = list(incoming)
         length = getattr(incoming, "rows", max((run.stop for _, run in runs), default=0))
         heard = np.empty(length, values.dtype)

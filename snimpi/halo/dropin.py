@@ -84,7 +84,7 @@ class HaloExchange:
     def start(self, layer: int, rows: Any, epoch: int, *, backward: bool = False) -> None:
         """Begin sending the own rows or, if `backward`, the halo rows' gradients.
 
-        They are float32, in a NumPy, CuPy or any DLPack array, and stay unchanged until `finish`.
+        `rows` is a float32 NumPy, CuPy or DLPack array, which must stay unchanged until `finish`.
         """
         if (layer, backward) in self._open:
             raise InputError(f"Layer {layer} has such an exchange open: `finish` that one first.")
@@ -119,7 +119,7 @@ class HaloExchange:
             return self._open.pop(which)()
 
     def fetch(self, rows: Any) -> Array:
-        """The true halo rows, for evaluation. No policy's state changes."""
+        """Return the true halo rows, for evaluation. No policy's state changes."""
         width = rows.shape[-1]
         with self._called():
             given, on_host = self._on_device(rows, (self._operator.forward.pack.shape[1], width))
@@ -133,18 +133,18 @@ class HaloExchange:
         return self._streams.comm.counter.by_kind | self._streams.plain_bytes()
 
     def export_state(self) -> State:
-        """This rank's policies and histories, as NumPy arrays for your checkpoint."""
+        """Return this rank's policies and histories, as NumPy arrays for your checkpoint."""
         with self._called():
             return self._streams.export_state()
 
     def load_state(self, state: State) -> None:
-        """Take that state over, after the same `add_layer` calls and before the first `start`."""
+        """Load an exported state, after the same `add_layer` calls and before the first `start`."""
         with self._called():
             # The first release's state, which has no such key, no longer fits the policies.
             self._streams.load_state(state if "health/losses" in state else None)
 
     def _end(self, failure: type[BaseException] | None, *_: Any) -> None:
-        """Within the job, so that a peer that never comes to close ends it."""
+        """Close while still in the job, so that the time-out catches a peer that never closes."""
         if failure is None:
             with self._called():
                 self._streams.drain()
@@ -183,7 +183,7 @@ class HaloExchange:
         self.edge_index = np.stack([np.where(remote, in_halo, sources - first), targets - first])
 
     def _on_device(self, rows: Any, shape: tuple[int, int]) -> tuple[Array, bool]:
-        """The rows as the backend's array, and whether they came from the host."""
+        """Return the rows as the backend's array, and whether they came from the host."""
         kind, number = rows.__dlpack_device__()
         backend, on_host = self._backend, kind in DLPACK_ON_HOST
         if not on_host and backend.name == "cpu":

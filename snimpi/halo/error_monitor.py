@@ -1,4 +1,4 @@
-"""Measures how far off a policy's rows are in common, whatever the policy."""
+"""Measures the error that a stream's halo rows have in common, under any policy."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +11,7 @@ from snimpi.halo.policy import Halo
 from snimpi.halo.segments import messages
 
 ROWS = 32  # of each rank and stream
-EVERY = 5  # epochs on average; they are drawn, so that they never fall in step with an interval
+EVERY = 5  # epochs on average, drawn at random so as not to fall in step with an interval
 
 
 class ErrorMonitor:
@@ -47,9 +47,9 @@ class ErrorMonitor:
             self._seen = lambda: [None if each is None else download(each) for each in fetch()]
 
     def read(self) -> HostArray | None:
-        """Two sums of squares: of what the errors add to an aggregate in common, and of the spread.
+        """Return two sums of squares: of the common error in an aggregate, and the rows' spread.
 
-        All ranks call it at each epoch's end. It is None if that epoch was not observed.
+        All ranks call this at each epoch's end, and get None if that epoch was not observed.
         """
         if self._seen is None:
             return None

@@ -1,6 +1,6 @@
-"""Lets the gradient see that coded rows' noise grows with the rows.
+"""Adds to the gradient the fact that the noise of coded rows grows with the rows.
 
-If it took the noise for a constant, training would enlarge the rows without end to outgrow it.
+If the gradient took the noise for a constant, training would keep enlarging the rows to outgrow it.
 """
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""Which policy each direction gets, and with what settings."""
+"""The settings that choose a policy for the forward rows, and one for the gradients."""
 
 import pkgutil
 import sys
@@ -68,7 +68,7 @@ class PolicyOptions(Options):
         return DEFAULT
 
     def choices(self) -> tuple[Choice, Choice]:
-        """The forward and the backward policy."""
+        """Return the forward and the backward policy."""
         given = declared_settings(self, "policy")
         forward = _choose(self.halo, "--halo", given, {})
         policy = self.halo_backward or (REFERENCE if forward.policy.exact_backward else self.halo)
@@ -83,7 +83,7 @@ class PolicyOptions(Options):
         return any(choice.policy.sends_late for choice in self.choices())
 
     def policy_record(self) -> dict[str, Any]:
-        """The policies by name, and every setting with their defaults filled in."""
+        """Return the policies' names, and their settings with the defaults filled in."""
         forward, backward = self.choices()
         record = declared_settings(self, "policy")
         twinned = {
@@ -138,7 +138,7 @@ def _choose(
 
 
 def _own_policies(forward: Any, backward: Any) -> dict[str, type[Policy]]:
-    """Those of the two that are the user's."""
+    """Return by name those of the two policies that the user wrote."""
     given = [(forward, "--halo"), (backward, "--halo-backward")]
     found = dict(_resolve(policy, option) for policy, option in given if policy is not None)
     return {name: kind for name, kind in found.items() if kind is not POLICIES.get(name)}

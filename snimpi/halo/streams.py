@@ -1,4 +1,4 @@
-"""Opens streams, each with the policy that the user chose, and looks after them all."""
+"""Opens the streams of a job under the chosen policies, and saves and restores their state."""
 
 import copy
 import itertools
@@ -24,7 +24,7 @@ from snimpi.transport.base import Transport
 from snimpi.transport.communicator import Communicator
 
 EXACT = Choice(REFERENCE, POLICIES[REFERENCE], {})
-TAGS_PER_STREAM = 4  # its far peers, its near peers, its error monitor and its observer
+TAGS_PER_STREAM = 4  # for the far peers, the near peers, the error monitor and the observer
 
 
 class Streams:
@@ -44,7 +44,7 @@ class Streams:
         self.forward, self.backward = options.choices()
         self.preaggregate, self.kind = options.preaggregate, "halo"
         self.opened: list[Stream] = []
-        self._plain_rows: list[tuple[int, int]] = []  # of each: all, and those that are used
+        self._plain_rows: list[tuple[int, int]] = []  # each stream's rows: all, and those in use
         blamed = self.backward if self.forward == EXACT else self.forward
         self.harm_check = HarmCheck(self.opened, comm, blamed.name, DEFAULT)
         scope = options.halo_scope
@@ -55,7 +55,7 @@ class Streams:
         self._tags: Iterator[int] = itertools.count(1, TAGS_PER_STREAM)
 
     def exact(self, kind: str = "evaluation") -> "Streams":
-        """Another use of the same halo, in exact mode. Its bytes are counted under `kind`."""
+        """Return another use of the same halo, which is exact and counts its bytes under `kind`."""
         other = copy.copy(self)
         other.forward = other.backward = EXACT
         other.preaggregate, other.kind = False, kind
@@ -63,7 +63,7 @@ class Streams:
         return other
 
     def validation(self) -> "Streams | None":
-        """Another use, for validations that only choose an epoch; None if they must be exact."""
+        """Return a use for validations that only choose an epoch, or None if they must be exact."""
         if self.forward.policy.validation is None:
             return None
         other = self.exact()
@@ -88,7 +88,7 @@ class Streams:
         return self.kind == "halo"
 
     def open(self, route: Route, width: int, role: Role, *plain: Route) -> Stream:
-        """`plain` are the routes to measure it by, if they differ: of all rows, and of the used."""
+        """Open a stream. Savings are measured by the routes `plain`: of all rows, and the used."""
         choice, tag = self.backward if role.backward else self.forward, next(self._tags)
         peer_groups = [(choice, route)]
         if choice != EXACT and self._near[list(route.peers)].any():
@@ -112,7 +112,7 @@ class Streams:
         return self.opened[-1]
 
     def plain_bytes(self) -> dict[str, int]:
-        """What would have been sent so far: of every halo row in float32, and under `exact`."""
+        """Return the bytes so far had every halo row gone in float32, and had it been `exact`."""
         sizes = np.array([stream.width * stream.starts for stream in self.opened], np.int64)
         every, used = sizes @ np.reshape(self._plain_rows, (-1, 2)).astype(np.int64)
         size = np.dtype(self.backend.row_type).itemsize
@@ -127,7 +127,7 @@ class Streams:
             self.harm_check.end_epoch(epoch)
 
     def conclude(self, exact_pass: Epoch) -> dict[str, Any]:
-        """For the run's summary, given a last pass over the training nodes in exact mode."""
+        """Return the halo's part of the summary, given the times of a last exact pass."""
         notes = []
         if self.lossy and self.forward.name != DEFAULT and link_keeps_up(exact_pass, self.comm):
             notes = [f"The halo costs almost no time here: --halo {REFERENCE} would have done."]
@@ -150,7 +150,7 @@ class Streams:
         }
 
     def load_state(self, state: State | None) -> None:
-        """None if the run goes on from trained weights, but the policies' state does not fit."""
+        """Restore the policies. None restarts them, for a run whose saved state does not fit."""
         if state is None:
             for policy in self._policies:
                 policy.restart()
@@ -173,7 +173,7 @@ class Streams:
 def open_streams(
     options: StreamOptions, comm: Communicator, backend: Backend, transport: Transport, seed: int
 ) -> Streams:
-    """With a predictor, until the job ends, if a policy uses one."""
+    """Return training's streams. If a policy uses a predictor, it stays open until the job ends."""
     predictor = None
     if options.uses_predictor:
         predictor = comm.cleanup.enter_context(closing(open_predictor(options, backend, comm)))

@@ -13,7 +13,7 @@ MOST_RANK_PAIRS = 256**2  # beyond this the table of bytes by pair is left out
 
 
 class RunCounters:
-    """The results are rank 0's, but all ranks must make each call."""
+    """All ranks make each call, and only rank 0 gets the gathered figures."""
 
     def __init__(self, streams: Streams, began: float) -> None:
         self._streams, self._comm, self._began = streams, streams.comm, began
@@ -26,13 +26,13 @@ class RunCounters:
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        """Work on an epoch's record. Its time goes into the next record that is gathered."""
+        """Time the work on an epoch's record, and count it in the next epoch's."""
         began = time.perf_counter()
         yield
         self._recording += time.perf_counter() - began
 
     def of_epoch(self, seconds: dict[str, float], evaluation_seconds: float) -> dict[str, Any]:
-        """Times are means over the ranks; bytes are sums, since the last call."""
+        """Return an epoch's figures: the ranks' mean times, and their bytes since the last call."""
         counts = self._counts()
         spent = [count - self._reported[name] for name, count in counts.items()]
         self._reported = counts

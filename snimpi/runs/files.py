@@ -47,7 +47,7 @@ def save_arrays(file: BinaryIO | Path, arrays: Mapping[str, Any]) -> None:
 
 
 def read_arrays(path: Path, *, foreign: bool = True) -> dict[str, HostArray]:
-    """The archive's checksums catch corruption. Only a `foreign` file may lack a version."""
+    """Read an .npz, and check its checksums. Only a `foreign` file may lack a format version."""
     try:
         with zipfile.ZipFile(path) as archive:
             arrays = {

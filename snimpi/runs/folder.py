@@ -70,7 +70,7 @@ class RunOptions(Options):
 
 
 class RunFolder:
-    """Taking it changes nothing in it; `begin` does, once the job is known to be sound."""
+    """The locked folder of a run. Nothing in it changes until `begin`, when the job is checked."""
 
     def __init__(self, options: RunOptions) -> None:
         self._options = options
@@ -156,7 +156,7 @@ class RunFolder:
 
 
 def saved_checkpoints(run: Path) -> list[Path]:
-    """Oldest first."""
+    """Return the folders of a run's checkpoints, the oldest first."""
     found = (run / CHECKPOINTS).glob("epoch-*")
     return sorted((p for p in found if re.fullmatch(r"epoch-\d{6,}", p.name)), key=epochs_of)
 
@@ -166,14 +166,14 @@ def epochs_of(checkpoint: Path) -> int:
 
 
 def first_stranger(run: Path, places: list[Path]) -> Path | None:
-    """A file at or under these places of a run that a run does not write."""
+    """Return the first file at or under these places whose name is not one that a run writes."""
     files = (file for place in places for file in _files(place))
     names = ((file, migrate_file_name(str(file.relative_to(run)))) for file in files)
     return next((file for file, name in names if not OWN_FILES.fullmatch(name)), None)
 
 
 def _files(place: Path) -> Iterator[Path]:
-    """A link counts as a file, since what it leads to is not this run's; unless that is empty."""
+    """Yield the files under `place`. A link is a file, unless it leads to an empty folder."""
     if place.is_dir() and not place.is_symlink():
         yield from (file for entry in sorted(place.iterdir()) for file in _files(entry))
     elif os.path.lexists(place) and not (place.is_dir() and not any(place.iterdir())):
@@ -181,7 +181,7 @@ def _files(place: Path) -> Iterator[Path]:
 
 
 def _holds_a_run(path: Path) -> bool:
-    """Names prove nothing, so one file's content must. The others may then be damaged."""
+    """A folder holds a run if the content of any one file proves it. The rest may be damaged."""
 
     def is_record(file: Path) -> bool:
         record = json.loads(file.read_bytes())
@@ -197,12 +197,12 @@ def _holds_a_run(path: Path) -> bool:
 
 
 def read_metrics(path: Path) -> list[dict[str, Any]]:
-    """The record of each whole line. A killed job may have left its last line half written."""
+    """Return the record of each whole line. A killed job may have left the last half written."""
     return [migrate_counts(record) for _, record in _lines(path)]
 
 
 def _lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each sound record, with the offset at which its line ends."""
+    """Yield each sound record, with the offset at which its line ends."""
     end = 0
     for line in path.read_bytes().splitlines(keepends=True):
         end += len(line)

@@ -72,7 +72,7 @@ def damaged(path: Path, key: str) -> InputError:
 
 
 def changes(then: Record, now: Record, defaults: Record) -> dict[str, tuple[Any, Any]]:
-    """The settings that differ. None stands for a setting's value in `defaults`.
+    """Return both values of each setting that differs. None stands for the value in `defaults`.
 
     Settings that a later snimpi added are not in `then`, and do not count as changed.
     """
@@ -85,7 +85,7 @@ def changes(then: Record, now: Record, defaults: Record) -> dict[str, tuple[Any,
 
 
 def with_stage(earlier: list[Record], stage: Record, defaults: Record) -> list[Record]:
-    """`stage` joins the `earlier` ones, unless it only goes on with the last."""
+    """Return the `earlier` stages, and `stage` too unless it merely continues the last of them."""
     if earlier and earlier[-1].get("ranks", stage["ranks"]) == stage["ranks"]:
         changed = changes(earlier[-1]["config"], stage["config"], defaults)
         if changed.keys() <= {*UNREMARKABLE, "epochs", "graph", "init"}:

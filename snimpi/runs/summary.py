@@ -20,7 +20,7 @@ SETTLING_EPOCHS = 2  # in which memory is first touched
 
 
 def epoch_seconds(seconds: list[float], streams: Streams) -> float | None:
-    """The mean over whole intervals after the warm-up, so that exchanges weigh as they do later."""
+    """Return the mean over whole intervals after the warm-up, which is what a long run costs."""
     settings = [streams.forward.settings, streams.backward.settings]
     warmup = max(SETTLING_EPOCHS, *(each.get("warmup", 0) for each in settings))
     intervals = [each.get("interval") for each in settings]

@@ -42,7 +42,7 @@ class CallbackError(RunError):
 
 
 class Callback:
-    """All ranks make each call, whether they have a function or not."""
+    """The caller's function for each epoch. Ranks that have no function make each call too."""
 
     def __init__(self, function: Function | None, comm: Communicator) -> None:
         self._function, self._comm = function, comm
@@ -76,7 +76,7 @@ def _pack(error: Exception, rank: int) -> tuple[bytes, str]:
 
 
 def _unpack(data: bytes, text: str) -> Exception:
-    """Another rank's exception, or a RunError that names it where it cannot be copied."""
+    """Return another rank's exception or, if that cannot be unpickled, a RunError that names it."""
     with suppress(Exception):
         error: Exception = pickle.loads(data)
         error.add_note(text)

@@ -83,7 +83,7 @@ class Checkpoints:
             comm.on_root(lambda: self._commit(new, target), kind="control")
 
     def newest(self) -> Checkpoint | None:
-        """The newest that every rank can read; None if there is none at all."""
+        """Return the newest checkpoint that every rank can read, or None if none was saved."""
         saved = self._comm.on_root(lambda: saved_checkpoints(self._run))
         for path in reversed(saved):
             try:
@@ -129,7 +129,7 @@ class Checkpoints:
         return new
 
     def _commit(self, new: Path, target: Path) -> None:
-        """An old checkpoint to which the user has added anything stays."""
+        """Put a new checkpoint in place, and remove old ones to which the user added nothing."""
         with writing(self._folder):
             sync(new)
             new.rename(target)

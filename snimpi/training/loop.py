@@ -62,7 +62,7 @@ class Run:
         return self._comm.on_root(self._standing_summary) or self._go_on()
 
     def _standing_summary(self) -> Record | None:
-        """That of a run which has ended, if this job has no epoch to add."""
+        """Return the stored summary if the run has ended and this job has no epoch to add."""
         if not self._finished() or not (self.path / SUMMARY).exists():
             return None
         summary = read_record(self.path / SUMMARY)
@@ -98,7 +98,7 @@ class Run:
         return self._conclude(status)
 
     def _record_stage(self) -> None:
-        """Settings are credited only with the epochs that run under them."""
+        """Record this job's settings as a new stage, if any epoch is going to run under them."""
         config = self.description["config"]
         stages: list[Record] = []
         try:
@@ -153,7 +153,7 @@ class Run:
         return "finished"
 
     def _epoch(self, epoch: int) -> tuple[dict[str, Any], bool]:
-        """Its record, and whether any rank has a reason to save."""
+        """Train an epoch. Return its record, and whether any rank has a reason to save."""
         with self.probe.around(epoch), self.streams.backend.stopwatch.measuring() as seconds:
             loss, voted = self.trainer.step(epoch, lambda: any(self._own_reasons()))
             if self.trace:
@@ -173,7 +173,7 @@ class Run:
         return bool(self.signals), time.monotonic() - self._saved >= interval
 
     def _reasons(self) -> tuple[bool, bool]:
-        """Those of any rank. The vote travels with the gradients; only one in favour costs this."""
+        """Gather every rank's reasons, once a vote sent with the gradients says there is one."""
         signalled, overdue = zip(*self._comm.allgather(self._own_reasons(), "control"), strict=True)
         return any(signalled), any(overdue)
 

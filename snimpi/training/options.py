@@ -40,7 +40,7 @@ class SourceOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class RepeatOptions(Options):
-    """Only the flags: `Repeats` reads their values."""
+    """The flags of repeated runs. `Repeats` reads and checks their values."""
 
     seeds: str | None = option(None, "a run for each seed", metavar="LIST", several=True)
     split_index: str | None = option(

@@ -1,4 +1,4 @@
-"""Several seeds or splits in one job: which runs it has, and what they come to together."""
+"""Repeated runs: several seeds or splits in one job, and the means of their scores."""
 
 import logging
 import re
@@ -29,14 +29,14 @@ log = logging.getLogger("snimpi")
 
 @dataclass(frozen=True)
 class Repeats:
-    """None stands for a setting that does not vary."""
+    """The seeds and splits to train with. None stands for a setting that does not vary."""
 
     seeds: list[int] | None
     splits: list[int] | str | None  # or "all"
 
     @classmethod
     def taken_from(cls, keywords: Mapping[str, Any]) -> tuple["Repeats | None", dict[str, Any]]:
-        """The series that `train`'s keywords ask for, if any, and the keywords that remain."""
+        """Return the repeats that `train`'s keywords ask for, if any, and the other keywords."""
         rest = dict(keywords)
         seeds, splits = (_words(rest.pop(name, None)) for name in ("seeds", "split_index"))
         if seeds is not None and rest.get("seed") is not None:
@@ -49,7 +49,7 @@ class Repeats:
         return cls(_numbers(seeds, "seeds"), numbers), rest
 
     def members(self, options: TrainOptions, stored_splits: int, out: Path) -> list[TrainOptions]:
-        """Each run's settings, as if it had been started alone."""
+        """Return each run's settings, as if it had been started alone."""
         splits = range(stored_splits) if isinstance(self.splits, str) else self.splits
         if splits and options.split:
             raise InputError("--split and --split-index exclude each other. Drop one.")
@@ -114,7 +114,7 @@ def run_all(
     fingerprint: Callable[[TrainOptions], str],
     train: Callable[[TrainOptions], Record],
 ) -> Record:
-    """Train those that have not yet ended. `fingerprint` gives that of a run's graph and split."""
+    """Train the runs that have not yet ended. `fingerprint` identifies a run's graph and split."""
     prints = [fingerprint(run) if run.resume else "" for run in runs]
     summaries = []
     comm.on_root(lambda: list(map(_check_folder, runs, prints)))
@@ -134,14 +134,14 @@ def run_all(
 
 
 def _check_folder(run: TrainOptions, fingerprint: str) -> None:
-    """A folder that would be refused is refused now, and not hours into the job."""
+    """Refuse an unusable folder now, and not hours into the job."""
     if Path(str(run.out)).exists() and not _standing(run, fingerprint):
         with closing(RunFolder(run)):
             pass
 
 
 def _standing(run: TrainOptions, fingerprint: str) -> Record | None:
-    """The summary of a run that has ended under these very settings."""
+    """Return the run's summary if it has already ended under these settings."""
     path = Path(str(run.out), SUMMARY)
     if not run.resume or not path.exists():
         return None
@@ -156,7 +156,7 @@ def _differences(one: Record, other: Record) -> set[str]:
 
 
 def _together(summaries: list[Record]) -> Record:
-    """Means and sample standard deviations, over the runs that did not diverge."""
+    """Return means and sample standard deviations, over the runs that did not diverge."""
     finished = [each for each in summaries if each["status"] == "finished"]
     result: Record = {
         "status": "finished" if len(finished) == len(summaries) else "diverged",

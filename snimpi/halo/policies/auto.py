@@ -1,4 +1,4 @@
-"""Exact for as long as the link keeps up; otherwise corrected, and more so where that harms."""
+"""The default policy: `exact` if the link keeps up, else `corrected`, sending more on harm."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
@@ -37,7 +37,7 @@ class Auto(Policy):
         super().__init__(channel, settings)
         self._inner: Policy = Exact(channel, {})
         self._level, self._epochs = UNDECIDED, 0
-        self._just_chosen = False  # and so its next exchange is an exact one
+        self._just_chosen = False  # if so, the next exchange is an exact one
 
     @property
     def codes_validation(self) -> bool:

@@ -1,4 +1,4 @@
-"""Every halo row, every epoch."""
+"""The reference policy, which sends every halo row in every epoch."""
 
 from snimpi.backends.base import Array
 from snimpi.halo.policy import Halo, Policy

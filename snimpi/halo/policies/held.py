@@ -1,4 +1,4 @@
-"""Halo rows that are held between exchanges, and the two rules for when those happen."""
+"""Halo rows that are held between exchanges, which come at an interval or when rows have moved."""
 
 import numpy as np
 
@@ -22,7 +22,7 @@ HOLDING = {
 
 
 class Held:
-    """All peers exchange together, at a fixed interval."""
+    """Rows that all peers exchange together: in every epoch of a warm-up, then at an interval."""
 
     def __init__(self, channel: Channel, warmup: int, interval: int) -> None:
         self.channel, self.backend = channel, channel.backend
@@ -32,9 +32,9 @@ class Held:
         self.rows = self.backend.zeros((channel.incoming.rows, channel.width))
 
     def start(self, rows: Array, epoch: int) -> Array:
-        """Settle who is `sending` and `receiving`, and begin. Return the boundary if any is sent.
+        """Begin the epoch's exchange, and return the boundary rows if any are sent.
 
-        The halo is `fresh` if none of its rows stays old.
+        This sets the peers `sending` and `receiving`, and `fresh` if no halo row stays old.
         """
         channel = self.channel
         self.sending, self.receiving, self.fresh = self._turns(rows, epoch)
@@ -55,7 +55,7 @@ class Held:
         return self.age(epoch) >= self._warmup and epoch - self.last_exchange < self._interval
 
     def groups(self, segments: Segments) -> list[Peers]:
-        """The peers whose rows always travel together."""
+        """Return the groups of peers whose rows always travel together."""
         return [segments.peers]
 
     def _turns(self, rows: Array, epoch: int) -> tuple[Peers, Peers, bool]:
@@ -124,7 +124,7 @@ class HeldUntilMoved(Held):
         return np.asarray(too_far | (self._ages >= self._max_age))
 
     def _squared_distances(self, rows: Array, *blocks: Array) -> list[HostArray]:
-        """From each block to the boundary rows, weighted and summed by peer."""
+        """Return each block's weighted squared distance to the boundary rows, by peer."""
         channel = self.channel
         rows, index = channel.boundary_in_place(rows)
         scores = self.backend.empty((len(blocks), len(index)))
@@ -144,7 +144,7 @@ class HeldUntilMoved(Held):
 
 
 def sending_share(settings: Settings) -> float:
-    """Of the epochs after the warm-up; a guess under `--interval auto`."""
+    """Return the share of epochs that exchange after the warm-up. For `auto` it is a guess."""
     auto = settings["interval"] == "auto"
     return float(min(1, 2 / settings["max_age"]) if auto else 1 / settings["interval"])
 

@@ -1,4 +1,4 @@
-"""No halo after the first layer: the floor that shows whether a graph needs its halo at all."""
+"""The policy that sends no halo after the first layer, to show whether a graph needs one."""
 
 from snimpi.backends.base import Array
 from snimpi.halo.channel import Role

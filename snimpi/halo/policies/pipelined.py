@@ -1,4 +1,4 @@
-"""Use the last epoch's rows while this epoch's travel, as PipeGCN does (Wan et al. 2022)."""
+"""PipeGCN's policy (Wan et al. 2022): use the last epoch's rows while the new ones travel."""
 
 from typing import ClassVar
 

@@ -1,4 +1,4 @@
-"""Every row, rounded at random to a few bits, as AdaQP does (Wan et al. 2023)."""
+"""AdaQP's policy (Wan et al. 2023): send every row, rounded at random to a few bits a value."""
 
 from typing import ClassVar
 
@@ -31,7 +31,7 @@ class Quantized(Rounded):
         adaptive = settings["bits"] == "auto"
         super().__init__(channel, {"bits": AUTO_BITS} if adaptive else settings)
         self._weights = channel.boundary_weights() if adaptive else None
-        self._assigned = -AUTO_PERIOD  # the epoch
+        self._assigned = -AUTO_PERIOD  # the epoch of the last assignment
 
     def start(self, rows: Array, epoch: int) -> None:
         channel = self.channel
@@ -52,7 +52,7 @@ class Quantized(Rounded):
 
 
 def assign_bits(sizes: HostArray) -> HostArray:
-    """2, 4 or 8 bits per row, within the average, for the least sum of (size / levels)²."""
+    """Give each row 2, 4 or 8 bits, within the average, to minimise the sum of (size / levels)²."""
     rises = [(2, 4), (4, 8)]
     gains = [sizes**2 * ((2**a - 1) ** -2 - (2**b - 1) ** -2) / (b - a) for a, b in rises]
     costs = np.repeat([b - a for a, b in rises], len(sizes))

@@ -23,7 +23,7 @@ class Rounding:
         self._channel = channel
 
     def encode(self, rows: Array, index: Array, epoch: int) -> Array:
-        """The message for `rows[index]`."""
+        """Return the message that carries `rows[index]`."""
         channel = self._channel
         key = channel.random_key("rounding", channel.role.name, channel.rank, epoch)
         message = self.inbox()
@@ -46,7 +46,7 @@ class Rounding:
 
 
 class Rounded(Policy):
-    """Every row, rounded at random to the setting `bits`."""
+    """A policy that sends every row, rounded at random to the setting `bits`."""
 
     def __init__(self, channel: Channel, settings: Settings) -> None:
         super().__init__(channel, settings)

@@ -1,4 +1,4 @@
-"""A random share of the boundary each epoch, as BNS-GCN does (Wan et al. 2022)."""
+"""BNS-GCN's policy (Wan et al. 2022): send a random share of the boundary rows in each epoch."""
 
 from functools import lru_cache
 from typing import ClassVar
@@ -51,7 +51,7 @@ class Sampled(Policy):
         return Halo(rows, present)
 
     def _draws(self, epoch: int) -> tuple[Draw, Draw]:
-        """Of the outgoing rows, and of the incoming."""
+        """Return the epoch's draw of the outgoing rows, and its draw of the incoming rows."""
         channel, ratio = self.channel, self.settings["ratio"]
         key, backward = channel.random_key("sampled", epoch), channel.role.backward
         return (
@@ -62,7 +62,7 @@ class Sampled(Policy):
 
 @lru_cache(maxsize=8)  # two epochs, both ends, and the last layer's route beside the others'
 def _draw(key: int, rows: Segments, ratio: float, rank: int, owning: bool) -> Draw:
-    """The rows drawn from each segment, of which this rank is either the owner or the receiver."""
+    """Draw rows from each peer's segment. The rows' owner and their receiver draw the same."""
     shares = rows.share(ratio)
     drawn = np.empty(shares.rows, np.int32)
     for (peer, run), (_, place) in zip(rows, shares, strict=True):

@@ -1,4 +1,4 @@
-"""Exchange now and then, and hold the last rows in between, as SANCUS does (Peng et al. 2022)."""
+"""SANCUS's policy (Peng et al. 2022): exchange now and then, and hold the rows in between."""
 
 from typing import ClassVar
 

@@ -1,7 +1,7 @@
 """The corrected forecast: both ends keep one forecast of each row, and a few bytes correct it.
 
-Forward rows are tracked, since noise that grows with the rows makes training enlarge them without
-end. Gradients get an unbiased estimate instead, since a bias in them would add up.
+Forward, the forecast tracks the rows with a small bias: unbiased noise grows with the rows, and
+makes training enlarge them without end. Gradients get an unbiased estimate, since a bias adds up.
 """
 
 from typing import ClassVar
@@ -18,7 +18,7 @@ from snimpi.halo.policy import Cost, Halo, Policy, Settings, State
 from snimpi.options import option
 
 GRADIENT_GAIN = 0.25  # a forecast that took whole corrections would take in their noise with them
-SLIVER = 4  # columns; rows that narrow are cheap, and are slices that no sum averages
+SLIVER = 4  # columns; gradients this narrow are cheap, and no sum averages out their noise
 
 
 class _Validating(Rounded):
@@ -47,7 +47,7 @@ class Corrected(Policy):
         self._weights = self.backend.upload(channel.boundary_weights())
         self._owners_forecast = self.backend.zeros((channel.outgoing.rows, channel.width))
         self._forecast = self.backend.zeros((channel.incoming.rows, channel.width))
-        self._found: Corrections | None = None  # those that the forecast has yet to take
+        self._found: Corrections | None = None  # corrections not yet added to the forecast
         self._seeding = False
         self.spend(settings["ratio"], settings["bits"])
 
@@ -102,7 +102,7 @@ class Corrected(Policy):
 
     def drain(self) -> None:
         found, self._found = self._found, None
-        if found and found.renewed is not None:  # not before: the layer was reading its estimate
+        if found and found.renewed is not None:  # only now has the layer finished with the rows
             self.backend.scatter(found.renewed, found.chosen, self._forecast)
 
     def export_state(self) -> State:
@@ -121,7 +121,7 @@ class Corrected(Policy):
 
 
 def _share(ratio: float, width: int, role: Role) -> float:
-    """Of the rows, out of a budget that is spent where errors harm most."""
+    """Return the share of a stream's rows to correct, which is larger where errors harm more."""
     if _attends_to_logits(role):
         return max(ratio, 1 / 3) if role.backward else 1
     # A gradient that attention returns is for one row, so no sum over edges averages its noise.
@@ -136,12 +136,12 @@ def _code(width: int, bits: int, role: Role) -> Code:
         return Code(width, bits, GRADIENT_GAIN)
     if _attends_to_logits(role):
         bits = min(2 * bits, max(STEPS))
-    # The share that leaves the least error. What padding holds of the noise is dropped with it.
+    # This share of a correction leaves the least error. Noise in the padding is dropped anyway.
     shrunk = 1 / (1 + NOISE[bits] * width / Code(width, bits, 0).padded)
     # Where rows are only summed, noise averages out and lag does not. A softmax amplifies noise.
     return Code(width, bits, shrunk, 1 if role.linear else shrunk, tracking=True)
 
 
 def _attends_to_logits(role: Role) -> bool:
-    """There a softmax acts on rows full of dropout's noise, and errors feed on themselves."""
+    """In a last attention layer, a softmax amplifies the errors of rows that dropout made noisy."""
     return role.last and not role.linear

@@ -14,7 +14,7 @@ SAMPLE_ROWS = 1024
 
 
 class CommonMove:
-    """Its two shapes are the mean move, and the main direction of what that leaves."""
+    """The move is sent as two shapes: the rows' mean move, and the main direction of the rest."""
 
     def __init__(self, channel: Channel, sending: Slots, receiving: Slots) -> None:
         backend, (sent_masses, halo_masses) = channel.backend, channel.route.masses()

@@ -8,9 +8,9 @@ from snimpi.halo.segments import Segments
 
 
 class Slots:
-    """A slot holds one row's correction. Their number is fixed, so both ends know every length.
+    """A slot holds one row's correction. Slots are fixed in number, so both ends know lengths.
 
-    A peer's message is a bitmap of its rows and then the slots. If it tracks, these follow its
+    A peer's message is a bitmap of its rows and then the slots. A forward message begins with the
     common move: two shapes, and a byte for each row.
     """
 

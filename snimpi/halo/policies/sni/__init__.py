@@ -122,7 +122,7 @@ class Sni(Policy):
         return Halo(held.rows, exact=held.fresh)
 
     def _forecasts(self) -> list[tuple[ForecastRows, Array]]:
-        """Of the samples whose rows stay old. There is none from a predictor that has been lost."""
+        """Collect the forecasts of the rows that stay old. A lost predictor gives none."""
         old = [sample for group, sample in self._samples.items() if group - self._held.receiving]
         with self.channel.stopwatch("predictor_wait"):
             forecasts = [(sample, sample.history.collect()) for sample in old]
@@ -134,7 +134,7 @@ class Sni(Policy):
         return "--interval 2" if self.settings["interval"] != 2 else None
 
     def _request(self, epoch: int) -> None:
-        """Ask a whole epoch ahead: the forecast needs nothing that arrives later."""
+        """Ask for forecasts a whole epoch ahead, since they need nothing that arrives later."""
         if self._held.may_skip(epoch):
             for sample in self._samples.values():
                 sample.history.request(epoch)

@@ -1,7 +1,7 @@
 """Drift summaries: on a skipped epoch, each owner tells each peer how its rows moved in common.
 
 Stale rows all lag the weights in a few directions, and that harms training more than their noise.
-A summary replaces that part of the rows' move, whatever a forecast says, so none counts twice.
+The summary overrides the forecast along those directions, so that no move is counted twice.
 """
 
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ Forecasts = Sequence[tuple[ForecastRows, Array]]
 
 
 class NoDrift:
-    """The paper's method: nothing travels on a skipped epoch."""
+    """The paper's method, in which nothing travels on a skipped epoch."""
 
     takes_forecasts = True
 
@@ -34,13 +34,13 @@ class NoDrift:
         self.channel, self.backend = channel, channel.backend
 
     def remember(self, boundary: Array, peers: Peers) -> None:
-        """The owner has just sent these peers their rows."""
+        """Note the boundary rows that have just been sent to these peers."""
 
     def start(self, rows: Array, epoch: int, to: Peers, coming: Peers) -> None:
         """Begin exchanging summaries with the peers whose rows stay old."""
 
     def finish(self, held: Array, forecasts: Forecasts) -> None:
-        """End that, and bring the held rows up to date in place."""
+        """End the exchange of summaries, and bring the held rows up to date in place."""
         for sample, forecast in forecasts:
             self.backend.scatter(forecast, sample.index, held)
 
@@ -48,11 +48,11 @@ class NoDrift:
         return {}
 
     def load_state(self, state: State) -> None:
-        """There is none."""
+        """Restore what `export_state` returned."""
 
 
 class MeanDrift(NoDrift):
-    """One row per peer: the sum of the rows that it needs. Each takes its mass of the change."""
+    """Sends each peer the sum of the rows that it holds. The peer shifts its rows to that sum."""
 
     def __init__(self, channel: Channel) -> None:
         super().__init__(channel)
@@ -104,7 +104,7 @@ class Directions:
         self._channel, self._backend, self._start = channel, backend, backend.upload(start)
 
     def sample(self, rows: Array) -> Array:
-        """The sampled boundary rows, from the own `rows`."""
+        """Return the sampled boundary rows, made from the own `rows`."""
         return self._channel.some_boundary(rows, self.index, self._ones)
 
     def find(self, moves: Array, out: Array) -> None:
@@ -117,7 +117,7 @@ class Directions:
 
 
 class LinearDrift(NoDrift):
-    """The few directions in which the rows are furthest off, and each row's place along them."""
+    """Sends the few directions in which the held rows err most, and each row's place along them."""
 
     def __init__(self, channel: Channel) -> None:
         super().__init__(channel)
@@ -164,7 +164,7 @@ class LinearDrift(NoDrift):
             self.backend.matmul(gaps[run], basis, held[run], add=True)
 
     def _add_own_part(self, step: Array, sample: ForecastRows, held: Array) -> None:
-        """What a forecast gets wrong in common would harm, so that part is left to the summary."""
+        """Add a forecast's step, less its main directions, which are left to the summary."""
         backend, basis, rows = self.backend, self.channel.empty(self._count), sample.of(held)
         along = backend.empty((len(step), self._count))
         self._directions.find(step[:SAMPLE_ROWS], basis)
@@ -182,7 +182,7 @@ class LinearDrift(NoDrift):
 
 
 class FreshRows(NoDrift):
-    """The rows themselves, at a byte a value."""
+    """Sends the rows themselves in place of a summary, at one byte a value."""
 
     takes_forecasts = False
 
@@ -205,7 +205,7 @@ class FreshRows(NoDrift):
 
 
 def open_drift(channel: Channel, kind: str) -> NoDrift:
-    """All ranks call this together."""
+    """Return the summary for `--drift kind`. All ranks call this together."""
     if kind != "linear":
         return MeanDrift(channel) if kind == "mean" else NoDrift(channel)
     rows, peers = np.sum(channel.comm.allgather((channel.outgoing.rows, len(channel.outgoing))), 0)
@@ -218,12 +218,12 @@ def directions(width: int) -> int:
 
 
 def summary_bytes(kind: str, width: int, role: Role) -> float:
-    """Per row of a long segment."""
+    """Return a summary's bytes per row, for a peer that holds many rows."""
     if kind != "linear":
         return 0
     return RANGE_BYTES + width if _fresh_rows_serve(width, role, 0) else 4 * directions(width)
 
 
 def _fresh_rows_serve(width: int, role: Role, peers_per_row: float) -> bool:
-    """The logits need them, and elsewhere they may be the fewer bytes."""
+    """Fresh rows replace a summary in the last layer, and wherever they take no more bytes."""
     return role.last or RANGE_BYTES + width <= 4 * directions(width) * (1 + peers_per_row * width)

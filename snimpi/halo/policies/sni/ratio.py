@@ -27,7 +27,7 @@ def largest_hidden_ratio(
 
 
 def _full_latency(policy: Policy) -> float:
-    """Seconds from pushing the whole halo to holding its forecast, scaled up from a share."""
+    """Return the seconds that a forecast of the whole halo takes, by timing a share of it."""
     channel = policy.channel
     chosen = most_important(channel.halo_edges, PROBED_SHARE)
     sample = ForecastRows(channel, chosen, policy.settings["forecaster"])

@@ -7,7 +7,7 @@ from snimpi.halo.channel import Channel
 
 
 def most_important(edges: HostArray, ratio: float) -> HostArray:
-    """A mask of the share `ratio` of rows that have the most edges."""
+    """Return a mask of the share `ratio` of rows that have the most edges."""
     chosen = np.zeros(len(edges), bool)
     chosen[np.argsort(-edges, kind="stable")[: round(ratio * len(edges))]] = True
     return chosen
@@ -22,7 +22,7 @@ class ForecastRows:
         self.segments = channel.incoming.subset(chosen)
         self.index = channel.backend.upload(np.flatnonzero(chosen).astype(np.int32))
         self.history = channel.predictor.open(self.segments.rows, channel.width, forecaster)
-        self.latest: Array | None = None  # its true rows or their forecast, as last used
+        self.latest: Array | None = None  # these rows as last used: true, or forecast
         self._channel = channel
 
     def of(self, halo: Array) -> Array:
@@ -35,7 +35,7 @@ class ForecastRows:
         self.history.push(self.latest, epoch)
 
     def step(self, halo: Array, forecast: Array) -> Array:
-        """The forecast's move since the last epoch."""
+        """Return the forecast's move since the last epoch."""
         backend, step = self._channel.backend, self._channel.empty(len(forecast))
         self.latest = self.of(halo) if self.latest is None else self.latest
         backend.combine(1, forecast, -1, self.latest, step)
