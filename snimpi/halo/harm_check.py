@@ -18,7 +18,8 @@ from snimpi.transport.communicator import Communicator
 # Rare, since each costs an exact forward pass. None is an exchange at the default --interval.
 PROBE_EPOCHS = frozenset(37 * 4**power for power in range(10))
 PROBES = 3  # in successive epochs, whose mean is judged
-HARMFUL_DISAGREEMENT = 0.055  # docs/policies.md has the runs that it lies between
+HARMFUL_DISAGREEMENT = 0.04  # docs/policies.md has the runs that it lies between
+EARLY_EPOCHS, EARLY_ALLOWANCE = 100, 1.5  # rows move fast at first, so healthy runs differ more
 RECOVERY_EPOCHS = 10  # from sending more to the next probe
 READINGS = 6  # of an error monitor, whose median is judged
 HARMFUL_LAG = 0.2  # the error that rows have in common, against their spread
@@ -56,14 +57,15 @@ class HarmCheck:
 
     def take_probe(self, epoch: int, disagreement: float, *, learning: bool) -> None:
         """Judge a probe. A model that is not `learning` with the true halo may fail under any."""
-        if epoch != self._extra_probe and not disagreement > HARMFUL_DISAGREEMENT:
+        limit = HARMFUL_DISAGREEMENT * (EARLY_ALLOWANCE if epoch < EARLY_EPOCHS else 1)
+        if epoch != self._extra_probe and not disagreement > limit:
             return
         self._disagreements.append(disagreement)
         if len(self._disagreements) < PROBES:
             self._extra_probe = epoch + 1
             return
         mean, self._disagreements = float(np.mean(self._disagreements)), []
-        if not mean > HARMFUL_DISAGREEMENT:
+        if not mean > limit:
             return
         if _send_more(self._streams):
             self._extra_probe = epoch + RECOVERY_EPOCHS
