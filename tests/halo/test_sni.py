@@ -61,7 +61,7 @@ def forecast_rows():
 
 
 def logits():
-    with rig(**EVERY_THIRD) as r:
+    with rig(halo="sni", **EVERY_THIRD) as r:
         forward = Aggregate(r.streams, r.operator, WIDTH, 1, last=True).forward
         return [r.product(forward, rows, epoch) for epoch, rows in enumerate(NOISE)]
 
