@@ -57,7 +57,7 @@ def classes_of(
 
 
 def _like_quantities(classes: NDArray[Any], labelled: int) -> bool:
-    """Many classes, with few nodes each or with wide gaps between their numbers."""
+    """Whether there are many classes, with few nodes each or wide gaps between their numbers."""
     count = len(classes)
     return count > 20 and (labelled < 20 * count or classes[-1] - classes[0] > 2 * count)
 

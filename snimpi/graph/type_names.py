@@ -16,7 +16,7 @@ class TypeNames:
     """Types get a code as they stream past, and their number once all are known."""
 
     def __init__(self, what: str, names: list[Any] | None) -> None:
-        """`names` are those of types that are numbered already."""
+        """`what` is for messages, and `names` is given if the types are numbered already."""
         self.what, self.given, self.seen = what, names, dict[str, int]()
 
     def codes(self, types: NDArray[Any]) -> NDArray[np.int32]:
@@ -30,7 +30,7 @@ class TypeNames:
         return np.fromiter(map(known.__getitem__, values), np.int32, len(values))
 
     def settled(self) -> tuple[list[Any], NDArray[np.int32]]:
-        """Each type's name, and each code's type. Numbers from 0 stay; all else is sorted."""
+        """Return each type's name and each code's type. Numbers from 0 stay; the rest is sorted."""
         seen: list[Any] = list(self.seen)
         if all(map(is_integer, seen)):
             seen = [*map(int, seen)]

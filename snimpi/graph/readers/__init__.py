@@ -19,7 +19,7 @@ from snimpi.options import flag
 
 @dataclass(frozen=True)
 class Format:
-    """`reader` names a `module.function(path, options, scratch) -> Source` of this package."""
+    """A layout. `reader` names a `module.function(path, options, scratch)` of this package."""
 
     reader: str
     suffixes: tuple[str, ...] = ()  # of a layout that is one file
@@ -64,7 +64,7 @@ FORMATS = {
 
 
 def read_source(source: Any, options: PartitionOptions, scratch: Path) -> Source:
-    """`source` is a path, a dict of arrays, a `Heterogeneous` or a `networks.Network`."""
+    """Read a path, a dict of arrays, a `Heterogeneous` or a `NetworkxGraph`."""
     if isinstance(source, Path) and is_archive(source) and source.exists():
         inner = unpack(source, Path(tempfile.mkdtemp(dir=scratch), source.name), source)
         return replace(read_source(inner, options, scratch), name=str(source))
@@ -89,7 +89,7 @@ def read_source(source: Any, options: PartitionOptions, scratch: Path) -> Source
 
 
 def source_files(source: Path, options: PartitionOptions) -> list[Path]:
-    """Every file that reading `source` may open."""
+    """List every file that reading `source` may open."""
     if is_archive(source):
         return [source]
     name, path = _locate(source, options)
@@ -98,7 +98,7 @@ def source_files(source: Path, options: PartitionOptions) -> list[Path]:
 
 
 def _locate(path: Path, options: PartitionOptions) -> tuple[str, Path]:
-    """The format's name, and the file or folder that its reader takes."""
+    """Return the format's name, and the file or folder that its reader takes."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     formats = {options.format: FORMATS[options.format]} if options.format else FORMATS

@@ -60,7 +60,7 @@ def may_play(key: str, role: str) -> bool:
 
 
 class Arrays:
-    """Remembers which were read."""
+    """A source's arrays by name, with a record of which were read."""
 
     def __init__(self, held: Mapping[str, Any], name: object) -> None:
         self.held, self.name, self.used = dict(held), str(name), set[str]()
@@ -97,7 +97,7 @@ class Arrays:
         return key and self[key]
 
     def take_fitting(self, role: str, rows: int, *, numbers: bool = False) -> Any:
-        """One value for each row, or a row of `numbers`. A graph is usable without such arrays."""
+        """Take an optional array if it has a value, or a row of `numbers`, for each of `rows`."""
         if not (key := self.find(role)):
             return None
         array = self.held[key]

@@ -69,7 +69,7 @@ def load_keyed(path: Path) -> dict[str, Any]:
 
 
 def _from_json(path: Path, graph: Source, options: PartitionOptions) -> tuple[Any, Any]:
-    """The matrix, and its columns' names if they have any."""
+    """Return the matrix of features, and its columns' names if they have any."""
     keyed = load_keyed(path)
     names = np.arange(graph.nodes) if graph.node_names is None else graph.node_names
     nodes = find_names(keyed, names)
@@ -101,7 +101,7 @@ def _from_json(path: Path, graph: Source, options: PartitionOptions) -> tuple[An
 
 
 def _from_mappings(rows: list[Any]) -> tuple[csr_array, list[str] | None]:
-    """Each row maps columns, by number or by name, to their values."""
+    """Make a matrix of rows that map columns, by number or by name, to their values."""
     keys = list(chain.from_iterable(rows))
     names = None if all(map(str.isdecimal, keys)) else sorted(set(keys))
     columns = find_names(keys, names) if names else np.array(keys, np.int64)

@@ -24,7 +24,7 @@ def entries(cell: str) -> list[str]:
 
 
 def check_not_grouped(cells: list[str], what: str) -> None:
-    """Beside 1,2,3 a cell such as 1,234,567 is a list too."""
+    """Refuse cells such as 1,234,567, unless another cell such as 1,2,3 shows them to be lists."""
     if all(re.fullmatch(THOUSANDS, cell) for cell in cells):
         raise InputError(
             f"{what} holds {cells[0][:40]!r}, a list or a number with grouped digits.\n"
@@ -35,7 +35,7 @@ def check_not_grouped(cells: list[str], what: str) -> None:
 def lists_name_columns(
     lists: list[list[str]], what: str, told: str | None, *, usually: bool
 ) -> bool:
-    """Judged by the first lists. `usually` is the answer where either reading is plausible."""
+    """Whether the lists name columns rather than hold values. In doubt, return `usually`."""
     words = [word for each in lists for word in each]
     if told:
         return told == "columns" and all(as_integer(word).isdecimal() for word in words)
@@ -58,7 +58,7 @@ def lists_name_columns(
 def column_flags(
     columns: NDArray[Any], lengths: NDArray[Any], what: str, width: int = 0
 ) -> csr_array:
-    """Rows of 0s and 1s, at least `width` wide, from the lists laid end to end."""
+    """Make rows of 0s and 1s, at least `width` wide, from the lists laid end to end."""
     if (wrong := ~((columns >= 0) & (columns < MOST_FEATURES) & (columns % 1 == 0))).any():
         raise InputError(
             f"{what} lists {columns[wrong][0]:.15g}, which is no column from 0 to "

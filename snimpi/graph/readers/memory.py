@@ -17,7 +17,7 @@ def is_networkx(graph: Any) -> bool:
 
 
 def named_arrays(graph: Any) -> dict[str, Any]:
-    """NumPy or SciPy arrays by name, from a mapping, a `Data` or an adjacency matrix."""
+    """Return NumPy or SciPy arrays by name, from a mapping, a `Data` or an adjacency matrix."""
     if issparse(graph):
         return {"adj": graph}
     if not isinstance(graph, Mapping):
@@ -51,7 +51,7 @@ def digest_of(arrays: dict[str, Any]) -> bytes:
 
 
 def _outline(value: Any) -> Any:
-    """Stands in for what will not be read: as many rows, and no content."""
+    """Make a stand-in for an array that will not be read, with as many rows and no content."""
     rows = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())[:1]
     return np.zeros((*rows, 0) if rows else ())
 

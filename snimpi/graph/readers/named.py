@@ -107,7 +107,7 @@ def _nodes_reached(edges: Iterator[Edges]) -> int:
 
 
 def listed_edges(arrays: Arrays, options: PartitionOptions, width: int = 0) -> Iterator[Edges]:
-    """The edges with all that describes them, in runs that leave room for `width` attributes."""
+    """Return the edges with their weights and types, in runs sized for `width` attributes."""
     name, pairs = arrays.name, arrays.take("edges")
     if pairs is None:
         raise arrays.lacks("edge_index")
@@ -132,7 +132,7 @@ def pair_edges(
     by_row: bool,
     width: int = 0,
 ) -> Iterator[Edges]:
-    """The edges of a (2, E) or (E, 2) array. `by_row` settles which a 2 × 2 one is."""
+    """Yield the edges of a (2, E) or (E, 2) array. `by_row` settles which a 2 × 2 one is."""
     shape = tuple(pairs.shape)
     if len(shape) != 2 or 2 not in shape or issparse(pairs):
         raise InputError(f"{name}: the edges have shape {shape}. Save them as a (2, E) array.")
@@ -171,7 +171,7 @@ def sparse_matrix(arrays: Arrays, *prefixes: str) -> StoredCsr | None:
 
 
 def matrix_edges(arrays: Arrays, *, weighted: bool | None) -> tuple[int, Iterator[Edges]]:
-    """The node count and edges of an adjacency matrix: entry (i, j) goes from i to j."""
+    """Return an adjacency matrix's node count and edges. Entry (i, j) goes from i to j."""
     by_column = "format" in arrays and load(arrays["format"]).item() in (b"csc", "csc")
     if "row" in arrays and "col" in arrays:
         shape = tuple(_integers(arrays["shape"], 2, f"{arrays.name}: `shape`"))
@@ -191,7 +191,7 @@ def matrix_edges(arrays: Arrays, *, weighted: bool | None) -> tuple[int, Iterato
 def nonzero_edges(
     entries: Iterable[tuple[Any, ...]], name: object, *, weighted: bool | None
 ) -> Iterator[Edges]:
-    """From runs of a matrix's rows, columns and values. A stored zero is no edge."""
+    """Yield edges from runs of a matrix's rows, columns and values. A stored zero is no edge."""
     unread = False
     for rows, columns, values in entries:
         keep = values != 0

@@ -17,14 +17,14 @@ from snimpi.graph.source import reading
 
 
 def _numeric(code: str) -> np.dtype[Any]:
-    """Only numbers: NumPy's own unpickling can be made to take raw bytes for object pointers."""
+    """Admit only numeric types, since NumPy would take an object array's bytes for pointers."""
     if (dtype := np.dtype(code)).kind not in "biuf":
         raise ValueError(f"it holds an array of {dtype}")
     return dtype
 
 
 class Pickled:
-    """Stands in for an array, a dtype or a sparse matrix, and keeps what it was given."""
+    """A stand-in for an array, a dtype or a sparse matrix, which keeps what it was given."""
 
     state: Any = None
     arguments: tuple[Any, ...] = ()
@@ -83,7 +83,7 @@ def load_pickle(path: Path) -> Any:
 
 
 def load_torch_arrays(path: Path) -> dict[str, NDArray[Any]]:
-    """A dict of arrays or flat tensors that `torch.save` wrote."""
+    """Load a dict of arrays or flat tensors that `torch.save` wrote."""
     with reading(path), zipfile.ZipFile(path) as archive:
         files = {Path(name).parts[1:]: archive.read(name) for name in archive.namelist()}
 

@@ -27,12 +27,12 @@ class Lines(NamedTuple):
         return enumerate(self.text.split("\n"), self.first)
 
 
-def line_blocks(path: Path, least: int = 0) -> Iterator[Lines]:
-    """Each block has at least `least` characters, and ends outside double quotes if it can."""
+def line_blocks(path: Path, size: int = 0) -> Iterator[Lines]:
+    """Yield blocks of about `size` characters, which end outside double quotes if they can."""
     if path.exists() and not path.is_file():  # a pipe would lose what the first look took
         raise InputError(f"{path} is not a regular file. Save its content to one first.")
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    first, size = 1, max(limits.BLOCK_ENTRIES, least)
+    first, size = 1, size or limits.BLOCK_ENTRIES
     with reading(path), opener(path, "rt", encoding="utf-8-sig") as file:
         try:
             while text := file.read(size) + file.readline(LONGEST_LINE):
@@ -56,7 +56,7 @@ def _through_next_quote(file: Any) -> str:
 
 
 def number_rows(path: Path, lines: Lines, dtype: Any, expected: str, **layout: Any) -> NDArray[Any]:
-    """One record of `dtype` for each line, blank lines and `%` comments aside."""
+    """Parse each line as one record of `dtype`. Blank lines and `%` comments are skipped."""
 
     def parse(rows: list[str]) -> NDArray[Any]:
         with warnings.catch_warnings():
@@ -72,7 +72,7 @@ def number_rows(path: Path, lines: Lines, dtype: Any, expected: str, **layout: A
 def parse_lines(
     path: Path, rows: list[str], numbers: Iterable[int], parse: Callable[..., Any], expected: str
 ) -> Any:
-    """`parse(rows)`. If that fails, find the first line at fault by halving."""
+    """Return `parse(rows)`. If that fails, find the first line at fault by halving."""
     with suppress(*FAULTS):
         return parse(rows)
     low, high = 0, len(rows)
@@ -94,7 +94,7 @@ def unexpected(path: Path, number: int, line: str, expected: str) -> InputError:
 
 
 def header_and_body(path: Path) -> tuple[int, str, Iterator[Lines]]:
-    """The first line that is neither blank nor a `%` comment, after its number; then the rest."""
+    """Return the number and text of the first line that is no comment, and the lines after it."""
     for block in (blocks := line_blocks(path)):
         for number, line in block.numbered():
             if line.strip() and not line.lstrip().startswith("%"):
@@ -104,7 +104,7 @@ def header_and_body(path: Path) -> tuple[int, str, Iterator[Lines]]:
 
 
 def whole_numbers(line: str) -> list[int]:
-    """Nothing, unless the line is all digits and blanks."""
+    """Return the line's numbers, or an empty list if it holds anything but digits and blanks."""
     words = line.split()
     valid = all(word.isascii() and word.isdigit() and len(word) < 19 for word in words)
     return [int(word) for word in words] if valid else []

@@ -88,7 +88,7 @@ def read_igb(folder: Path, options: PartitionOptions, scratch: Path) -> Source:
 
 
 def _npy_or_dump(path: Path, *width: int) -> StoredArray:
-    """IGB's large and full sets hold bare float32 values, despite the suffix."""
+    """Open an .npy file, or the bare float32 values that IGB's large sets store under that name."""
     with reading(path), path.open("rb") as file:
         if file.read(len(MAGIC_PREFIX)) == MAGIC_PREFIX:
             return open_npy(path)

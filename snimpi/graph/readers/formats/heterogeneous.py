@@ -32,7 +32,7 @@ class Heterogeneous:
         self.relations = list(graph.edge_types)
 
     def content(self) -> bytes:
-        """Changes whenever the graph does."""
+        """Return bytes that change whenever the graph does."""
         arrays = [(kind, digest_of(each)) for kind, each in self.stores.items()]
         return repr([self.counts, arrays]).encode()
 
@@ -56,7 +56,7 @@ class Heterogeneous:
         )
 
     def _nodes(self, kind: str, options: PartitionOptions) -> Source:
-        """The nodes of one type, as a graph without edges."""
+        """Read the nodes of one type, as a graph without edges."""
         bare = {"edge_index": np.zeros((2, 0), int), "num_nodes": np.array(self.counts[kind])}
         arrays = Arrays(self.stores[kind] | bare, f"{NAME}: `{kind}`")
         nodes = from_named_arrays(arrays, replace(options, weighted=None))
@@ -127,7 +127,7 @@ def _padded(rows: NDArray[Any] | None, count: int, width: int) -> NDArray[Any]:
 
 
 def _splits(kinds: list[Source]) -> list[Split]:
-    """A type without a split is in no set, and one with a single split has it in all."""
+    """Join the types' splits. A type without one is in no set, and a single one serves in all."""
     count = max(len(each.splits) for each in kinds) if kinds else 0
     if any(1 < len(each.splits) < count for each in kinds):
         raise InputError(f"{NAME}: its types have different numbers of splits. Give them as many.")
@@ -142,7 +142,7 @@ def _splits(kinds: list[Source]) -> list[Split]:
 
 
 def _labels(kinds: list[Source], regression: bool) -> NDArray[Any] | None:
-    """The nodes of a type without labels are unlabelled."""
+    """Join the types' labels. The nodes of a type without labels are unlabelled."""
     given = {each.name: each.labels for each in kinds if each.labels is not None}
     if not given:
         return None

@@ -56,7 +56,7 @@ def read(path: Path, options: PartitionOptions, scratch: Path) -> Source:
 
 
 def _variables(path: Path) -> dict[str, Any]:
-    """The fields of a struct, such as SuiteSparse's `Problem`, count as variables."""
+    """Load the variables. The fields of a struct, such as SuiteSparse's `Problem`, count too."""
     variables: dict[str, Any] = {}
     with reading(path), path.open("rb", buffering=0) as file:
         if file.read(10) == b"MATLAB 7.3":

@@ -1,4 +1,8 @@
-"""Matrix Market: entry (i, j) is an edge from node i to node j. Nodes are named from 1."""
+"""Matrix Market: entry (i, j) is an edge from node i to node j. Nodes are named from 1.
+
+`scipy.io.mmread` is not used. It crashes the process on a last line that ends in a blank, reads
+the weight `1,5` as 1, accepts a symmetric array that is cut short, and holds the matrix in memory.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -60,7 +64,7 @@ def _banner(path: Path) -> tuple[bool, int, str]:
 
 
 def _valued(rows: Any, columns: Any, values: Any, *, signed: bool) -> tuple[Any, ...]:
-    """One value for each entry, where the file has none or two."""
+    """Give each entry one value, although a pattern has none and a complex matrix two."""
     if not values.shape[1]:
         return rows, columns, np.ones(len(rows), bool)
     return rows, columns, values[:, 0] if signed else np.abs(values).max(axis=1)
@@ -85,7 +89,7 @@ def _listed_entries(
 def _dense_entries(
     path: Path, body: Iterator[Lines], nodes: int, values: int, symmetry: str
 ) -> Iterator[tuple[Any, ...]]:
-    """Column after column; of a symmetric matrix, only the lower triangle."""
+    """Yield a dense matrix's entries, by column. A symmetric one stores only its lower triangle."""
     tops = np.arange(nodes) * (symmetry != "general") + (symmetry == "skew-symmetric")
     starts, found = np.append(0, np.cumsum(nodes - tops)), 0
     for lines in body:

@@ -75,7 +75,7 @@ def _edges(path: Path, body: Iterator[Lines], header: Header, weighted: bool) ->
 
 
 def _neighbours(header: Header, lines: list[str]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Each line's number of neighbours, and a row for each neighbour."""
+    """Return each line's number of neighbours, and a row for each neighbour."""
     words = [line.split() for line in lines]
     counts = np.array([len(each) for each in words], np.int64) - header.leading
     if (counts < 0).any() or (counts % header.stride).any():
@@ -88,7 +88,7 @@ def _neighbours(header: Header, lines: list[str]) -> tuple[NDArray[Any], NDArray
 
 
 def read_assignment(path: Path, nodes: int, parts: int) -> NDArray[np.int64]:
-    """Line i holds the part of node i, from 0."""
+    """Read a .part file, whose line i holds the part of node i, from 0."""
     runs = [number_rows(path, lines, np.int64, "a part number") for lines in line_blocks(path)]
     owners = np.concatenate([np.empty(0, np.int64), *runs])
     if len(owners) != nodes:

@@ -29,7 +29,7 @@ class NetworkxGraph:
         self.notes = [f"the graph's `{key}`" for key in notes if key != "name"]
 
     def content(self) -> bytes:
-        """Changes whenever the graph does."""
+        """Return bytes that change whenever the graph does."""
         columns = self.ids, *self.ends, *self.node_data.values(), *self.edge_data.values()
         names = self.directed, list(self.node_data), list(self.edge_data)
         return repr([names, [column.to_pylist() for column in columns]]).encode()
@@ -63,7 +63,7 @@ def _columns(records: list[dict[Any, Any]], defaults: dict[Any, Any]) -> dict[st
 
 
 def _column(values: list[Any]) -> Any:
-    """Values of mixed or unknown types become text."""
+    """Make an Arrow column. Values of mixed or unknown types become text."""
     values = [each.tolist() if hasattr(each, "tolist") else each for each in values]
     try:
         return pa.array(values, None if any(each is not None for each in values) else pa.string())
@@ -76,7 +76,7 @@ def read_graphml(path: Path, options: PartitionOptions, scratch: Path) -> Source
 
 
 def read_gml(path: Path, options: PartitionOptions, scratch: Path) -> Source:
-    """A node's `label` is its name if each has one of its own, as NetworkX writes it."""
+    """Read GML. A node's `label` is its id if each has one of its own, as NetworkX writes it."""
     graph = _parsed(path, "parse_gml", _lines(path), label=None)
     labels = dict(graph.nodes(data="label"))
     if len({str(label) for label in labels.values() if label is not None}) == len(labels):

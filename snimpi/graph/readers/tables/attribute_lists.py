@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow.compute as pc
 
 from snimpi.errors import InputError
-from snimpi.graph.readers.tables.delimited import filled_lines
+from snimpi.graph.readers.tables.delimited import SAMPLE_BLOCK, filled_lines
 from snimpi.graph.readers.tables.parquet import is_parquet
 from snimpi.graph.readers.tables.table import Batch, Table, flags, matches
 from snimpi.graph.readers.text import line_blocks, unexpected
@@ -24,7 +24,7 @@ def attribute_list(path: Path) -> Table | None:
     """Return a table with a column for each end and attribute, or None for another file."""
     if not path.is_file() or is_parquet(path):
         return None
-    head = (x.as_py() for lines, _ in filled_lines(path, " ") for x in lines)
+    head = (x.as_py() for lines, _ in filled_lines(path, " ", SAMPLE_BLOCK) for x in lines)
     first = next((line for line in head if not re.match(COMMENT, line)), "")
     if not (match := re.search(DICT, first)) or not first.rstrip().endswith("}"):
         return None

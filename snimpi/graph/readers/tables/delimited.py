@@ -22,6 +22,7 @@ from snimpi.graph.spelling import is_number
 
 log = logging.getLogger("snimpi")
 MOST_TITLES = 10
+SAMPLE_BLOCK = 1 << 16  # characters that are read at a time for the sample
 MOST_COLUMNS = 100_000
 MARKED = r"^\s*[#%]"  # a comment, or an id such as #python
 PROSE = r'^\s*"?[#%][#%!*=-]*( |[\s,;]*$)'  # a mark that stands alone
@@ -42,7 +43,7 @@ class Delimited:
         if not self.tops:
             raise InputError(f"{files[0]} holds no rows. Check that it is the right file.")
         self.path = next(iter(self.tops))
-        self.opening = next(line_blocks(self.path)).text[:4096]
+        self.opening = next(line_blocks(self.path, SAMPLE_BLOCK)).text[:4096]
         sample = list(islice(chain.from_iterable(map(self._numbered, self.tops)), SAMPLE_ROWS))
         texts = [line for _, line in sample if not re.match(PROSE, line)] or [sample[0][1]]
         voters = [*dropwhile(re.compile(MARKED).match, texts)] or texts
@@ -62,7 +63,7 @@ class Delimited:
 
     def _numbered(self, file: Path) -> Iterator[tuple[int, str]]:
         """Yield the lines that may be rows, after their numbers."""
-        for lines, places in filled_lines(file, "[\t;|,]", 1 << 16):
+        for lines, places in filled_lines(file, "[\t;|,]", SAMPLE_BLOCK):
             for place, line in zip(places, lines, strict=True):
                 if self.comments is False or not re.match(PROSE, line.as_py()):
                     yield int(place), line.as_py()
@@ -107,7 +108,7 @@ class Delimited:
 
     def last_comment(self) -> str:
         """Return the comment right above the first row, where NumPy writes the columns' names."""
-        lines, places = next(filled_lines(self.path, re.escape(self.separator), 1 << 16))
+        lines, places = next(filled_lines(self.path, re.escape(self.separator), SAMPLE_BLOCK))
         above = lines.filter(places < self.tops[self.path][0]).to_pylist()
         return str(above[-1]) if above and re.match(MARKED, above[-1]) else ""
 
@@ -204,14 +205,14 @@ class Delimited:
         return [column.combine_chunks() for column in table.columns]
 
 
-def filled_lines(path: Path, separator: str, least: int = 0) -> Iterator[tuple[Any, NDArray[Any]]]:
+def filled_lines(path: Path, separator: str, size: int = 0) -> Iterator[tuple[Any, NDArray[Any]]]:
     """Yield, block by block, the lines that are not empty and their numbers.
 
     `separator` is a pattern. A line break in a quoted cell becomes a carriage return, which text
     files are read without, so that each row is one line.
     """
     cell = re.compile(rf"(?m)(?:^|(?<={separator})) *{QUOTED}(?= *(?:{separator}|$))")
-    for first, text in line_blocks(path, least):
+    for first, text in line_blocks(path, size):
         lines = pc.split_pattern(pa.array([text]), "\n").flatten()
         places = first + np.arange(len(lines))
         if '"' in text and (pc.count_substring(lines, '"').to_numpy() % 2).any():
@@ -219,7 +220,7 @@ def filled_lines(path: Path, separator: str, least: int = 0) -> Iterator[tuple[A
             lines = pc.split_pattern(pa.array([text]), "\n").flatten()
             spans = pc.count_substring(lines, "\r").to_numpy() + 1
             places = first + spans.cumsum() - spans
-        if (filled := ~matches(lines, rf'^(\s|{separator}|""|\x1a)*$')).any():
+        if (filled := ~matches(lines, rf'^(?:\s|{separator}|""|\x1a)*$')).any():
             yield lines.filter(filled), places[filled]
 
 

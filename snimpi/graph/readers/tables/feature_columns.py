@@ -19,7 +19,7 @@ LIST = r"^[\[({]|,.*,|[0-9][;| ]+[0-9]|, [0-9]"  # but 1,4 may have a decimal co
 
 
 class FeatureColumns:
-    """Lists of columns come after the other features, and make the matrix sparse."""
+    """Collects the features. Lists of columns come last, and make the matrix sparse."""
 
     def __init__(
         self, table: Table, columns: list[int], options: PartitionOptions, scratch: Path
@@ -34,7 +34,7 @@ class FeatureColumns:
         self.widths = self.numbers.lengths | dict.fromkeys(self.lists, 0)
 
     def _declared_width(self, column: int) -> int:
-        """As in Geom-GCN's `feature(feature_amount:931)`."""
+        """Return the width in a name such as Geom-GCN's `feature(feature_amount:931)`, or 0."""
         found = re.search("amount:([0-9]{1,8})", self.table.title(column))
         return int(found[1]) if found else 0
 
@@ -65,7 +65,7 @@ class FeatureColumns:
         return bool((np.abs(last) > 1).any() and np.allclose(self.sums, 2 * last, rtol=1e-3))
 
     def matrix(self, order: NDArray[Any]) -> Any:
-        """Row i is the table's row `order[i]`."""
+        """Return the features as a matrix, whose row i is the table's row `order[i]`."""
         shape = len(order), sum(self.widths.values())
         if not self.lists:
             rows = self.dense.drain()

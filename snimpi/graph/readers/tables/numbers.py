@@ -24,7 +24,7 @@ class Numbers:
     def __init__(
         self, table: Table, columns: list[int], options: PartitionOptions, empty: Any = None
     ) -> None:
-        """An empty cell is the number `empty`, or an error if that is None; or see `FILLABLE`."""
+        """An empty cell becomes `empty`, which is a number, `FILLABLE`, or None for an error."""
         self.table, self.columns, self.fillable = table, columns, empty is FILLABLE
         self.empty = (None if options.fill_empty is None else np.nan) if self.fillable else empty
         self.mark = {"point": ".", "comma": ","}.get(options.decimal or "")
@@ -38,13 +38,13 @@ class Numbers:
                 self.vectors.add(column)
 
     def names(self) -> Iterator[str]:
-        """One for each number, if the table has a header: `age`, `emb[0]`, `emb[1]`."""
+        """Yield a name for each number, such as `age` or `emb[0]`, if the table has a header."""
         for column, width in self.lengths.items() if self.table.names else ():
             name = self.table.names[column]
             yield from (f"{name}[{at}]" if width > 1 else name for at in range(width))
 
     def read(self, batch: Batch) -> NDArray[np.float64]:
-        """A row for each of the batch's."""
+        """Return a row of numbers for each row of the batch."""
         if self.table.text and not self.vectors:  # one pass is far quicker than one per column
             cells = pa.concat_arrays([batch.columns[column] for column in self.columns])
             rows = len(batch.places)
@@ -71,7 +71,7 @@ class Numbers:
         return block
 
     def lists(self, batch: Batch, column: int) -> tuple[NDArray[np.float64], NDArray[Any]]:
-        """The numbers of all cells, end to end, and how many each has."""
+        """Return the numbers of all cells, end to end, and how many each has."""
         cells = batch.columns[column]
         if not pa.types.is_nested(cells.type):
             cells = pc.utf8_trim(self.table.words(batch, column), BRACKETS + ",")
@@ -88,7 +88,7 @@ class Numbers:
     def _parse(
         self, cells: Any, batch: Batch, place: Callable[[Any], Any], *, listed: bool = False
     ) -> NDArray[np.float64]:
-        """`place` gives the row and column of the first of some cells."""
+        """Convert cells to numbers. `place` finds the row and column of the first faulty cell."""
 
         def refuse(wrong: NDArray[np.bool_], fault: str) -> Exception:
             row, column = place(np.flatnonzero(wrong))
@@ -138,7 +138,7 @@ def _is_missing(cells: Any) -> Any:
 
 
 def _as_floats(cells: Any, *, comma: bool) -> Any:
-    """Null for a cell that is no number."""
+    """Convert text to floats, with null for a cell that is no number."""
     if comma:
         cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
     try:
