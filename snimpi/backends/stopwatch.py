@@ -14,6 +14,8 @@ ACTIVITIES = (
     "predictor_wait",
     "allreduce",
     "trace",
+    "sampling",  # waiting for the sampler, and gathering a batch's features
+    "first_aggregate",
 )
 
 

@@ -47,10 +47,10 @@ class Aggregate(Operation):
         needs_gradient: bool = True,
         summable: bool = True,
     ) -> None:
-        """Owners pre-aggregate `summable` rows if the user asks, and always outside training."""
+        """Owners pre-aggregate `summable` rows if the user asks, and for lasting evaluation."""
         self._streams, self._operator, self._output_mask = streams, operator, output_mask
         self._width, self._role = width, Role(layer, last=last, label=label)
-        asked = streams.preaggregate or not streams.training
+        asked = streams.preaggregate or (streams.lasting and not streams.training)
         self._summing = summable and asked and streams.comm.size > 1
         used = _only_rows(streams, operator.forward, output_mask)
         self._forward = streams.open(self._summed(used), width, self._role, operator.forward, used)

@@ -52,7 +52,12 @@ class Operator:
     def subgraph(self, nodes: HostArray) -> "Operator":
         """Keep only the edges with both ends among the own rows that each rank marks."""
         comm = self.comm
-        return self._each(lambda r: r.only_rows(nodes).only_columns(nodes, comm).compact(comm))
+        kept = self._each(lambda r: r.only_rows(nodes).only_columns(nodes, comm).compact(comm))
+        return kept.multiplied_out()  # so that a row's entries can be counted and drawn from
+
+    def local(self) -> "Operator":
+        """Keep only the edges between own rows."""
+        return self._each(lambda route: route.with_peers(np.zeros(self.comm.size, bool)))
 
     def _each(self, change: Callable[[Route], Route]) -> "Operator":
         forward = change(self.forward)

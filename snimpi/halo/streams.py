@@ -43,6 +43,8 @@ class Streams:
         self.predictor, self.seed = predictor, seed
         self.forward, self.backward = options.choices()
         self.preaggregate, self.kind = options.preaggregate, "halo"
+        self.lasting = True  # False if its streams serve only one step
+        self.sampled_bytes = 0  # of such streams in training, which are exact
         self.opened: list[Stream] = []
         self._plain_rows: list[tuple[int, int]] = []  # each stream's rows: all, and those in use
         blamed = self.backward if self.forward == EXACT else self.forward
@@ -60,6 +62,12 @@ class Streams:
         other.forward = other.backward = EXACT
         other.preaggregate, other.kind = False, kind
         other.opened, other._plain_rows = [], []
+        return other
+
+    def for_one_step(self, kind: str) -> "Streams":
+        """Return an exact use for a drawn step. Its exchanges take turns, so they share a tag."""
+        other = self.exact(kind)
+        other.lasting, other._tags = False, itertools.repeat(0)
         return other
 
     def validation(self) -> "Streams | None":
@@ -116,7 +124,8 @@ class Streams:
         sizes = np.array([stream.width * stream.starts for stream in self.opened], np.int64)
         every, used = sizes @ np.reshape(self._plain_rows, (-1, 2)).astype(np.int64)
         size = np.dtype(self.backend.row_type).itemsize
-        return {"halo_if_exact": 4 * int(every), "halo_under_exact": size * int(used)}
+        plain = {"halo_if_exact": 4 * int(every), "halo_under_exact": size * int(used)}
+        return {name: count + self.sampled_bytes for name, count in plain.items()}
 
     def end_epoch(self, epoch: Epoch) -> None:
         for kind in dict.fromkeys(type(each) for each in self._policies):

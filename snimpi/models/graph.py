@@ -1,5 +1,6 @@
 """One rank's part as models use it. What they derive from it is made once and shared."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -38,6 +39,14 @@ class LocalGraph:
         self._streams, self._backend = streams, streams.backend
         self._features, self._normalize = part.features, normalize
         self._shared: dict[Any, Any] = {}
+        self._cut_off = False  # whether the edges from other ranks are left out
+        self.first_aggregate: Callable[[], Array] | None = None  # if a sampler has begun it
+
+    def own_part(self) -> "LocalGraph":
+        """Return the graph without the edges between ranks. Its first aggregate still has them."""
+        other = copy.copy(self)
+        other._cut_off = True
+        return other
 
     def shared(self, key: Any, make: Callable[[], T]) -> T:
         if key not in self._shared:
@@ -45,13 +54,22 @@ class LocalGraph:
         return self._shared[key]  # type: ignore[no-any-return]
 
     def operator(self, weigh: Weigh, multiplied_out: bool = False) -> Operator:
+        return self._operator(weigh, multiplied_out, self._cut_off)
+
+    def _operator(self, weigh: Weigh, multiplied_out: bool, cut_off: bool) -> Operator:
         def make() -> Operator:
             part, comm = self.part, self._streams.comm
-            whole = Operator.of_edges(part.edges, part.offsets, self.manifest.directed, comm)
-            weighed = weigh(whole if self.subgraph is None else whole.subgraph(self.subgraph))
+            edges = Operator.of_edges(part.edges, part.offsets, self.manifest.directed, comm)
+            edges = edges if self.subgraph is None else edges.subgraph(self.subgraph)
+            weighed = weigh(edges.local() if cut_off else edges)
             return weighed.multiplied_out() if multiplied_out else weighed
 
-        return self.shared((weigh, multiplied_out), make)
+        return self.shared((weigh, multiplied_out, cut_off), make)
+
+    @property
+    def sparse(self) -> bool:
+        """Whether the features are cheaper to use as a sparse matrix."""
+        return stay_sparse(self.manifest, self._normalize)
 
     def aggregating_once_pays(self) -> bool:
         """Whether a dense product with aggregated features beats two sparse ones each epoch."""
@@ -60,12 +78,15 @@ class LocalGraph:
 
     def features(self, *, may_be_sparse: bool) -> Operand:
         backend, features = self._backend, self._features
-        if may_be_sparse and stay_sparse(self.manifest, self._normalize):
+        if may_be_sparse and self.sparse:
             return self.shared("sparse", lambda: SparseRows.of(backend, csr_array(features)))
         return self.shared("dense", lambda: DenseRows(backend, backend.store(dense(features))))
 
     def aggregated_features(self, weigh: Weigh) -> Array:
-        return self.shared(("aggregated", weigh), lambda: self._aggregate(self.operator(weigh)))
+        make = self.first_aggregate or (
+            lambda: self._aggregate(self._operator(weigh, False, False))
+        )
+        return self.shared(("aggregated", weigh), make)
 
     def _aggregate(self, operator: Operator) -> Array:
         backend, setup, width = self._backend, self._streams.exact("setup"), self._features.shape[1]

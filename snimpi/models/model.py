@@ -35,6 +35,7 @@ class Model(Configurable):
 
     graph_layer: ClassVar[type[Layer]] = Layer
     linear: ClassVar[bool] = False  # whether its layers only sum their neighbours
+    takes_batches: ClassVar[bool] = True  # whether a step may cover less than the whole graph
     has_root: ClassVar[bool] = False  # whether they use a target's own row beside that sum
     defaults: ClassVar[Mapping[str, Any]] = {
         "linear_input": option(False, "a linear layer before the others"),
@@ -77,20 +78,24 @@ class Model(Configurable):
             for index in range(config.layers)
         ]
 
-    @property
-    def first_sum_is_constant(self) -> bool:
+    @classmethod
+    def first_sum_is_constant(cls, config: ModelConfig) -> bool:
         """Whether the first layer's sum of the features is the same in every step."""
-        return self.linear and 0 in self.config.graph_layers and not self.config.input_dropout
+        return cls.linear and 0 in config.graph_layers and not config.input_dropout
 
     def aggregates_once(self, graph: LocalGraph) -> bool:
         """Whether that sum is computed ahead. Very wide and sparse features are cheaper without."""
         features, hidden = self.config.widths[:2]
-        return self.first_sum_is_constant and (features < hidden or graph.aggregating_once_pays())
+        constant = self.first_sum_is_constant(self.config)
+        return constant and (features < hidden or graph.aggregating_once_pays())
 
-    def inputs_may_be_sparse(self, *, aggregated: bool) -> bool:
-        """A first layer that sums its inputs before its product needs them dense."""
+    def features(self, graph: LocalGraph) -> Operand | None:
+        """Return the features as the first layer takes them, or None if it only takes their sum."""
+        if self.aggregates_once(graph):
+            return graph.features(may_be_sparse=True) if self.has_root else None
         widens = self.config.widths[0] < self.config.widths[1]
-        return aggregated or not (self.linear and 0 in self.config.graph_layers and widens)
+        sums_first = self.linear and 0 in self.config.graph_layers and widens
+        return graph.features(may_be_sparse=not sums_first)
 
     def whole_step(
         self, graph: LocalGraph, streams: Streams, output_mask: HostArray | None = None
@@ -106,9 +111,8 @@ class Model(Configurable):
             block.source_ids = graph.host_ids
             block.output_mask = output_mask if index == on_graph[-1] else None
             self.layers[index].open(block)
-        if once and not self.has_root:
-            return Step(DenseRows(self._backend, blocks[0].aggregated), graph.node_ids, blocks)
-        inputs = graph.features(may_be_sparse=self.inputs_may_be_sparse(aggregated=once))
+        if (inputs := self.features(graph)) is None:
+            inputs = DenseRows(self._backend, blocks[0].aggregated)
         return Step(inputs, graph.node_ids, blocks)
 
     def forward(self, step: Step, number: int, epoch: int, tape: Tape) -> Array:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from scipy.sparse import csr_array
 
-from snimpi.backends.base import Array, Backend, Dropout, Sparse
+from snimpi.backends.base import Array, Backend, Dropout, HostArray, Sparse
 from snimpi.halo.stream import PreActivation
 
 
@@ -19,6 +19,11 @@ class DenseRows:
 
     def first(self, count: int) -> "DenseRows":
         return DenseRows(self.backend, self.rows[:count])
+
+    def take(self, rows: HostArray) -> "DenseRows":
+        out = self.backend.rows(len(rows), self.rows.shape[1])
+        self.backend.gather(self.rows, self.backend.upload(rows), out)
+        return DenseRows(self.backend, out)
 
     def times(self, weight: Array, out: Array, *, add: bool = False) -> None:
         self.backend.matmul(self.rows, weight, out, add=add)
@@ -46,6 +51,9 @@ class SparseRows:
 
     def __len__(self) -> int:
         return self.matrix.shape[0]
+
+    def take(self, rows: HostArray) -> "SparseRows":
+        return SparseRows.of(self.backend, self.on_host[rows])
 
     def first(self, count: int) -> "SparseRows":
         if count == len(self):

@@ -15,9 +15,9 @@ class Parameters:
     def __init__(self, backend: Backend, initial: Mapping[str, HostArray]) -> None:
         self.backend = backend
         self.shapes = {name: value.shape for name, value in initial.items()}
-        self._places, end = {}, 0
+        self.places, end = {}, 0
         for name, value in initial.items():
-            self._places[name] = slice(end, end + value.size)
+            self.places[name] = slice(end, end + value.size)
             end += value.size + -value.size % ALIGNMENT
         self.values = backend.zeros(end)
         self.message = backend.zeros(end + SCALARS)
@@ -25,20 +25,20 @@ class Parameters:
         self.load(initial)
 
     def __getitem__(self, name: str) -> Array:
-        return self.values[self._places[name]].reshape(self.shapes[name])
+        return self.values[self.places[name]].reshape(self.shapes[name])
 
     def gradient(self, name: str) -> Array:
-        return self.gradients[self._places[name]].reshape(self.shapes[name])
+        return self.gradients[self.places[name]].reshape(self.shapes[name])
 
     def export(self, flat: Array | None = None) -> dict[str, HostArray]:
         """The weights, or another array of their layout, by name on the host."""
         values = self.backend.download(self.values if flat is None else flat)
-        return {name: values[at].reshape(self.shapes[name]) for name, at in self._places.items()}
+        return {name: values[at].reshape(self.shapes[name]) for name, at in self.places.items()}
 
     def load(self, named: Mapping[str, HostArray], flat: Array | None = None) -> None:
         """The reverse of `export`."""
         values = np.zeros(len(self.values), np.float32)
-        for name, place in self._places.items():
+        for name, place in self.places.items():
             values[place] = named[name].ravel()
         self.backend.copy(self.backend.upload(values), self.values if flat is None else flat)
 

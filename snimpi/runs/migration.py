@@ -23,6 +23,8 @@ SETTINGS_BEFORE_THEY_EXISTED = {
     "precision": "float32",
     "class_weights": "none",
     "exact_validation": True,
+    "batches": "whole",
+    "optimizer": "adam",
 }
 NO_PREDICTOR = {"predictor": "auto", "dpu_address": None, "predictor_timeout": 30.0}
 
@@ -76,10 +78,15 @@ def migrate_checkpoint(notes: Record, task: str) -> Record:
     default_metric = {"classes": "accuracy", "labels": "micro_f1", "regression": "r2"}.get(task)
     return notes | {
         "model": notes["model"] | {"metric": notes["model"]["metric"] or default_metric},
-        "progress": migrate_counts(notes["progress"]),
+        "progress": migrate_counts(notes["progress"]) | _one_step_each(notes["epochs"]),
         # The first release's policies kept rows that no training node uses, so they begin anew.
         "layout": notes["layout"] if notes.get("compact") else None,
     }
+
+
+def _one_step_each(epochs: int) -> Record:
+    steps = {"steps": epochs, "whole_steps": epochs, "halo_begun": True, "setup_seconds": 0.0}
+    return steps | {"best_yardstick": None, "batches": {}}
 
 
 def migrate_file_name(name: str) -> str:

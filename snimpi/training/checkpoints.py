@@ -60,7 +60,7 @@ class Checkpoints:
         del halo["exact_validation"]  # no state depends on it
         self._identity: Record = {
             "graph": graph.fingerprint,
-            "model": {name: record[name] for name in [*model, "metric", "inductive"]},
+            "model": {name: record[name] for name in [*model, "metric", "inductive", "optimizer"]},
             "streams": halo | {"input_dropout": bool(options.input_dropout), "seed": options.seed},
             "layout": hashlib.sha256(repr((rows, comm.node_of)).encode()).hexdigest(),
         }

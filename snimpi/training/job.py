@@ -24,6 +24,7 @@ from snimpi.runs.counters import RunCounters
 from snimpi.runs.folder import MODEL, RunFolder
 from snimpi.runs.record import Record
 from snimpi.runs.trained import describe_features
+from snimpi.training.batches import BATCHES
 from snimpi.training.callback import Callback, CallbackError, Function, stop_requests
 from snimpi.training.checkpoints import Checkpoints
 from snimpi.training.loading import load_part, require_labels
@@ -157,6 +158,7 @@ def _set_up(
     path = comm.broadcast(folder.path if folder else None)
     assert path
 
+    options = BATCHES[options.batches].settled(options, manifest)
     streams = open_streams(options, comm, backend, transport, options.seed)
     trainer = Trainer(options, manifest, part, streams)
     options = replace(options, metric=trainer.task.metric)  # the default may depend on the graph

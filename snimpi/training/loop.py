@@ -17,6 +17,7 @@ from snimpi.runs.files import write_arrays, write_json
 from snimpi.runs.folder import MODEL, TRACE, RunFolder
 from snimpi.runs.record import SETTINGS, SUMMARY, Record, read_record, with_stage
 from snimpi.runs.summary import epoch_seconds, machines
+from snimpi.training.advice import advice
 from snimpi.training.callback import Callback
 from snimpi.training.checkpoints import Checkpoint, Checkpoints
 from snimpi.training.display import Display
@@ -76,7 +77,7 @@ class Run:
 
     def _go_on(self) -> Record:
         if self.options.memory_gib:
-            apply_cap(self.options.memory_gib, self.trainer.model.config, self.trainer.uses)
+            apply_cap(self.options.memory_gib, self.trainer.model.config, self.trainer.whole.uses)
         with self._comm.together():
             if self.folder:
                 self._record_stage()
@@ -153,18 +154,23 @@ class Run:
         return "finished"
 
     def _epoch(self, epoch: int) -> tuple[dict[str, Any], bool]:
-        """Train an epoch. Return its record, and whether any rank has a reason to save."""
-        with self.probe.around(epoch), self.streams.backend.stopwatch.measuring() as seconds:
-            loss, voted = self.trainer.step(epoch, lambda: any(self._own_reasons()))
+        """Return the epoch's record, and whether any rank has a reason to save."""
+        trainer = self.trainer
+        whole, rate, first_step = trainer.prepare_epoch(), trainer.rate(epoch), trainer.steps
+        with self.probe.around(whole), self.streams.backend.stopwatch.measuring() as seconds:
+            loss, voted = trainer.epoch(rate, lambda: any(self._own_reasons()))
             if self.trace:
                 self.trace.end_epoch(epoch)
-        with self.counters.recording():
-            self.streams.end_epoch(Epoch.of(epoch, loss, seconds))
-        record: Record = {"epoch": epoch, "loss": _finite(loss), "lr": self.options.lr_at(epoch)}
-        began = time.perf_counter()
-        due = (epoch + 1) % self.options.eval_every == 0 or epoch + 1 == self.options.epochs
-        if due and math.isfinite(loss):
-            record["valid_score"] = self.trainer.validate(epoch)
+        if whole is not None:
+            with self.counters.recording():
+                self.streams.end_epoch(Epoch.of(whole, loss, seconds))
+        record: Record = {"epoch": epoch, "loss": _finite(loss), "lr": rate}
+        record["steps"], began = trainer.steps - first_step, time.perf_counter()
+        due = trainer.batches.validates(epoch)
+        if (due or epoch + 1 == self.options.epochs) and math.isfinite(loss):
+            record |= trainer.validate(epoch)
+            if due:
+                trainer.batches.after_validation(trainer.steps, trainer.best.epoch == epoch)
         return record | self.counters.of_epoch(seconds, time.perf_counter() - began), voted
 
     def _own_reasons(self) -> tuple[bool, bool]:
@@ -182,11 +188,11 @@ class Run:
         if asked and not self.callback.failure and not self._finished():
             self._ended_by_callback = True
             if "valid_score" not in record:  # as in any last epoch
-                record["valid_score"] = self.trainer.validate(record["epoch"])
+                record |= self.trainer.validate(record["epoch"])
 
     def _finished(self) -> bool:
         options, best = self.options, self.trainer.best
-        if self._ended_by_callback:
+        if self._ended_by_callback or self.trainer.batches.finished:
             return True
         if options.patience and best.epoch is not None and self._done % options.eval_every == 0:
             return self._done >= min(options.epochs, best.epoch + 1 + options.patience)
@@ -199,8 +205,8 @@ class Run:
         return isinstance(every, int) and self._done % every == 0
 
     def _save(self) -> None:
-        best, policies = self.trainer.best, self.streams.export_state()
-        progress = {"best_epoch": best.epoch, "best_score": best.score, **self.counters.totals()}
+        policies = self.streams.export_state()
+        progress = self.trainer.progress() | self.counters.totals()
         shared = self.trainer.export_state()
         if self.trace:
             self.trace.store()
@@ -210,9 +216,8 @@ class Run:
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self._done, progress = checkpoint.epochs, checkpoint.progress
-        self.trainer.load_state(checkpoint.shared, progress["best_epoch"], progress["best_score"])
+        self.trainer.load_state(checkpoint.shared, progress, checkpoint.own)
         self.counters.carry_over(progress)
-        self.streams.load_state(checkpoint.own)
 
     def _write_model(self) -> None:
         self._comm.on_root(
@@ -224,14 +229,18 @@ class Run:
         best, predictor = self.trainer.best, self.streams.predictor
         last_stage = self.description["stages"][-1]["first_epoch"] if self.folder else 0
         summary = {name: each for name, each in self.description.items() if name != "features"}
+        self.trainer.whole.fitting  # noqa: B018, so that building it is not timed
         with self.streams.backend.stopwatch.measuring() as seconds:
             final_loss = self.trainer.train_loss()
         verdict = self.streams.conclude(Epoch.of(self._done, _finite(final_loss), seconds))
         if self._ended_by_callback:
             verdict["notes"].append(f"The callback ended the run after {self._done} epochs.")
+        verdict["notes"] += advice(self.options, self.trainer, self._done, status)
         summary |= {
             "status": status,
             "epochs": self._done,
+            "steps": self.trainer.steps,
+            "setup_seconds": max(self._comm.allgather(self.trainer.setup_seconds, "control")),
             "final_train_loss": _finite(final_loss),
             "best_epoch": best.epoch,
             **self.trainer.results(),

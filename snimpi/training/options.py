@@ -5,16 +5,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from snimpi.backends.base import PRECISIONS
+from snimpi.errors import InputError
 from snimpi.graph.settings import PartitionOptions
 from snimpi.halo.options import HaloOptions, StreamOptions
+from snimpi.halo.policies import DEFAULT, REFERENCE
+from snimpi.models import MODELS
 from snimpi.models.options import ModelOptions
 from snimpi.options import Group, Options, option, with_fields
 from snimpi.predictor import PredictorOptions
 from snimpi.runs.folder import RunOptions
 from snimpi.runs.trace.options import TraceOptions
+from snimpi.sampling.options import StepOptions
 from snimpi.tasks.base import TaskOptions
+from snimpi.training.optimisers import OPTIMISERS
 from snimpi.training.schedule import ScheduleOptions
 from snimpi.transport.devices import DeviceOptions
+
+PLAIN_LEARNING = {"optimizer": "adam", "lr": 0.01}
 
 
 def _with_reading_settings(group: type[Group]) -> type[Group]:
@@ -53,6 +60,12 @@ class RepeatOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class LearningOptions(ScheduleOptions):
+    optimizer: str | None = option(
+        None, "muon orthogonalises each matrix's update (default: adam)", words=OPTIMISERS
+    )
+    average: float | None = option(
+        None, "score and save a running mean of the weights", least=0, below=1, metavar="DECAY"
+    )
     weight_decay: float = option(0.0, "added to the gradient, times the weight", least=0)
     seed: int = option(0, "seed of the weights and of every draw", least=0)
     init: str | None = option(None, "start from these weights", metavar="MODEL.npz")
@@ -76,12 +89,42 @@ class TrainOptions(
     SourceOptions,
     ModelOptions,
     TaskOptions,
+    StepOptions,
     LearningOptions,
     StreamOptions,
     MachineOptions,
     RunOptions,
     TraceOptions,
 ):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.fanouts(self.layers)
+        if self.batches != "whole":
+            self._check_batches()
+        for name, value in PLAIN_LEARNING.items() if self.batches != "auto" else ():
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, value)
+
+    def _check_batches(self) -> None:
+        batches, sampled = f"--batches {self.batches}", self.batch_size or self.fanout
+        if not MODELS[self.model].takes_batches and (self.batches != "auto" or sampled):
+            raise InputError(
+                f"--model {self.model} propagates over the whole graph, so it takes no batches.\n"
+                "Give --batches whole, or another model."
+            )
+        if self.trace:
+            raise InputError(
+                f"--trace follows the halo from epoch to epoch, and {batches} has no lasting one.\n"
+                "Give --batches whole."
+            )
+        idle = {choice.name for choice in self.choices()} - {DEFAULT, REFERENCE}
+        if (idle or self.preaggregate) and self.batches != "auto" and not self.correct_every:
+            setting = f"--halo {min(idle)}" if idle else "--preaggregate"
+            raise InputError(
+                f"{setting} serves whole-graph steps, and {batches} takes none.\n"
+                "Leave it out, or give --batches auto, or --batches parts with --correct-every."
+            )
+
     def of(self, group: type[Options]) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(group)}
 
@@ -95,6 +138,7 @@ GROUPS: dict[str, type[Options]] = {
     "several runs (a LIST is like 0 1 2 or 0:3; a range excludes its end)": RepeatOptions,
     "model": ModelOptions,
     "task": TaskOptions,
+    "steps (--batches auto also chooses --optimizer, --lr and --average)": StepOptions,
     "learning": LearningOptions,
     "halo (each policy has its own defaults)": HaloOptions,
     "predictor": PredictorOptions,

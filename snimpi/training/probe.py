@@ -21,13 +21,13 @@ class Probe:
         self._check.can_probe = streams.lossy and streams.forward != EXACT
 
     @contextmanager
-    def around(self, epoch: int) -> Iterator[None]:
-        """Probe the epoch that is trained within, if the harm check asks for that."""
-        if not self._check.probe_due(epoch):
+    def around(self, epoch: int | None) -> Iterator[None]:
+        """Probe the whole-graph step that is taken within, if the harm check asks for that."""
+        if epoch is None or not self._check.probe_due(epoch):
             yield
             return
         trainer, seen = self._trainer, list[HostArray]()
-        exact, gain = self._exact_pass(epoch)
+        exact, gain = self._exact_pass()
         trainer.observer = lambda logits: seen.append(self._training_rows(logits))
         yield
         trainer.observer = None
@@ -36,9 +36,9 @@ class Probe:
             disagreement, nodes, gain = np.sum(self._comm.allgather(own, "control"), 0)
         self._check.take_probe(epoch, disagreement / nodes, learning=gain > 0)
 
-    def _exact_pass(self, epoch: int) -> tuple[HostArray, float]:
+    def _exact_pass(self) -> tuple[HostArray, float]:
         """Return the training nodes' logits, and by how much their loss is below that of zeros."""
-        logits, losses = self._trainer.exact_logits(epoch), self._backend.empty(2)
+        logits, losses = self._trainer.exact_logits(), self._backend.empty(2)
         rows = self._training_rows(logits)
         self._trainer.task.loss(logits, losses[:1])
         self._backend.clear(logits)

@@ -14,7 +14,7 @@ STAIRS = 3  # of a step schedule whose period is left out
 @dataclass(frozen=True, kw_only=True)
 class ScheduleOptions(Options):
     epochs: int = option(200, "epochs to train", least=1)
-    lr: float = option(0.01, "Adam's learning rate", least=0)
+    lr: float | None = option(None, "the learning rate (default: 0.01)", least=0)
     lr_schedule: str = option("constant", "how the rate falls", words=("constant", *FACTORS))
     lr_warmup: int = option(0, "epochs in which the rate first climbs to --lr", least=0)
     lr_period: int | None = option(
@@ -48,6 +48,7 @@ class ScheduleOptions(Options):
         return {"lr_period": self.lr_period or period, "lr_factor": factor}
 
     def lr_at(self, epoch: int) -> float:
+        assert self.lr is not None
         if epoch < self.lr_warmup:
             return self.lr * (epoch + 1) / (self.lr_warmup + 1)
         if self.lr_schedule == "constant":

@@ -1,134 +1,201 @@
-"""A model being trained on one rank: its epoch, its evaluation and its best weights."""
+"""A model being trained on one rank: its steps, its evaluation and its best weights."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from snimpi.backends.base import AdamStep, Array, HostArray
+from snimpi.backends.base import Array, HostArray
 from snimpi.graph.part import Manifest, Part
+from snimpi.halo.policy import State
 from snimpi.halo.streams import Streams
 from snimpi.models import MODELS
-from snimpi.models.graph import LocalGraph
 from snimpi.models.layer import Tape, unwind
-from snimpi.models.model import Step
 from snimpi.models.parameters import Parameters
 from snimpi.runs.weights import read_weights
 from snimpi.tasks.table import TASKS
+from snimpi.training.batches import BATCHES
+from snimpi.training.batches.base import Batch
+from snimpi.training.optimisers import OPTIMISERS, average
 from snimpi.training.options import TrainOptions
+from snimpi.training.whole_graph import WholeGraph
+
+Weights = dict[str, HostArray]
 
 
 @dataclass
 class Best:
-    weights: dict[str, HostArray]
+    weights: Weights
     epoch: int | None = None  # None until the first validation
     score: float | None = None
+    yardstick: int | None = None  # the sample of nodes that gave the score, if not all did
+    previous: float | None = None  # the best score before it
 
 
 class Trainer:
     def __init__(
         self, options: TrainOptions, manifest: Manifest, part: Part, streams: Streams
     ) -> None:
-        self._options, self._comm, self._backend = options, streams.comm, streams.backend
-        self._streams, self._transport = streams, streams.transport
-        kind, config = (
-            MODELS[options.model],
-            options.model_config(manifest.features, manifest.classes),
-        )
+        self._options, self._streams = options, streams
+        self._comm, self._backend = streams.comm, streams.backend
+        kind = MODELS[options.model]
+        config = options.model_config(manifest.features, manifest.classes)
         initial = kind.initial_weights(config, options.seed)
         with self._comm.together():
             weights = read_weights(options.init, initial) if options.init else initial
         self.parameters = Parameters(self._backend, weights)
+        self.model = self._scored = kind(config, self.parameters, options.seed)
+        if options.average:
+            self._scored = kind(config, Parameters(self._backend, weights))
         self.best = Best(weights)
         self.task = TASKS[manifest.task](manifest, part, self._comm, self._backend, options)
-        size = len(self.parameters.values)
-        self._moments = self._backend.zeros(size), self._backend.zeros(size)
+        self._optimiser = OPTIMISERS[str(options.optimizer)](self.parameters, options.weight_decay)
         self._votes = self._backend.upload(np.array([0, 1], np.float32))
-
-        self.model, self.uses = kind(config, self.parameters, options.seed), list[Streams]()
-
-        def step(graph: LocalGraph, nodes: HostArray, halo: Streams) -> Step:
-            self.uses.append(halo)
-            return self.model.whole_step(graph, halo, nodes)
-
-        seen = graph = LocalGraph(manifest, part, streams, options.normalize)
-        if options.inductive:
-            seen = LocalGraph(manifest, part, streams, options.normalize, part.train)
-        self._training = step(seen, part.train, streams)
-        self._validating = step(graph, part.valid, streams.exact())
-        coded = None if options.exact_validation or not streams.lossy else streams.validation()
-        self._estimating = coded and step(graph, part.valid, coded)
-        self._testing = step(graph, part.test, streams.exact())
-        self._fitting = step(seen, part.train, streams.exact())
+        self.whole = WholeGraph(self.model, options, manifest, part, streams)
+        self.batches = BATCHES[options.batches](options, self.whole)
+        self.steps = self._whole_steps = 0  # policies count only the second kind as epochs
+        self.setup_seconds = self._earlier_setup_seconds = 0.0
+        self._halo_begun = False
         self.observer: Callable[[Array], None] | None = None  # sees training's logits
 
-    def step(self, epoch: int, wants_to_stop: Callable[[], bool]) -> tuple[float, bool]:
-        """Train for one epoch. Return its loss, and whether any rank wants to stop."""
-        parameters, options = self.parameters, self._options
-        unwind(tape := Tape(), self._loss_gradient(epoch, tape))
+    def prepare_epoch(self) -> int | None:
+        """Build what the next epoch needs. For a whole-graph step, return the policies' epoch."""
+        whole = self.batches.is_whole(self.steps)
+        if whole and not self._halo_begun:
+            self.whole.training  # noqa: B018, which opens the streams
+            if self.steps:
+                self._streams.load_state(None)
+            self._halo_begun = True
+        self.setup_seconds = self._earlier_setup_seconds + self.whole.setup_seconds
+        return self._whole_steps if whole else None
+
+    def rate(self, epoch: int) -> float:
+        return self._options.lr_at(epoch) * self.batches.rate_factor
+
+    def epoch(self, rate: float, wants_to_stop: Callable[[], bool]) -> tuple[float, bool]:
+        """Train for an epoch. Return its steps' mean loss, and whether any rank wants to stop."""
+        if self.batches.is_whole(self.steps):
+            outcome = self.step(Batch(self.whole.training), rate, wants_to_stop)
+            self._whole_steps += 1
+            return outcome
+        losses, voted = [], False
+        for batch in self.batches.epoch(self.steps):
+            loss, voted = self.step(batch, rate, wants_to_stop)
+            losses.append(loss)
+            if not math.isfinite(loss):
+                break
+        return sum(losses) / len(losses), voted
+
+    def step(
+        self, batch: Batch, rate: float, wants_to_stop: Callable[[], bool]
+    ) -> tuple[float, bool]:
+        """Update the weights once. Return the loss, and whether any rank wants to stop."""
+        parameters = self.parameters
+        unwind(tape := Tape(), self._loss_gradient(batch, tape))
         self._backend.copy(self._votes[int(wants_to_stop()) :][:1], parameters.scalars[1:])
         with self._backend.stopwatch("allreduce"):
-            self._transport.allreduce(parameters.message)
-        step = AdamStep(options.lr_at(epoch), options.weight_decay, epoch + 1)
-        self._backend.adam(parameters.values, parameters.gradients, *self._moments, step)
-        # Last, so that it is the epoch's only wait for a GPU. A run that diverges keeps `best`.
+            self._streams.transport.allreduce(parameters.message)
+        self._optimiser.update(rate, self.steps)
+        if self._options.average:
+            average(self._scored.parameters, parameters, self._options.average, self.steps)
+        self.steps += 1
+        # This comes last, so that it is the step's only wait for a GPU.
         loss, votes = self._backend.download(parameters.scalars).tolist()
         return loss, votes > 0
 
-    def _loss_gradient(self, epoch: int, tape: Tape) -> Array:
-        logits = self.model.forward(self._training, epoch, epoch, tape)
+    def _loss_gradient(self, batch: Batch, tape: Tape) -> Array:
+        logits = self.model.forward(batch.step, self.steps, self._whole_steps, tape)
         if self.observer:
             self.observer(logits)
-        self.task.loss(logits, self.parameters.scalars[:1])
+        self.task.loss(logits, self.parameters.scalars[:1], batch.rows, batch.nodes)
         return logits
 
-    def exact_logits(self, epoch: int) -> Array:
-        """Return the logits that this epoch's training would have with the true halo."""
-        return self.model.forward(self._fitting, epoch, epoch, Tape())
+    def exact_logits(self) -> Array:
+        """Return the logits that the next whole-graph step would have with the true halo."""
+        return self.model.forward(self.whole.fitting, self.steps, self._whole_steps, Tape())
 
-    def validate(self, epoch: int) -> float | None:
+    def validate(self, epoch: int) -> dict[str, Any]:
         """Score the weights, and keep them if they are best. With no score, the latest are."""
-        coded = self._estimating if self._streams.codes_validation else None
-        score = self.task.score(self.model.infer(coded or self._validating, epoch)[0], "valid")
-        best = self.best.score
-        if best is None or (score is not None and self.task.is_better(score, best)):
-            weights = self.parameters.export()
+        best, yardstick, parameters = self.best, self.batches.yardstick, self._scored.parameters
+        batch = self.batches.validation_sample()
+        if best.score is not None and best.yardstick != yardstick:  # the scores would not compare
+            present = parameters.export()
+            parameters.load(best.weights)
+            best.score, best.yardstick = (
+                self._score(batch or Batch(self.whole.validation)),
+                yardstick,
+            )
+            parameters.load(present)
+        if batch is None:
+            coded = self.whole.coded_validation if self._streams.codes_validation else None
+            batch = Batch(coded or self.whole.validation)
+        score = self._score(batch)
+        if best.score is None or (score is not None and self.task.is_better(score, best.score)):
+            weights = parameters.export()
             if all(np.isfinite(value).all() for value in weights.values()):
-                self.best = Best(weights, epoch, score)
-        return score
+                self.best = Best(weights, epoch, score, yardstick, best.score)
+        return {"valid_score": score} | ({"valid_sample": batch.nodes} if batch.nodes else {})
+
+    def _score(self, batch: Batch) -> float | None:
+        logits = self._scored.infer(batch.step, max(0, self._whole_steps - 1))[0]
+        return self.task.score(logits, "valid", batch.rows)
 
     def train_loss(self) -> float:
-        """Of the present weights, by exact inference."""
+        """Return the loss of the present weights, by exact inference."""
         loss = self.parameters.scalars[:1]
-        self.task.loss(self.model.infer(self._fitting)[0], loss)
+        self.task.loss(self.model.infer(self.whole.fitting)[0], loss)
         return sum(self._comm.allgather(float(self._backend.download(loss)[0]), "evaluation"))
 
     def results(self) -> dict[str, Any]:
-        """The summary's scores, by exact inference. The best weights replace the present."""
-        self.parameters.load(self.best.weights)
+        """Return the summary's scores, by exact inference. The best weights replace the present."""
+        self._scored.parameters.load(self.best.weights)
         valid = self.best.score
-        if valid is not None:  # it may have come from coded rows, in this job or an earlier one
-            valid = self.task.score(self.model.infer(self._validating)[0], "valid")
-        logits = self.model.infer(self._testing)[0]
+        if valid is not None:  # it may have come from coded rows or from a sample
+            valid = self._score(Batch(self.whole.validation))
+        logits = self._scored.infer(self.whole.testing)[0]
         self._backend.trim()  # scoring copies the logits, and need not raise the peak
         return {"valid_score": valid, **self.task.test_results(logits)}
 
-    def export_state(self) -> dict[str, HostArray]:
-        """Weights, moments and best weights, which are the same on every rank."""
-        groups = [self.parameters.export(flat) for flat in (None, *self._moments)]
-        named = zip(_GROUPS, [*groups, self.best.weights], strict=True)
-        return {f"{group}/{name}": value for group, each in named for name, value in each.items()}
+    def progress(self) -> dict[str, Any]:
+        """Return the plain values that a checkpoint keeps."""
+        return {
+            "best_epoch": self.best.epoch,
+            "best_score": self.best.score,
+            "best_yardstick": self.best.yardstick,
+            "steps": self.steps,
+            "whole_steps": self._whole_steps,
+            "halo_begun": self._halo_begun,
+            "setup_seconds": self.setup_seconds,
+            "batches": {self._options.batches: self.batches.export_state()},
+        }
 
-    def load_state(
-        self, state: dict[str, HostArray], best_epoch: int | None, best_score: float | None
-    ) -> None:
-        *groups, best = (
-            {name: state[f"{group}/{name}"] for name in self.parameters.shapes} for group in _GROUPS
-        )
-        for named, flat in zip(groups, (None, *self._moments), strict=True):
-            self.parameters.load(named, flat)
-        self.best = Best(best, best_epoch, best_score)
+    def export_state(self) -> Weights:
+        """Return the weights, their moments and the best weights, which all ranks share."""
+        groups = {name: self.parameters.export(flat) for name, flat in self._flat_state().items()}
+        groups["best"] = self.best.weights
+        return {f"{group}/{name}": each[name] for group, each in groups.items() for name in each}
 
+    def load_state(self, state: Weights, progress: dict[str, Any], halo: State | None) -> None:
+        def named(group: str) -> Weights:
+            return {name: state[f"{group}/{name}"] for name in self.parameters.shapes}
 
-_GROUPS = ("weights", "mean", "square", "best")
+        stored = {key.partition("/")[0] for key in state}
+        for group, flat in self._flat_state().items():  # a new average starts at the weights
+            self.parameters.load(named(group if group in stored else "weights"), flat)
+        facts = (progress[f"best_{name}"] for name in ("epoch", "score", "yardstick"))
+        self.best = Best(named("best"), *facts)
+        self.steps, self._whole_steps = progress["steps"], progress["whole_steps"]
+        self.setup_seconds = self._earlier_setup_seconds = progress["setup_seconds"]
+        self.batches.load_state(progress["batches"].get(self._options.batches), self.steps)
+        if self.batches.is_whole(self.steps):
+            self.whole.training  # noqa: B018, which opens the streams
+        self._halo_begun = progress["halo_begun"] and self._streams in self.whole.uses
+        if self._halo_begun:
+            self._streams.load_state(halo)
+
+    def _flat_state(self) -> dict[str, Array]:
+        mean, square = self._optimiser.moments
+        flat = {"weights": self.parameters.values, "mean": mean, "square": square}
+        return flat | ({"average": self._scored.parameters.values} if self._options.average else {})

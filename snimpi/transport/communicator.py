@@ -1,5 +1,6 @@
 """The ranks of one job, and the host-side talk that sets it up and keeps it in step."""
 
+import copy
 import math
 import pickle
 from collections.abc import Callable, Iterator, Sequence
@@ -27,7 +28,7 @@ class Communicator:
 
     def __init__(self, mpi: MPI.Intracomm, timeout: float = DEFAULT_TIMEOUT) -> None:
         self.rank, self.size = mpi.rank, mpi.size
-        self.timeout = timeout
+        self.timeout, self.threads = timeout, 1  # the threads that this rank computes with
         self.counter = ByteCounter(self.size)
         self.progress = Progress()
         self.cleanup = ExitStack()  # unwound by `close`, which an aborted job never waits for
@@ -44,6 +45,21 @@ class Communicator:
         self.progress.close()
         self.mpi.Free()
         self.emergency_comm.Free()
+
+    @contextmanager
+    def beside(self) -> Iterator["Communicator"]:
+        """Yield the same ranks for another thread, with messages and counts of its own."""
+        other = copy.copy(self)
+        other.mpi, other.counter, other.progress = (
+            self.mpi.Dup(),
+            ByteCounter(self.size),
+            Progress(),
+        )
+        try:
+            yield other
+        finally:
+            other.progress.close()
+            other.mpi.Free()
 
     def post(self, sends: Messages, receives: Messages, kind: str, tag: int = 0) -> Requests:
         """Start point-to-point messages, whose arrays must live until they have been waited for."""

@@ -10,6 +10,14 @@ class ByteCounter:
         self.by_kind = dict.fromkeys(KINDS, 0)
         self.halo_by_peer = np.zeros(ranks, np.int64)
 
+    def take_over(self, other: "ByteCounter") -> None:
+        """Move the other counter's counts into this one."""
+        for kind, size in other.by_kind.items():
+            self.by_kind[kind] += size
+        self.halo_by_peer += other.halo_by_peer
+        other.by_kind = dict.fromkeys(KINDS, 0)
+        other.halo_by_peer[:] = 0
+
     def count(self, kind: str, size: int, peer: int | None = None) -> None:
         """Count a message to `peer`, or this rank's contribution to a collective."""
         if len(self.halo_by_peer) == 1:

@@ -56,14 +56,15 @@ def open_devices(
 ) -> Iterator[tuple[Backend, Transport]]:
     """Yield a backend and a transport. With `callers_gpu`, ranks keep the GPU they have."""
     cores = share_cores(comm)
+    comm.threads = options.threads or cores
     with ExitStack() as cleanup:
         if found := _open_gpus(options, comm, cleanup, callers_gpu):
-            cleanup.enter_context(threadpool_limits(options.threads or cores, "blas"))
+            cleanup.enter_context(threadpool_limits(comm.threads, "blas"))
             yield found[0], cleanup.enter_context(_ending(_between_gpus(options, comm, *found)))
             return
     _warn_if_nothing_overlaps(comm)
     with comm.together() if spilling else nullcontext():  # each node has its own TMPDIR
-        backend = (SpillingBackend if spilling else CpuBackend)(options.threads or cores)
+        backend = (SpillingBackend if spilling else CpuBackend)(comm.threads)
     with backend.running():
         yield backend, MpiTransport(comm)
 

@@ -1,0 +1,63 @@
+"""What the trainer asks of a kind of batches. The base takes one whole-graph step in each epoch."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from snimpi.backends.base import HostArray
+from snimpi.graph.part import Manifest
+from snimpi.models.model import Step
+from snimpi.training.options import TrainOptions
+from snimpi.training.whole_graph import WholeGraph
+
+
+class Batch(NamedTuple):
+    step: Step
+    rows: HostArray | None = None  # the own rows that its logits stand for, if not all
+    nodes: int | None = None  # the number of those over all ranks
+
+
+class Batches:
+    rate_factor = 1.0  # of the schedule's learning rate
+    finished = False  # whether more epochs would not pay
+
+    @classmethod
+    def settled(cls, options: TrainOptions, manifest: Manifest) -> TrainOptions:
+        """Return the settings, with those filled in that depend on the graph."""
+        return options
+
+    def __init__(self, options: TrainOptions, whole: WholeGraph) -> None:
+        self._options, self._whole = options, whole
+        self._set_up()
+
+    def _set_up(self) -> None:
+        self._whole.build_all()
+
+    def is_whole(self, step: int) -> bool:
+        """Whether the epoch that begins with this step is one whole-graph step."""
+        return True
+
+    def epoch(self, first_step: int) -> Iterator[Batch]:
+        """Yield the batches of any other epoch."""
+        raise NotImplementedError
+
+    def validates(self, epoch: int) -> bool:
+        return (epoch + 1) % self._options.eval_every == 0
+
+    @property
+    def yardstick(self) -> int | None:
+        """The number of the sample that validates now, or None if all validation nodes do."""
+        return None
+
+    def validation_sample(self) -> Batch | None:
+        """Return some of the validation nodes, if they stand in for all of them."""
+        return None
+
+    def after_validation(self, steps: int, improved: bool) -> None:
+        """Hear of the steps so far, and whether the score is the best yet."""
+
+    def export_state(self) -> dict[str, Any]:
+        """Return the plain values, the same on every rank, with which a resumed run goes on."""
+        return {}
+
+    def load_state(self, state: dict[str, Any] | None, steps: int) -> None:
+        """Go on after so many steps. The state is None if other batches took them."""
