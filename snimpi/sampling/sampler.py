@@ -86,7 +86,7 @@ class Sampler:
 def distinct(values: HostArray) -> HostArray:
     """Return the sorted values without repeats. NumPy's `unique` hashes them, which is slower."""
     values = np.sort(values)
-    return values[np.diff(values, prepend=-1) > 0]  # type: ignore[no-any-return]
+    return values[np.diff(values, prepend=-1) > 0]
 
 
 def renumbered(matrix: csr_array, columns: HostArray, width: int) -> csr_array:

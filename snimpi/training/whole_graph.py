@@ -56,7 +56,7 @@ class WholeGraph:
     def coded_validation(self) -> Step | None:
         """A cheaper validation that only chooses the best epoch, if the policy has one."""
         coded = self.streams.validation() if self._may_code_validation else None
-        return coded and self._step(self.graph, self._valid, coded)
+        return self._step(self.graph, self._valid, coded) if coded else None
 
     @cached_property
     def testing(self) -> Step:

@@ -41,7 +41,7 @@ def paying_stages(options: TrainOptions, manifest: Manifest) -> list[tuple[Stage
     """Return the stages that suit the graph, each with its steps per whole-graph step's work."""
     kind, config = MODELS[options.model], options.model_config(manifest.features, manifest.classes)
     typed = options.batch_size or options.fanout
-    stages = []
+    stages: list[tuple[Stage, float]] = []
     for stage in STAGES if kind.takes_batches and manifest.valid_nodes else []:
         stage = stage._replace(batch_size=options.batch_size or stage.batch_size)
         fanouts = options.fanouts(options.layers, stage.fanout)
