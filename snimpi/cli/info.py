@@ -53,7 +53,11 @@ def run(arguments: argparse.Namespace) -> None:
     parts = [_figures(contents, part, model) for part in range(contents.parts)]
     if options.json:
         fields = dataclasses.asdict(contents).items()
-        whole = {name: value for name, value in fields if not name.startswith(("part_", "digests"))}
+        whole = {
+            name: value
+            for name, value in fields
+            if not name.startswith(("part_", "digests", "lacks_"))
+        }
         print(json.dumps(whole | {"per_part": parts}, indent=2))
     else:
         print(f"{summary(contents)}\n\n{table([_cells(part) for part in parts])}\n")

@@ -1,4 +1,4 @@
-"""Partitioning on request, and once on the way to training."""
+"""Partitions a source, when the user asks or before training."""
 
 import dataclasses
 import hashlib
@@ -47,7 +47,7 @@ def partition(
 
 
 def ensure_partition(source: Any, ranks: int, **options: Any) -> Path:
-    """A partition of `source` for `ranks` ranks, made unless an up-to-date one exists.
+    """Return a partition of `source` for `ranks` ranks, made unless an up-to-date one exists.
 
     None stands for the built-in graph, and a public graph's name for its download. `split_index`
     is left to `with_split`, and so is `split` if the source is a partition.
@@ -112,7 +112,7 @@ def _short_name(source: Any) -> str:
 
 
 def _stamp(source: Any, options: PartitionOptions) -> str:
-    """Changes whenever the source, a file beside it or an option does."""
+    """Return a hash that changes whenever the source, a file beside it or an option does."""
     digest = hashlib.sha256(repr((FORMAT_VERSION, IMPORT_VERSION, options.given())).encode())
     extras = options.split, options.assignment, options.features, options.nodes
     files = [file for name in extras if name for file in part_files(Path(name))]

@@ -128,7 +128,7 @@ def open_npz(path: Path) -> dict[str, StoredArray]:
 
 
 def load_sparse(path: Path) -> Any:
-    """What `scipy.sparse.save_npz` wrote, whole in memory."""
+    """Load what `scipy.sparse.save_npz` wrote, whole in memory."""
     needed = sum(math.prod(each.shape) * each.dtype.itemsize for each in open_npz(path).values())
     limits.check_memory(needed, str(path), "Use a machine with more memory.")
     with reading(path):
@@ -174,7 +174,7 @@ def load(array: Any) -> NDArray[Any]:
 
 
 def pieces(array: Any, bounds: Sequence[int]) -> Iterator[Any]:
-    """The rows between each two bounds, which start at 0."""
+    """Yield the rows between each two bounds, which start at 0."""
     if isinstance(array, StoredArray):
         return array.pieces(bounds)
     return (array[first:last] for first, last in pairwise(bounds))
@@ -192,7 +192,7 @@ def block_bounds(entries: NDArray[Any]) -> list[int]:
 
 
 def row_blocks(matrix: Any) -> Iterator[Any]:
-    """Consecutive rows, dense or CSR, of an array or of anything with `blocks()`."""
+    """Yield consecutive rows, dense or CSR, of an array or of anything with `blocks()`."""
     if hasattr(matrix, "tocsr"):
         matrix = matrix.tocsr()
         matrix = StoredCsr("A matrix", matrix.shape, matrix.indptr, matrix.indices, matrix.data)

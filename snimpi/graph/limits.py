@@ -19,14 +19,14 @@ def index_type(largest: int) -> type[np.int32] | type[np.int64]:
 
 
 def memory_limit() -> int:
-    """Bytes that this process may use: the least of the machine's, its cgroup's and its ulimit."""
+    """Return the bytes that the machine, the cgroup and the ulimit allow this process."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_cgroup_limits()]
     limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
     return min(limit for limit in limits if limit > 0)
 
 
 def _cgroup_limits() -> list[int]:
-    """Slurm sets --mem on an ancestor of the task's cgroup, so look at each."""
+    """Return the limits of the cgroup and its ancestors, on one of which Slurm sets --mem."""
     table = Path("/proc/self/cgroup")
     files = []
     for line in table.read_text().splitlines() if table.exists() else []:
@@ -39,7 +39,7 @@ def _cgroup_limits() -> list[int]:
 
 
 def in_units(size: float) -> str:
-    """Such as `1.5 GiB`."""
+    """Return a number of bytes as text, such as `1.5 GiB`."""
     power = min(max(int(size).bit_length() - 1, 0) // 10, 4)
     return f"{size / 1024**power:,.{min(power, 1)}f} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
 

@@ -63,7 +63,7 @@ def _numbers(labels: NDArray[Any], source: Source) -> NDArray[Any]:
 
 
 def _point_out_marks(values: NDArray[Any], name: str) -> None:
-    """Among targets that are otherwise never negative, -1 or -999 probably means none."""
+    """Warn of a lone negative value, such as -1 or -999, which probably means no target."""
     negative = values[values < 0]
     if len(negative) > 1 and (negative == negative[0]).all() and negative[0] % 1 == 0:
         mark = int(negative[0])

@@ -40,7 +40,7 @@ class Edges(NamedTuple):
 
 @dataclass(kw_only=True)
 class Source:
-    """Nothing here is trusted yet: each stage checks what it takes."""
+    """A graph that is not yet checked. Each stage of partitioning checks what it takes."""
 
     name: str  # for messages
     nodes: int
@@ -67,7 +67,7 @@ class Source:
 
 
 def report_unused(name: object, things: list[str]) -> None:
-    """As a warning, which Python shows unasked."""
+    """Name what a source holds that is not read. Python shows a warning unasked."""
     if things:
         more = f" and {len(things) - MOST_NAMED:,} more" * (len(things) > MOST_NAMED)
         log.warning("%s: unused: %s%s.", name, ", ".join(things[:MOST_NAMED]), more)

@@ -40,7 +40,7 @@ class Spool:
 
 
 def groups(keys: NDArray[Any]) -> Iterator[tuple[int, NDArray[np.intp]]]:
-    """Each key that occurs, with its places in rising order."""
+    """Yield each key that occurs, with its places in rising order."""
     if len(keys):
         narrow = keys.astype(np.min_scalar_type(keys.max()), copy=False)  # radix-sorted if short
         order = np.argsort(narrow, kind="stable")
@@ -50,7 +50,7 @@ def groups(keys: NDArray[Any]) -> Iterator[tuple[int, NDArray[np.intp]]]:
 
 
 def numbered(blocks: Iterable[Any]) -> Iterator[tuple[slice, Any]]:
-    """Consecutive blocks, each with the rows that it covers."""
+    """Yield consecutive blocks, each with the rows that it covers."""
     first = 0
     for block in blocks:
         yield slice(first, first + block.shape[0]), block
@@ -74,7 +74,7 @@ class Reordered:
                 self.spool.put((moved[chosen], block[chosen]), pile)
 
     def take(self, first: int, last: int) -> Iterator[Any]:
-        """The blocks from position `first` to `last`, both of which are bounds. Works once."""
+        """Yield and discard the blocks from position `first` to `last`, which must be bounds."""
         for pile in range(*np.searchsorted(self.bounds, [first, last])):
             positions, blocks = zip(*self.spool.drain(pile), strict=True)
             yield stacked(list(blocks))[np.argsort(np.concatenate(positions))]

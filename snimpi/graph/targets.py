@@ -69,7 +69,7 @@ def check_split_index(name: object, splits: int, index: int) -> None:
 
 
 def packed(masks: Split) -> NDArray[np.uint8]:
-    """A bit for each set, since the sets may overlap."""
+    """Return a byte for each node, with a bit for each set, since the sets may overlap."""
     return np.packbits([masks[key] for key in SPLITS], axis=0, bitorder="little").ravel()
 
 
@@ -86,7 +86,7 @@ def _drawn_split(known: NDArray[np.bool_], seed: int) -> Split:
 
 
 def masks_of(split: Split, known: NDArray[np.bool_], name: str) -> Split:
-    """They hold labelled nodes only."""
+    """Return the split as masks that hold labelled nodes only."""
     nodes = len(known)
     masks = {key: np.zeros(nodes, bool) for key in SPLITS}
     for key, listed in split.items():
@@ -107,13 +107,13 @@ def masks_of(split: Split, known: NDArray[np.bool_], name: str) -> Split:
 
 
 def split_named(name: str) -> str | None:
-    """Which set a name such as `val_mask` or `idx_train` stands for."""
+    """Return which set a name such as `val_mask` or `idx_train` stands for."""
     words = " ".join(word for word in words_of(name) if word not in FILLERS)
     return next((key for key, spellings in SPLIT_WORDS.items() if words in spellings), None)
 
 
 def read_id_lists(path: Path) -> Split:
-    """The train, valid and test sets of an .npz or JSON file."""
+    """Return the train, valid and test sets of an .npz or JSON file."""
     stored: Any
     with reading(path):
         is_json = path.suffix.lower() == ".json"
@@ -134,14 +134,14 @@ def read_id_lists(path: Path) -> Split:
 
 
 def _rank(key: str) -> int:
-    """Of several names for one set, the highest counts."""
+    """Return a name's precedence among several names for one set. The highest wins."""
     endings = ("", "_mask", "_idx")
     names = [word + end for words in SPLIT_WORDS.values() for word in words for end in endings]
     return names.index(key.lower()) if key.lower() in names else -1
 
 
 def members(listed: NDArray[Any], nodes: int, what: str) -> NDArray[Any]:
-    """A set of nodes as a flat mask, or else as flat ids."""
+    """Return a set of nodes as a flat mask, or else as flat ids."""
     if sum(size > 1 for size in listed.shape) > 1:
         raise InputError(f"{what} has shape {listed.shape}. Save one flat list of ids.")
     ids = listed.ravel()
@@ -149,7 +149,7 @@ def members(listed: NDArray[Any], nodes: int, what: str) -> NDArray[Any]:
 
 
 def read_split(path: str, nodes: int, names: NDArray[Any] | None) -> Split:
-    """The sets of a --split file, whose ids are `names` if the source has its own."""
+    """Return the sets of a --split file, whose ids are `names` if the source has its own."""
     split = read_id_lists(Path(path))
     for key, listed in split.items():
         split[key] = ids = members(listed, nodes, what := f"{path}: `{key}`")

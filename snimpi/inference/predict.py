@@ -1,4 +1,4 @@
-"""`snimpi.predict`: a trained model's answers for every node, under the user's own names."""
+"""`snimpi.predict`: a trained model's predictions for every node, under the user's own names."""
 
 import os
 from collections.abc import Iterator
@@ -17,8 +17,8 @@ from snimpi.graph import Manifest, Part, read_node_names
 from snimpi.graph.store.manifest import Contents
 from snimpi.halo.options import HaloOptions
 from snimpi.halo.streams import Streams
-from snimpi.inference.predictions import Truth, as_in_training, label_array
 from snimpi.inference.reading import partition_as_trained
+from snimpi.inference.truth import Truth, as_in_training, label_array
 from snimpi.inference.writers import Columns, check_output, writer
 from snimpi.models import MODELS
 from snimpi.models.graph import LocalGraph
@@ -32,7 +32,7 @@ from snimpi.transport.communicator import Communicator
 from snimpi.transport.devices import DeviceOptions, open_devices
 from snimpi.transport.job import joined
 
-BLOCK_BYTES = 2**22  # of answers that rank 0 holds at a time
+BLOCK_BYTES = 2**22  # of predictions that rank 0 holds at a time
 STR_BYTES = 64  # what Python adds to a text
 
 
@@ -143,7 +143,7 @@ def _row_bytes(column: HostArray) -> int:
 
 
 def _collect(rows: HostArray, comm: Communicator) -> HostArray:
-    """Texts travel end to end, beside their lengths."""
+    """Join the ranks' rows on rank 0. Texts travel end to end, beside their lengths."""
     if not rows.dtype.hasobject:
         return comm.collect(rows)
     ends = comm.collect(np.fromiter(map(len, rows), np.int64)).cumsum().tolist()

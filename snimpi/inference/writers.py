@@ -40,9 +40,9 @@ def check_output(path: Path) -> None:
 
 @contextmanager
 def writer(path: Path, classes: HostArray, title: str = "classes") -> Iterator[Append]:
-    """The file appears, or replaces an older one, only once it is whole.
+    """Yield a function that appends a block. The file is put in place once it is whole.
 
-    `classes` names the columns of the answers, and is stored under `title`.
+    `classes` names the columns of the predictions, and is stored under `title`.
     """
 
     def append(block: Columns) -> None:
@@ -94,7 +94,7 @@ def _hdf5(path: Path, title: str, classes: HostArray) -> Iterator[Append]:
 
 @contextmanager
 def _npz(path: Path, title: str, classes: HostArray) -> Iterator[Append]:
-    """A zip takes one member at a time, so the columns wait in its scratch folder."""
+    """Write an .npz. A zip takes one member at a time, so the columns wait in scratch files."""
     spools: dict[str, _Spool] = {}
 
     def append(block: Columns) -> None:
@@ -129,7 +129,7 @@ class _Spool:
             self._file.write(values.tobytes())
 
     def move_to(self, archive: zipfile.ZipFile, name: str) -> None:
-        """NumPy stores text only at one width. So it is padded piece by piece, and deflated."""
+        """Store the column. NumPy's text has one width, so text is padded and deflated."""
         text = self._dtype.hasobject
         dtype = np.dtype(f"U{self._longest or 1}") if text else self._dtype
         padded = self._rows * dtype.itemsize

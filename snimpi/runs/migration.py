@@ -56,11 +56,11 @@ def migrate_trained(record: Record) -> Record:
         graph["weighted"] = True if config.get("weight_column") else config.get("weighted")
         with suppress(InputError):
             manifest = read_manifest(config["graph"])
-            if graph["fingerprint"] in [
-                each["fingerprint"] for each in manifest.stored_splits or ()
-            ]:
+            if graph["fingerprint"] in [each["fingerprint"] for each in manifest.stored_splits]:
                 graph["weighted"] = manifest.weighted
-    return record | {"graph": graph}
+    unknown: Any = None if config["normalize"] == "standard" else []  # in the first release
+    features = {"names": [], "mean": unknown, "scale": unknown}
+    return {"features": features} | record | {"graph": graph}
 
 
 def migrate_counts(record: Record) -> Record:

@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -36,13 +37,15 @@ def describe_features(manifest: Manifest, scaling: Scaling, how: str) -> Record:
     return names | {"mean": mean, "scale": scale}
 
 
-def _check_targets(record: Record, path: Path) -> None:
+def _two_lists(record: Record, key: str, names: tuple[str, str], width: int, path: Path) -> Any:
+    """Return two lists of run.json's table `key` as the rows of an array of this `width`."""
     try:
-        both = np.array([record["targets"][name] for name in ("mean", "deviation")], np.float64)
+        both = np.array([record[key][name] for name in names], np.float64)
     except (KeyError, TypeError, ValueError) as error:
-        raise damaged(path, "targets") from error
-    if both.shape != (2, record["graph"]["classes"]) or not np.isfinite(both).all():
-        raise damaged(path, "targets")
+        raise damaged(path, key) from error
+    if both.shape != (2, width) or not np.isfinite(both).all():
+        raise damaged(path, key)
+    return both
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Trained:
     model_config: ModelConfig
     weights: dict[str, HostArray]
     names: list[str]
-    scaling: Scaling | None
+    scaling: Scaling | None  # None if the run standardised, and did not store by what
     task: type[Task]
     record: Record  # run.json
 
@@ -74,26 +77,34 @@ class Trained:
             options = ModelOptions(**{name: config[name] for name in known & config.keys()})
         except InputError as error:
             raise InputError(f"{run / SETTINGS} is damaged: {error}") from error
-        width, standard = graph["features"], options.normalize == "standard"
-        if width < 1:
-            raise damaged(run / SETTINGS, "graph.features")
-        names, scaling = [], None if standard else Scaling(np.zeros(width), np.ones(width))
-        if features := record.get("features"):
-            names, sizes = features["names"], (len(features["mean"]), len(features["scale"]))
-            if sizes == (width, width):
-                scaling = Scaling(np.array(features["mean"]), np.array(features["scale"]))
-            elif sizes != (0, 0) or standard:
-                raise damaged(run / SETTINGS, "features")
-            if len(names) not in (0, width):
-                raise damaged(run / SETTINGS, "features")
+        features, width = record["features"], graph["features"]
+        if width < 1 or len(features["names"]) not in (0, width):
+            raise damaged(run / SETTINGS, "features")
+        scaling: Scaling | None = Scaling(np.zeros(width), np.ones(width))
+        if features["mean"] is None:
+            scaling = None
+        elif features["mean"] or features["scale"] or options.normalize == "standard":
+            scaling = Scaling(
+                *_two_lists(record, "features", ("mean", "scale"), width, run / SETTINGS)
+            )
         model_config = options.model_config(graph["features"], graph["classes"])
         initial = MODELS[options.model].initial_weights(model_config, 0)
         weights = read_weights(run / MODEL, initial, own=True)
         task = "labels" if graph["multilabel"] else "classes"
         if record["metric"] in REGRESSION:
             task = "regression"
-            _check_targets(record, run / SETTINGS)
-        return cls(run, graph, options, model_config, weights, names, scaling, TASKS[task], record)
+            _two_lists(record, "targets", ("mean", "deviation"), graph["classes"], run / SETTINGS)
+        return cls(
+            run,
+            graph,
+            options,
+            model_config,
+            weights,
+            features["names"],
+            scaling,
+            TASKS[task],
+            record,
+        )
 
     def adopt(self, folder: Path, manifest: Manifest, part: Part, comm: Communicator) -> Manifest:
         """Turn the features of `part` into the model's input; return the manifest that says so."""
@@ -118,7 +129,7 @@ class Trained:
             if self.names or manifest.feature_names:
                 nameless = folder if self.names else self.run
                 notes += [f"{nameless} has no names for its features, so they go by position"]
-            if self.options.normalize == "standard" and not self.scaling:
+            if not self.scaling:
                 notes += [f"{self.run} lacks its graph's statistics, so those of {folder} stand in"]
         for note in notes if comm.rank == 0 else []:
             log.warning("warning: %s.", note)
@@ -147,7 +158,7 @@ class Trained:
                 )
 
     def _columns(self, folder: Path, offered: list[str]) -> list[int]:
-        """Where each of the model's features stands. Letter case counts only where it has to."""
+        """Return each feature's place in `offered`. Letter case counts only where it has to."""
         wanted, given = ([name.strip().casefold() for name in n] for n in (self.names, offered))
         if len(set(wanted)) < len(wanted) or len(set(given)) < len(given):
             wanted, given = self.names, offered

@@ -16,9 +16,9 @@ Weights = Mapping[str, HostArray]
 def read_weights(
     path: str | os.PathLike[str], initial: Weights, *, own: bool = False
 ) -> dict[str, HostArray]:
-    """The file's weights, which must fit `initial`.
+    """Return the file's weights, which must fit `initial`.
 
-    Only LayerNorm's may be left out, and not even those from a run's `own` model.
+    The file may leave out LayerNorm's weights, unless it is a run's `own` model.
     """
     stored = read_arrays(Path(path))
     cure = "Give the --model, --layers, --hidden, --heads and --norm that it was trained with."

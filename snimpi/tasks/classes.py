@@ -7,11 +7,13 @@ from scipy.special import entr, softmax
 
 from snimpi.backends.base import Array, HostArray
 from snimpi.errors import InputError
-from snimpi.tasks import breakdown
 from snimpi.tasks.base import Task, TaskOptions
 from snimpi.tasks.metric_names import CLASSIFICATION
+from snimpi.tasks.metrics import class_counts
 from snimpi.tasks.totals import total
+from snimpi.transport.communicator import Communicator
 
+CONFUSED_CLASSES = 30  # the most that the confusion matrix keeps apart
 DOMINANT_SHARE = 0.85  # of the labelled nodes; a class that has so many makes the others rare
 
 
@@ -46,7 +48,7 @@ class SingleLabel(Task):
         self._backend.softmax_loss(logits, targets, 1 / nodes, out, self._weights)
 
     def _breakdown(self, predictions: HostArray, labels: HostArray) -> dict[str, Any]:
-        return breakdown.of_classes(predictions, labels, self._comm)
+        return class_breakdown(predictions, labels, self._comm)
 
     @staticmethod
     def disagreement(logits: HostArray, others: HostArray) -> HostArray:
@@ -55,3 +57,31 @@ class SingleLabel(Task):
     @staticmethod
     def output(logits: HostArray, names: HostArray, run: dict[str, Any]) -> dict[str, HostArray]:
         return {"label": names[logits.argmax(1)], "probabilities": softmax(logits, axis=1)}
+
+
+def class_breakdown(logits: HostArray, labels: HostArray, comm: Communicator) -> dict[str, Any]:
+    hits, predicted, true = class_counts(logits, labels, comm)
+    scores = {
+        "precision": _ratios(hits, predicted),
+        "recall": _ratios(hits, true),
+        "f1": _ratios(2 * hits, predicted + true),
+        "support": true.astype(np.int64).tolist(),
+    }
+    if labels.ndim == 2:
+        return {"per_class": scores}
+    return {"per_class": scores, "confusion": _confusion(logits.argmax(1), labels, true, comm)}
+
+
+def _ratios(parts: HostArray, wholes: HostArray) -> list[float | None]:
+    return [float(p / whole) if whole else None for p, whole in zip(parts, wholes, strict=True)]
+
+
+def _confusion(
+    chosen: HostArray, labels: HostArray, support: HostArray, comm: Communicator
+) -> dict[str, Any]:
+    shown = np.sort(np.argsort(-support, kind="stable")[:CONFUSED_CLASSES])
+    classes = shown.tolist() + [-1] * (len(shown) < len(support))
+    place, size = np.full(len(support), len(shown)), len(classes)
+    place[shown] = np.arange(len(shown))
+    counts = total(np.bincount(place[labels] * size + place[chosen], minlength=size**2), comm)
+    return {"classes": classes, "counts": counts.astype(np.int64).reshape(size, size).tolist()}

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import entr, expit
 
 from snimpi.backends.base import Array, HostArray
-from snimpi.tasks import breakdown
 from snimpi.tasks.base import Task, TaskOptions
+from snimpi.tasks.classes import class_breakdown
 from snimpi.tasks.metric_names import CLASSIFICATION
 from snimpi.tasks.totals import total
 
@@ -33,7 +33,7 @@ class MultiLabel(Task):
         self._backend.sigmoid_loss(logits, targets, counted, scale, out, self._weights)
 
     def _breakdown(self, predictions: HostArray, labels: HostArray) -> dict[str, Any]:
-        return breakdown.of_classes(predictions, labels, self._comm)
+        return class_breakdown(predictions, labels, self._comm)
 
     @staticmethod
     def disagreement(logits: HostArray, others: HostArray) -> HostArray:

@@ -6,7 +6,7 @@ LOWER_IS_BETTER = frozenset({"rmse", "mae"})
 
 
 def format_score(metric: str, score: float | None) -> str:
-    """A percentage for classes, and a plain number for regression."""
+    """Return a percentage for classes, and a plain number for regression."""
     if score is None:
         return "not scored"
     if metric in LOWER_IS_BETTER:  # in the targets' units, so of any size

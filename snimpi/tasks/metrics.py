@@ -38,7 +38,7 @@ def macro_f1(logits: HostArray, labels: HostArray, comm: Communicator) -> float 
 
 
 def class_counts(logits: HostArray, labels: HostArray, comm: Communicator) -> HostArray:
-    """Three rows that count each class's nodes: rightly predicted, predicted, and true."""
+    """Return three rows that count each class's nodes: rightly predicted, predicted, and true."""
     if labels.ndim == 2:
         chosen, true = logits > 0, labels != 0
         return total([each.sum(0) for each in (chosen & true, chosen, true)], comm)
@@ -50,7 +50,7 @@ def class_counts(logits: HostArray, labels: HostArray, comm: Communicator) -> Ho
 def target_scores(
     values: HostArray, targets: HostArray, comm: Communicator
 ) -> dict[str, HostArray]:
-    """Each target's score under the metrics that have one: r2 takes two nodes."""
+    """Return each target's score under each metric that is defined: r2 needs two nodes."""
     nodes, _, variance = moments(targets, comm)
     if not nodes:
         return {}

@@ -5,11 +5,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from snimpi.backends.base import Array, HostArray
-from snimpi.tasks import breakdown
 from snimpi.tasks.base import Task, TaskOptions
 from snimpi.tasks.metric_names import REGRESSION
+from snimpi.tasks.metrics import target_scores
 from snimpi.tasks.totals import moments, total
+from snimpi.transport.communicator import Communicator
 
+SAMPLED_NODES, SAMPLED_TARGETS = 500, 4  # whose predictions the summary keeps
 FARTHEST_MEAN = 256  # in standard deviations; beyond it, or 2^24, predictions need float64
 
 
@@ -46,7 +48,7 @@ class Regression(Task):
         return None if rows is None else rows * self._deviation + self._constant
 
     def _breakdown(self, predictions: HostArray, labels: HostArray) -> dict[str, Any]:
-        return breakdown.of_targets(predictions, labels, self._test_ids, self._comm)
+        return target_breakdown(predictions, labels, self._test_ids, self._comm)
 
     @staticmethod
     def disagreement(logits: HostArray, others: HostArray) -> HostArray:
@@ -58,3 +60,32 @@ class Regression(Task):
         blurred = abs(mean) > np.minimum(FARTHEST_MEAN * deviation, 2**24)
         dtype = np.float64 if blurred.any() else np.float32
         return {"predicted": (logits * deviation + mean).astype(dtype)}
+
+
+def target_breakdown(
+    values: HostArray, targets: HostArray, node_ids: HostArray, comm: Communicator
+) -> dict[str, Any]:
+    scores, undefined = target_scores(values, targets, comm), np.full(values.shape[1], None)
+    pairs = np.stack([each[:, :SAMPLED_TARGETS] for each in (targets, values)], 1)
+    true, predicted = _sample(pairs, node_ids, comm).swapaxes(0, 1).tolist()
+    return {
+        "per_target": {name: scores.get(name, undefined).tolist() for name in REGRESSION},
+        "sample": {"true": true, "predicted": predicted},
+    }
+
+
+def _sample(rows: HostArray, node_ids: HostArray, comm: Communicator) -> HostArray:
+    """Return the rows with the lowest draws. A draw depends on the node's id alone."""
+    draws = _draws(node_ids)
+    offered = draws < 2 * SAMPLED_NODES / total([len(rows)], comm)[0]  # ample, yet few
+    offers = comm.allgather((draws[offered], rows[offered]), "evaluation")
+    draws, rows = map(np.concatenate, zip(*offers, strict=True))
+    return rows[np.argsort(draws)[:SAMPLED_NODES]]
+
+
+def _draws(node_ids: HostArray) -> HostArray:
+    """Return a uniform draw in [0, 1) for each node, by SplitMix64."""
+    bits = (node_ids.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)]:
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return (bits >> np.uint64(11)) / 2**53

@@ -14,7 +14,7 @@ TIE = np.dtype([("key", np.complex128), ("positives", np.int32), ("negatives", n
 
 
 def roc_auc(logits: HostArray, labels: HostArray, comm: Communicator) -> float | None:
-    """The mean over the classes, each against the rest, that have both kinds of node."""
+    """Return the mean over the classes, each against the rest, that have both kinds of node."""
     classes = logits.shape[1]
     if labels.ndim == 2:
         scores, truths = logits, labels != 0
@@ -37,7 +37,7 @@ def roc_auc(logits: HostArray, labels: HostArray, comm: Communicator) -> float |
 
 
 def _ties(place: int, scores: HostArray, positive: HostArray) -> HostArray:
-    """Counting equal scores here keeps a collapsed model from sending all nodes to one rank."""
+    """Count equal scores, so that a collapsed model does not send all nodes to one rank."""
     values, counts = np.unique(scores, return_counts=True)
     ties = np.empty(len(values), TIE)
     ties["key"].real, ties["key"].imag = place, values
@@ -60,7 +60,7 @@ def _own_range(ties: HostArray, comm: Communicator) -> HostArray:
 
 
 def _wins(ties: HostArray, negatives: HostArray, comm: Communicator) -> HostArray:
-    """For each class, the pairs in which a positive outscores a negative; a tie counts half."""
+    """Count each class's pairs in which a positive outscores a negative. A tie counts half."""
     keys, first = ties["key"], np.ones(len(ties), bool)
     first[1:] = keys[1:] != keys[:-1]
     starts = np.flatnonzero(first)

@@ -8,14 +8,14 @@ from snimpi.transport.communicator import Communicator
 
 
 def total(own: ArrayLike, comm: Communicator, kind: str = "evaluation") -> HostArray:
-    """In float64, which is exact for counts."""
+    """Sum the ranks' values in float64, which is exact for counts."""
     return comm.allreduce(np.asarray(own, np.float64), kind)
 
 
 def moments(
     rows: HostArray, comm: Communicator, kind: str = "evaluation"
 ) -> tuple[int, HostArray, HostArray]:
-    """The number of all ranks' rows, and each column's mean and variance; zeros for no rows."""
+    """Return the number of all ranks' rows, and each column's mean and variance, or zeros."""
     sums = total([len(rows), *rows.sum(0, np.float64)], comm, kind)
     mean = sums[1:] / max(1, sums[0])
     return int(sums[0]), mean, total(np.square(rows - mean).sum(0), comm, kind) / max(1, sums[0])

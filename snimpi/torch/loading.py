@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from snimpi.backends.base import Backend
 from snimpi.backends.cpu import CpuBackend
 from snimpi.errors import InputError
-from snimpi.graph import Manifest, Part, ensure_partition, read_manifest, read_part, with_split
+from snimpi.graph import Manifest, Part
 from snimpi.halo.dropin import ExchangeOptions
 from snimpi.halo.streams import open_streams
 from snimpi.models.features import NORMALIZATIONS, dense, listing, normalise
@@ -26,6 +26,7 @@ from snimpi.torch.graph import Graph
 from snimpi.torch.job import JOBS
 from snimpi.torch.shard import Shard
 from snimpi.torch.steps import Steps
+from snimpi.training.loading import load_part
 from snimpi.training.options import SourceOptions
 from snimpi.transport.communicator import Communicator
 from snimpi.transport.devices import open_devices
@@ -96,14 +97,9 @@ def _suit_torch_to(backend: Backend, settings: LoadOptions) -> None:
 
 def _read(graph: Any, settings: LoadOptions, comm: Communicator) -> tuple[Manifest, Part, str]:
     source = {field.name: getattr(settings, field.name) for field in fields(SourceOptions)}
-    folder = comm.on_root(lambda: ensure_partition(graph, comm.size, **source), patient=True)
-    manifest = comm.on_root(lambda: read_manifest(folder))
-    with comm.together():
-        if settings.normalize != "none" and not manifest.features:
-            raise InputError(f"{folder} has no node features to normalise. Drop `normalize`.")
-        part = read_part(folder, comm.rank, comm.size, manifest)
-        identity, index = manifest.identity, settings.split_index
-        manifest, part = with_split(folder, manifest, part, index=index, file=settings.split)
+    folder, manifest, part = load_part(graph, source, comm, built_in_model=False)
+    if settings.normalize != "none" and not manifest.features:
+        raise InputError(f"{folder} has no node features to normalise. Drop `normalize`.")
     if manifest.features:
         scaling = normalise(part, settings.normalize, manifest, comm)
         if settings.normalize == "none" and manifest.feature_offsets:  # float32 would blur them
@@ -111,7 +107,7 @@ def _read(graph: Any, settings: LoadOptions, comm: Communicator) -> tuple[Manife
         if comm.rank == 0 and scaling.badly_scaled and settings.normalize != "row":
             verb = "standardises" if settings.normalize == "auto" else "would standardise"
             log.warning("note: normalize='auto' %s %s.", verb, listing(scaling.badly_scaled))
-    return manifest, part, identity
+    return manifest, part, manifest.identity
 
 
 def _renumber(manifest: Manifest, part: Part, kind: str, names: Sequence[Any] | None) -> Manifest:

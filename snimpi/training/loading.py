@@ -1,18 +1,11 @@
-"""Gets each rank its part of the user's graph."""
+"""Gives each rank its part of the user's graph, for training, prediction and snimpi.torch."""
 
 import logging
 from pathlib import Path
 from typing import Any
 
 from snimpi.errors import InputError
-from snimpi.graph import (
-    Manifest,
-    Part,
-    ensure_partition,
-    read_manifest,
-    read_part,
-    with_split,
-)
+from snimpi.graph import Manifest, Part, ensure_partition, read_manifest, read_part, with_split
 from snimpi.graph.store.manifest import Contents
 from snimpi.transport.communicator import Communicator
 
@@ -20,21 +13,22 @@ log = logging.getLogger("snimpi")
 
 
 def load_part(
-    graph: Any, options: dict[str, Any], comm: Communicator
+    graph: Any, options: dict[str, Any], comm: Communicator, *, built_in_model: bool = True
 ) -> tuple[Path, Contents, Part]:
-    """Rank 0 partitions the graph if it is not yet, however long that takes.
+    """Return the partition's folder, its manifest and this rank's part. `options` read a source.
 
-    All ranks hold their files against one manifest, since the folder may be replaced meanwhile.
+    Rank 0 partitions the graph if it is not yet, however long that takes. All ranks check their
+    files against one manifest, since the folder may be replaced meanwhile.
     """
     folder = comm.on_root(lambda: ensure_partition(graph, comm.size, **options), patient=True)
     manifest = comm.on_root(lambda: read_manifest(folder))
     with comm.together():
-        if not manifest.features:
+        if built_in_model and not manifest.features:
             raise InputError(
                 f"{folder} has no node features, which a model needs.\n"
                 "Partition it again with --features FILE.npy or --nodes TABLE."
             )
-        part = read_part(folder, comm.rank, comm.size, manifest, typed=False)
+        part = read_part(folder, comm.rank, comm.size, manifest, typed=not built_in_model)
         index, file = options.get("split_index"), options.get("split")
         manifest, part = with_split(folder, manifest, part, index=index, file=file)
     extras = {
@@ -42,7 +36,8 @@ def load_part(
         "edge_type": manifest.edge_type_names,
         "node_type": manifest.node_type_names,
     }
-    if comm.rank == 0 and (unused := ", ".join(f"`{name}`" for name in extras if extras[name])):
+    unused = ", ".join(f"`{name}`" for name in extras if extras[name])
+    if built_in_model and unused and comm.rank == 0:
         log.warning("note: the built-in models do not use %s; snimpi.torch can.", unused)
     return folder, manifest, part
 

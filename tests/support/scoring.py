@@ -23,15 +23,16 @@ def score_cases(cases):
 
 
 def _scores(outputs, labels, own, comm):
-    from snimpi.tasks import breakdown
+    from snimpi.tasks.classes import class_breakdown
     from snimpi.tasks.metric_names import CLASSIFICATION, REGRESSION
     from snimpi.tasks.metrics import METRICS
+    from snimpi.tasks.regression import target_breakdown
 
     ids, outputs, labels = np.arange(len(labels))[own], outputs[own], labels[own]
     if labels.dtype == np.float32:
-        names, more = REGRESSION, breakdown.of_targets(outputs, labels, ids, comm)
+        names, more = REGRESSION, target_breakdown(outputs, labels, ids, comm)
     else:
-        names, more = CLASSIFICATION, breakdown.of_classes(outputs, labels, comm)
+        names, more = CLASSIFICATION, class_breakdown(outputs, labels, comm)
     return {name: METRICS[name](outputs, labels, comm) for name in names} | more
 
 

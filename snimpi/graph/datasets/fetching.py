@@ -16,7 +16,7 @@ log = logging.getLogger("snimpi")
 def fetch(
     name: str, cache: str | os.PathLike[str] | None = None, mirror: str | None = None
 ) -> Path:
-    """The path of a public graph, downloaded unless the cache has it; `partition` takes it.
+    """Return the path of a public graph for `partition`. Download it unless the cache has it.
 
     `mirror` is an address under which the same files lie, by their own names.
     """

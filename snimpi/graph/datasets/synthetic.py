@@ -95,7 +95,7 @@ class _Graph:
         }
 
     def _draw_pairs(self) -> NDArray[np.int64]:
-        """Each edge once, as low end × nodes + high end."""
+        """Return each edge once, as low end × nodes + high end."""
         shape, nodes, random = self.shape, self.nodes, self.random
         # A node is drawn in proportion to its tickets, of which the least popular hold four.
         counts = (4 * np.minimum(1 + random.pareto(2, nodes), 60)).round().astype(np.int64)
@@ -114,7 +114,7 @@ class _Graph:
         return pairs[np.diff(pairs, prepend=-1) > 0]
 
     def edge_index(self) -> Iterator[NDArray[np.int64]]:
-        """The senders of both directions, then their receivers."""
+        """Yield the senders of both directions, then their receivers."""
         for end in (0, 1, 1, 0):
             for run in np.split(self.pairs, even_bounds(len(self.pairs))[1:-1]):
                 yield np.divmod(run, self.nodes)[end]

@@ -25,7 +25,7 @@ class EdgeList:
     """A source's edges, checked and without loops, which can be read again and again."""
 
     def __init__(self, source: Source, scratch: Path, fill: float | None) -> None:
-        """`fill` stands in for NaN among the attributes."""
+        """Read and check the edges. The number `fill` stands in for NaN among the attributes."""
         self.nodes, self.spool, self.fill = source.nodes, Spool(scratch), fill
         self.sent, self.received = np.zeros((2, source.nodes), np.int64)
         self.listed = self.loops = self.width = self.not_finite = 0
@@ -48,7 +48,7 @@ class EdgeList:
             log.warning("%s: %s. --fill-empty replaces NaN.", source.name, fact)
 
     def _described(self, run: Edges) -> Edges:
-        """With codes for types, and attributes as float32."""
+        """Return the edges with codes for their types, and their attributes as float32."""
         self.typed, self.width = run.types is not None, run.width
         if run.types is not None:
             run = run._replace(types=self.types.codes(run.types))

@@ -15,9 +15,8 @@ from scipy.sparse import csr_array
 from snimpi.graph.limits import index_type
 from snimpi.graph.partitioning.adjacency import Adjacency, EdgeList
 from snimpi.graph.partitioning.features import Features
-from snimpi.graph.partitioning.layout import Layout, lay_out
+from snimpi.graph.partitioning.layout import Layout, Tally, lay_out
 from snimpi.graph.partitioning.partitioners import METHODS, Job, work
-from snimpi.graph.partitioning.tally import Tally
 from snimpi.graph.partitioning.typed_edges import TypedEdges
 from snimpi.graph.readers.formats.metis import read_assignment
 from snimpi.graph.settings import PartitionOptions

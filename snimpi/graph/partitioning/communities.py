@@ -42,7 +42,7 @@ class Level:
                 return
 
     def contracted(self, labels: NDArray[np.int64], scratch: Path) -> "Level":
-        """The graph between the labels, without the edges inside each."""
+        """Return the graph between the labels, without the edges inside each."""
         count = int(labels.max()) + 1
         bounds = block_bounds(np.minimum(np.bincount(labels, self.degrees), count).astype(np.int64))
         narrow, piles, spool = (
@@ -79,7 +79,7 @@ def _summed(runs: Iterable[tuple[Any, ...]], shape: tuple[int, int]) -> csr_arra
 
 
 def community_order(level: Level, scratch: Path) -> NDArray[np.intp]:
-    """The nodes, so ordered that every community of every level is one run."""
+    """Return the nodes in an order in which each community of each level is consecutive."""
     parents = []  # for each level, the next one's node for each of its own
     # With sizes proportional to degrees, this makes a label's score its gain in modularity.
     crowding = level.degrees.sum() / max(level.sizes.sum(), 1) ** 2

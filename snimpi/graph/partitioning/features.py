@@ -24,7 +24,7 @@ MOST_NAME_BYTES = 1 << 19  # of all features' names, which every rank reads in t
 
 class Features:
     def __init__(self, source: Source, fill: float | None, scratch: Path) -> None:
-        """`fill` stands in for NaN."""
+        """Check the features' shape. The number `fill` will stand in for NaN."""
         self.fill, self.filled, self.scratch = fill, 0, scratch
         self.offsets: list[tuple[int, float]] = []
         self.source, shape = source, tuple(source.features.shape)

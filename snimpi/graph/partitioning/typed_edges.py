@@ -14,7 +14,7 @@ from snimpi.graph.spool import Spool, groups
 
 
 class TypedEdges:
-    """Records on disk, piled by the position of their target."""
+    """The typed edges as records on disk, grouped by the position of their target."""
 
     def __init__(self, edges: EdgeList, layout: Layout, scratch: Path, *, mirror: bool) -> None:
         self.spool, self.duplicates, self.reversed = Spool(scratch), 0, 0
@@ -38,7 +38,7 @@ class TypedEdges:
                     self.spool.put(records[chosen], pile)
 
     def take(self, first: int, last: int) -> Iterator[NDArray[Any]]:
-        """The edges into positions `first` to `last`, by target, source and type. Works once."""
+        """Yield and discard the edges into `first` to `last`, by target, source and type."""
         for pile in range(*np.searchsorted(self.bounds, [first, last])):
             if runs := list(self.spool.drain(pile)):
                 yield self._merged(np.concatenate(runs))
@@ -68,5 +68,5 @@ class TypedEdges:
 
 
 def _starts(*keys: NDArray[Any]) -> NDArray[np.bool_]:
-    """Where any of the keys differs from the one before."""
+    """Mark where any of the keys differs from the one before."""
     return np.append(True, np.any([key[1:] != key[:-1] for key in keys], axis=0))

@@ -1,11 +1,11 @@
-"""A partition in words."""
+"""Describes a partition, for `partition` and `info` to print."""
 
 from snimpi.graph.partitioning.partitioners import work
 from snimpi.graph.store.manifest import Contents
 
 
 def balance(contents: Contents) -> float:
-    """The busiest part's work over the mean."""
+    """Return the busiest part's work over the mean."""
     loads = list(map(work, contents.part_rows, contents.part_edges))
     return float(max(loads) * len(loads) / sum(loads))
 

@@ -12,7 +12,7 @@ from snimpi.graph.source import SPLITS, Split
 
 
 def digest(blocks: Iterable[Any]) -> str:
-    """A hash of a matrix that does not depend on where its blocks end."""
+    """Return a hash of a matrix that does not depend on where its blocks end."""
     hashes = [hashlib.sha256() for _ in range(3)]
     for block in blocks:
         pieces = [block]
@@ -24,7 +24,7 @@ def digest(blocks: Iterable[Any]) -> str:
 
 
 def split_facts(masks: Split, digests: list[str], label_names: list[Any]) -> dict[str, Any]:
-    """A manifest's fields for one split of the graph that has these `digests`."""
+    """Return a manifest's fields for one split of the graph that has these `digests`."""
     hashed = [*digests, *(digest([masks[key]]) for key in SPLITS), json.dumps(label_names)]
     fingerprint = hashlib.sha256(" ".join(hashed).encode()).hexdigest()[:32]
     return {f"{key}_nodes": int(masks[key].sum()) for key in SPLITS} | {"fingerprint": fingerprint}

@@ -7,23 +7,25 @@ import os
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from snimpi.errors import InputError
 from snimpi.graph.part import Manifest
+from snimpi.graph.store.migration import migrate_manifest
 
 # A partition gets the lowest version that no older snimpi would misread.
 FORMAT_VERSION, REGRESSION_VERSION, PRECISE_VERSION = VERSIONS = 1, 2, 3
 MANIFEST = "manifest.json"
 IF_PRESENT = (
     *("edge_features", "edge_type_names", "node_type_names", "part_typed_edges"),
-    *("feature_offsets", "float64_targets"),
+    *("feature_offsets", "float64_targets", "lacks_labelled"),
 )
-OF_A_SPLIT = ("train_nodes", "valid_nodes", "test_nodes", "fingerprint")
 CURE = "Copy the whole folder again, or run `snimpi partition` again."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Contents(Manifest):
-    """The manifest in full."""
+    """All that manifest.json holds."""
 
     identity: str  # of the graph and its layout; each part's file repeats it
     source: str
@@ -40,8 +42,10 @@ class Contents(Manifest):
     part_halo_rows: list[int]
     part_sent_rows: list[int]  # boundary rows, once for each peer that needs them
     part_typed_edges: list[int] | None = None
-    stored_splits: list[dict[str, Any]] | None = None  # for each, the fields `OF_A_SPLIT`
-    digests: list[str] | None = None  # what the fingerprint hashes besides the split
+    # Each split's numbers of nodes and its fingerprint, and what else a fingerprint hashes.
+    stored_splits: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    digests: list[str] = dataclasses.field(default_factory=list)
+    lacks_labelled: bool = False  # the parts have no such dataset beside their multi-label rows
 
 
 def part_file(folder: Path, part: int) -> Path:
@@ -81,12 +85,12 @@ def read_manifest(folder: str | os.PathLike[str]) -> Contents:
             f"{path} has format version {version}, but this snimpi reads up to "
             f"{VERSIONS[-1]}.\nUpgrade snimpi, or run `snimpi partition` again."
         )
-    defaults = {field.name: field.default for field in dataclasses.fields(Contents)}
-    required = {name for name, default in defaults.items() if default is dataclasses.MISSING}
-    if fields.pop("checksum", None) != _checksum(fields) or required - fields.keys():
+    if fields.pop("checksum", None) != _checksum(fields):
         raise InputError(f"{path} was changed after it was written.\n{CURE}")
-    fields.setdefault("stored_splits", [{name: fields[name] for name in OF_A_SPLIT}])
-    return Contents(**{name: fields[name] for name in defaults.keys() & fields})
+    try:
+        return msgspec.convert(migrate_manifest(fields), Contents)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path} is damaged: {error}.\n{CURE}") from error
 
 
 def _checksum(fields: dict[str, Any]) -> str:
@@ -94,7 +98,7 @@ def _checksum(fields: dict[str, Any]) -> str:
 
 
 def parts_of_rank(folder: object, parts: int, rank: int, ranks: int) -> range:
-    """The consecutive parts that one rank joins."""
+    """Return the consecutive parts that one rank joins."""
     if parts % ranks:
         raise InputError(
             f"{folder} has {parts} part{'s' * (parts != 1)}, but this job has {ranks} ranks.\n"

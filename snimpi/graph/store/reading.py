@@ -32,33 +32,33 @@ def read_part(
     *,
     typed: bool = True,
 ) -> Part:
-    """The rows that `rank` owns among `ranks`, which must divide the number of parts.
+    """Return the rows that `rank` owns among `ranks`, which must divide the number of parts.
 
     Given the `manifest` that a job has read, files of any other partitioning are refused.
     Without `typed`, the edges' types and attributes stay on disk.
     """
-    share = _Share(Path(folder), rank, ranks, manifest)
-    contents = share.contents
-    share.check_size(typed)
-    edges = share.csr("edges", contents.part_edges, contents.nodes, contents.weighted)
+    files = _RankParts(Path(folder), rank, ranks, manifest)
+    contents = files.contents
+    files.check_size(typed)
+    edges = files.csr("edges", contents.part_edges, contents.nodes, contents.weighted)
     features: Any = None
     if contents.sparse_features:
-        features = share.csr("features", contents.part_feature_entries, contents.features, True)
+        features = files.csr("features", contents.part_feature_entries, contents.features, True)
     elif contents.features:
-        features = share.rows("features", np.float32, contents.features)
-    labels, labelled = share.labels()
+        features = files.rows("features", np.float32, contents.features)
+    labels, labelled = files.labels()
     if contents.splits > 1:
-        splits = share.rows("splits", np.uint8, contents.splits, within=(0, 8))
+        splits = files.rows("splits", np.uint8, contents.splits, within=(0, 8))
     else:
-        splits = packed({key: share.flags(key) for key in SPLITS})[:, None]
+        splits = packed({key: files.flags(key) for key in SPLITS})[:, None]
     if labelled is not None:
         splits *= labelled[:, None]
     node_type = None
     if contents.node_type_names:
-        node_type = share.rows("node_type", np.int64, within=(0, len(contents.node_type_names)))
+        node_type = files.rows("node_type", np.int64, within=(0, len(contents.node_type_names)))
     return Part(
-        offsets=np.cumsum([0, *contents.part_rows])[:: len(share.parts)].copy(),
-        node_ids=share.rows("node_ids", np.int64, within=(0, contents.nodes)),
+        offsets=np.cumsum([0, *contents.part_rows])[:: len(files.parts)].copy(),
+        node_ids=files.rows("node_ids", np.int64, within=(0, contents.nodes)),
         edges=edges,
         features=features,
         labels=labels,
@@ -66,43 +66,42 @@ def read_part(
         labelled=labelled,
         splits=splits,
         **unpacked(splits[:, contents.split_index or 0]),
-        **(share.typed_edges() if typed else {}),
+        **(files.typed_edges() if typed else {}),
     )
 
 
 def read_node_names(
     folder: str | os.PathLike[str], rank: int, ranks: int, manifest: Contents | None = None
 ) -> NDArray[Any]:
-    """The user's own ids of those rows: int64, or `str` objects."""
-    share, names = _Share(Path(folder), rank, ranks, manifest), []
-    for part in share.parts:
-        with share.opened(part) as file:
+    """Return the user's own ids of the rank's rows, as int64 or `str` objects."""
+    files, names = _RankParts(Path(folder), rank, ranks, manifest), []
+    for part in files.parts:
+        with files.opened(part) as file:
             stored = file["node_names" if "node_names" in file else "node_ids"]
             if isinstance(stored, h5py.Group):
                 text, ends = stored["utf8"][:].tobytes(), [0, *stored["ends"][:].tolist()]
                 names.append(np.array([text[a:b].decode() for a, b in pairwise(ends)], object))
             else:
                 names.append(stored[:])
-            _require(len(names[-1]) == share.contents.part_rows[part], "it lacks node names")
+            _require(len(names[-1]) == files.contents.part_rows[part], "it lacks node names")
     return np.concatenate(names)
 
 
 def read_nodes(
     folder: str | os.PathLike[str], contents: Contents
 ) -> tuple[NDArray[Any] | None, NDArray[np.bool_], NDArray[np.uint8]]:
-    """In the source's order: the user's ids if there are any, which nodes are labelled, and the
-    default split, `packed`."""
+    """Return all nodes' own ids (or None), labelled flags and default split, in source order."""
     names, known = None, np.zeros(contents.nodes, bool)
     split = np.zeros(contents.nodes, np.uint8)
     for part in np.flatnonzero(contents.part_rows).tolist():
-        share = _Share(Path(folder), part, contents.parts, contents)
-        nodes = share.rows("node_ids", np.int64, within=(0, contents.nodes))
-        if (labelled := share.labels()[1]) is None:
+        files = _RankParts(Path(folder), part, contents.parts, contents)
+        nodes = files.rows("node_ids", np.int64, within=(0, contents.nodes))
+        if (labelled := files.labels()[1]) is None:
             raise InputError(
                 f"{folder} does not record which nodes are labelled.\nRun `snimpi partition` again."
             )
-        known[nodes], split[nodes] = labelled, packed({key: share.flags(key) for key in SPLITS})
-        with share.opened(part) as file:
+        known[nodes], split[nodes] = labelled, packed({key: files.flags(key) for key in SPLITS})
+        with files.opened(part) as file:
             named = "node_names" in file
         if named:
             own = read_node_names(folder, part, contents.parts, contents)
@@ -113,13 +112,13 @@ def read_nodes(
 
 def check_files(folder: str | os.PathLike[str]) -> None:
     """Open every part's file, which finds those that are missing, cut short or mismatched."""
-    share = _Share(Path(folder), 0, 1, None)
-    for part in share.parts:
-        with share.opened(part):
+    files = _RankParts(Path(folder), 0, 1, None)
+    for part in files.parts:
+        with files.opened(part):
             pass
 
 
-class _Share:
+class _RankParts:
     """The consecutive parts of one rank, read straight into the arrays that join them."""
 
     def __init__(self, folder: Path, rank: int, ranks: int, manifest: Contents | None) -> None:
@@ -134,8 +133,8 @@ class _Share:
         cure = f"Use more ranks; {self.folder} has {self.contents.parts} parts."
         if (rows := self.row_bounds[-1]) > MOST_PART_ROWS:
             raise InputError(f"A rank would own {rows:,} rows, over {MOST_PART_ROWS:,}.\n{cure}")
-        files = (part_file(self.folder, part) for part in self.parts)
-        size = sum(file.stat().st_size for file in files if file.exists())
+        paths = (part_file(self.folder, part) for part in self.parts)
+        size = sum(path.stat().st_size for path in paths if path.exists())
         if not typed and (counts := self.contents.part_typed_edges):
             size -= self.bounds(counts)[-1] * 4 * (2 + self.contents.edge_features)
         check_memory(size, f"One rank's share of {self.folder}", cure)
@@ -160,7 +159,7 @@ class _Share:
     def rows(
         self, name: str, dtype: type, *width: int, within: Any = None, counts: Any = None
     ) -> NDArray[Any]:
-        """`counts` has each part's length, if that is not its number of rows."""
+        """Join a dataset of the parts. `counts` has its lengths, if they are not the rows'."""
         bounds = self.bounds(counts) if counts else self.row_bounds
         concatenated: NDArray[Any] = np.empty((bounds[-1], *width), dtype)
         for part, (first, last) in zip(self.parts, pairwise(bounds), strict=True):
@@ -172,7 +171,7 @@ class _Share:
         return self.rows(name, np.uint8, within=(0, 2)).view(bool)
 
     def labels(self) -> tuple[NDArray[Any] | None, NDArray[np.bool_] | None]:
-        """The labels, and which rows have one."""
+        """Return the labels, and which rows have one."""
         contents, count = self.contents, self.row_bounds[-1]
         if not contents.classes:
             return None, np.zeros(count, bool)
@@ -183,12 +182,12 @@ class _Share:
             labels = self.rows("labels", np.int32, within=(-1, contents.classes))
             return labels, labels >= 0
         labels = self.rows("labels", np.uint8, contents.classes, within=(0, 2))
-        if contents.digests:  # the datasets `labelled` came with them
-            return labels, self.flags("labelled")
-        return labels, None if contents.unlabelled else np.ones(count, bool)
+        if contents.lacks_labelled:
+            return labels, None if contents.unlabelled else np.ones(count, bool)
+        return labels, self.flags("labelled")
 
     def typed_edges(self) -> dict[str, Any]:
-        """The fields of a `Part` that have an entry for each typed edge."""
+        """Return the fields of a `Part` that have an entry for each typed edge."""
         contents, found = self.contents, dict[str, Any]()
         if not contents.part_typed_edges:
             return found

@@ -1,4 +1,4 @@
-"""Another split of a graph that is in memory already."""
+"""Gives another split to a graph that is in memory already."""
 
 import os
 from dataclasses import replace
@@ -21,11 +21,10 @@ def with_split(
     index: int | None = None,
     file: str | None = None,
 ) -> tuple[Contents, Part]:
-    """Shallow copies with the stored split `index`, or the one in `file`, or else the same split.
+    """Return shallow copies with the stored split `index`, the one in `file`, or else the same.
 
-    Each rank calls it on its own. The fingerprint is that of a partition made with that split.
+    The fingerprint is that of a partition made with that split. No ranks communicate.
     """
-    assert manifest.stored_splits
     assert part.splits is not None
     if file is not None and index is not None:
         raise InputError("--split and --split-index exclude each other. Drop one.")
@@ -40,7 +39,7 @@ def with_split(
     bits, first = packed(masks), manifest.stored_splits[0]
     if manifest.splits == 1 and np.array_equal(bits, default):
         facts = first
-    else:  # an older partition has no digests, but its fingerprint covers them
-        facts = split_facts(masks, manifest.digests or [first["fingerprint"]], manifest.label_names)
+    else:
+        facts = split_facts(masks, manifest.digests, manifest.label_names)
     chosen = replace(manifest, **facts, split_index=None)
     return chosen, replace(part, **unpacked(bits[part.node_ids]))

@@ -50,7 +50,7 @@ class _Disk(io.FileIO):
 
 @contextmanager
 def creating_hdf5(path: Path, **settings: Any) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
-    """The file, and a check to call now and then, which raises what the disk has refused."""
+    """Yield the new file, and a function to call now and then that raises the disk's errors."""
     with _Disk(path, "w+") as disk:
         try:
             with h5py.File(disk, "w", **settings) as file:
@@ -77,7 +77,7 @@ class PartWriter:
         self.file, self.check_disk = file, check_disk
 
     def append(self, name: str, rows: NDArray[Any], expected: int = 0) -> None:
-        """`expected` is about how many rows will come in all."""
+        """Add rows to a dataset, which will get about `expected` rows in all."""
         if name not in self.file:
             row_bytes = rows.dtype.itemsize * int(np.prod(rows.shape[1:]))
             height = max(min(CHUNK_BYTES // row_bytes, max(expected, len(rows))), 1)
@@ -95,7 +95,7 @@ class PartWriter:
         self.check_disk()
 
     def append_csr(self, name: str, block: Any, index: type, expected: int) -> None:
-        """Boolean entries are stored without values."""
+        """Add rows to a CSR matrix. Boolean entries are stored without values."""
         if f"{name}/indptr" not in self.file:
             self.append(f"{name}/indptr", np.zeros(1, np.int64), min(expected, 1 << 12))
         before = self.file[f"{name}/indptr"][-1]

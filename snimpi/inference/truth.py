@@ -1,4 +1,4 @@
-"""A model's outputs, and a graph's own split and labels, in the user's terms."""
+"""The split and the true labels that `predict --truth` writes beside the predictions."""
 
 import logging
 from contextlib import suppress
@@ -34,11 +34,11 @@ def label_array(names: list[Any]) -> HostArray:
 def as_in_training(
     trained: Trained, folder: Path, contents: Contents, part: Part, comm: Communicator
 ) -> Part:
-    """The part under the run's split if this is the training graph, and else under its own."""
+    """Return the part under the run's split if this is the training graph, or else unchanged."""
     wanted = trained.graph["fingerprint"]
     if contents.fingerprint == wanted:
         return part
-    for index, stored in enumerate(contents.stored_splits or []):
+    for index, stored in enumerate(contents.stored_splits):
         if stored["fingerprint"] == wanted:
             return with_split(folder, contents, part, index=index)[1]
     if isinstance(file := trained.record["config"].get("split"), str):
@@ -57,7 +57,7 @@ def as_in_training(
 
 
 class Truth:
-    """The labels keep the given graph's names, since it may have other classes than the run."""
+    """The given graph's labels, under its own names: it may have other classes than the run."""
 
     def __init__(self, trained: Trained, folder: Path, manifest: Manifest) -> None:
         found = TASKS[manifest.task].labels_are if manifest.classes else "no labels"
@@ -73,7 +73,7 @@ class Truth:
             self._order = _places(trained.graph["label_names"], manifest.label_names, folder)
 
     def stored(self, part: Part) -> Columns:
-        """The compact columns that travel to rank 0."""
+        """Return the compact columns that travel to rank 0."""
         assert part.labels is not None
         if part.labelled is None:
             raise InputError(
@@ -85,7 +85,7 @@ class Truth:
         return {"split": bits, "labelled": part.labelled, "true": labels}
 
     def spelt_out(self, block: Columns) -> Columns:
-        """Takes the `stored` columns out of `block`."""
+        """Take the `stored` columns out of `block`, and return them in the user's terms."""
         true, labelled = block.pop("true"), block.pop("labelled")
         if self._order is None:
             true = np.where(labelled, self._names[true], "" if self._names.dtype == object else -1)
@@ -96,7 +96,7 @@ class Truth:
 
 
 def _places(wanted: list[Any], offered: list[Any], folder: Path) -> list[int]:
-    """Columns go by name, or by position where one side has only numbered them."""
+    """Match columns by name, or by position where one side has only numbered them."""
     named = isinstance(wanted[0], str) and isinstance(offered[0], str)
     keys, given = ([str(name).strip().casefold() for name in each] for each in (wanted, offered))
     if wanted == offered or (not named and len(wanted) == len(offered)):
