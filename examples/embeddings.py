@@ -30,7 +30,7 @@ optimiser = torch.optim.Adam([table, *model.parameters()], 0.01, weight_decay=5e
 for _ in range(args.epochs):
     optimiser.zero_grad()
     out, mask = model(table, graph.edge_index), graph.train_mask
-    graph.mean(cross_entropy(out[mask], graph.y[mask], reduction="none")).backward()
+    cross_entropy(out[mask], graph.y[mask]).backward()
     optimiser.step()
 
 with torch.no_grad():

@@ -29,7 +29,7 @@ message_edges, training_pairs = graph.edge_index[:, ~held_out], ends[:, ~held_ou
 
 
 def scores(pairs):
-    """Of the pairs, and of as many with a random node in place of the source."""
+    """Score the pairs, and as many with a random node in place of the source."""
     nodes = torch.cat([pairs, torch.randint_like(pairs[:1], graph.total_nodes)])
     source, target, stranger = graph.rows(model(graph.x, message_edges), nodes)
     return (source * target).sum(1), (stranger * target).sum(1)
@@ -40,7 +40,7 @@ for _ in range(args.epochs):
     optimiser.zero_grad()
     batch = torch.rand(training_pairs.shape[1], device=graph.device) < 0.2
     positive, negative = scores(training_pairs[:, batch])
-    graph.mean(softplus(-positive) + softplus(negative)).backward()
+    (softplus(-positive) + softplus(negative)).mean().backward()
     optimiser.step()
 
 model.eval()

@@ -43,7 +43,7 @@ class ResidualSAGE(nn.Module):
 
 
 def roc_aucs(graph, logits):
-    """Of the validation and the test nodes, on rank 0."""
+    """Return the ROC-AUC of the validation and of the test nodes, on rank 0."""
     rows = logits[:, 1] - logits[:, 0], graph.y == 1, graph.val_mask, graph.test_mask
     score, positive, *masks = map(graph.gather, rows)
     if graph.rank:
@@ -66,7 +66,7 @@ def main():
     for epoch in range(args.epochs):
         optimiser.zero_grad()
         out, mask = model.train()(graph.x, graph.edge_index), graph.train_mask
-        graph.mean(cross_entropy(out[mask], graph.y[mask], reduction="none")).backward()
+        cross_entropy(out[mask], graph.y[mask]).backward()
         optimiser.step()
         if (args.epochs - 1 - epoch) % 10 == 0:
             with torch.no_grad():

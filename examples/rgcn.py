@@ -53,7 +53,7 @@ optimiser = torch.optim.Adam(model.parameters(), 0.02)
 for _ in range(args.epochs):
     optimiser.zero_grad()
     out, mask = model(graph.x, graph.edge_index, graph.edge_type), graph.train_mask
-    graph.mean(cross_entropy(out[mask], graph.y[mask], reduction="none")).backward()
+    cross_entropy(out[mask], graph.y[mask]).backward()
     optimiser.step()
 
 with torch.no_grad():

@@ -30,7 +30,7 @@ class PeerGroup:
 
     def __init__(self, policy: Policy) -> None:
         self.policy, self.route, self._backend = policy, policy.channel.route, policy.backend
-        self._aggregate: Array | None = None  # of a halo that has not changed since
+        self.kept: Array | None = None  # of a halo that has not changed since
 
     def add(self, halo: Halo, out: Array) -> None:
         """Add the halo's aggregate to `out`."""
@@ -38,13 +38,13 @@ class PeerGroup:
             return
         remote = self._backend.resident(self.route.remote)
         if halo.changed or self.route.remote.nnz < REUSE_FROM_EDGES * len(out):
-            self._aggregate = None
+            self.kept = None
             self._backend.spmm(remote, halo.rows, out, add=True, present=halo.present)
             return
-        if self._aggregate is None:
-            self._aggregate = self._backend.empty(out.shape)
-            self._backend.spmm(remote, halo.rows, self._aggregate, present=halo.present)
-        self._backend.combine(1, out, 1, self._aggregate, out)
+        if self.kept is None:
+            self.kept = self._backend.empty(out.shape)
+            self._backend.spmm(remote, halo.rows, self.kept, present=halo.present)
+        self._backend.combine(1, out, 1, self.kept, out)
 
 
 class Stream:
@@ -71,6 +71,11 @@ class Stream:
             self._backend.spmm(self._backend.resident(self.route.local), rows, out)
         self.finish_into(out)
         return out
+
+    def forget_aggregates(self) -> None:
+        """Drop the kept aggregates, since a loaded state replaces the halo that they are of."""
+        for group in self._groups:
+            group.kept = None
 
     def make_resident(self) -> None:
         """Put its matrices on the device now, not when they are first used."""

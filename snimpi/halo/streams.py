@@ -160,6 +160,8 @@ class Streams:
 
     def load_state(self, state: State | None) -> None:
         """Restore the policies. None restarts them, for a run whose saved state does not fit."""
+        for stream in self.opened:
+            stream.forget_aggregates()
         if state is None:
             for policy in self._policies:
                 policy.restart()

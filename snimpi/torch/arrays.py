@@ -26,5 +26,10 @@ def as_tensor(array: Array) -> Tensor:
     return torch.from_numpy(array) if isinstance(array, np.ndarray) else from_dlpack(array)
 
 
+def summing_type(*tensors: Tensor) -> torch.dtype:
+    """Return float32, or float64 if any of the tensors is of that type."""
+    return torch.float64 if any(each.dtype == torch.float64 for each in tensors) else torch.float32
+
+
 def on_host(tensor: Tensor) -> HostArray:
     return tensor.numpy(force=True)

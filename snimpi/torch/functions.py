@@ -5,13 +5,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from snimpi.backends.base import Array
 from snimpi.halo.directory import swap_rows
 from snimpi.halo.segments import Segments
-from snimpi.torch.arrays import as_array, as_tensor
+from snimpi.torch.arrays import as_array, as_tensor, summing_type
 from snimpi.torch.steps import Steps
 
 Map = Callable[[Array], Array]  # its result is a new array
@@ -19,19 +20,25 @@ Map = Callable[[Array], Array]  # its result is a new array
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, steps: Steps, forward: Map, adjoint: Map) -> Tensor:
-        ctx.reversed = steps, adjoint, forward
+    def forward(
+        ctx: Any, rows: Tensor, steps: Steps, forward: Map, adjoint: Map, wide: bool
+    ) -> Tensor:
+        ctx.reversed = steps, adjoint, forward, wide
         return as_tensor(forward(as_array(rows)))
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         ctx.reversed[0].end_after_backward()
-        return linear(gradient, *ctx.reversed), None, None, None
+        return linear(gradient, *ctx.reversed), None, None, None, None
 
 
-def linear(rows: Tensor, steps: Steps, forward: Map, adjoint: Map) -> Tensor:
-    """Apply a linear map, in float32. Its gradient is the adjoint map's result."""
-    result: Tensor = _Linear.apply(rows.float(), steps, forward, adjoint)  # type: ignore[no-untyped-call]
+def linear(rows: Tensor, steps: Steps, forward: Map, adjoint: Map, wide: bool = False) -> Tensor:
+    """Apply a linear map, whose gradient is the adjoint map's result.
+
+    The maps are given float32, unless they are `wide` and the rows are float64.
+    """
+    given = rows.to(summing_type(rows) if wide else torch.float32)
+    result: Tensor = _Linear.apply(given, steps, forward, adjoint, wide)  # type: ignore[no-untyped-call]
     return result.to(rows.dtype)
 
 
@@ -41,12 +48,14 @@ def swap(sent: Tensor, steps: Steps, outgoing: Segments, incoming: Segments, kin
     there = partial(swap_rows, steps.streams, outgoing, incoming, kind)
     back = partial(swap_rows, steps.streams, incoming, outgoing, kind)
     floats = sent.is_floating_point()
-    received = linear(flat, steps, there, back) if floats else as_tensor(there(as_array(flat)))
+    received = (
+        linear(flat, steps, there, back, wide=True) if floats else as_tensor(there(as_array(flat)))
+    )
     return received.view(incoming.rows, *sent.shape[1:])
 
 
 def total(values: Tensor, steps: Steps) -> Tensor:
-    """The sum over the ranks. Each rank then holds a share of the result's gradient."""
+    """Return the sum over the ranks. Each rank then holds a share of the result's gradient."""
     if steps.comm.size == 1:
         return values
     if not values.is_floating_point():
@@ -54,16 +63,26 @@ def total(values: Tensor, steps: Steps) -> Tensor:
     backend = steps.streams.backend
 
     def summed(array: Array) -> Array:
-        out = backend.empty(array.shape)
+        out = backend.empty(array.shape, array.dtype)
         backend.copy(array, out)
-        steps.streams.transport.allreduce(out)
+        sum_in_place(out, steps)
         return out
 
-    return linear(values.reshape(-1), steps, summed, summed).view(values.shape)
+    return linear(values.reshape(-1), steps, summed, summed, wide=True).view(values.shape)
 
 
-def total_and_count(sums: Tensor, count: int, steps: Steps) -> tuple[Tensor, Tensor]:
-    """Both totals, from one all-reduce."""
-    counted = sums.new_tensor([count], dtype=torch.float32)
-    both = total(torch.cat([sums.reshape(-1).float(), counted]), steps)
+def sum_in_place(values: Array, steps: Steps) -> None:
+    """The transports sum only float32, so float64 goes by way of the host."""
+    backend = steps.streams.backend
+    if values.dtype == np.float32:
+        steps.streams.transport.allreduce(values)
+    else:
+        sums = steps.comm.allreduce(backend.download(values), "weights")
+        backend.copy(backend.upload(sums), values)
+
+
+def total_and_count(sums: Tensor, count: float, steps: Steps) -> tuple[Tensor, Tensor]:
+    """Return the totals of the sums and of the count, from one all-reduce."""
+    counted = sums.new_tensor([count], dtype=summing_type(sums))
+    both = total(torch.cat([sums.reshape(-1).to(counted), counted]), steps)
     return both[:-1].view(sums.shape).to(sums.dtype), both[-1].detach()

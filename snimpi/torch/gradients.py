@@ -5,135 +5,157 @@ a mean, each rank has a share of the gradient, and the shares add up. The loss i
 its own gradient, 1, is divided among the ranks.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.parameter import is_lazy
 from torch.utils._pytree import tree_leaves, tree_map_only
-from torch.utils.weak import WeakIdKeyDictionary
 
-from snimpi.torch.arrays import as_array
+from snimpi.errors import InputError
 from snimpi.torch.functions import total
-from snimpi.torch.steps import Steps, after_backward
+from snimpi.torch.replicas import LOSS_CURE, Replicas, alike, is_new, is_replica, settle
+from snimpi.torch.shard import Shard
+from snimpi.torch.steps import in_backward
 
 BACKWARD = Tensor.backward, torch.autograd.backward, torch.autograd.grad
-_HOOKS: Any = WeakIdKeyDictionary()  # of each parameter that all ranks hold alike
+ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "rdiv", "neg", "float"}
+WEIGHT_INPUTS = {  # of autograd's nodes: the inputs that are a layer's weights
+    "TBackward0": (0,),
+    "AddmmBackward0": (0, 2),
+    "MmBackward0": (1,),
+    "NativeLayerNormBackward0": (1, 2),
+    "NativeBatchNormBackward0": (1, 2),
+}
 
 
-class Loss(Tensor):
-    """A result of `graph.mean`, or what is computed from one, that needs a gradient."""
+class Marked(Tensor):
+    """A tensor that knows how it lies on the ranks. It is printed and saved as a plain one."""
 
-    steps: Steps
+    shard: Shard
+
+    def __format__(self, spec: str) -> str:
+        return format(plain(self).detach(), spec)
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return repr(plain(self))
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return plain(self).detach().clone()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return plain(self).detach().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+
+
+def plain(tensor: Tensor) -> Tensor:
+    return tensor.as_subclass(Tensor) if isinstance(tensor, Marked) else tensor
+
+
+class Loss(Marked):
+    """A value that all ranks hold alike and that needs a gradient, such as `graph.mean` gives."""
+
+    own: Tensor  # if it comes from a sum: the same of this rank's terms, for `graph.mean`
 
     @classmethod
-    def of(cls, value: Tensor, steps: Steps) -> Tensor:
-        if not value.requires_grad or value.is_leaf or isinstance(value, Loss):
+    def of_sum(cls, own: Tensor, shard: Shard) -> Tensor:
+        whole = cls.of(total(own, shard.steps), shard)
+        vars(whole)["own"] = own
+        return whole
+
+    @classmethod
+    def of(cls, value: Tensor, shard: Shard) -> Tensor:
+        if not value.requires_grad or value.is_leaf or isinstance(value, Marked):
             return value
         marked = value.as_subclass(cls)
-        marked.steps = steps
+        marked.shard = shard
         return marked
 
     @classmethod
     def __torch_function__(
         cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kwargs = kwargs or {}
-        loss = next(each for each in tree_leaves((args, kwargs)) if isinstance(each, Loss))
-        steps = loss.steps
         if any(not issubclass(cls, kind) for kind in types):
-            return NotImplemented  # `Edges` goes first
+            return NotImplemented  # `Rows` and `Nodes` go first
+        kwargs = kwargs or {}
+        shard = next(each.shard for each in tree_leaves((args, kwargs)) if isinstance(each, Loss))
+        if func in BACKWARD:
+            return differentiate(func, shard, args, kwargs)
         with torch._C.DisableTorchFunctionSubclass():
-            if func not in BACKWARD:
-                return tree_map_only(Tensor, lambda t: cls.of(t, steps), func(*args, **kwargs))
-            steps.loss = loss.item() if loss.numel() == 1 else None
-            shares = tree_map_only(Loss, lambda each: each / steps.comm.size, args[0])
-            rest, kwargs = tree_map_only(Loss, lambda x: x.as_subclass(Tensor), (args[1:], kwargs))
-        found = func(shares, *rest, **kwargs)  # out here, since a checkpoint uses `Edges` again
-        if func is not torch.autograd.grad:
-            return found
-        return tuple(
-            total(gradient, steps) if gradient is not None and of in _HOOKS else gradient
-            for of, gradient in zip(args[1], found, strict=True)
-        )
-
-    def __format__(self, spec: str) -> str:
-        return format(self.detach(), spec)
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.detach().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+            own = None
+            if func.__name__.strip("_") in ARITHMETIC and any(hasattr(x, "own") for x in args):
+                own = func(
+                    *tree_map_only(Tensor, lambda x: vars(x).get("own", x).clone(), args), **kwargs
+                )
+            result = tree_map_only(Tensor, lambda t: cls.of(t, shard), func(*args, **kwargs))
+            if own is not None:
+                result.own = own
+            return result
 
 
-class Replicas:
-    """A model's parameters, whose gradients are summed in one all-reduce as `backward` ends."""
+def differentiate(func: Callable[..., Any], shard: Shard, args: Any, kwargs: Any) -> Any:
+    """Run a backward pass from marked tensors, on all ranks together."""
+    outputs, steps = args[0], shard.steps
+    with ExitStack() as stack:
+        # A pass within a pass, as under a checkpoint, only hands gradients on.
+        shared = not in_backward() and any(isinstance(x, Marked) for x in tree_leaves(outputs))
+        if shared:
+            _agree(tree_leaves(outputs), shard)
+            outputs = tree_map_only(Tensor, lambda each: _share(each, shard), outputs)
+            Replicas.shared_loss = True
+            stack.callback(setattr, Replicas, "shared_loss", False)
+        for each in tree_leaves((outputs, args, kwargs)):
+            if isinstance(each, Marked):  # autograd must be given the very same tensors
+                stack.callback(setattr, each, "__class__", type(each))
+                each.__class__ = Tensor  # type: ignore[assignment]
+        found = func(outputs, *args[1:], **kwargs)
+    if func is not torch.autograd.grad or not shared:
+        return found
+    return tuple(
+        total(gradient, steps) if gradient is not None and is_replica(of) else gradient
+        for of, gradient in zip(args[1], found, strict=True)
+    )
 
-    def __init__(self, steps: Steps) -> None:
-        self._steps = steps
-        self._adopted: list[tuple[Tensor, Any]] = []  # each with its hook
-        self._earlier: list[Tensor | None] | None = None  # gradients from before this pass
 
-    def adopt(self, parameters: Iterable[Tensor]) -> None:
-        """Take rank 0's values if any of them is new, as a lazy layer's are at its first call."""
-        made = [each for each in parameters if not is_lazy(each) and each.is_floating_point()]
-        if new := [each for each in made if each not in _HOOKS]:
-            copy_from_root(made, self._steps)  # a lazy layer draws its bias anew too
-        for parameter in new:
-            trained = parameter.requires_grad  # it may be thawed later
-            _HOOKS[parameter] = parameter.requires_grad_().register_hook(self._begin)  # type: ignore[no-untyped-call]
-            parameter.requires_grad_(trained)
-            self._adopted.append((parameter, _HOOKS[parameter]))
+def _is_whole(output: Tensor) -> bool:
+    return isinstance(output, Loss) or not isinstance(output, Marked)
 
-    @property
-    def _trained(self) -> list[Tensor]:
-        return [each for each, hook in self._adopted if _HOOKS[each] is hook and each.requires_grad]
 
-    def _begin(self, _: Tensor) -> None:
-        self._steps.end_after_backward()
-        if self._earlier is not None or self._steps.comm.size == 1:
-            return
-        if self._steps.loss is None:
-            self._steps.note(
-                "note: this loss does not come from `graph.mean`, so the gradient is that of the "
-                "sum of all ranks' losses."
+def _share(output: Tensor, shard: Shard) -> Tensor:
+    return plain(output) / shard.comm.size if _is_whole(output) else output
+
+
+def _agree(outputs: list[Tensor], shard: Shard) -> None:
+    """Make sure that all ranks have the same loss, and know every tensor that it trains."""
+    losses = [plain(each).sum().item() for each in outputs if _is_whole(each)]
+    if shard.comm.size > 1:
+        new = _new_leaves(outputs)
+        everyone = shard.steps.of_all_ranks((losses, len(new)))
+        if any(count for _, count in everyone):
+            settle(new, shard, used=True)
+        losses = everyone[0][0]  # policies decide by it, so it must not differ even by rounding
+        if not alike([each for each, _ in everyone]):
+            values = sorted(sum(each) for each, _ in everyone)
+            raise InputError(
+                f"This loss is not the same on all ranks: it lies between {values[0]:.6g} and "
+                f"{values[-1]:.6g}.\n{LOSS_CURE}"
             )
-        self._earlier = [each.grad for each in self._trained]
-        for parameter in self._trained:
-            parameter.grad = None
-        after_backward(self._reduce)
-
-    @torch.no_grad()
-    def _reduce(self) -> None:
-        trained, earlier, self._earlier = self._trained, self._earlier or [], None
-        sizes = [each.numel() for each in trained]
-        flat = trained[0].new_zeros(sum(sizes) + len(trained), dtype=torch.float32)
-        *pieces, used = flat.split([*sizes, len(trained)])  # type: ignore[no-untyped-call]
-        used.copy_(torch.tensor([each.grad is not None for each in trained]))
-        for parameter, piece in zip(trained, pieces, strict=True):
-            if parameter.grad is not None:
-                piece.copy_(parameter.grad.to_dense().reshape(-1))
-        self._steps.streams.transport.allreduce(as_array(flat))
-        for parameter, piece, ranks in zip(trained, pieces, used.tolist(), strict=True):
-            if ranks:
-                sparse = parameter.grad is not None and parameter.grad.is_sparse
-                whole = torch.empty_like(parameter).copy_(piece.view(parameter.shape))
-                parameter.grad = whole.to_sparse(1) if sparse else whole
-        for parameter, before in zip(trained, earlier, strict=True):
-            if before is not None:
-                parameter.grad = before if parameter.grad is None else before.add_(parameter.grad)
+    shard.steps.loss = sum(losses) if losses else None
 
 
-def release(parameters: Iterable[Tensor]) -> None:
-    """So that other `Replicas` can adopt them."""
-    for parameter in parameters:
-        if parameter in _HOOKS:
-            _HOOKS.pop(parameter).remove()
-
-
-def copy_from_root(tensors: list[Tensor], steps: Steps) -> None:
-    comm = steps.comm
-    for tensor in tensors if comm.size > 1 else ():
-        data = tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8)
-        comm.counter.count("setup", data.nbytes * (comm.rank == 0))
-        comm.wait(comm.mpi.Ibcast(data.numpy()))
-        tensor.data.copy_(data.view(tensor.dtype).view(tensor.shape))
+def _new_leaves(outputs: list[Tensor]) -> list[tuple[Tensor, bool]]:
+    """Return the unsettled tensors that the outputs train, each with whether it is a weight."""
+    pending: list[Any] = [each.grad_fn for each in outputs if each.grad_fn]
+    seen = set(pending)
+    found: dict[int, tuple[Tensor, bool]] = {}
+    while pending:
+        node = pending.pop()
+        for place, (earlier, _) in enumerate(node.next_functions):
+            leaf = getattr(earlier, "variable", None)
+            if leaf is not None and is_new(leaf) and not isinstance(leaf, Marked):
+                weight = place in WEIGHT_INPUTS.get(node.name(), ())
+                found[id(leaf)] = leaf, weight or found.get(id(leaf), (0, False))[1]
+            elif earlier is not None and earlier not in seen:
+                seen.add(earlier)
+                pending.append(earlier)
+    return list(found.values())

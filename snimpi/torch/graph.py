@@ -12,11 +12,13 @@ from snimpi.errors import InputError
 from snimpi.halo.directory import Directory, Request
 from snimpi.torch.adapters import products
 from snimpi.torch.adapters.edges import EdgeIndex
-from snimpi.torch.arrays import on_host
+from snimpi.torch.arrays import on_host, summing_type
 from snimpi.torch.constants import keep
 from snimpi.torch.functions import swap, total_and_count
-from snimpi.torch.gradients import Loss
+from snimpi.torch.gradients import Loss, plain
+from snimpi.torch.rows import find_axes, mark
 from snimpi.torch.shard import Shard
+from snimpi.torch.steps import CALLS
 
 NODE_MEMBERS = "x", "y", "train_mask", "val_mask", "test_mask", "node_ids", "node_type"
 EDGE_MEMBERS = "edge_weight", "edge_attr", "edge_type"
@@ -65,25 +67,29 @@ class Graph:
         self._edge_attr = values
 
     def mean(self, values: Tensor) -> Tensor:
-        """The mean of all entries of all ranks' `values`: the same on each, and differentiable."""
-        own = values.as_subclass(Tensor).sum(dtype=torch.float32)
-        return Loss.of(torch.div(*total_and_count(own, values.numel(), self._steps)), self._steps)
+        """Return the mean of all ranks' entries. It is the same on each, and differentiable."""
+        values = getattr(values, "own", values).as_subclass(Tensor)
+        own = values.sum(dtype=summing_type(values))
+        return Loss.of(torch.div(*total_and_count(own, values.numel(), self._steps)), self._shard)
 
     def aggregate(self, rows: Tensor, how: str) -> Tensor:
-        """Each own node's weighted "sum" or "mean" of its sources' rows, or "gcn"'s `Â @ rows`."""
+        """Return each own node's weighted "sum" or "mean" of its sources, or "gcn"'s `Â @ rows`."""
         if how not in ("sum", "mean", "gcn"):
             raise InputError(f'graph.aggregate takes "sum", "mean" or "gcn", not {how!r}.')
         edges, weights = self._edges, self.edge_weight
+        rows = plain(rows) if rows.requires_grad else rows
+        if rows.dtype == torch.float64:
+            weights = rows.new_ones(edges.shape[1]) if weights is None else weights.double()
         if how == "gcn":
             edges, weights = products.gcn_norm(edges, weights, self.num_nodes)
         out = products.aggregate(rows, edges, weights, mean=how == "mean" and weights is None)
-        if how != "mean" or weights is None:
-            return out
-        sums = weights.new_zeros(self.num_nodes).index_add_(0, edges[1], weights)
-        return out / sums.where(sums != 0, 1).view(-1, *[1] * (rows.dim() - 1))
+        if how == "mean" and weights is not None:
+            sums = weights.new_zeros(self.num_nodes).index_add_(0, edges[1], weights)
+            out = out / sums.where(sums != 0, 1).view(-1, *[1] * (rows.dim() - 1))
+        return out if CALLS else mark(out, self._shard, 0)
 
     def rows(self, own_rows: Tensor, node_ids: Any) -> Tensor:
-        """The rows of any nodes, named by their index in the source. Exact and differentiable."""
+        """Return any nodes' rows, by their index in the source. They are exact, with gradients."""
         ids = on_host(node_ids) if isinstance(node_ids, Tensor) else np.asarray(node_ids)
         shard, comm, nodes = self._shard, self._shard.comm, self.total_nodes
         kind = "halo" if own_rows.requires_grad and shard.steps.streams.training else "evaluation"
@@ -93,21 +99,27 @@ class Graph:
                 raise InputError(f"graph.rows takes whole node ids from 0 to {nodes - 1}.")
         positions, place = np.unique(self._directory.positions(ids, kind), return_inverse=True)
         request = Request.for_rows(positions, shard.offsets, comm, kind)
-        sent = own_rows[torch.from_numpy(request.asked).to(self.device)]
+        sent = plain(own_rows)[torch.from_numpy(request.asked).to(self.device)]
         received = swap(sent, self._steps, request.outgoing, request.incoming, kind)
         back = torch.from_numpy(place.reshape(-1)).to(self.device)
-        return received.index_select(0, back).view((*ids.shape, *own_rows.shape[1:]))
+        found = received.index_select(0, back).view((*ids.shape, *own_rows.shape[1:]))
+        if CALLS or not found.is_floating_point() or comm.size == 1:
+            return found
+        axes = find_axes({0: found}, shard, guess=int(np.argmax(ids.shape or 0)))
+        return mark(found, shard, axes[0]) if axes else found
 
     def gather(self, own_rows: Tensor) -> Tensor | None:
-        """All nodes' rows in the source's order, on rank 0's CPU. Other ranks get None."""
+        """Return all nodes' rows in the source's order, on rank 0's CPU. Other ranks get None."""
         comm = self._shard.comm
         with comm.together("control"):
             self._shard.require_own(own_rows)
-        ids, rows = (comm.collect(on_host(t), "evaluation") for t in (self.node_ids, own_rows))
-        return torch.from_numpy(rows[np.argsort(ids)]) if comm.rank == 0 else None
+        sent = own_rows.float() if own_rows.dtype == torch.bfloat16 else own_rows  # NumPy lacks it
+        ids, rows = (comm.collect(on_host(each), "evaluation") for each in (self.node_ids, sent))
+        whole = torch.from_numpy(rows[np.argsort(ids)]).to(own_rows.dtype)
+        return whole if comm.rank == 0 else None
 
     def state_dict(self) -> dict[str, Any]:
-        """This rank's policies and their epoch, to save beside the optimiser's state."""
+        """Return this rank's policies and their epoch, to save beside the optimiser's state."""
         return self._steps.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -21,6 +21,7 @@ from snimpi.halo.dropin import ExchangeOptions
 from snimpi.halo.streams import open_streams
 from snimpi.models.features import NORMALIZATIONS, dense, listing, normalise
 from snimpi.options import option, options_from
+from snimpi.torch.adapters.draws import drop_edges_apart
 from snimpi.torch.arrays import device_of
 from snimpi.torch.graph import Graph
 from snimpi.torch.job import JOBS
@@ -67,7 +68,10 @@ def load(
     with ExitStack() as job:
         job_comm = job.enter_context(joined(comm, settings.timeout))
         with threadpool_limits(None):  # which undoes the backend's hold on BLAS
-            backend, transport = job_comm.cleanup.enter_context(open_devices(settings, job_comm))
+            devices = open_devices(settings, job_comm, callers_gpu=True)
+            backend, transport = job_comm.cleanup.enter_context(devices)
+        if job_comm.size > 1:
+            drop_edges_apart(job_comm.rank)
         _suit_torch_to(backend, settings)
         manifest, part, identity = _read(graph, settings, job_comm)
         with job_comm.together():
@@ -135,7 +139,7 @@ def _graph_of(manifest: Manifest, part: Part, steps: Steps) -> Graph:
         (sources, targets), weights = (entries.col, entries.row), entries.data
     else:
         (sources, targets), weights = typed, part.typed_weights
-    shard, labels = Shard(steps, part.offsets, sources, targets), part.labels
+    shard, labels = Shard(steps, part.offsets, sources, targets, part.node_ids), part.labels
     if labels is not None and not manifest.regression:
         labels = labels.astype(np.float32 if labels.ndim == 2 else np.int64)
     arrays = {

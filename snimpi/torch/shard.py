@@ -18,7 +18,7 @@ from snimpi.halo.operations import Aggregate, GatherHalo
 from snimpi.halo.operator import Operator
 from snimpi.torch.arrays import as_tensor, device_of, on_host
 from snimpi.torch.constants import constant
-from snimpi.torch.functions import linear
+from snimpi.torch.functions import linear, swap
 from snimpi.torch.steps import Steps, current_call
 
 
@@ -29,12 +29,18 @@ class Extended(NamedTuple):
 
 class Shard:
     def __init__(
-        self, steps: Steps, offsets: HostArray, sources: HostArray, targets: HostArray
+        self,
+        steps: Steps,
+        offsets: HostArray,
+        sources: HostArray,
+        targets: HostArray,
+        node_ids: HostArray,
     ) -> None:
         """The edges lead from positions, which `offsets` divides among the ranks, to own rows."""
         self.steps, self.comm, self.offsets = steps, steps.comm, offsets
         self.backend = steps.streams.backend
         self.device = device_of(self.backend)
+        self.node_ids = torch.from_numpy(node_ids).to(self.device)
         first, last = offsets[self.comm.rank : self.comm.rank + 2].tolist()
         cut = (sources < first) | (sources >= last)
         halo, place = np.unique(sources[cut], return_inverse=True)
@@ -60,10 +66,9 @@ class Shard:
         steps, flat = self.steps, self._flat(rows)
 
         def product(operation: Aggregate) -> Tensor:
-            both = (
-                partial(each, epoch=steps.epoch) for each in (operation.forward, operation.backward)
-            )
-            return linear(flat, steps, *both).view(rows.shape)
+            forward = partial(operation.forward, epoch=steps.epoch)
+            backward = partial(operation.backward, epoch=steps.epoch)
+            return linear(flat, steps, forward, backward).view(rows.shape)
 
         if known := constant(rows):
             once = partial(steps.exactly, Aggregate, operator, flat.shape[1], "setup")
@@ -92,9 +97,15 @@ class Shard:
         """The own rows of extended ones, each plus what other ranks hold for it."""
         moved = rows.movedim(dim, 0)
         flat = moved.reshape(self.nodes, math.prod(moved.shape[1:]))
-        gather = self.steps.operation(GatherHalo, self._cut, flat.shape[1], exact=True)
-        maps = partial(self._fold, gather, 0), partial(self._gather, gather, 0, [])
-        return linear(flat, self.steps, *maps).view(self.own, *moved.shape[1:]).movedim(0, dim)
+        if rows.dtype == torch.float64:
+            route, halo = self._cut.forward, flat[self.own :]
+            returned = swap(halo, self.steps, route.incoming, route.outgoing, self._kind(rows))
+            sums = flat[: self.own].index_add(0, self._boundary, returned)
+        else:
+            gather = self.steps.operation(GatherHalo, self._cut, flat.shape[1], exact=True)
+            maps = partial(self._fold, gather, 0), partial(self._gather, gather, 0, [])
+            sums = linear(flat, self.steps, *maps)
+        return sums.view(self.own, *moved.shape[1:]).movedim(0, dim)
 
     def rescaling(self, present: Tensor) -> Tensor:
         """For each node, the factor that makes a sum over the present rows unbiased."""
@@ -105,6 +116,21 @@ class Shard:
         return (self._owners.bincount(minlength=len(drawn)) / drawn.clamp(min=1))[self._owners]
 
     @cached_property
+    def all_ids(self) -> Tensor:
+        """The own nodes' ids, and then the halo's."""
+        return self.extended(self.node_ids, 0).rows
+
+    @cached_property
+    def _boundary(self) -> Tensor:
+        return torch.from_numpy(self._cut.forward.pack.indices).to(self.device, torch.int64)
+
+    def _kind(self, rows: Tensor) -> str:
+        """Return the kind under which an exact exchange of these rows is counted."""
+        if not self.steps.streams.training or not rows.is_floating_point():
+            return "setup"
+        return "halo" if self.steps.training else "evaluation"
+
+    @cached_property
     def _owners(self) -> Tensor:
         owners = np.searchsorted(self.offsets, self._positions, "right") - 1
         return torch.from_numpy(owners).to(self.device)
@@ -113,9 +139,12 @@ class Shard:
         steps, moved = self.steps, rows.movedim(dim, 0)
         flat = self._flat(moved)
         present: list[Tensor] = []
-        if not rows.is_floating_point():
-            halo = self._cut.forward.spread(on_host(flat), self.comm)
-            whole = torch.cat([flat, torch.from_numpy(halo).to(self.device)])
+        if not rows.is_floating_point() or rows.dtype == torch.float64:  # policies take float32
+            route = self._cut.forward
+            halo = swap(
+                flat[self._boundary], steps, route.outgoing, route.incoming, self._kind(rows)
+            )
+            whole = torch.cat([flat, halo])
         else:
             use = GatherHalo, self._cut, flat.shape[1]
             gather = steps.exactly(*use, "setup") if once else steps.operation(*use, exact=exact)

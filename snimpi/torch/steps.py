@@ -1,7 +1,9 @@
 """Training steps: which stream serves which exchange, and when an epoch ends."""
 
 import copy
+import hashlib
 import logging
+import pickle
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,12 +12,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from mpi4py import MPI
 from torch import Tensor
 from torch.nn import Module
 
 from snimpi.halo.policy import Epoch, State
 from snimpi.halo.stream import Stream
-from snimpi.halo.streams import EXACT, Streams
+from snimpi.halo.streams import Streams
 from snimpi.torch.arrays import on_host
 
 T = TypeVar("T")
@@ -72,7 +75,7 @@ class Steps:
         self.streams, self.comm, self._identity = streams, streams.comm, identity
         self.exact = {kind: streams.exact(kind) for kind in (streams.kind, "evaluation", "setup")}
         self.model: Module | None = None  # the latest in use, whose mode holds between calls
-        self.epoch = 0
+        self.epoch, self.closed = 0, False
         self.loss: float | None = None  # of the backward pass under way
         self.sites: list[str] = []  # in the order of their layer numbers
         self.last_sites: set[str] = set()  # those whose rows become a model's result
@@ -126,6 +129,12 @@ class Steps:
             self._ending = True
             after_backward(self._end)
 
+    def of_all_ranks(self, value: T) -> list[T]:
+        """Return every rank's value. Where all are equal, as is usual, only a digest travels."""
+        digest = int.from_bytes(hashlib.blake2b(pickle.dumps(value), digest_size=7).digest())
+        most, least = self.comm.allreduce(np.array([digest, -digest]), "control", MPI.MAX)
+        return [value] * self.comm.size if most == -least else self.comm.allgather(value, "control")
+
     def note(self, text: str) -> None:
         """Tell the user once."""
         if self.comm.rank == 0 and text not in self._said:
@@ -133,6 +142,7 @@ class Steps:
             log.warning(text)
 
     def close(self) -> None:
+        self.closed = True
         self._clock.close()
         self.streams.drain()
 
@@ -188,9 +198,6 @@ class Steps:
         if seconds is None:
             return
         self._clock.close()
-        if (self.streams.forward, self.streams.backward) != (EXACT, EXACT):
-            # Policies decide by it together, but a rank may have added a term of its own.
-            loss = self.comm.allgather(loss, "control")[0]
         self.streams.end_epoch(Epoch.of(self.epoch, loss, seconds))
         self.epoch, self._saved = self.epoch + 1, None
         self._uses.clear()

@@ -1,20 +1,14 @@
-"""The graph's own operations, and what a training script does around the model.
-
-Each check asserts on every rank. They share one job, since importing torch takes seconds.
-"""
+"""The graph's own operations, the policies, and the ways to call a model."""
 
 import copy
 import io
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 import torch_geometric.nn as pyg
-from mpi4py import MPI
 from threadpoolctl import threadpool_info, threadpool_limits
-from torch.nn.functional import cross_entropy
 from torch_geometric.data import Data
 from torch_geometric.utils import dropout_edge, to_dense_adj
 
@@ -22,62 +16,9 @@ import snimpi
 import snimpi.torch as st
 from snimpi.halo.policies import POLICIES
 from tests.pytorch import models
-from tests.pytorch.graphs import difference, whole_edges
+from tests.pytorch.checking import assert_same_gradients, both, check, gcn, loss_of, train
+from tests.pytorch.graphs import difference
 from tests.pytorch.models import CLASSES, FEATURES, WIDTH, Net, Plain
-
-CHECKS = {}
-
-
-class Case:
-    def __init__(self, folder, source, directed, device):
-        self.folder, self.device, self.source = folder, device, source
-        self.edges = whole_edges(source, directed)
-        self.x, self.y, self.train = (torch.from_numpy(source[n]) for n in ("x", "y", "train_mask"))
-        self.opened = []
-
-    def load(self, halo="exact", **options):
-        self.opened.append(st.load(self.folder, halo=halo, device=self.device, **options))
-        return self.opened[-1]
-
-    def loss(self, model):
-        """Of one process."""
-        return cross_entropy(model(self.x, edge_index=self.edges)[self.train], self.y[self.train])
-
-
-def run_checks(names, *arguments):
-    """A failure ends the job with its traceback, so return the names of those that passed."""
-    case = Case(*arguments)
-    names = list(CHECKS) if names is None else names
-    for name in names:
-        CHECKS[name](case)
-        while case.opened:
-            case.opened.pop().close()
-    return names
-
-
-def check(function):
-    CHECKS[function.__name__] = function
-    return function
-
-
-def loss_of(model, graph):
-    out = model(graph.x, edge_index=graph.edge_index)[graph.train_mask]
-    return graph.mean(cross_entropy(out, graph.y[graph.train_mask], reduction="none"))
-
-
-def both(make, graph):
-    torch.manual_seed(0)
-    alone = make()
-    return st.distribute(copy.deepcopy(alone), graph), alone
-
-
-def assert_same_gradients(model, alone):
-    for ours, theirs in zip(model.parameters(), alone.parameters(), strict=True):
-        assert difference(ours.grad, theirs.grad) < 1e-5
-
-
-def gcn(dropout=0.0):
-    return Plain(pyg.GCNConv(FEATURES, WIDTH), pyg.GCNConv(WIDTH, CLASSES), dropout=dropout)
 
 
 def mixed():
@@ -86,18 +27,7 @@ def mixed():
     return Plain(pyg.SAGEConv(FEATURES, WIDTH), *middle, pyg.GCNConv(WIDTH, CLASSES), dropout=0.1)
 
 
-def train(model, graph, optimiser, epochs):
-    losses = []
-    for epoch in epochs:
-        torch.manual_seed(epoch)
-        optimiser.zero_grad()
-        losses.append(loss_of(model.train(), graph))
-        losses[-1].backward()
-        optimiser.step()
-    return [each.item() for each in losses]
-
-
-@check
+@check(1, 2, 3)
 def aggregate_equals_dense_products(case):
     graph = case.load()
     adjacency = to_dense_adj(case.edges, max_num_nodes=len(case.x))[0].T
@@ -122,7 +52,7 @@ def aggregate_equals_dense_products(case):
         graph.aggregate(graph.x, "max")
 
 
-@check
+@check(1, 2, 3)
 def rows_come_from_any_rank_and_gather_in_order(case):
     graph = case.load()
     asked = [np.random.default_rng(r).integers(len(case.x), size=(2, 40 * r)) for r in range(3)]
@@ -141,7 +71,7 @@ def rows_come_from_any_rank_and_gather_in_order(case):
         graph.rows(graph.x, [len(case.x) * (graph.rank == 0)])
 
 
-@check
+@check(2)
 def penalties_and_accumulated_gradients_count_once(case):
     graph = case.load()
     model, alone = both(gcn, graph)
@@ -187,7 +117,7 @@ class Holding(torch.nn.Module):
         return rows - self.graph.mean(rows)
 
 
-@check
+@check(2)
 def models_may_be_called_in_other_ways(case):
     graph = case.load()
     model, alone = both(Encoder, graph)
@@ -215,7 +145,7 @@ def models_may_be_called_in_other_ways(case):
     assert_same_gradients(model, alone)
 
 
-@check
+@check(2)
 def edges_may_change_from_step_to_step(case):
     graph = case.load()
     model, alone = both(gcn, graph)
@@ -243,7 +173,7 @@ class Typed(torch.nn.Module):
         return self.third(self.second(x, edge_index, edge_type), edge_index, edge_attr)
 
 
-@check
+@check(2)
 def types_attributes_and_parallel_edges_arrive(case):
     torch.manual_seed(0)
     edges = torch.cat([case.edges, case.edges[:, ::3]], dim=1)
@@ -256,11 +186,7 @@ def types_attributes_and_parallel_edges_arrive(case):
         "edge_type": torch.where(torch.arange(count) < case.edges.shape[1], edges[0] % 2, 2),
         "edge_attr": torch.randn(count, 2),
     }
-    folder, world = Path(case.folder).with_name("typed"), MPI.COMM_WORLD
-    if world.rank == 0:
-        snimpi.partition(Data(**whole), world.size, folder, directed=True)
-    world.Barrier()
-    case.opened.append(graph := st.load(folder, halo="exact", device=case.device))
+    graph = case.load(folder=case.partition("typed", Data(**whole), directed=True))
     assert graph.y is None
 
     with mock.patch("snimpi.torch.steps.log") as log:
@@ -276,7 +202,7 @@ def types_attributes_and_parallel_edges_arrive(case):
     assert difference(graph.aggregate(graph.x, "mean"), expected[graph.node_ids.cpu()]) < 1e-5
 
 
-@check
+@check(2)
 def dropout_keeps_its_rate_and_its_mask(case):
     graph = case.load()
     model = st.distribute(torch.nn.Dropout(0.25), graph)
@@ -289,7 +215,7 @@ def dropout_keeps_its_rate_and_its_mask(case):
     assert torch.equal(ones.grad, first)
 
 
-@check
+@check(2)
 def unfit_models_are_refused_by_distribute(case):
     graph = case.load()
     with pytest.raises(snimpi.InputError, match=r"layers.1 \(Function\) cannot be distributed"):
@@ -308,7 +234,7 @@ class Ranked(Plain):
         return super().forward(x, edge_index)
 
 
-@check
+@check(2)
 def every_policy_learns_and_resumes(case):
     def start(policy):
         warmup = 3 if policy in ("sni", "stale") else None
@@ -349,7 +275,7 @@ class Summing(pyg.MessagePassing):
         return x_j.abs()
 
 
-@check
+@check(2)
 def sampled_sums_are_unbiased_and_attention_skips_absent_rows(case):
     graph = case.load("sampled", ratio=0.5)
     ones = torch.ones(graph.num_nodes, 1, device=graph.device, requires_grad=True)
@@ -368,7 +294,7 @@ def sampled_sums_are_unbiased_and_attention_skips_absent_rows(case):
     assert difference(attention(ones, graph.edge_index), ones * attention.lin.weight) < 1e-5
 
 
-@check
+@check(2)
 def plain_sums_run_on_routes_and_the_last_is_marked(case):
     graph = case.load("corrected")
     layers = (
@@ -381,7 +307,7 @@ def plain_sums_run_on_routes_and_the_last_is_marked(case):
     assert [(role.linear, role.last) for role in roles] == [(True, False), (True, True)]
 
 
-@check
+@check(2)
 def threads_stay_as_they_were(case):
     def blas():
         return [each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"]
@@ -393,7 +319,7 @@ def threads_stay_as_they_were(case):
     torch.set_num_threads(1)
 
 
-@check
+@check(2)
 def a_penalty_on_the_gradient_is_differentiated_again(case):
     def squared_slopes(model, x, edges):
         x = x.clone().requires_grad_()
@@ -408,7 +334,7 @@ def a_penalty_on_the_gradient_is_differentiated_again(case):
     assert_same_gradients(model, alone)
 
 
-@check
+@check(2)
 def autocast_still_narrows_a_linear_layer(case):
     graph = case.load()
     model = st.distribute(pyg.SAGEConv(FEATURES, CLASSES), graph)

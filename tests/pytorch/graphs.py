@@ -1,4 +1,4 @@
-"""A partition as one process would hold it, and the same rows and edges as a rank's share."""
+"""A partition as one process would hold it, and the same rows and edges as a rank's shard."""
 
 import numpy as np
 import torch
@@ -24,7 +24,7 @@ def with_edge_values(edge_index, ids):
 
 
 def difference(found, expected):
-    """The largest, in units of the largest expected value or of 1."""
+    """Return the largest difference, in units of the largest expected value or of 1."""
     found, expected = (torch.as_tensor(each).detach().cpu().double() for each in (found, expected))
     assert found.shape == expected.shape
     if not expected.numel():

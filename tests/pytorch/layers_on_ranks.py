@@ -9,29 +9,28 @@ from torch.nn.functional import cross_entropy
 import snimpi
 import snimpi.torch as st
 from tests.pytorch import models
-from tests.pytorch.graphs import difference, whole_edges, with_edge_values
+from tests.pytorch.graphs import difference, with_edge_values
 
 
-def compare_all(folder, source, directed, device):
-    graph = st.load(folder, halo="exact", device=device)
-    edges = whole_edges(source, directed)
-    whole = {"x": torch.from_numpy(source["x"]), **with_edge_values(edges, edges)}
+def compare_all(case):
+    graph = case.load()
+    whole = {"x": case.x, **with_edge_values(case.edges, case.edges)}
     own = {"x": graph.x, **with_edge_values(graph.edge_index, graph.node_ids[graph.edge_index])}
     found = {"training nodes": int(graph.train_mask.sum())}
     for name, make in (models.MATCHED | {n: m for n, (m, _) in models.REFUSED.items()}).items():
         if name in models.REFUSED and graph.ranks == 1:
             continue
         try:
-            found[name] = compare(make, graph, own, whole, source)
+            found[name] = compare(make, graph, own, whole, case)
         except snimpi.InputError as error:
             found[name] = str(error) if name in models.REFUSED else traceback.format_exc()
     graph.close()
     return found
 
 
-def compare(make, graph, own, whole, source):
-    """The worst difference in the loss, the gradients and then the rows of an evaluation."""
-    y, train = (torch.from_numpy(source[name]) for name in ("y", "train_mask"))
+def compare(make, graph, own, whole, case):
+    """Return the worst difference in the loss, the gradients and then the rows of an evaluation."""
+    y, train = case.y, case.train
     torch.manual_seed(graph.rank)
     model = st.distribute(make(), graph)
     with torch.no_grad():

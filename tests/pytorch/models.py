@@ -41,7 +41,7 @@ class Differences(pyg.MessagePassing):
 
 
 class SquaringSAGE(pyg.SAGEConv):
-    """It inherits a `message_and_aggregate` that no longer holds."""
+    """A layer that inherits a `message_and_aggregate` that no longer holds."""
 
     def message(self, x_j):
         return x_j * x_j
@@ -57,7 +57,7 @@ class Function(nn.Module):
 
 
 class Gated(nn.Module):
-    """What it gets wrong would not show while its gate is still zero."""
+    """A layer whose fault would not show while its gate is still zero."""
 
     def __init__(self):
         super().__init__()
@@ -94,7 +94,7 @@ class Net(nn.Module):
 
 
 class Plain(nn.Module):
-    """Its first layer is given the features themselves."""
+    """A model whose first layer is given the features themselves."""
 
     def __init__(self, *layers, dropout=0.0):
         super().__init__()

@@ -1,11 +1,11 @@
 """`snimpi.torch` gives what one process of plain PyG gives, or refuses.
 
-Only the ranks import torch, and one job of each size runs all the checks.
+Only the ranks import torch, and one job runs all the checks.
 """
 
 import os
+import time
 
-import numpy as np
 import pytest
 
 import snimpi
@@ -17,29 +17,40 @@ TOLERANCE = 1e-4
 SOURCE = random_graph(90)
 SOURCE["train_mask"][60:] = False  # the last of three ranks has no training node
 JOBS = {1: True, 2: False, 3: True}  # ranks, and whether the graph is directed
-ON_ANY_RANKS = ["aggregate_equals_dense_products", "rows_come_from_any_rank_and_gather_in_order"]
 
 
-def run_job(ranks, folder):
-    from tests.pytorch import graph_on_ranks, layers_on_ranks, models
+def run_job(home):
+    """Two of the three ranks make one job while the third is alone, and then all make one."""
+    from mpi4py import MPI
 
-    case = folder, SOURCE, JOBS[ranks], DEVICE
-    found = layers_on_ranks.compare_all(*case)
-    return {
-        "training nodes": found["training nodes"],
-        "matched": {name: found[name] for name in models.MATCHED},
-        "refused": {n: (found[n], layer) for n, (_, layer) in models.REFUSED.items() if ranks > 1},
-        "passed": graph_on_ranks.run_checks(None if ranks == 2 else ON_ANY_RANKS, *case),
-    }
+    from tests.pytorch import checking, graph_on_ranks, habits_on_ranks, layers_on_ranks, models  # noqa: F401
+
+    world, results = MPI.COMM_WORLD, {}
+    for comm in (world.Split(world.rank // 2), world):
+        meeting = comm.Ibarrier()
+        while not meeting.Test():  # a blocking call would spin on the others' cores
+            time.sleep(0.05)
+        case = checking.Case(comm, home, SOURCE, JOBS[comm.size], DEVICE)
+        found = layers_on_ranks.compare_all(case)
+        refused = models.REFUSED if comm.size > 1 else {}
+        results[comm.size] = {
+            "training nodes": found["training nodes"],
+            "matched": {name: found[name] for name in models.MATCHED},
+            "refused": {name: (found[name], layer) for name, (_, layer) in refused.items()},
+            "checks": checking.run_checks(case),
+        }
+    return results
 
 
-@pytest.fixture(scope="module", params=JOBS, ids="{} ranks".format)
-def results(request, tmp_path_factory):
-    ranks, folder = request.param, tmp_path_factory.mktemp("front") / "parts"
-    assignment = folder.with_name("graph.part")
-    np.savetxt(assignment, np.arange(90) * ranks // 90, "%d")
-    snimpi.partition(SOURCE, ranks, folder, assignment=assignment, directed=JOBS[ranks])
-    return on_ranks(ranks, run_job, ranks, folder)
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    return on_ranks(3, run_job, tmp_path_factory.mktemp("front"))
+
+
+@pytest.fixture(params=JOBS, ids="{} ranks".format)
+def results(request, job):
+    """Return what each rank of the job of that size has found."""
+    return [each[request.param] for each in job if request.param in each]
 
 
 def test_layers_match_one_process_in_loss_gradients_and_evaluation(results):
@@ -59,8 +70,11 @@ def test_every_rank_refuses_a_model_that_would_be_wrong_and_names_the_layer(resu
             assert layer in str(message), name
 
 
-def test_graph_operations_policies_and_state(results):
-    assert all(set(found["passed"]) >= set(ON_ANY_RANKS) for found in results)
+def test_graph_operations_policies_and_the_habits_of_scripts(results):
+    for found in results:
+        assert len(found["checks"]) >= (25 if len(results) == 2 else 2)
+        failures = [each for each in found["checks"].values() if each]
+        assert not failures, "\n".join(failures)
 
 
 FAILING = """

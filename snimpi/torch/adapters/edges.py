@@ -48,7 +48,7 @@ class Nodes(Tensor):
             if name == "__getitem__":
                 return _marked(_item(*args), name, args, kwargs)
             if name in READS | ADDITIONS:
-                dim, index = _argument(args, kwargs, 1, "dim"), _argument(args, kwargs, 2, "index")
+                dim, index = argument(args, kwargs, 1, "dim"), argument(args, kwargs, 2, "index")
                 if isinstance(index, Nodes) and name in READS:
                     return func(index.shard.extended(args[0], dim).rows, *args[1:], **kwargs)
                 if isinstance(index, Nodes) and index.shard.comm.size > 1:
@@ -66,7 +66,7 @@ class EdgeIndex(Nodes):
     """2 × E: any source may be a halo node, but the targets are own nodes."""
 
 
-def _argument(args: Any, kwargs: Any, place: int, name: str, default: Any = None) -> Any:
+def argument(args: Any, kwargs: Any, place: int, name: str, default: Any = None) -> Any:
     return args[place] if len(args) > place else kwargs.get(name, default)
 
 
@@ -102,7 +102,7 @@ def _marked(result: Any, name: str, args: Any, kwargs: Any) -> Any:
     if not marked or result is args[0]:
         return result
     shard, edges = marked[0].shard, all(isinstance(each, EdgeIndex) for each in marked)
-    dim = _argument(args, kwargs, 1, "dim", 0)
+    dim = argument(args, kwargs, 1, "dim", 0)
     if name == "unbind":
         targets = edges and dim == 0
         return (Nodes.of(result[0], shard), result[1]) if targets else result

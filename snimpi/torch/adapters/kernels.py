@@ -16,10 +16,10 @@ class FastKernels:
     def __init__(self, steps: Steps, node_ids: Tensor) -> None:
         self._steps, self._backend, self._node_ids = steps, steps.streams.backend, node_ids
 
-    def dropout(self, rows: Tensor, p: float, training: bool, inplace: bool) -> Tensor:
-        """Drop entries without keeping a mask, and alike on any partition."""
+    def dropout(self, rows: Tensor, p: float, training: bool, inplace: bool) -> Tensor | None:
+        """Drop entries without keeping a mask, and alike on any partition. None if it cannot."""
         if not (self._suit(rows) and training and 0 < p < 1) or inplace:
-            return functional.dropout(rows, p, training, inplace)
+            return None
         draw = Dropout(p, int(torch.randint(2**62, ())), as_array(self._node_ids))
 
         def drop(array: Array) -> Array:
@@ -44,7 +44,7 @@ class FastKernels:
 
     def _suit(self, rows: Tensor) -> bool:
         own = _is_plain(rows) and rows.dim() == 2 and len(rows) == len(self._node_ids)
-        return own and not _may_run_again()
+        return own and not may_run_again()
 
 
 class _Dense(torch.autograd.Function):
@@ -79,7 +79,11 @@ def _is_plain(tensor: Tensor) -> bool:
     return dense and tensor.dtype == torch.float32
 
 
-def _may_run_again() -> bool:
+def may_run_again() -> bool:
     """Whether this may be under `torch.utils.checkpoint`, whose second pass is not seen here."""
-    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
-    return not torch.is_grad_enabled() or bool(hooks) or in_backward()
+    return not torch.is_grad_enabled() or is_hooked() or in_backward()
+
+
+def is_hooked() -> bool:
+    """Whether autograd hands what it saves to hooks, as it does under a checkpoint."""
+    return bool(torch._C._autograd._top_saved_tensors_default_hooks(True))

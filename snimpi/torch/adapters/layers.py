@@ -4,21 +4,30 @@ PyG's own code would be right as it is, since `EdgeIndex` fetches the halo. The 
 fast, and leave out the edges from rows that a policy has left out.
 """
 
+import copy
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from inspect import Parameter
-from typing import Any
+from typing import Any, Self
 
+import torch
 from torch import Tensor
 from torch.nn import Module
-from torch_geometric.nn import MeanAggregation, MessagePassing, SumAggregation
+from torch_geometric.nn import MeanAggregation, MessagePassing, SumAggregation, aggr
 
 from snimpi.torch.adapters import products
 from snimpi.torch.adapters.edges import EdgeIndex
 from snimpi.torch.steps import calling, current_call
 
+ORDERED = (
+    aggr.MLPAggregation,
+    aggr.LSTMAggregation,
+    aggr.GRUAggregation,
+    aggr.LCMAggregation,
+    aggr.PatchTransformerAggregation,
+)
 HOOKS = [
     f"_{step}_forward{when}_hooks"
     for step in ("propagate", "message", "aggregate")
@@ -26,9 +35,37 @@ HOOKS = [
 ]
 
 
+class _StandIn:
+    """An attribute of a module in place of a method. A deep copy of the module has its own."""
+
+    module: Module
+    attribute: str
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        other = memo[id(self)] = object.__new__(type(self))
+        vars(other).update(copy.deepcopy(vars(self), memo))
+        return other
+
+    def __reduce__(self) -> Any:
+        """Pickle the class's own method, so that a saved model is plain PyG again."""
+        return getattr, (self.module, self.attribute)
+
+
 @dataclass(eq=False, repr=False)
-class Method:
-    """A module's method, as an attribute of the module, so that a deep copy has its own."""
+class Messages(_StandIn):
+    """A layer's `propagate` or `edge_updater`."""
+
+    module: Module
+    attribute: str
+    name: str  # of the module
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return _pass_messages(self.module, self.attribute, self.name, *args, **kwargs)
+
+
+@dataclass(eq=False, repr=False)
+class Method(_StandIn):
+    """A module's `forward`, or a public method of the model."""
 
     host: Any  # whose `enter` makes the call, by way of `run`
     name: str  # of the module
@@ -36,6 +73,7 @@ class Method:
     attribute: str
     __wrapped__: Callable[..., Any]
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.host.enter(self, args, kwargs)
 
@@ -53,7 +91,7 @@ class Method:
                 names["gcn_norm"] = products.PYG_GCN_NORM
 
 
-def pass_messages(
+def _pass_messages(
     layer: Any, method: str, name: str, /, edge_index: Any, size: Any = None, **given: Any
 ) -> Any:
     def original(edges: Any, **values: Any) -> Any:
@@ -69,7 +107,27 @@ def pass_messages(
         stack.callback(setattr, call, "passing", False)
         if method == "propagate" and (result := _fused(layer, edge_index, size, given)) is not None:
             return result
+        if method == "propagate" and any(isinstance(x, ORDERED) for x in layer.modules()):
+            edge_index = _in_order_of_ids(layer, edge_index, given)
         return _over_present_rows(layer, method, original, edge_index, given)
+
+
+def _in_order_of_ids(layer: Any, edges: EdgeIndex, given: dict[str, Any]) -> Tensor:
+    """Sort each node's edges by their sources' ids, so that the partition has no say."""
+    sources, targets = edges.as_subclass(Tensor)
+    order = (targets * int(edges.shard.offsets[-1]) + edges.shard.all_ids[sources]).argsort(
+        stable=True
+    )
+    _select_edges(given, layer._user_args, order)
+    return edges[:, order]
+
+
+def _select_edges(given: dict[str, Any], names: list[str], chosen: Tensor) -> None:
+    """Index each argument that has a row for each edge, with a mask or a permutation."""
+    lifted = {name[:-2] for name in names if name[-2:] in ("_i", "_j")}
+    for name, value in given.items():
+        if name not in lifted and isinstance(value, Tensor) and value.shape[:1] == chosen.shape:
+            given[name] = value[chosen]
 
 
 @dataclass(frozen=True)
@@ -170,10 +228,8 @@ def _over_present_rows(
         return original(edges, **given)
 
     sources = edges.as_subclass(Tensor)[0]
-    kept, lifted = present[sources], {name[:-2] for name in names if name[-2:] in ("_i", "_j")}
-    for name, value in given.items():
-        if name not in lifted and isinstance(value, Tensor) and value.shape[:1] == kept.shape:
-            given[name] = value[kept]
+    kept = present[sources]
+    _select_edges(given, names, kept)
     if method == "edge_updater":
         values = original(edges[:, kept], **given)
         return values.new_zeros(len(kept), *values.shape[1:]).index_put((kept,), values)

@@ -9,6 +9,7 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 from torch_geometric.nn.conv import gcn_conv
+from torch_geometric.utils import scatter
 
 from snimpi.backends.base import Array
 from snimpi.halo.operator import Operator
@@ -25,6 +26,8 @@ PYG_GCN_NORM = gcn_conv.gcn_norm
 
 def aggregate(rows: Tensor, edges: EdgeIndex, weights: Tensor | None, *, mean: bool) -> Tensor:
     """For each own node, the sum or mean over its edges of the weight times the source's row."""
+    if rows.dtype == torch.float64:
+        return _aggregate_by_torch(rows, edges, weights, mean)
     if not (known := _constants(edges, weights)):
         return _aggregate_changing(rows, edges, weights, mean)
     shard, symmetric = edges.shard, all(each.symmetric for each in known)
@@ -98,6 +101,15 @@ class _Product:
         out = backend.empty((matrix.shape[0], rows.shape[1]))
         backend.spmm(backend.resident(matrix), rows, out)
         return out
+
+
+def _aggregate_by_torch(
+    rows: Tensor, edges: EdgeIndex, weights: Tensor | None, mean: bool
+) -> Tensor:
+    """Sum with a row for each edge, since the SpMM is of float32."""
+    sent = rows[edges[0]]
+    sent = sent if weights is None else sent * weights.view(-1, *[1] * (rows.dim() - 1))
+    return scatter(sent, edges[1], 0, len(rows), "mean" if mean else "sum")  # type: ignore[no-any-return]
 
 
 def _aggregate_changing(

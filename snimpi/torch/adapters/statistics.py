@@ -7,49 +7,116 @@ import inspect
 import math
 import os
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
-from snimpi.torch.adapters.kernels import FastKernels
+from snimpi.torch.adapters.draws import draw_apart
+from snimpi.torch.adapters.edges import argument
+from snimpi.torch.adapters.kernels import FastKernels, may_run_again
 from snimpi.torch.functions import total, total_and_count
+from snimpi.torch.shard import Shard
 from snimpi.torch.steps import CALLS, Steps
 
 Function = Callable[..., Any]
 HERE = f"{Path(__file__).parents[1]}{os.sep}"
 NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+ALONG = {"softmax", "log_softmax", "sort", "argsort", "cumsum", "logsumexp", "median", "normalize"}
+DRAWS = {"rand", "rand_like", "randn", "randn_like", "bernoulli", "bernoulli_"}
+
+
+@dataclass
+class Places:
+    """What the dry runs of one model have found."""
+
+    statistics: dict[Hashable, Function] = field(default_factory=dict)  # what to call at each
+    visited: set[Hashable] = field(default_factory=set)  # modules, and calls that may mix rows
 
 
 class WholeGraph(TorchFunctionMode):
     """Sees each of torch's functions that a model calls."""
 
-    def __init__(self, steps: Steps, node_ids: Tensor, places: set[Hashable]) -> None:
-        self.steps, self.places, self._kernels = steps, places, FastKernels(steps, node_ids)
+    def __init__(self, shard: Shard, places: Places) -> None:
+        self.shard, self.steps, self.places = shard, shard.steps, places
+        edges = shard.edges.shape[1]
+        self.sizes = {shard.own, edges, shard.own + edges}
+        self.unvisited: dict[Hashable, str] = {}  # with the module's name if rows seem to be mixed
+        self._kernels = FastKernels(shard.steps, shard.node_ids)
 
     def __torch_function__(
         self, func: Function, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         return self.call(func, args, kwargs or {})
 
+    def meet(self, module: str) -> None:
+        if module not in self.places.visited:
+            self.unvisited[module] = ""
+
     def call(self, func: Function, args: Any, kwargs: dict[str, Any]) -> Any:
-        if func is torch.nn.functional.dropout:
-            return self._kernels.dropout(*args, **kwargs)
+        name = func.__name__
         if func is torch.nn.functional.linear:
             return self._kernels.linear(*args, **kwargs)
-        if self.steps.comm.size > 1:
-            if func is torch.nn.functional.batch_norm:
-                return _batch_norm(self.steps, func, *args, **kwargs)
-            if self.places and func.__name__ in REDUCTIONS and place() in self.places:
-                named = {NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()}
-                return REDUCTIONS[func.__name__](self.steps, func, *args, **named)
-        return func(*args, **kwargs)
+        dropout = func is torch.nn.functional.dropout
+        if dropout and (dropped := self._kernels.dropout(*args, **kwargs)) is not None:
+            return dropped
+        if self.steps.comm.size == 1:
+            return func(*args, **kwargs)
+        if (name in DRAWS or (dropout and kwargs["training"])) and self._is_for_rows(args):
+            return draw_apart(
+                self.shard.comm.rank, self.shard.device, partial(func, *args, **kwargs)
+            )
+        if func is torch.nn.functional.batch_norm:
+            return batch_norm(self.steps, func, *args, **kwargs)
+        if (name not in REDUCTIONS and name not in ALONG) or (at := place()) is None:
+            return func(*args, **kwargs)
+        if at in self.places.statistics:
+            return self.places.statistics[at](self.shard, func, args, kwargs)
+        result = func(*args, **kwargs)
+        if at not in self.places.visited:
+            floats = any(each.is_floating_point() for each in tensors_in(args))
+            mixes = floats and self.mixes_rows(name, args, kwargs, result)
+            self.unvisited[at] = CALLS[-1].name if mixes else ""
+        return result
+
+    def mixes_rows(self, name: str, args: Any, kwargs: Any, result: Any) -> bool:
+        """Whether the shapes say that the function has worked across nodes or edges."""
+        given, left = (
+            self.sizes & {size for each in tensors_in(value) for size in each.shape}
+            for value in (args, result)
+        )
+        if name == "instance_norm":
+            return bool(given) and len(result) == 1
+        if name in ALONG and left:
+            dim = argument(args, kwargs, 1, "dim")
+            return args[0].shape[dim if isinstance(dim, int) else -1] in self.sizes
+        return bool(given) and not left
+
+    def _is_for_rows(self, args: Any) -> bool:
+        """Whether a draw is for nodes or edges. A checkpoint must be able to repeat it unseen."""
+        first = next(iter(tree_leaves(args)), None)
+        shape = first.shape if isinstance(first, Tensor) else first
+        count = shape[0] if isinstance(shape, tuple) and shape else shape
+        return count in self.sizes and not may_run_again()
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    return [each for each in tree_leaves(value) if isinstance(each, Tensor)]
+
+
+def reduce(shard: Shard, func: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call one of `REDUCTIONS` over all ranks' rows."""
+    named = {NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()}
+    return REDUCTIONS[func.__name__](shard.steps, func, *args, **named)
 
 
 def place() -> Hashable:
-    """Where in the innermost module's code torch was called; None if snimpi called it."""
+    """Return where in the innermost module's code torch was called; None if snimpi called it."""
     frames, frame = [], inspect.currentframe()
     while frame and frame.f_code.co_name != "__torch_function__":
         frame = frame.f_back
@@ -75,8 +142,10 @@ def _sum_and_count(steps: Steps, rows: Tensor, dim: Any, keepdim: bool) -> tuple
     return total_and_count(sums, rows.numel() // sums.numel(), steps)
 
 
-def _mean(steps: Steps, _: Any, rows: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor:
-    return torch.div(*_sum_and_count(steps, rows, dim, keepdim))
+def _mean(
+    steps: Steps, _: Any, rows: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None
+) -> Tensor:
+    return torch.div(*_sum_and_count(steps, rows.to(dtype or rows.dtype), dim, keepdim))
 
 
 def _spread(
@@ -95,7 +164,9 @@ def _spread(
 
 
 def _norm(steps: Steps, func: Function, rows: Tensor, p: Any = 2, **kwargs: Any) -> Tensor:
-    power = 2 if p == "fro" else p
+    if p == math.inf:
+        return _extreme(steps, torch.amax, func(rows, p, **kwargs)[None], 0)  # type: ignore[no-any-return]
+    power = 2 if p in ("fro", None) else p
     return total(func(rows, p, **kwargs) ** power, steps) ** (1 / power)
 
 
@@ -110,7 +181,7 @@ def _extreme(steps: Steps, func: Function, *args: Any, **kwargs: Any) -> Any:
     return values if isinstance(own, Tensor) else type(own)((values, own.indices))
 
 
-def _batch_norm(
+def batch_norm(
     steps: Steps,
     func: Function,
     rows: Tensor,
@@ -140,11 +211,11 @@ def _batch_norm(
 
 
 REDUCTIONS: dict[str, Function] = {
-    **dict.fromkeys(["sum", "matmul", "__matmul__", "mm", "bmm", "einsum"], _sum),
+    **dict.fromkeys(["sum", "matmul", "__matmul__", "mm", "mv", "dot", "bmm", "einsum"], _sum),
     **dict.fromkeys(["scatter_add", "scatter_add_", "index_add", "index_add_"], _add_into),
     **dict.fromkeys(["max", "min", "amax", "amin"], _extreme),
     **dict.fromkeys(["var", "std"], _spread),
     "mean": _mean,
     "norm": _norm,
-    "instance_norm": _batch_norm,
+    "instance_norm": batch_norm,
 }

@@ -7,23 +7,39 @@ split run must then give the same rows, module by module.
 import copy
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
+from itertools import takewhile
 from typing import Any
 
 import torch
 from mpi4py import MPI
 from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
 from torch.nn import Module
 from torch.nn.parameter import is_lazy
-from torch.utils._pytree import tree_leaves
 
 from snimpi.errors import InputError
+from snimpi.torch.adapters.draws import own_generators
+from snimpi.torch.adapters.edges import ADDITIONS, READS, Nodes, argument
+from snimpi.torch.adapters.kernels import is_hooked
 from snimpi.torch.adapters.layers import Method
-from snimpi.torch.adapters.statistics import REDUCTIONS, Function, WholeGraph, place
+from snimpi.torch.adapters.statistics import (
+    ALONG,
+    DRAWS,
+    REDUCTIONS,
+    Function,
+    Places,
+    WholeGraph,
+    place,
+    reduce,
+    tensors_in,
+)
 from snimpi.torch.checks.probe_graph import ProbeGraph
 from snimpi.torch.functions import total
+from snimpi.torch.gradients import plain
 from snimpi.torch.graph import Graph
+from snimpi.torch.shard import Shard
 from snimpi.torch.steps import CALLS, Steps, in_backward
 from snimpi.transport.communicator import Communicator
 from snimpi.transport.job import joined
@@ -32,7 +48,6 @@ TOLERANCE = 1e-3  # of the largest value
 GRADIENT_TOLERANCE = 0.1  # of its length, since rounding may tip a ReLU over
 ROUNDING = 1e-4
 NOISE = 0.03  # on the weights, since one that starts at zero would hide what it multiplies
-DRAWS = {"rand", "rand_like", "randn", "randn_like", "bernoulli", "bernoulli_"}
 DRAWN = 0.999
 CURE = (
     "Reach other nodes only through `graph.edge_index`, `graph.aggregate`, `graph.rows` and "
@@ -53,13 +68,14 @@ def forget_caches(model: Module) -> None:
 class _Run(WholeGraph):
     """One pass without randomness, which keeps each module's results."""
 
-    def __init__(self, graph: Graph, places: set[Hashable], sizes: set[int]) -> None:
-        super().__init__(graph._steps, graph.node_ids, places)
+    def __init__(self, graph: Graph, places: Places) -> None:
+        super().__init__(graph._shard, places)
         self.results: dict[tuple[str, int], list[Tensor]] = {}
         self.failed_in: str | None = None
-        self._sizes, self._calls = sizes, Counter[str]()
+        self._calls = Counter[str]()
 
     def enter(self, method: Method, args: Any, kwargs: Any) -> Any:
+        self.places.visited.add(method.name)
         try:
             with nullcontext() if CALLS else self:
                 result = method.run(args, kwargs)
@@ -69,7 +85,7 @@ class _Run(WholeGraph):
         if not in_backward():
             self._calls[method.name] += 1
             self.results[method.name, self._calls[method.name]] = [
-                each.detach().clone() for each in _tensors(result) if each.is_floating_point()
+                each.detach().clone() for each in tensors_in(result) if each.is_floating_point()
             ]
         return result
 
@@ -78,29 +94,58 @@ class _Run(WholeGraph):
         if "dropout" in name:
             return args[0]
         if name in DRAWS:
-            with torch.random.fork_rng([]):
+            with own_generators(self.shard.device):
                 drawn = func(*args, **kwargs)
             return drawn.fill_(1 if "bernoulli" in name else DRAWN)
+        _check_range(name, args, kwargs)
         result = super().call(func, args, kwargs)
-        if self.steps.comm.size == 1 and name in REDUCTIONS and self._reduces(name, args, result):
-            self.places.add(place())
-            self.places.discard(None)
+        if name not in REDUCTIONS.keys() | ALONG or (at := place()) is None:
+            return result
+        self.places.visited.add(at)
+        whole = self.steps.comm.size == 1
+        if whole and name in REDUCTIONS and self.mixes_rows(name, args, kwargs, result):
+            indices = name == "max" and not args[0].is_floating_point()
+            if not indices or len(args[0]) == self.shard.own or args[0].max() < self.shard.own - 1:
+                self.places.statistics[at] = reduce
+            elif len(args) == 1 and not kwargs:
+                self.places.statistics[at] = _last_own_node
         return result
 
-    def _reduces(self, name: str, args: Any, result: Any) -> bool:
-        given, left = (
-            self._sizes & {size for each in _tensors(value) for size in each.shape}
-            for value in (args, result)
-        )
-        if name == "instance_norm":
-            return bool(given) and len(result) == 1
-        counts_nodes = name == "max" and not args[0].is_floating_point()
-        return bool(given) and not left and not counts_nodes
+
+def _last_own_node(shard: Shard, *_: Any) -> Tensor:
+    """Stand in for `index.max()` where a layer counts the nodes by it."""
+    return torch.tensor(shard.own - 1, device=shard.device)
+
+
+def _check_range(name: str, args: Any, kwargs: Any) -> None:
+    """Raise before torch would: on a GPU, an index out of range ends all use of the device."""
+    pairs: list[tuple[Any, int]] = []  # each index, with the size that it must stay below
+    if name in ("__getitem__", "__setitem__", "index_put", "index_put_"):
+        parts = args[1] if isinstance(args[1], tuple) else (args[1],)
+        leading = takewhile(lambda part: part is not None and part is not Ellipsis, parts)
+        pairs = list(zip(leading, args[0].shape, strict=False))
+        if Ellipsis in [part for part in parts if not isinstance(part, Tensor)]:
+            pairs += [(parts[-1], args[0].shape[-1])]
+    elif name == "embedding":
+        pairs = [(args[0], len(args[1]))]
+    elif name.startswith(("index_", "scatter", "gather")) and args[0].dim():
+        dim, index = argument(args, kwargs, 1, "dim"), argument(args, kwargs, 2, "index")
+        pairs = [(index, args[0].shape[dim])]
+    for index, size in pairs:
+        if isinstance(index, Nodes) and name in {"__getitem__"} | READS | ADDITIONS:
+            continue  # which reach the halo
+        if isinstance(index, Tensor) and index.dtype in (torch.int32, torch.int64):
+            indices = index.as_subclass(Tensor)
+            if len(beyond := indices[(indices >= size) | (indices < -size)]):
+                raise IndexError(
+                    f"`{name}` is given row {int(beyond[0])} of {size}. Only `edge_index`, and "
+                    "what is cut from it, can read or add to another rank's rows."
+                )
 
 
 class DryRun:
     def __init__(
-        self, graph: Graph, places: set[Hashable], method: Method, args: Any, kwargs: Any
+        self, graph: Graph, places: Places, method: Method, args: Any, kwargs: Any
     ) -> None:
         """The places of the statistics that the run finds are added to `places`."""
         self._graph, self._places, self._method = graph, places, method
@@ -113,7 +158,7 @@ class DryRun:
             stack.enter_context(self._apart())
             known = [each for each in module.parameters() if not is_lazy(each)]
             shapes = [each.shape for each in known] + [
-                x.shape[1:] for x in _tensors(self._arguments)
+                x.shape[1:] for x in tensors_in(self._arguments)
             ]
             widths = set().union(*comm.allgather({size for shape in shapes for size in shape}))
             self._probe = ProbeGraph(self._graph, self._arguments, widths)
@@ -127,15 +172,16 @@ class DryRun:
 
     @contextmanager
     def _apart(self) -> Iterator[None]:
-        """Keep the run apart from the caller's random numbers, gradient mode and precision."""
+        """Shut out the caller's random numbers, gradient mode, precision and checkpoint."""
         device, outer = self._graph.device, CALLS[:]
         CALLS.clear()
         try:
             with (
-                torch.random.fork_rng([device] if device.type == "cuda" else []),
+                own_generators(device),
                 torch.inference_mode(False),
                 torch.enable_grad(),
                 torch.autocast(device.type, enabled=False),
+                saved_tensors_hooks(Tensor.detach, Tensor.detach) if is_hooked() else nullcontext(),
             ):
                 yield
         finally:
@@ -204,7 +250,7 @@ class DryRun:
     ) -> tuple[Module, _Run, bool]:
         """Run a copy of the module. Also say whether it drew random numbers."""
         graph, (args, kwargs) = self._probe.build(comm)
-        run = _Run(graph, self._places, self._probe.sizes)
+        run = _Run(graph, self._places)
         torch.manual_seed(0)
         members = {
             id(real): vars(graph).get(name)
@@ -215,10 +261,10 @@ class DryRun:
         before = _random_state(graph.device)
         try:
             with _standing_in(graph, self._graph):
-                result = _tensors(getattr(model, self._method.attribute)(*args, **kwargs))
+                result = tensors_in(getattr(model, self._method.attribute)(*args, **kwargs))
                 rows = [x for x in result if x.requires_grad and graph.num_nodes in x.shape]
                 if rows and training:
-                    graph.mean(torch.cat([x.sin().flatten() for x in rows])).backward()  # type: ignore[no-untyped-call]
+                    torch.cat([plain(x).sin().flatten() for x in rows]).sum().backward()  # type: ignore[no-untyped-call]
         except Exception as error:
             kind, how = (UnfitError, "whole") if comm.size == 1 else (InputError, "split")
             raise kind(
@@ -232,7 +278,7 @@ class DryRun:
 def _shaken_copy(module: Module, host: _Run, members: dict[int, Any]) -> Module:
     """`members` replace, by id, those of the graph's tensors that the module keeps."""
     attributes = [value for each in module.modules() for value in vars(each).values()]
-    memo: dict[int, Any] = {id(x): x.detach() for x in _tensors(attributes) if not x.is_leaf}
+    memo: dict[int, Any] = {id(x): x.detach() for x in tensors_in(attributes) if not x.is_leaf}
     memo |= {id(each.host): host for each in attributes if isinstance(each, Method)}
     model = copy.deepcopy(module, memo | members)
     forget_caches(model)
@@ -256,7 +302,3 @@ def _standing_in(probe: Graph, real: Graph) -> Iterator[None]:
 
 def _random_state(device: torch.device) -> Tensor:
     return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
-
-
-def _tensors(value: Any) -> list[Tensor]:
-    return [each for each in tree_leaves(value) if isinstance(each, Tensor)]

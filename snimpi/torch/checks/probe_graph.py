@@ -13,6 +13,7 @@ from torch_geometric.data import Data
 from snimpi.halo.streams import Streams
 from snimpi.torch.adapters.edges import EdgeIndex
 from snimpi.torch.constants import constant, keep
+from snimpi.torch.gradients import plain
 from snimpi.torch.graph import EDGE_MEMBERS, NODE_MEMBERS, Graph
 from snimpi.torch.shard import Shard
 from snimpi.torch.steps import Steps
@@ -62,7 +63,8 @@ class ProbeGraph:
         streams.comm = comm
         offsets = np.linspace(0, self.nodes, comm.size + 1).round().astype(np.int64)
         sources, targets = self._edges if whole else self._edges[:, self.own_edges]
-        shard = Shard(Steps(streams), offsets, sources, targets - offsets[comm.rank])
+        ids = np.arange(*offsets[comm.rank : comm.rank + 2])
+        shard = Shard(Steps(streams), offsets, sources, targets - ids[0], ids)
 
         def tiny(value: Any) -> Any:
             if isinstance(value, Data):
@@ -131,7 +133,7 @@ class ProbeGraph:
             (self.nodes, self.own_nodes) if kind == "nodes" else (self.edges, self.own_edges)
         )
         if kind is None:
-            made, own = self._comm.on_root(lambda: value.detach().cpu()), slice(None)
+            made, own = self._comm.on_root(lambda: plain(value).detach().cpu()), slice(None)
         elif value.is_floating_point():  # positive, since they may be weights
             made = torch.from_numpy(self._random.uniform(0.1, 2, (count, *value.shape[1:])))
         else:
