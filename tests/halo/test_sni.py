@@ -24,7 +24,7 @@ PATHS = {
 
 
 def run(blocks, **options):
-    with rig(**options) as r:
+    with rig(**{"halo": "sni"} | options) as r:
         return r.run(blocks)
 
 
@@ -50,7 +50,7 @@ def drifts():
 
 
 def forecast_rows():
-    with rig(forecaster="trend-reuse", drift="none", warmup=4, ratio=0.25) as r:
+    with rig(halo="sni", forecaster="trend-reuse", drift="none", warmup=4, ratio=0.25) as r:
         aggregate, halos = r.aggregate(), []
         stream = r.streams.opened[0]
         stream.observer = lambda rows, halo, epoch: halos.append((halo.rows.copy(), halo.exact))
@@ -67,7 +67,7 @@ def logits():
 
 
 def importance_of_sums():
-    with rig(preaggregate=True) as r:
+    with rig(halo="sni", preaggregate=True) as r:
         r.aggregate()
         return r.streams.opened[0].policy.channel.halo_edges.sum()
 
@@ -87,7 +87,7 @@ def events():
 
     log = []
     with (
-        rig(warmup=2, interval=2, drift="none") as r,
+        rig(halo="sni", warmup=2, interval=2, drift="none") as r,
         logged(PipelinedHistory, "request", lambda epoch: f"request {epoch}"),
         logged(PipelinedHistory, "collect", lambda: "collect"),
         logged(CpuBackend, "spmm", lambda m, *_: "local" if m is local else "halo"),
@@ -108,7 +108,7 @@ def auto_intervals():
 def auto_ratios():
     chosen = {}
     for seconds in (1e-9, 1e3):
-        with rig(ratio="auto", warmup=7) as r:
+        with rig(halo="sni", ratio="auto", warmup=7) as r:
             aggregate = r.aggregate()
             for epoch in range(9):
                 r.product(aggregate.forward, NOISE[epoch], epoch)
