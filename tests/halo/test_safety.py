@@ -41,7 +41,7 @@ JOBS = {
     "exact validation": {"halo": "corrected", "exact_validation": True},
     "frozen": {"halo": "stale", "warmup": 1, "interval": 1000, "checkpoint_every": 45},
     "own": {"halo": Shuffled, "halo_backward": "exact"},
-    "rate too high": {"halo": "quantized", "bits": 16, "lr": 5, "lr_warmup": 200, "epochs": 70},
+    "rate too high": {"halo": "quantized", "bits": 16, "lr": 15, "lr_warmup": 200, "epochs": 70},
     "probed": SLOW | {"strict": True},
     "fast": SLOW | {"slow_link": False},
     "slow": SLOW,
