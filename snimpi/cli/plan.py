@@ -17,6 +17,7 @@ from snimpi.options import Options, flag, options_from
 from snimpi.planning.counts import PUBLIC, Counts, unpartitioned
 from snimpi.planning.projection import MOST_RANKS, expected_choice, project, recommend
 from snimpi.planning.rates import PlanOptions, measured_rates, preset_rates
+from snimpi.planning.sampled_step import project_step
 from snimpi.planning.workload import TYPICAL, workloads
 from snimpi.runs.folder import METRICS, read_metrics
 from snimpi.runs.record import SUMMARY, read_record
@@ -126,6 +127,7 @@ def _plan(
 ) -> dict[str, Any]:
     projections = project(graph, options, ranks)
     own = workloads(contents, ranks, options.cut_share)
+    step = project_step(contents, options, ranks)
     real = "measured" if ranks == contents.parts else "extrapolated"
     return {
         "ranks": ranks,
@@ -133,6 +135,7 @@ def _plan(
         "cut_share": sum(s.cut_edges for s in own) / (sum(s.edges for s in own) or 1),
         "recommended": recommend(projections, options),
         "auto_would_choose": expected_choice(projections),
+        "sampled_step": step and dataclasses.asdict(step),
         "policies": {name: dataclasses.asdict(each) for name, each in projections.items()},
     }
 
@@ -159,4 +162,11 @@ def _text(plan: dict[str, Any]) -> str:
         f"with {plan['cut_share']:.1%} of the edges cut"
         + (" (--cut-share changes that):" if plan["halo_sizes"] == "assumed" else ":")
     )
-    return f"\n{title}\n{table(rows)}\nRecommended: {advice}. {outcome}"
+    text = f"\n{title}\n{table(rows)}\nRecommended: {advice}. {outcome}"
+    if step := plan["sampled_step"]:
+        text += (
+            f"\nA sampled step of {step['batch_size']:,} nodes at fan-out {step['fanout']} takes "
+            f"{step['seconds']:.3g} s and sends {in_units(step['halo_bytes'])}, once its first "
+            "aggregation is there."
+        )
+    return text

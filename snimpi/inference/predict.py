@@ -17,6 +17,7 @@ from snimpi.graph import Manifest, Part, read_node_names
 from snimpi.graph.store.manifest import Contents
 from snimpi.halo.options import HaloOptions
 from snimpi.halo.streams import Streams
+from snimpi.inference.chosen import chosen_rows
 from snimpi.inference.reading import partition_as_trained
 from snimpi.inference.truth import Truth, as_in_training, label_array
 from snimpi.inference.writers import Columns, check_output, writer
@@ -26,6 +27,7 @@ from snimpi.models.parameters import Parameters
 from snimpi.options import Options, option, options_from
 from snimpi.runs.folder import MODEL
 from snimpi.runs.trained import Trained
+from snimpi.sampling.neighbourhoods import Neighbourhoods
 from snimpi.training.loading import load_part
 from snimpi.training.options import SourceOptions
 from snimpi.transport.communicator import Communicator
@@ -40,6 +42,9 @@ STR_BYTES = 64  # what Python adds to a text
 class OutputOptions(Options):
     embeddings: bool = option(False, "also write the last layer's input")
     truth: bool = option(False, "also write each node's split and true label")
+    only: str | list | tuple | np.ndarray | None = option(  # type: ignore[type-arg]
+        None, "write only the nodes in this file, one id a line, in its order", metavar="FILE"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +69,7 @@ def predict(
     with joined(comm, settings.timeout) as job_comm:
         if out is not None:
             with job_comm.together():
-                _refuse_to_replace(Path(out), [run / MODEL, graph, settings.split])
+                _refuse_to_replace(Path(out), [run / MODEL, graph, settings.split, settings.only])
             job_comm.on_root(lambda: check_output(Path(out)))
         trained = job_comm.on_root(lambda: Trained.read(run))  # a live run may replace its model
         backend, transport = job_comm.cleanup.enter_context(open_devices(settings, job_comm))
@@ -79,13 +84,17 @@ def predict(
                 columns |= truth.stored(part)
         manifest = trained.adopt(folder, contents, part, job_comm)
         streams = Streams(HaloOptions(), job_comm, backend, transport).exact()
-        columns |= _infer(trained, manifest, part, streams, settings.embeddings)
-        raw = _in_source_order(columns, part.node_ids, manifest.nodes, job_comm)
+        rows, places, count = None, part.node_ids, manifest.nodes
+        if settings.only is not None:
+            rows, places, count = chosen_rows(settings.only, columns["node"], job_comm)
+            columns = {name: column[rows] for name, column in columns.items()}
+        columns |= _infer(trained, manifest, part, streams, rows, settings.embeddings)
+        raw = _in_order(columns, places, count, job_comm)
         blocks = _spelt_out(raw, trained, truth)
         if out is not None:
             _write(Path(out), blocks, trained, job_comm)
             return None
-        arrays = _assemble(blocks, manifest.nodes if job_comm.rank == 0 else 0)
+        arrays = _assemble(blocks, count if job_comm.rank == 0 else 0)
         return _heading(trained) | arrays if job_comm.rank == 0 else None
 
 
@@ -106,25 +115,35 @@ def _load(
 
 
 def _infer(
-    trained: Trained, manifest: Manifest, part: Part, streams: Streams, embeddings: bool
+    trained: Trained,
+    manifest: Manifest,
+    part: Part,
+    streams: Streams,
+    rows: HostArray | None,
+    embeddings: bool,
 ) -> Columns:
-    backend = streams.backend
+    """Compute the outputs of all own rows, or of just these, from their whole neighbourhoods."""
+    backend, config = streams.backend, trained.model_config
     graph = LocalGraph(manifest, part, streams, trained.options.normalize)
-    model = MODELS[trained.options.model](
-        trained.model_config, Parameters(backend, trained.weights)
-    )
-    logits, last_input = model.infer(model.whole_step(graph, streams))
-    columns = {"logits": backend.download(logits)}
-    return columns | ({"embeddings": backend.download(last_input)} if embeddings else {})
+    model = MODELS[trained.options.model](config, Parameters(backend, trained.weights))
+    picked: HostArray | slice = slice(None)
+    if rows is None or not model.takes_batches:
+        step, picked = model.whole_step(graph, streams), picked if rows is None else rows
+    else:
+        source, everyone = Neighbourhoods(model, graph, streams), [None] * len(config.graph_layers)
+        step = source.step(source.draw(rows, everyone, 0, streams.comm, streams.kind), streams.kind)
+    outputs = dict(zip(("logits", "embeddings")[: 1 + embeddings], model.infer(step), strict=False))
+    return {name: backend.download(each)[picked] for name, each in outputs.items()}
 
 
-def _in_source_order(
-    columns: Columns, node_ids: HostArray, nodes: int, comm: Communicator
+def _in_order(
+    columns: Columns, places: HostArray, count: int, comm: Communicator
 ) -> Iterator[Columns]:
+    """Yield all ranks' rows on rank 0, block by block, in the order of their `places`."""
     step = max(1, BLOCK_BYTES // max(comm.allgather(sum(map(_row_bytes, columns.values())))))
-    order = np.argsort(node_ids)
-    for rows in np.split(order, np.searchsorted(node_ids[order], np.arange(step, nodes, step))):
-        arrival = np.argsort(comm.collect(node_ids[rows]))
+    order = np.argsort(places)
+    for rows in np.split(order, np.searchsorted(places[order], np.arange(step, count, step))):
+        arrival = np.argsort(comm.collect(places[rows]))
         yield {name: _collect(column[rows], comm)[arrival] for name, column in columns.items()}
 
 

@@ -20,12 +20,13 @@ from snimpi.planning.workload import RANDOM, TYPICAL, Workload, workloads
 from snimpi.runs.folder import METRICS
 from snimpi.runs.record import damaged
 from snimpi.runs.summary import SETTLING_EPOCHS
+from snimpi.sampling.options import StepOptions
 
 GIGA = 1e9
 
 
 @dataclass(frozen=True, kw_only=True)
-class PlanOptions(PolicyOptions, ModelOptions):
+class PlanOptions(PolicyOptions, ModelOptions, StepOptions):
     cut_share: float | str | None = option(
         None,
         f"share of the edges that are cut (default: a partition's own, or else {TYPICAL})",

@@ -21,6 +21,8 @@ ACTIVITIES = {
     "local_spmm": ("local edges", "#4292c6"),
     "halo_spmm": ("halo edges", "#9ecae1"),
     "policy": ("policy", "#41ab5d"),
+    "sampling": ("sampling", "#74c476"),
+    "first_aggregate": ("first aggregation", "#6a51a3"),
     "halo_wait": ("waiting for the halo", "#d94801"),
     "predictor_wait": ("waiting for forecasts", "#cc79a7"),
     "allreduce": ("summing gradients", "#fdae6b"),

@@ -24,7 +24,8 @@ def scores(runs: Sequence[RunRecord]) -> Figure | None:
         epochs, score = _column(run, "epoch") + 1, _column(run, "valid_score")
         sent = np.cumsum([sum(r["bytes"].get(kind, 0) for kind in KINDS) for r in run.metrics])
         scored, panels = np.isfinite(score), grid[metrics.index(run.facts["metric"])]
-        for panel, x in zip(panels, [epochs, _column(run, "seconds").cumsum(), sent], strict=True):
+        seconds = run.facts.get("setup_seconds", 0) + _column(run, "seconds").cumsum()
+        for panel, x in zip(panels, [epochs, seconds, sent], strict=True):
             panel.plot(x[scored], score[scored], marker=".", markersize=4, **style.curve(run, runs))
     for metric, panels in zip(metrics, grid, strict=True):
         for panel, name in zip(

@@ -46,8 +46,9 @@ SECTIONS = [
         "scores",
         "Score against epochs, time and bytes",
         curves.scores,
-        "Scores come from exact inference, whatever the policy. Time leaves out set-up and "
-        "evaluation; bytes are of every kind, from the first epoch on. Each repeat has a line.",
+        "Scores come from exact inference, or under --batches auto at first from a sample. Time "
+        "includes what was computed ahead for the steps, and leaves out loading and evaluation. "
+        "Bytes are of every kind, from the first epoch on. Each repeat has a line.",
         "No run has been validated.",
     ),
     Section(

@@ -18,7 +18,9 @@ SETTINGS = {
     "empty parts": {"graph": random_graph(2, classes=2), "epochs": 2},
 }
 RUNS = [(model, name, "nccl") for model in MODELS for name in SETTINGS]
-RUNS += [("decoupled", "exact", "mpi")]
+RUNS += [("decoupled", "exact", "mpi"), ("sage", "sampled", "nccl"), ("gat", "sampled", "mpi")]
+SETTINGS["sampled"] = SETTINGS["exact"] | {"batches": "neighbours", "batch_size": 8, "fanout": 2}
+SETTINGS["sampled"] |= {"input_dropout": 0, "epochs": 1, "optimizer": "muon", "average": 0.9}
 
 
 @pytest.mark.parametrize(("heads", "head_width"), SHAPES)

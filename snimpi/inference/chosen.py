@@ -1,0 +1,62 @@
+"""`predict --only`: the nodes that a file lists, one id a line."""
+
+import csv
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from snimpi.backends.base import HostArray
+from snimpi.errors import InputError
+from snimpi.graph.readers.text import line_blocks
+from snimpi.transport.communicator import Communicator
+
+HEADERS = ("id", "ids", "node", "nodes", "node_id", "node id", "nodeid", "name")
+
+
+def chosen_rows(
+    only: str | Iterable[Any], names: HostArray, comm: Communicator
+) -> tuple[HostArray, HostArray, int]:
+    """Return the own rows that are listed, each one's place in the list, and the list's length.
+
+    `names` are the own rows' ids. An id that is listed twice counts once.
+    """
+    source, unit = (only, "line") if isinstance(only, str) else ("`only`", "item")
+    listed = comm.on_root(lambda: _listed(only))
+    own = pa.array(names, pa.large_string() if names.dtype.hasobject else None)
+    found = pc.index_in(own.cast(pa.large_string()), pa.array(list(listed), pa.large_string()))
+    places = found.fill_null(-1).to_numpy()
+    rows = np.flatnonzero(places >= 0).astype(np.int32)
+    known = comm.allreduce(np.bincount(places[rows], minlength=len(listed))) > 0
+    ids = list(listed)
+    headed = bool(ids) and not known[0] and ids[0].casefold() in HEADERS
+    if unknown := [ids[at] for at in np.flatnonzero(~known)[int(headed) :]]:
+        others = f", and so are {len(unknown) - 1:,} more" if unknown[1:] else ""
+        raise InputError(
+            f"{source}, {unit} {listed[unknown[0]]}: {unknown[0]!r} is no node of this graph"
+            f"{others}.\nList one id a line, spelt as in the graph's own files."
+        )
+    if not known.any():
+        raise InputError(f"{source} lists no node.\nList one id a line.")
+    return rows, places[rows].astype(np.int64) - headed, len(ids) - headed
+
+
+def _listed(only: str | Iterable[Any]) -> dict[str, int]:
+    """Return each id, and where it first stands."""
+    if isinstance(only, str):
+        lines = (line for block in line_blocks(Path(only)) for line in block.numbered())
+        items = ((number, _unquoted(line.strip())) for number, line in lines)
+    else:
+        items = ((number, str(item)) for number, item in enumerate(only, 1))
+    listed: dict[str, int] = {}
+    for number, item in items:
+        if item:
+            listed.setdefault(item, number)
+    return listed
+
+
+def _unquoted(line: str) -> str:
+    return next(csv.reader([line]))[0] if line.startswith('"') and line.endswith('"') else line
