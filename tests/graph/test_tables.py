@@ -50,7 +50,7 @@ SAVED_AS = {
     "header case": header(str.upper),
     "commented header": header("#{}".format),
     "spaced commented header": header("# {}".format),
-    "blank lines": lambda text: "\n" + text.replace("\n", "\n\n,,\n  \n"),
+    "blank lines": lambda text: "\n" + text.replace("\n", "\n\n,,\n \v\xa0\n"),
     "title": lambda text: "My graph\n\n" + text,
     "padded title": lambda text: "My graph,,\n" + text,
     "title with separators": lambda text: "Exported, by me, today\n" + text,

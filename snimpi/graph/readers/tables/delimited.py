@@ -99,7 +99,7 @@ class Delimited:
             prose &= ids.isdisjoint(word for word in (row[0], row[-1]) if not is_number(word))
             lone = len(words) == 1 < self.width
             commented = len(row) != self.width and re.match(MARKED, row[0])
-            if not (lone or prose or commented) or is_number(words[0]):
+            if not (lone or prose or commented) or any(map(is_number, words[:1])):
                 return at
         return min(MOST_TITLES, len(rows) - 1)
 
@@ -220,7 +220,7 @@ def filled_lines(path: Path, separator: str, size: int = 0) -> Iterator[tuple[An
             lines = pc.split_pattern(pa.array([text]), "\n").flatten()
             spans = pc.count_substring(lines, "\r").to_numpy() + 1
             places = first + spans.cumsum() - spans
-        if (filled := ~matches(lines, rf'^(?:\s|{separator}|""|\x1a)*$')).any():
+        if (filled := ~matches(lines, rf'^(?:[\s\v\pZ\x1a]|{separator}|"")*$')).any():
             yield lines.filter(filled), places[filled]
 
 
@@ -259,7 +259,8 @@ def _usual_width(widths: NDArray[Any]) -> int:
 def _rough_cells(line: str, separator: str) -> list[str]:
     """Cut a line of any width, well enough to judge it but not to read it."""
     line = re.sub(QUOTED, lambda cell: cell[0].replace(separator, "_"), line)
-    return [cell.strip(' \t"') for cell in line.split(None if separator == " " else separator)]
+    cells = line.split(None if separator == " " else separator) or [""]
+    return [cell.strip(' \t"') for cell in cells]
 
 
 def _choose_separator(path: Path, lines: list[str], is_header: IsHeader, told: str | None) -> str:
