@@ -166,14 +166,13 @@ def test_rates_from_one_run_predict_another_model_on_other_parts(folder):
 
 
 def test_recommendation_follows_the_link_and_the_memory(folder):
-    def recommended(*arguments):
-        (found,) = plan(folder / "16", *arguments)
+    machines = ["--link-gbps 1e4 --latency-us 0", "--link-gbps 0.1", "--memory-gib 0.01"]
+    done = run_commands(folder, [f"plan 16 --json {flags}" for flags in machines])
+    plans = [json.loads(output)["projections"][0] for _, output, _ in done.values()]
+    for found in plans:
         assert found["policies"]["auto"] == found["policies"][found["auto_would_choose"]]
-        return found["recommended"], found["auto_would_choose"]
-
-    assert recommended("--link-gbps", 1e4, "--latency-us", 0) == ("auto", "exact")
-    assert recommended("--link-gbps", 0.1) == ("auto", "corrected")
-    assert recommended("--memory-gib", 0.01)[0] is None
+    assert [found["recommended"] for found in plans] == ["auto", "auto", None]
+    assert [found["auto_would_choose"] for found in plans[:2]] == ["exact", "corrected"]
 
 
 def test_bf16_halves_exact_messages_and_takes_less_memory(folder):
@@ -185,10 +184,10 @@ def test_bf16_halves_exact_messages_and_takes_less_memory(folder):
 
 
 def test_text_is_labelled_a_projection_and_near_memory_changes_it(folder):
-    words = [folder / "16", "--ranks", 1, 1024]
-    plain, near = (command("plan", *words, *more).stdout for more in ([], ["--near-memory-gbs", 1]))
+    lines = ["plan 16 --ranks 1 1024", "plan 16 --ranks 1 1024 --near-memory-gbs 1"]
+    done = run_commands(folder, [*lines, "plan 1 --ranks 2", "plan 2 --ranks 1025"]).values()
+    assert [status for status, _, _ in done] == [0, 0, 2, 2]
+    plain, near, _, _ = (output for _, output, _ in done)
     assert "Projections, not measurements" in plain
     assert "1024 ranks, from extrapolated" in plain
     assert plain.splitlines()[4:] != near.splitlines()[4:]
-    for bad in ([folder / "1", "--ranks", 2], [folder / "2", "--ranks", 1025]):
-        assert command("plan", *bad).returncode == 2

@@ -37,11 +37,8 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["missing"], "part-00001.h5"),
         (["truncated"], "part-00001.h5"),
-        (["mismatched"], "part-00001.h5"),
         (["stray.npz"], "150"),
-        (["nan.npz"], "nan.npz"),
         (["good", "--dropot", "0.1"], "--dropot"),
     ],
 )
@@ -56,6 +53,9 @@ def test_command_gives_one_message_and_status_2(folder, arguments, cause):
 def test_library_refuses_by_name(folder):
     cases = {
         "has 3 parts, but this job has 2 ranks": {"graph": folder / "three"},
+        "missing/part-00001.h5": {"graph": folder / "missing"},
+        "mismatched/part-00001.h5": {"graph": folder / "mismatched"},
+        "nan.npz": {"graph": folder / "nan.npz"},
         "absent": {"graph": folder / "absent"},
         "no node features": {"graph": {"edge_index": GRAPH["edge_index"], "y": GRAPH["y"]}},
         "no labels": {"graph": {"edge_index": GRAPH["edge_index"], "x": GRAPH["x"]}},

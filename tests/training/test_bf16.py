@@ -13,7 +13,8 @@ SETTINGS = {halo: {"warmup": 3, "interval": 2} for halo in ("sni", "stale")}
 # At their defaults, the noise of these is larger than the margin.
 SETTINGS |= {"quantized": {"bits": 8}, "corrected": {"bits": 4, "ratio": 0.8}}
 CASES = {
-    f"{model} {halo}": {"model": model, "halo": halo} | SETTINGS.get(halo, {})
+    f"{model} {halo}": {"model": model, "halo": halo, "ranks": 3 if model == "gcn" else 2}
+    | SETTINGS.get(halo, {})
     for model in MODELS
     for halo, policy in POLICIES.items()
     if model != "decoupled" or not policy.omits_rows
