@@ -1,7 +1,8 @@
-"""Any PyG model on a whole graph that is split over MPI ranks. It needs the extra `torch`."""
+"""Any PyG model on a graph that is split over MPI ranks. It needs the extra `torch`."""
 
+from snimpi.torch.batches.loader import NeighborLoader
 from snimpi.torch.graph import Graph
 from snimpi.torch.loading import load
 from snimpi.torch.model import distribute
 
-__all__ = ["Graph", "distribute", "load"]
+__all__ = ["Graph", "NeighborLoader", "distribute", "load"]

@@ -9,11 +9,12 @@ from torch import Tensor
 from torch.nn import Module
 from torch.nn.parameter import is_lazy
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
+from torch_geometric.data import Data
 
 from snimpi.errors import InputError
 from snimpi.torch.adapters.edges import Nodes
 from snimpi.torch.adapters.layers import Method
-from snimpi.torch.adapters.statistics import Places, WholeGraph
+from snimpi.torch.adapters.statistics import Places, WholeGraph, tensors_in
 from snimpi.torch.checks.dry_run import CURE, DryRun
 from snimpi.torch.constants import constant, keep
 from snimpi.torch.gradients import plain
@@ -51,6 +52,8 @@ class Distribution:
             with whole_sums():
                 return method.__wrapped__(*args, **kwargs)
         self.replicas.adopt(module.parameters())
+        if self._is_batch(leaves):
+            return self._run_on_batch(method, args, kwargs)
         way, marked = _way_of_calling(method, args, kwargs), [x for x in leaves if type(x) is Rows]
         if any(each.requires_grad for each in marked):
             args, kwargs = tree_map_only(Tensor, _unmarked, (args, kwargs))
@@ -81,12 +84,37 @@ class Distribution:
             DryRun(self.graph, self._places, method, args, kwargs).run()
             self._checked.add(way)
 
-    def _run(self, method: Method, args: Any, kwargs: Any) -> tuple[Any, WholeGraph]:
+    def _is_batch(self, leaves: list[Any]) -> bool:
+        """Whether the arguments are of a loader's batch, or hold edges that were cut from one."""
+        if not self.graph._batched or any(isinstance(each, Nodes | Graph) for each in leaves):
+            return False
+        tensors = tensors_in([x.to_dict() if isinstance(x, Data) else x for x in leaves])
+        edges = any(x.dim() == 2 and len(x) == 2 and x.dtype == torch.int64 for x in tensors)
+        return edges or any(each in self.graph._batched for each in tensors)
+
+    def _run_on_batch(self, method: Method, args: Any, kwargs: Any) -> Any:
+        """A batch holds all that its seeds need, so only batch norms reach across the ranks."""
+        shard, given = self.graph._shard, tensors_in((args, kwargs))
+        if shard.comm.size > 1 and not in_backward():
+            self._equalise(method.module)
+        mode = WholeGraph(shard, Places())
+        mode.sizes = {x.shape[-(x.dtype == torch.int64)] for x in given if x.dim()}
+        args, kwargs = tree_map_only(Tensor, _unmarked, (args, kwargs))
+        result = self._run(method, args, kwargs, mode)[0]
+        if shard.comm.size > 1 and not in_backward():
+            made = _results(result, given)
+            for key, axis in find_axes(made, shard).items():
+                mark(made[key], shard, axis)
+        return result
+
+    def _run(
+        self, method: Method, args: Any, kwargs: Any, on_batch: WholeGraph | None = None
+    ) -> tuple[Any, WholeGraph]:
         graph, steps = self.graph, self.graph._steps
-        self._mode, steps.model = WholeGraph(graph._shard, self._places), method.module
+        self._mode, steps.model = on_batch or WholeGraph(graph._shard, self._places), method.module
         try:
             with self._mode:
-                if steps.training:
+                if steps.training and not on_batch:  # which is no epoch to the policies
                     steps.begin()
                 return method.run(args, kwargs), self._mode
         finally:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from snimpi.errors import InputError
 from snimpi.halo.directory import Directory, Request
@@ -49,6 +50,7 @@ class Graph:
         self._shard, self._steps = shard, shard.steps
         self._edges = EdgeIndex.of(shard.edges, shard)
         self._edge_attr, self._edge_attr_read = members.pop("edge_attr"), False
+        self._batched: Any = WeakIdKeyDictionary()  # the tensors of the loaders' batches
         vars(self).update(members, edge_index=self._edges)
         self.rank, self.ranks, self.device = shard.comm.rank, shard.comm.size, shard.device
         self.num_nodes, self.total_nodes = shard.own, int(shard.offsets[-1])

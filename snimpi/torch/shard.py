@@ -45,7 +45,7 @@ class Shard:
         cut = (sources < first) | (sources >= last)
         halo, place = np.unique(sources[cut], return_inverse=True)
         self.own, self.nodes = last - first, last - first + len(halo)
-        self._positions = np.concatenate([np.arange(first, last), halo])
+        self.positions = np.concatenate([np.arange(first, last), halo])
         edges = np.stack([sources, targets], dtype=np.int64)
         edges[0] -= first
         edges[0, cut] = self.own + place
@@ -57,7 +57,7 @@ class Shard:
         sources, targets = on_host(edges)
         values = np.ones(len(sources), np.float32) if weights is None else on_host(weights.float())
         small = np.int32 if self.offsets[-1] < 2**31 else np.int64
-        entries = values, (targets.astype(small), self._positions.astype(small)[sources])
+        entries = values, (targets.astype(small), self.positions.astype(small)[sources])
         matrix = csr_array(entries, shape=(self.own, self.offsets[-1]))
         return Operator.of_edges(matrix, self.offsets, not symmetric, self.comm)
 
@@ -132,7 +132,7 @@ class Shard:
 
     @cached_property
     def _owners(self) -> Tensor:
-        owners = np.searchsorted(self.offsets, self._positions, "right") - 1
+        owners = np.searchsorted(self.offsets, self.positions, "right") - 1
         return torch.from_numpy(owners).to(self.device)
 
     def _extend(self, rows: Tensor, dim: int, exact: bool = True, once: bool = False) -> Extended:

@@ -3,6 +3,7 @@
 Only the ranks import torch, and one job runs all the checks.
 """
 
+import importlib
 import os
 import time
 
@@ -23,7 +24,10 @@ def run_job(home):
     """Two of the three ranks make one job while the third is alone, and then all make one."""
     from mpi4py import MPI
 
-    from tests.pytorch import checking, graph_on_ranks, habits_on_ranks, layers_on_ranks, models  # noqa: F401
+    from tests.pytorch import checking, layers_on_ranks, models
+
+    for name in ("graph", "habits", "batches"):
+        importlib.import_module(f"tests.pytorch.{name}_on_ranks")  # which lists its checks
 
     world, results = MPI.COMM_WORLD, {}
     for comm in (world.Split(world.rank // 2), world):
@@ -72,7 +76,7 @@ def test_every_rank_refuses_a_model_that_would_be_wrong_and_names_the_layer(resu
 
 def test_graph_operations_policies_and_the_habits_of_scripts(results):
     for found in results:
-        assert len(found["checks"]) >= (25 if len(results) == 2 else 2)
+        assert len(found["checks"]) >= (35 if len(results) == 2 else 2)
         failures = [each for each in found["checks"].values() if each]
         assert not failures, "\n".join(failures)
 

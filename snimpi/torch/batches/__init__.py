@@ -1,0 +1,1 @@
+"""Mini-batches of sampled neighbourhoods, as PyG's scripts train on."""
