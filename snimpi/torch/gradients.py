@@ -55,12 +55,16 @@ def plain(tensor: Tensor) -> Tensor:
 class Loss(Marked):
     """A value that all ranks hold alike and that needs a gradient, such as `graph.mean` gives."""
 
-    own: Tensor  # if it comes from a sum: the same of this rank's terms, for `graph.mean`
+    # A sum over the ranks, and what arithmetic makes of it, remembers this rank's part.
+    own: Tensor  # the same value from this rank's terms alone, which `graph.mean` takes
+    counts: frozenset[float] = frozenset()  # of those terms, in each way that a script may count
+    miscounted = False  # whether the sum has been divided by such a count
 
     @classmethod
-    def of_sum(cls, own: Tensor, shard: Shard) -> Tensor:
+    def of_sum(cls, own: Tensor, terms: Tensor, axis: int, shard: Shard) -> Tensor:
         whole = cls.of(total(own, shard.steps), shard)
-        vars(whole)["own"] = own
+        counts = {*terms.shape[axis : axis + 1], terms.numel(), int(terms.count_nonzero())}
+        vars(whole).update(own=own, counts=frozenset(counts))
         return whole
 
     @classmethod
@@ -82,14 +86,18 @@ class Loss(Marked):
         if func in BACKWARD:
             return differentiate(func, shard, args, kwargs)
         with torch._C.DisableTorchFunctionSubclass():
-            own = None
-            if func.__name__.strip("_") in ARITHMETIC and any(hasattr(x, "own") for x in args):
-                own = func(
-                    *tree_map_only(Tensor, lambda x: vars(x).get("own", x).clone(), args), **kwargs
-                )
+            sums = [each for each in args if isinstance(each, Loss) and hasattr(each, "own")]
+            memory = {}
+            if sums and (name := func.__name__.strip("_")) in ARITHMETIC:
+                owns = tree_map_only(Tensor, lambda x: vars(x).get("own", x).clone(), args)
+                memory = {"own": func(*owns, **kwargs), "counts": sums[0].counts}
+                by = args[1] if name == "div" and not isinstance(args[1], Loss) else None
+                one = by is not None and torch.as_tensor(by).numel() == 1
+                memory["miscounted"] = one and torch.as_tensor(by).item() in sums[0].counts
+                memory["miscounted"] |= any(each.miscounted for each in sums)
             result = tree_map_only(Tensor, lambda t: cls.of(t, shard), func(*args, **kwargs))
-            if own is not None:
-                result.own = own
+            if memory:
+                vars(result).update(memory)
             return result
 
 
@@ -130,12 +138,18 @@ def _agree(outputs: list[Tensor], shard: Shard) -> None:
     losses = [plain(each).sum().item() for each in outputs if _is_whole(each)]
     if shard.comm.size > 1:
         new = _new_leaves(outputs)
-        everyone = shard.steps.of_all_ranks((losses, len(new)))
-        if any(count for _, count in everyone):
+        own = losses, len(new), any(getattr(each, "miscounted", False) for each in outputs)
+        all_losses, news, miscounted = zip(*shard.steps.of_all_ranks(own), strict=True)
+        if any(news):
             settle(new, shard, used=True)
-        losses = everyone[0][0]  # policies decide by it, so it must not differ even by rounding
-        if not alike([each for each, _ in everyone]):
-            values = sorted(sum(each) for each, _ in everyone)
+        losses = all_losses[0]  # policies decide by it, so it must not differ even by rounding
+        if all(miscounted):  # which the values would not show if all ranks' counts are equal
+            raise InputError(
+                "This loss divides a sum over all ranks by one rank's count, such as `len(x)` or "
+                "`mask.sum()`.\nTake a mean instead, as in `values[mask].mean()`."
+            )
+        if not alike(list(all_losses)):
+            values = sorted(map(sum, all_losses))
             raise InputError(
                 f"This loss is not the same on all ranks: it lies between {values[0]:.6g} and "
                 f"{values[-1]:.6g}.\n{LOSS_CURE}"

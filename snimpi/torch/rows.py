@@ -149,7 +149,7 @@ def _over_all_ranks(func: Function, name: str, rows: Rows, args: Any, kwargs: An
     if not reduces:
         return None
     if name == "sum":
-        return Loss.of_sum(func(*args, **kwargs), shard)
+        return Loss.of_sum(func(*args, **kwargs), rows, rows.axis, shard)
     return tree_map_only(Tensor, lambda x: Loss.of(x, shard), reduce(shard, func, args, kwargs))
 
 
@@ -169,7 +169,7 @@ def _loss(func: Function, shard: Shard, args: Any, kwargs: Any) -> Tensor | None
     values, weight = func(*args, **modern | {"reduction": "none"}), kwargs.get("weight")
     own = values.sum(dtype=summing_type(values))
     if reduction == "sum":
-        return Loss.of_sum(values.sum(), shard) if values.requires_grad else None
+        return Loss.of_sum(values.sum(), values, 0, shard) if values.requires_grad else None
     count = len(values) if reduction == "batchmean" else values.numel()
     if "ignore_index" in kwargs and not args[1].is_floating_point():
         classes = args[1][args[1] != kwargs["ignore_index"]]

@@ -96,10 +96,12 @@ def terms_of_own_nodes_join_a_mean_or_are_refused(case):
     summed = cross_entropy(out[mask], graph.y[mask], reduction="sum")
     for wrong in (
         graph.mean(out) + table.square().sum(),
-        summed / mask.sum(),
         out.as_subclass(torch.Tensor).mean(),
     ):
         with pytest.raises(snimpi.InputError, match=DIFFERS):
+            wrong.backward(retain_graph=True)
+    for wrong in (summed / mask.sum(), 1 + 0.5 * out.square().sum() / len(out)):
+        with pytest.raises(snimpi.InputError, match="by one rank's count"):
             wrong.backward(retain_graph=True)
     assert all(each.grad is None for each in model.parameters())
 
