@@ -45,7 +45,7 @@ def quantities_of(
             "Rescale the targets, or save NaN for none."
         )
     (narrow := NarrowColumns()).add(exact[known])
-    names = source.target_names or list(range(rows.shape[1]))
+    names: list[Any] = source.target_names or [*range(rows.shape[1])]
     return exact if narrow.offsets() else rows, names, known
 
 

@@ -32,7 +32,7 @@ log = logging.getLogger("snimpi")
 def describe_features(manifest: Manifest, scaling: Scaling, how: str) -> Record:
     """Return `features` of run.json. Names or a scaling that the run lacks are empty lists."""
     scaled = how == "standard" or scaling.mean.any() or (scaling.scale != 1).any()
-    mean, scale = (each.tolist() if scaled else [] for each in (scaling.mean, scaling.scale))
+    mean, scale = (scaling.mean.tolist(), scaling.scale.tolist()) if scaled else ([], [])
     names = {"names": manifest.feature_names or [], "badly_scaled": list(scaling.badly_scaled)}
     return names | {"mean": mean, "scale": scale}
 

@@ -55,7 +55,7 @@ def _known_cause(
         return "All training nodes have the same labels, so there is nothing to learn."
     if unscaled:
         return f"The likely cause is the scale of {listing(unscaled)}. Use --normalize auto."
-    if not LOWEST_RATE <= options.lr <= HIGHEST_RATE:
+    if options.lr is not None and not LOWEST_RATE <= options.lr <= HIGHEST_RATE:
         return f"The likely cause is --lr {options.lr:g}. Try 0.01."
     if summary["epochs"] < FEWEST_EPOCHS:
         return f"The likely cause is that it ended after {summary['epochs']} epoch(s). Train on."

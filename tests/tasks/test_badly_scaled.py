@@ -187,3 +187,14 @@ def test_ordinary_float64_values_are_stored_as_their_float32_is(tmp_path):
         assert json.loads((folder / "manifest.json").read_text())["format_version"] == 2
         fingerprints.add(read_manifest(folder).fingerprint)
     assert len(fingerprints) == 1
+
+
+def test_whole_timestamps_in_a_table_are_a_feature_though_all_differ(tmp_path):
+    times = [1_700_000_000 + i * i for i in range(20)]
+    (tmp_path / "n.csv").write_text(
+        "id,created,label\n" + "".join(f"n{i:02},{t},{'ab'[i % 2]}\n" for i, t in enumerate(times))
+    )
+    (tmp_path / "e.csv").write_text("source,target\nn00,n01\n")
+    folder = snimpi.partition(tmp_path / "e.csv", 1, tmp_path / "out", nodes=tmp_path / "n.csv")
+    part, offsets = read_part(folder, 0, 1), read_manifest(folder).column_offsets()
+    assert (part.features + offsets)[part.node_ids.argsort(), 0].tolist() == times

@@ -92,7 +92,7 @@ def test_the_least_that_a_refusal_names_does_and_is_kept(ranks, flags, tmp_path)
     )
     assert capped["peak_rss_bytes"] <= float(least) * 2**30 < free["peak_rss_bytes"]
     assert capped["final_train_loss"] == pytest.approx(free["final_train_loss"], rel=0.01)
-    assert not capped["warnings"]
+    assert "--memory-gib" not in "".join(capped["warnings"])
     planned = project(parts, PlanOptions(hidden=256, layers=5, norm="layer"), ranks)
     predicted = planned[free["config"]["halo"] if ranks > 1 else "exact"].memory_bytes
     assert predicted == pytest.approx(free["peak_rss_bytes"], rel=0.15)

@@ -4,6 +4,7 @@ A column that the user names is never doubted.
 """
 
 import logging
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -16,6 +17,7 @@ from snimpi.graph.spelling import all_integers, as_integer, counts_up, is_number
 
 log = logging.getLogger("snimpi")
 LONG_DIGITS = 8  # integers that are so long, and all differ, are more likely ids than quantities
+UNIX_TIME = r"1[0-9]{9}([0-9]{3})?"  # seconds or milliseconds from 2001 to 2033, which are no ids
 COUNTER = "a row counter"
 
 
@@ -113,7 +115,8 @@ def feature_doubts(table: Table, columns: list[int], ids: int, *, filled: bool) 
             return None
         digits = np.median([len(as_integer(cell)) for cell in cells])
         named = table.names and words_of(table.names[column])[-1:] == ["id"]
-        if named or (len(cells) > 2 and digits >= LONG_DIGITS):
+        times = all(re.fullmatch(UNIX_TIME, as_integer(cell)) for cell in cells)
+        if named or (len(cells) > 2 and digits >= LONG_DIGITS and not times):
             return "like an id"
         if len(cells) >= ENOUGH_ROWS and counts_up(cells):
             return COUNTER
