@@ -94,8 +94,10 @@ def options_from(group: type[Group], keywords: Mapping[str, Any]) -> Group:
     return group(**{name: value for name, value in keywords.items() if value is not None})
 
 
-def checked(given: Any, rule: Rule, kinds: Collection[type], name: str) -> Any:
+def checked(given: Any, rule: Rule, kinds: Collection[Any], name: str) -> Any:
     """Return the value as one of `kinds`, or refuse it; `name` is its flag."""
+    if ... in kinds:  # as in tuple[int, ...]
+        return tuple(checked(each, rule, set(kinds) - {...}, name) for each in given)
     value = os.fspath(given) if isinstance(given, os.PathLike) else given
     if isinstance(value, str) and str in kinds and (not rule.words or value in rule.words):
         return value

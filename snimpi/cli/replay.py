@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from snimpi._core.forecaster import NAMES
+from snimpi.cli.flags import add_flags, given
 from snimpi.disk import require_own
 from snimpi.errors import InputError
 from snimpi.halo.policies import FORECASTING, REFERENCE
@@ -16,36 +17,19 @@ MOST_STALENESS_COLUMNS = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    def listed(name: str, text: str, **form: Any) -> None:
-        default = getattr(Grid, name)
-        shown = f"{text} (default: {' '.join(map(str, default))})"
-        parser.add_argument(f"--{name}", nargs="+", default=default, help=shown, **form)
-
     add = parser.add_argument
     add("trace", type=Path, metavar="TRACE", help="a traced run, its trace folder or index.h5")
-    listed("intervals", "epochs from one exchange to the next", type=int, metavar="N")
-    listed("ratios", "shares of the rows that are forecast", type=float, metavar="X")
-    listed("forecasters", "hold always runs", choices=NAMES, metavar="NAME")
-    add("--warmup", type=int, default=Grid.warmup, metavar="N", help="as in train (default: 20)")
-    add("--tolerance", type=float, metavar="X", help="the largest error of suggested settings")
     add("--out", type=Path, metavar="FILE.json", help="also write every figure there")
+    add_flags(parser, Grid, "the settings to try")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    grid = Grid(arguments.warmup, arguments.intervals, arguments.ratios, arguments.forecasters)
-    for sound, rule in [
-        (grid.warmup >= 0, "--warmup takes a whole number, at least 0"),
-        (all(2 <= n <= 10**6 for n in grid.intervals), "--intervals takes 2 to 1000000"),
-        (all(0 < x <= 1 for x in grid.ratios), "--ratios takes numbers above 0 and at most 1"),
-        (0 <= (arguments.tolerance or 0) <= 10**6, "--tolerance takes 0 to 1000000"),
-    ]:
-        if not sound:
-            raise InputError(f"{rule}.")
+    grid = Grid(**given(arguments, Grid))
     if arguments.out and (arguments.out.is_dir() or not arguments.out.parent.is_dir()):
         raise InputError(f"{arguments.out} cannot be written. Give --out a file in a folder.")
     if arguments.out:
         require_own(arguments.out, lambda path: "open_loop" in read_json(path))
-    result = replay(arguments.trace, grid, arguments.tolerance)
+    result = replay(arguments.trace, grid)
     sections = (_streams, _by_interval, _by_staleness, _suggestion)
     print(*(section(result) for section in sections), sep="\n\n")
     if arguments.out:

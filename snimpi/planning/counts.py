@@ -44,17 +44,9 @@ class Counts(Options):
         )
 
 
-def _published(
-    nodes: int, edges: int, features: int, classes: int, train: int, entries: int | None = None
-) -> Counts:
-    return Counts(
-        nodes=nodes,
-        edges=edges,
-        features=features,
-        classes=classes,
-        train_nodes=train,
-        feature_entries=entries,
-    )
+def _published(*counts: int) -> Counts:
+    names = "nodes", "edges", "features", "classes", "train_nodes", "feature_entries"
+    return Counts(**dict(zip(names, counts, strict=False)))
 
 
 # As their publishers count them. Directed edges count twice: partitioning adds their reverses.

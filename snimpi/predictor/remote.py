@@ -31,7 +31,7 @@ REFUSALS = {
 }
 
 
-class Operation(IntEnum):
+class Opcode(IntEnum):
     HELLO, OPEN, PUSH = 1, 2, 3
     FORECAST, EXPORT, LOAD, CLOSE, GOODBYE = 5, 6, 7, 8, 9
 
@@ -93,17 +93,17 @@ class RemoteSite(Site):
 
     def open(self, window: Window, forecaster: str) -> Forecasting:
         self._numbers[window] = self._spare.pop() if self._spare else len(self._numbers)
-        self.call(Operation.OPEN, window, NAMES.index(forecaster))
+        self.call(Opcode.OPEN, window, NAMES.index(forecaster))
         return RemoteForecaster(self, window, forecaster)
 
     def release(self, window: Window) -> None:
         assert self._link is not None
-        self.call(Operation.CLOSE, window)
+        self.call(Opcode.CLOSE, window)
         self._link.withdraw(window)
         self._spare.append(self._numbers.pop(window))
 
     def keep_alive(self) -> None:
-        self.call(Operation.HELLO)
+        self.call(Opcode.HELLO)
 
     def give_up(self, reason: str) -> None:
         self._warning.give(f"warning: {reason}. Going on without it.")
@@ -118,19 +118,19 @@ class RemoteSite(Site):
             return
         if self._in_step:
             with contextlib.suppress(LostError):
-                self.call(Operation.GOODBYE)
+                self.call(Opcode.GOODBYE)
         self._link.close()
         self._link = None
         self._numbers.clear()
 
     def call(
-        self, operation: Operation, window: Window | None = None, number: int = 0, offset: int = 0
+        self, operation: Opcode, window: Window | None = None, number: int = 0, offset: int = 0
     ) -> None:
         assert self._link is not None
         self._sequence = (self._sequence + 1) % 2**32
         history = self._numbers[window] if window else 0
         message = REQUEST.pack(MAGIC, VERSION, self._sequence, operation, history, number, offset)
-        offered = window if operation is Operation.OPEN else None
+        offered = window if operation is Opcode.OPEN else None
         if offered:
             memory = offered.memory
             message += OPENING.pack(offered.rows, offered.width, address(memory), memory.nbytes)
@@ -160,22 +160,22 @@ class RemoteForecaster:
         self._site, self._window, self._name = site, window, name
 
     def push(self, rows: HostArray, epoch: int) -> None:
-        self._call(Operation.PUSH, epoch, rows)
+        self._call(Opcode.PUSH, epoch, rows)
 
     def forecast(self, epoch: int, out: HostArray) -> None:
-        self._call(Operation.FORECAST, epoch, out)
+        self._call(Opcode.FORECAST, epoch, out)
 
     def export_state(self) -> HostArray:
         state = np.empty(state_bytes(self._window.rows, self._window.width, self._name), np.uint8)
         for number, piece, staged in self._pieces(state):
-            self._call(Operation.EXPORT, number, staged)
+            self._call(Opcode.EXPORT, number, staged)
             piece[:] = staged
         return state
 
     def load_state(self, state: HostArray) -> None:
         for number, piece, staged in self._pieces(state):
             staged[:] = piece
-            self._call(Operation.LOAD, number, staged)
+            self._call(Opcode.LOAD, number, staged)
 
     def _pieces(self, state: HostArray) -> Iterator[tuple[int, HostArray, HostArray]]:
         """Yield a state's header and blocks, each with its place in an inbox."""
@@ -184,7 +184,7 @@ class RemoteForecaster:
         for number, piece in enumerate(pieces):
             yield number, piece, self._window.inboxes[0][: len(piece)]
 
-    def _call(self, operation: Operation, number: int, rows: HostArray) -> None:
+    def _call(self, operation: Opcode, number: int, rows: HostArray) -> None:
         self._site.call(operation, self._window, number, self._window.offset(rows))
 
 

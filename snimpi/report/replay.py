@@ -11,6 +11,7 @@ import numpy as np
 from snimpi._core.forecaster import NAMES
 from snimpi.backends.base import HostArray
 from snimpi.errors import InputError
+from snimpi.options import Options, option
 from snimpi.report.forecasts import (
     ReplaySchedule,
     autoregressive_errors,
@@ -30,15 +31,20 @@ log = logging.getLogger("snimpi")
 Table = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Grid:
-    warmup: int = 20
-    intervals: Sequence[int] = (2, 3, 5, 10, 20)
-    ratios: Sequence[float] = (0.05, 0.1, 0.3, 1.0)
-    forecasters: Sequence[str] = NAMES
+@dataclass(frozen=True, kw_only=True)
+class Grid(Options):
+    intervals: tuple[int, ...] = option(
+        (2, 3, 5, 10, 20), "epochs from one exchange to the next", least=2, most=10**6, several=True
+    )
+    ratios: tuple[float, ...] = option(
+        (0.05, 0.1, 0.3, 1.0), "shares of the rows that are forecast", above=0, most=1, several=True
+    )
+    forecasters: tuple[str, ...] = option(NAMES, "hold always runs", words=NAMES, several=True)
+    warmup: int = option(20, "as in train", least=0)
+    tolerance: float | None = option(None, "largest error of a suggestion", least=0, most=10**6)
 
 
-def replay(path: Path, grid: Grid, tolerance: float | None = None) -> Table:
+def replay(path: Path, grid: Grid) -> Table:
     """Replay a trace under each setting of the grid. docs/traces.md lists the result's keys."""
     trace = Trace(path)
     span = _longest_span(trace.epochs)
@@ -56,7 +62,7 @@ def replay(path: Path, grid: Grid, tolerance: float | None = None) -> Table:
     streams = {name: _replay_stream(trace, name, span, grid) for name in trace.exchanged}
     overall = _overall([each for name, each in streams.items() if name.endswith("forward")])
     trials = [trial for trial in overall["grid"] if trial["forecaster"] != AUTOREGRESSIVE]
-    if tolerance is None:
+    if (tolerance := grid.tolerance) is None:
         tolerance = max(LEAST_TOLERANCE, SLACK * min(trial["error"] for trial in trials))
     return {
         "trace": str(trace.path),

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from snimpi.predictor.remote import MAGIC, OPENING, REPLY, REQUEST, Operation, RemoteSite
+from snimpi.predictor.remote import MAGIC, OPENING, REPLY, REQUEST, Opcode, RemoteSite
 from snimpi.predictor.site import LostError
 from snimpi.predictor.window import Window
 from tests.predictor.support import eventually
@@ -21,7 +21,7 @@ def request(operation, history=0, number=0, offset=0, version=1):
 
 
 def opening(history=0, forecaster=1, rows=10, width=4, size=SIZE):
-    return request(Operation.OPEN, history, forecaster) + OPENING.pack(rows, width, 0, size)
+    return request(Opcode.OPEN, history, forecaster) + OPENING.pack(rows, width, 0, size)
 
 
 class Served:
@@ -67,28 +67,28 @@ def ask(client, message, *files):
 def test_every_size_and_offset_is_checked(served, window):
     client = served.connect()
     assert ask(client, opening(), window.file) == OK
-    moving = [Operation.PUSH, Operation.FORECAST, Operation.EXPORT, Operation.LOAD]
+    moving = [Opcode.PUSH, Opcode.FORECAST, Opcode.EXPORT, Opcode.LOAD]
     offsets = [SIZE - 16, SIZE + 4, 2**64 - 4, 2]
     malformed = [
         *(request(operation, 0, 1, offset) for operation in moving for offset in offsets),
         *(request(operation, history) for operation in moving for history in (1, 1024, 2**32 - 1)),
-        *(request(operation, number=5) for operation in (Operation.EXPORT, Operation.LOAD)),
+        *(request(operation, number=5) for operation in (Opcode.EXPORT, Opcode.LOAD)),
         *(request(0), request(4), request(10), request(12), b"x", b"GET / HTTP/1.1"),
-        *(request(Operation.PUSH)[:-1], request(Operation.PUSH) + b"x"),
+        *(request(Opcode.PUSH)[:-1], request(Opcode.PUSH) + b"x"),
         *(opening(), opening(1)[:-1], opening(1) + bytes(5000)),
         *(opening(1, forecaster=5), opening(1, rows=2**31), opening(1, width=2**32 - 1)),
     ]
     assert [ask(client, message, window.file) for message in malformed] == [1] * len(malformed)
-    assert ask(client, request(Operation.HELLO, version=2)) == WRONG_VERSION
-    assert ask(client, request(Operation.LOAD)) == BAD_STATE
+    assert ask(client, request(Opcode.HELLO, version=2)) == WRONG_VERSION
+    assert ask(client, request(Opcode.LOAD)) == BAD_STATE
     assert ask(client, opening(1, rows=2**31 - 1, width=2**20, size=2**60)) == NO_MEMORY
     assert ask(client, opening(2**32 - 1), window.file) == NO_MEMORY
-    assert ask(client, request(Operation.PUSH, offset=SIZE - 160)) == OK
+    assert ask(client, request(Opcode.PUSH, offset=SIZE - 160)) == OK
 
 
 def test_window_that_could_fault_is_refused_and_no_file_is_kept(served, window):
     client = served.connect()
-    assert ask(client, request(Operation.HELLO)) == OK
+    assert ask(client, request(Opcode.HELLO)) == OK
     files = os.listdir(f"/proc/{served.process.pid}/fd")  # noqa: PTH208
     shrinkable = os.memfd_create("shrinkable")
     os.ftruncate(shrinkable, SIZE)
@@ -97,7 +97,7 @@ def test_window_that_could_fault_is_refused_and_no_file_is_kept(served, window):
     assert ask(client, opening(size=SIZE + 1), window.file) == BAD_WINDOW
     assert ask(client, opening(size=100), window.file) == BAD_WINDOW
     os.close(shrinkable)
-    assert ask(client, request(Operation.HELLO)) == OK
+    assert ask(client, request(Opcode.HELLO)) == OK
     assert os.listdir(f"/proc/{served.process.pid}/fd") == files  # noqa: PTH208
 
 
@@ -106,8 +106,8 @@ def test_clients_are_kept_apart_and_a_vanished_one_is_freed(served):
     large = opening(forecaster=0, rows=1000, width=200, size=window.memory.nbytes)
     first, second = served.connect(), served.connect()
     assert ask(first, large, window.file) == OK
-    assert ask(first, request(Operation.PUSH)) == OK
-    assert ask(second, request(Operation.FORECAST)) == MALFORMED
+    assert ask(first, request(Opcode.PUSH)) == OK
+    assert ask(second, request(Opcode.FORECAST)) == MALFORMED
     assert ask(second, large, window.file) == NO_MEMORY
     first.close()
     eventually(lambda: "client 1 vanished: pushes=1 " in served.log.read_text())
@@ -119,8 +119,8 @@ def test_client_that_reads_no_replies_holds_nobody_up(served):
     deaf = served.connect()
     with pytest.raises(ConnectionError):  # noqa: PT012
         while True:
-            deaf.send(request(Operation.HELLO))
-    assert ask(served.connect(), request(Operation.HELLO)) == OK
+            deaf.send(request(Opcode.HELLO))
+    assert ask(served.connect(), request(Opcode.HELLO)) == OK
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can connect as another user")
@@ -131,7 +131,7 @@ def test_another_user_is_turned_away(served):
     finally:
         os.seteuid(0)
     assert stranger.recv(100) == b""
-    assert ask(served.connect(), request(Operation.HELLO)) == OK
+    assert ask(served.connect(), request(Opcode.HELLO)) == OK
 
 
 @pytest.mark.parametrize(

@@ -175,7 +175,7 @@ def record_protocol():
             place = window.memory[offset:][:320]
             before, reply = bytes(place), super().call(message, offered)
             steps.append(
-                {"operation": remote.Operation(operation).name, "request": message.hex()}
+                {"operation": remote.Opcode(operation).name, "request": message.hex()}
                 | {"reply": reply.hex(), "before": before.rstrip(b"\0").hex()}
                 | {"after": bytes(place).rstrip(b"\0").hex()}
             )
@@ -203,7 +203,7 @@ def record_protocol():
         history.load_state(state)
         history.forecast(10, outbox)
         site.release(window)
-    site.call(remote.Operation.GOODBYE)
+    site.call(remote.Opcode.GOODBYE)
     served.kill()
     return {"window_bytes": window.memory.nbytes, "steps": steps}
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -60,7 +61,9 @@ def test_error_of_hold_is_what_numpy_computes(runs, tmp_path):
 
 
 def test_replay_of_a_runs_own_settings_gives_the_error_that_it_had(runs, caplog):
-    result = replay(runs / "sni", Grid(8, [4], [0.3], ["trend"]))
+    result = replay(
+        runs / "sni", Grid(warmup=8, intervals=[4], ratios=[0.3], forecasters=["trend"])
+    )
     assert "not a trace of an exact run" in caplog.text
     skipped = read(runs / "sni", "exchanged") == 0
     true, used = (read(runs / "sni", name)[skipped] for name in ("true", "used"))
@@ -69,7 +72,7 @@ def test_replay_of_a_runs_own_settings_gives_the_error_that_it_had(runs, caplog)
 
 
 def test_parabola_has_its_epsilon_and_mostly_breaks_the_bound(tmp_path):
-    result = replay(made_up(tmp_path, parabola(16)), Grid(1, [3], [1.0]))
+    result = replay(made_up(tmp_path, parabola(16)), Grid(warmup=1, intervals=[3], ratios=[1.0]))
     assert result["streams"][STREAM]["epsilon"] == pytest.approx(10)
     # Held from epoch t, a row is off by (2tΔ + Δ²) ε / 2: within the bound only from t = 0.
     assert trial(result, 3, "hold")["bound_holds_per_row"] == pytest.approx(1 / 5)
@@ -77,21 +80,24 @@ def test_parabola_has_its_epsilon_and_mostly_breaks_the_bound(tmp_path):
 
 def test_autoregressive_fit_finds_a_law_that_holding_misses(tmp_path):
     growing = 1.1 ** np.arange(16)[:, None, None] * np.array([[[3.0, 4.0], [0.0, 1.0]]])
-    result = replay(made_up(tmp_path, growing), Grid(4, [3], [1.0]))
+    result = replay(made_up(tmp_path, growing), Grid(warmup=4, intervals=[3], ratios=[1.0]))
     assert trial(result, 3, "autoregressive", 1)["error"] < 1e-6
     assert trial(result, 3, "hold")["error_by_staleness"] == pytest.approx([1 / 11, 21 / 121], 1e-5)
 
 
 def test_suggestion_is_the_longest_interval_within_the_tolerance(tmp_path):
     rows = (100 + np.arange(13))[:, None, None] * np.ones((1, 2, 2))
-    trace, grid = made_up(tmp_path, rows), Grid(1, [2, 4, 12], [1.0], ["hold"])
-    assert replay(trace, grid, tolerance=0.03)["suggested"]["interval"] == 4
-    assert replay(trace, grid, tolerance=0.001)["suggested"] is None
+    trace, grid = (
+        made_up(tmp_path, rows),
+        Grid(warmup=1, intervals=[2, 4, 12], ratios=[1.0], forecasters=["hold"]),
+    )
+    assert replay(trace, replace(grid, tolerance=0.03))["suggested"]["interval"] == 4
+    assert replay(trace, replace(grid, tolerance=0.001))["suggested"] is None
 
 
 def test_longest_stretch_of_a_trace_with_gaps_is_replayed(tmp_path):
     trace = made_up(tmp_path, parabola(8), [0, 1, 5, 6, 7, 8, 9, 20])
-    assert replay(trace, Grid(2))["epochs"] == [5, 9]
+    assert replay(trace, Grid(warmup=2))["epochs"] == [5, 9]
     with pytest.raises(InputError, match="5 consecutive epochs"):
         replay(trace, Grid())
 
@@ -100,7 +106,7 @@ def test_diverged_trace_is_refused(tmp_path):
     rows = parabola(5)
     rows[3, 0, 0] = np.inf
     with pytest.raises(InputError, match="not finite in epoch 3"):
-        replay(made_up(tmp_path, rows), Grid(1))
+        replay(made_up(tmp_path, rows), Grid(warmup=1))
 
 
 def test_what_is_no_whole_trace_is_refused_by_name(runs, tmp_path):
@@ -114,3 +120,11 @@ def test_what_is_no_whole_trace_is_refused_by_name(runs, tmp_path):
     ]:
         with pytest.raises(InputError, match=words):
             replay(path, Grid())
+
+
+@pytest.mark.parametrize(
+    "setting", [{"intervals": [3, 1]}, {"ratios": [0]}, {"forecasters": ["x"]}]
+)
+def test_a_bad_value_in_a_list_is_refused_by_its_flag(setting):
+    with pytest.raises(InputError, match=f"--{min(setting)} takes"):
+        Grid(**setting)

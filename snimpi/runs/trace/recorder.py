@@ -1,4 +1,4 @@
-"""Sets probes on a run's streams, and stores what they saw."""
+"""Sets taps on a run's streams, and stores what they saw."""
 
 import hashlib
 import io
@@ -15,8 +15,8 @@ from snimpi.halo.streams import Streams
 from snimpi.runs.files import writing
 from snimpi.runs.trace import layout
 from snimpi.runs.trace.options import DEFAULT_EPOCHS, Selection, TraceOptions
-from snimpi.runs.trace.probe import Probe
 from snimpi.runs.trace.rows import choose_rows, own_rows_as_halo
+from snimpi.runs.trace.tap import Tap
 
 # Saving writes a rank's last piece again, so pieces are small, and epochs wait until worth that.
 PIECE_BYTES = 2**27
@@ -30,26 +30,26 @@ def open_recorder(
     options: TraceOptions, streams: Streams, node_ids: HostArray, config: dict[str, Any]
 ) -> "Recorder | None":
     """Return a recorder, or None if no row can be traced. All ranks use it together."""
-    comm, probes, own_rows = streams.comm, {}, False
+    comm, taps, own_rows = streams.comm, {}, False
     epochs = Selection(options.trace_epochs or DEFAULT_EPOCHS, "trace_epochs")
     for stream in _chosen(streams.opened, options):
         lone = comm.size == 1 and not stream.route.incoming.rows
         route = own_rows_as_halo(stream.route) if lone else stream.route
         traced = choose_rows(route, node_ids, options, comm)
         if any(comm.allgather(len(traced.index), "trace")):
-            stream.observer = probes[stream.role.name] = Probe(stream, traced, epochs, lone=lone)
+            stream.observer = taps[stream.role.name] = Tap(stream, traced, epochs, lone=lone)
             own_rows |= lone
-    if not probes and options.trace_nodes:
+    if not taps and options.trace_nodes:
         raise InputError(
             "No node of --trace-nodes is in any rank's halo.\n"
             "Name nodes with an edge into another part, or leave the choice to --trace-rows."
         )
-    if comm.rank == 0 and not probes:
+    if comm.rank == 0 and not taps:
         log.warning("warning: no trace is written: this run's training exchanges no rows.")
     if own_rows:
         log.info("One rank has no halo, so the trace holds its own rows.")
     notes = {"own_rows": own_rows, "config": config}
-    return Recorder(streams, probes, epochs, notes) if probes else None
+    return Recorder(streams, taps, epochs, notes) if taps else None
 
 
 def _chosen(streams: list[Stream], options: TraceOptions) -> list[Stream]:
@@ -67,11 +67,11 @@ def _chosen(streams: list[Stream], options: TraceOptions) -> list[Stream]:
 
 class Recorder:
     def __init__(
-        self, streams: Streams, probes: dict[str, Probe], epochs: Selection, notes: dict[str, Any]
+        self, streams: Streams, taps: dict[str, Tap], epochs: Selection, notes: dict[str, Any]
     ) -> None:
-        self._stopwatch, self._comm, self._probes = streams.backend.stopwatch, streams.comm, probes
+        self._stopwatch, self._comm, self._taps = streams.backend.stopwatch, streams.comm, taps
         self._epochs, self._notes = epochs, notes
-        self._own = {name: layout.Traced(p.width, p.traced.facts) for name, p in probes.items()}
+        self._own = {name: layout.Traced(t.width, t.traced.facts) for name, t in taps.items()}
         self._unsaved = 0  # epochs that only the piece in memory holds
 
     def begin(self, folder: Path, first_epoch: int) -> None:
@@ -108,14 +108,14 @@ class Recorder:
             self._save()
 
     def _record(self, epoch: int) -> None:
-        own = [probe.exact for probe in self._probes.values()]
+        own = [tap.exact for tap in self._taps.values()]
         exact = list(zip(*self._comm.allgather(own, "trace"), strict=True))  # by stream, then rank
-        for transfer in list(map(Probe.fetch_truth, self._probes.values(), exact)):
+        for transfer in list(map(Tap.fetch_truth, self._taps.values(), exact)):
             transfer.wait()
         blocks = {
             f"streams/{name}/{block}": rows
-            for name, probe in self._probes.items()
-            for block, rows in probe.download().items()
+            for name, tap in self._taps.items()
+            for block, rows in tap.download().items()
             if len(rows)
         }
         index = self._index

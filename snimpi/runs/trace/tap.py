@@ -13,7 +13,7 @@ from snimpi.runs.trace.rows import TracedRows
 from snimpi.transport.base import Transfer
 
 
-class Probe:
+class Tap:
     """A stream's observer. On a `lone` rank the own rows stand in for the halo."""
 
     def __init__(
