@@ -26,6 +26,7 @@ GRACE_SECONDS = 3  # for mpirun to end its ranks
 TINY = "--size 0.00005 --repeats 1 --peer cpu --block 128 --piece 16 512 --in-flight 4"
 TINY += " --precision float32"  # on a CPU, torch has no sparse product in bf16
 ALWAYS = "packages", "MPI", "GPU"
+TIMED = "spmm", "epoch", "sweep", "policies"
 
 
 @dataclass(frozen=True)
@@ -188,6 +189,11 @@ def arguments(names):
     return parser.parse_args()
 
 
+def chosen(only):
+    """A timed step would otherwise spend its own time limit on making the graphs."""
+    return {"build", *only} | ({"graphs"} if set(only) & set(TIMED) else set())
+
+
 def main():
     options = arguments([step.name for stage in stages(False) for step in stage])
     results = Path(os.environ.get("OUT", ROOT / "build"), "gpu-check.md")
@@ -212,7 +218,7 @@ def main():
         visit.record("machine", verdict, text, time.monotonic() - began)
         if "GPU" not in visit.missing:
             for stage in stages(options.rehearse):
-                steps = [step for step in stage if step.name in ("build", *options.only)]
+                steps = [step for step in stage if step.name in chosen(options.only)]
                 if options.rehearse:  # the limits are a GPU's
                     steps = [replace(step, seconds=options.seconds) for step in steps]
                 visit.run(steps)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cuda.check import Step, Visit, stages
+from tests.cuda.check import Step, Visit, chosen, stages
 from tests.support.launch import ROOT
 from tests.support.needs import missing, program
 
@@ -81,6 +81,11 @@ def test_it_says_first_what_is_missing_and_how_to_bring_it(machine):
     assert "GPU is MISSING" in results
     assert "sanitizer is MISSING" in results
     assert "Traceback" not in results + done.stderr
+
+
+def test_a_timed_step_that_is_chosen_alone_has_its_graphs_made_first():
+    assert chosen(["epoch"]) == {"build", "graphs", "epoch"}
+    assert chosen(["kernels"]) == {"build", "kernels"}
 
 
 HANGING = """
