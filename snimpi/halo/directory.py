@@ -32,7 +32,7 @@ class Directory:
         request = Request.of(wanted % self._comm.size, wanted, self._comm, kind)
         first, last = (self._ids.searchsorted(request.asked, side) for side in ("left", "right"))
         found = request.answer(self._positions[np.where(first < last, first, -1)])
-        return found[place].reshape(ids.shape)  # type: ignore[no-any-return]
+        return found[place].reshape(ids.shape)
 
 
 @dataclass(frozen=True)

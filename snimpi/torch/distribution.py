@@ -19,7 +19,7 @@ from snimpi.torch.checks.dry_run import CURE, DryRun
 from snimpi.torch.constants import constant, keep
 from snimpi.torch.gradients import plain
 from snimpi.torch.graph import Graph
-from snimpi.torch.replicas import Replicas, copy_from_root, differing
+from snimpi.torch.replicas import Replicas, equalise
 from snimpi.torch.rows import Rows, find_axes, mark, whole_sums
 from snimpi.torch.steps import in_backward
 
@@ -156,9 +156,7 @@ class Distribution:
         self._places.visited.update(mode.unvisited)
 
     def _equalise(self, module: Module) -> None:
-        """Take rank 0's values of the weights that differ, as they do after `reset_parameters`."""
-        weights: list[Tensor] = [each for each in module.parameters() if not is_lazy(each)]
-        copy_from_root(differing(weights, self.graph._steps), self.graph._steps)
+        equalise([each for each in module.parameters() if not is_lazy(each)], self.graph._steps)
 
     def _is_simple(self, method: Method) -> bool:
         """Whether the method is that of one of torch's own layers within the model."""

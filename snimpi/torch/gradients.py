@@ -96,8 +96,8 @@ class Loss(Marked):
                 memory["miscounted"] = one and torch.as_tensor(by).item() in sums[0].counts
                 memory["miscounted"] |= any(each.miscounted for each in sums)
             result = tree_map_only(Tensor, lambda t: cls.of(t, shard), func(*args, **kwargs))
-            if memory:
-                vars(result).update(memory)
+            for key, value in memory.items():
+                setattr(result, key, value)
             return result
 
 

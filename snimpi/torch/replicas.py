@@ -16,6 +16,7 @@ from snimpi.torch.shard import Shard
 from snimpi.torch.steps import Steps, after_backward
 
 ROUNDING = 1e-4  # by which ranks may differ in a value that they compute alike
+SAMPLE = 2**16  # entries, by which the ranks tell whether they hold the same tensor
 WHOLE_NUMBERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 LOSS_CURE = (
     "Take each term that depends on nodes or edges through `graph.mean`.\n"
@@ -23,6 +24,7 @@ LOSS_CURE = (
 )
 _ADOPTED: Any = WeakIdKeyDictionary()  # of each replica: its `Replicas` and its hook
 _OWN: Any = WeakIdKeyDictionary()  # the trained tensors of which each rank has its own
+_UNDER_WAY: set["Replicas"] = set()  # those that this backward pass has reached
 
 
 class Replicas:
@@ -59,34 +61,63 @@ class Replicas:
             self._earlier = [each.grad for each in self._trained]
             for parameter in self._trained:
                 parameter.grad = None
+            _UNDER_WAY.add(self)
             after_backward(self._end)
 
     @torch.no_grad()
     def _end(self) -> None:
-        trained, earlier, self._earlier = self._trained, self._earlier or [], None
-        found = [each.grad for each in trained]
-        for parameter, before in zip(trained, earlier, strict=True):
-            parameter.grad = before
-        if Replicas.shared_loss:
-            found = summed(trained, found, self.steps)
-        else:
-            self._require_equal(found)
-        for parameter, before, gradient in zip(trained, earlier, found, strict=True):
+        trained, found = self._trained, self._put_back()
+        try:
+            if Replicas.shared_loss:
+                found = summed(trained, found, self.steps)
+            elif _unlike(found, self.steps):  # an unmarked loss must be of the weights alone
+                raise InputError(f"This loss is not the same on all ranks.\n{LOSS_CURE}")
+        except InputError:
+            for other in list(_UNDER_WAY):  # whose turn will not come
+                other._put_back()
+            raise
+        for parameter, gradient in zip(trained, found, strict=True):
             if gradient is not None:
+                before = parameter.grad
                 parameter.grad = gradient if before is None else before.add_(gradient)
 
-    def _require_equal(self, gradients: list[Tensor | None]) -> None:
-        """A loss that snimpi has not seen is right only if it is of the weights alone."""
-        dense = [torch.zeros(1) if each is None else each.to_dense().double() for each in gradients]
-        own = [[each.clamp(min=0).norm().item(), each.abs().sum().item()] for each in dense]
-        if not alike(self.steps.of_all_ranks(own)):
-            raise InputError(f"This loss is not the same on all ranks.\n{LOSS_CURE}")
+    def _put_back(self) -> list[Tensor | None]:
+        """Restore the gradients from before this pass, and return those of this pass."""
+        found = [each.grad for each in self._trained]
+        for parameter, before in zip(self._trained, self._earlier or [], strict=True):
+            parameter.grad = before
+        self._earlier = None
+        _UNDER_WAY.discard(self)
+        return found
+
+
+def require_equal(weights: list[Tensor], steps: Steps) -> None:
+    """Refuse weights that the ranks have used with different values."""
+    if (unequal := differing(weights, steps)) and _unlike(unequal, steps):
+        raise InputError(
+            f"A trained tensor of shape {tuple(unequal[0].shape)} is used outside the distributed "
+            "model, and its values differ between the ranks.\nUse it within the model, or call "
+            "`torch.manual_seed` with one seed on all ranks before you make or reset it."
+        )
+
+
+def equalise(weights: list[Tensor], steps: Steps) -> None:
+    """Take rank 0's values of the weights that differ, as they do after `reset_parameters`."""
+    copy_from_root(differing(weights, steps), steps)
+
+
+def _unlike(tensors: Iterable[Tensor | None], steps: Steps) -> bool:
+    """Whether the ranks' tensors differ by more than rounding."""
+    dense = [torch.zeros(1) if each is None else each.to_dense().double() for each in tensors]
+    own = [[each.clamp(min=0).norm().item(), each.abs().sum().item()] for each in dense]
+    return not alike(steps.of_all_ranks(own))
 
 
 def summed(parameters: list[Tensor], gradients: list[Any], steps: Steps) -> list[Tensor | None]:
     """Return each parameter's gradient summed over the ranks, or None if no rank has one."""
     own = [None if each is None else each.is_sparse for each in gradients]
     kinds = [set(each) - {None} for each in zip(*steps.of_all_ranks(own), strict=True)]
+    require_equal([each for each, kind in zip(parameters, kinds, strict=True) if kind], steps)
     sizes = [each.numel() * (False in kind) for each, kind in zip(parameters, kinds, strict=True)]
     flat = parameters[0].new_zeros(sum(sizes), dtype=summing_type(*parameters))
     pieces = flat.split(sizes)  # type: ignore[no-untyped-call]
@@ -147,12 +178,8 @@ def settle(new: list[tuple[Tensor, bool]], shard: Shard, *, used: bool) -> None:
             _OWN[tensor] = True
         else:
             replicas.append(tensor)
-    if used and (unequal := differing(replicas, shard.steps)):
-        raise InputError(
-            f"A trained tensor of shape {tuple(unequal[0].shape)} is outside the distributed "
-            "model, and its values differ between the ranks.\nGive its module to `distribute` "
-            "too, or call `torch.manual_seed` with one seed on all ranks before you make it."
-        )
+    if used:
+        require_equal(replicas, shard.steps)
     Replicas(shard.steps).adopt(replicas)
 
 
@@ -170,8 +197,9 @@ def differing(tensors: list[Tensor], steps: Steps) -> list[Tensor]:
 
 
 def checksums(tensors: list[Tensor]) -> list[int]:
-    """Sum each tensor's bits as whole numbers, which no order of summation can change."""
-    sums = [each.detach().view(WHOLE_NUMBERS[each.element_size()]).sum() for each in tensors]
+    """Sum the bits of evenly spaced entries as whole numbers, whose order does not matter."""
+    samples = [each.detach().reshape(-1)[:: each.numel() // SAMPLE | 1] for each in tensors]
+    sums = [each.view(WHOLE_NUMBERS[each.element_size()]).sum() for each in samples]
     return torch.stack(sums).tolist() if sums else []
 
 

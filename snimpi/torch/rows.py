@@ -21,11 +21,10 @@ from snimpi.torch.adapters.statistics import REDUCTIONS, Function, batch_norm, r
 from snimpi.torch.arrays import summing_type
 from snimpi.torch.functions import total_and_count
 from snimpi.torch.gradients import BACKWARD, Loss, Marked, differentiate, plain
-from snimpi.torch.replicas import checksums, is_new, settle
+from snimpi.torch.replicas import checksums, equalise, is_new, is_replica, settle
 from snimpi.torch.shard import Shard
 from snimpi.torch.steps import CALLS
 
-SAMPLE = 4096  # entries, by which ranks tell whether they hold the same tensor
 PRODUCTS = {"matmul", "__matmul__", "mm", "mv", "dot"}
 LAYERS = {"linear", "layer_norm", "batch_norm", "rms_norm", "prelu", *PRODUCTS}
 MOVES = {"t", "T", "mT", "transpose", "swapaxes", "permute", "movedim", "flatten", "unsqueeze"}
@@ -91,9 +90,9 @@ def find_axes(
 
     The axis of a tensor that all ranks hold alike is None.
     """
-    samples = [plain(each).detach().reshape(-1)[:SAMPLE] for each in tensors.values()]
+    sums = checksums(list(map(plain, tensors.values())))
     shapes = [tuple(each.shape) for each in tensors.values()]
-    own = dict(zip(tensors, zip(shapes, checksums(samples), strict=True), strict=True))
+    own = dict(zip(tensors, zip(shapes, sums, strict=True), strict=True))
     everyone, counts = shard.comm.allgather(own, "control"), tuple(np.diff(shard.offsets))
     axes: dict[Hashable, int | None] = {}
     for key in (key for key in own if all(key in each for each in everyone)):
@@ -125,10 +124,12 @@ def _mark(tensor: Tensor, shard: Shard, axis: int | None) -> None:
 
 
 def _adopt_weights(name: str, given: list[Tensor], shard: Shard) -> None:
-    """A head outside the model gets rank 0's weights before it first meets the rows."""
-    new = [x for x in given if type(x) is Parameter and x.requires_grad and is_new(x)]
-    if new and torch.is_grad_enabled():
-        settle([(x, name in LAYERS and x is not given[0]) for x in new], shard, used=False)
+    """Give a head outside the model rank 0's weights before it meets the rows."""
+    weights = [each for each in given if type(each) is Parameter and each.requires_grad]
+    if weights and torch.is_grad_enabled():
+        if new := [(x, name in LAYERS and x is not given[0]) for x in weights if is_new(x)]:
+            settle(new, shard, used=False)
+        equalise([each for each in weights if is_replica(each)], shard.steps)
 
 
 def _over_all_ranks(func: Function, name: str, rows: Rows, args: Any, kwargs: Any) -> Any:

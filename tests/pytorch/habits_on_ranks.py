@@ -161,16 +161,20 @@ def parameters_outside_the_model_are_summed(case):
     torch.manual_seed(0)
     alone = Parts()
     parts = copy.deepcopy(alone).to(graph.device)
-    if graph.rank:
-        parts.head[0].reset_parameters()
     st.distribute(parts.body, graph)
     for _ in range(2):
+        if graph.rank:
+            parts.head[0].reset_parameters()
         assert_same_step(parts, alone, plain_loss, case, graph)
 
     torch.manual_seed(graph.rank)
-    parts.first = nn.Linear(FEATURES, 45, device=graph.device)
-    with pytest.raises(snimpi.InputError, match="outside the distributed model"):
-        loss_of(parts, graph).backward()
+    parts.first.reset_parameters()
+    for first in (parts.first, nn.Linear(FEATURES, 45, device=graph.device)):
+        parts.first = first
+        with pytest.raises(snimpi.InputError, match="outside the distributed model"):
+            loss_of(parts, graph).backward()
+    parts.first.load_state_dict(alone.first.state_dict())  # a script may go on after the error
+    assert_same_step(parts, alone, plain_loss, case, graph)
 
 
 @check(2)

@@ -100,7 +100,7 @@ graph.aggregate(graph.x, {})
     ids=["exception", "exit", "bad input"],
 )
 def test_failure_ends_the_job_with_one_message(tmp_path, on_one_rank, how, status, told):
-    folder = snimpi.partition(SOURCE, 2, tmp_path / "parts")
+    folder = snimpi.partition(SOURCE, 2, tmp_path / "parts", method="random")
     done = finish(start(["-c", FAILING.format(on_one_rank, how), folder], 2), 120)
     assert (done.returncode, done.stderr.count(told)) == (status, 1), done.stderr
     assert ("Traceback" in done.stderr) == (told == "ZeroDivisionError")
