@@ -36,7 +36,7 @@ def keep(tensor: Tensor, *, symmetric: bool = False) -> None:
 
 
 def constant(tensor: Tensor) -> Constant | None:
-    """None unless the tensor is kept, unchanged since, and needs no gradient."""
+    """Return the tensor's record if it is kept, is unchanged since, and needs no gradient."""
     found = _KNOWN.get(tensor)
     return (
         found if found and found.version == tensor._version and not tensor.requires_grad else None

@@ -1,5 +1,6 @@
-"""snimpi's linear operations as differentiable functions of tensors."""
+"""Shares tensors with a backend without a copy, and makes its linear operations differentiable."""
 
+import importlib
 import math
 from collections.abc import Callable
 from functools import partial
@@ -8,14 +9,39 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
-from snimpi.backends.base import Array
+from snimpi.backends.base import Array, Backend, HostArray
 from snimpi.halo.directory import swap_rows
 from snimpi.halo.segments import Segments
-from snimpi.torch.arrays import as_array, as_tensor, summing_type
 from snimpi.torch.steps import Steps
 
 Map = Callable[[Array], Array]  # its result is a new array
+
+
+def device_of(backend: Backend) -> torch.device:
+    number = getattr(backend, "number", None)
+    return torch.device("cpu" if number is None else f"cuda:{number}")
+
+
+def as_array(tensor: Tensor) -> Array:
+    tensor = tensor.detach().contiguous()
+    if tensor.is_cuda:
+        return importlib.import_module("cupy").from_dlpack(tensor)
+    return tensor.numpy()
+
+
+def as_tensor(array: Array) -> Tensor:
+    return torch.from_numpy(array) if isinstance(array, np.ndarray) else from_dlpack(array)
+
+
+def summing_type(*tensors: Tensor) -> torch.dtype:
+    """Return float32, or float64 if any of the tensors is of that type."""
+    return torch.float64 if any(each.dtype == torch.float64 for each in tensors) else torch.float32
+
+
+def on_host(tensor: Tensor) -> HostArray:
+    return tensor.numpy(force=True)
 
 
 class _Linear(torch.autograd.Function):
@@ -59,7 +85,7 @@ def total(values: Tensor, steps: Steps) -> Tensor:
     if steps.comm.size == 1:
         return values
     if not values.is_floating_point():
-        return values.new_tensor(sum(steps.comm.allgather(values.numpy(force=True), "control")))
+        return values.new_tensor(sum(steps.comm.allgather(on_host(values), "control")))
     backend = steps.streams.backend
 
     def summed(array: Array) -> Array:

@@ -13,9 +13,8 @@ from snimpi.errors import InputError
 from snimpi.halo.directory import Directory, Request
 from snimpi.torch.adapters import products
 from snimpi.torch.adapters.edges import EdgeIndex
-from snimpi.torch.arrays import on_host, summing_type
 from snimpi.torch.constants import keep
-from snimpi.torch.functions import swap, total_and_count
+from snimpi.torch.functions import on_host, summing_type, swap, total_and_count
 from snimpi.torch.gradients import Loss, plain
 from snimpi.torch.rows import find_axes, mark
 from snimpi.torch.shard import Shard

@@ -30,7 +30,7 @@ class Jobs:
             job.close()
 
     def _close_all(self, error: BaseException | None) -> None:
-        """An error that not all ranks share is shown here, and aborts the job."""
+        """Close every job. An error that not all ranks share is shown here, and aborts the job."""
         while self.open and not MPI.Is_finalized():
             job = self.open.popitem()[0]
             if error is None:

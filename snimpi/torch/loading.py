@@ -22,7 +22,7 @@ from snimpi.halo.streams import open_streams
 from snimpi.models.features import NORMALIZATIONS, dense, listing, normalise
 from snimpi.options import option, options_from
 from snimpi.torch.adapters.draws import drop_edges_apart
-from snimpi.torch.arrays import device_of
+from snimpi.torch.functions import device_of
 from snimpi.torch.graph import Graph
 from snimpi.torch.job import JOBS
 from snimpi.torch.shard import Shard

@@ -63,7 +63,7 @@ def _wrap(model: Module, distribution: Distribution) -> None:
 
 
 def _guess_arguments(model: Module, graph: Graph) -> tuple[Any, ...]:
-    """The graph's members that `forward` asks for by name, if it asks for nothing else."""
+    """Return the graph's members that `forward` asks for by name, if it asks for nothing else."""
     parameters = inspect.signature(model.forward).parameters.values()
     names = [each.name for each in parameters if each.default is each.empty]
     if not {*NODE_MEMBERS, *EDGE_MEMBERS, "edge_index"}.issuperset(names):

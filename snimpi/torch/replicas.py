@@ -10,8 +10,7 @@ from torch.nn.parameter import is_lazy
 from torch.utils.weak import WeakIdKeyDictionary
 
 from snimpi.errors import InputError
-from snimpi.torch.arrays import as_array, on_host, summing_type
-from snimpi.torch.functions import sum_in_place
+from snimpi.torch.functions import as_array, on_host, sum_in_place, summing_type
 from snimpi.torch.shard import Shard
 from snimpi.torch.steps import Steps, after_backward
 

@@ -18,8 +18,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from snimpi.torch.adapters.edges import Nodes, argument
 from snimpi.torch.adapters.statistics import REDUCTIONS, Function, batch_norm, reduce
-from snimpi.torch.arrays import summing_type
-from snimpi.torch.functions import total_and_count
+from snimpi.torch.functions import summing_type, total_and_count
 from snimpi.torch.gradients import BACKWARD, Loss, Marked, differentiate, plain
 from snimpi.torch.replicas import checksums, equalise, is_new, is_replica, settle
 from snimpi.torch.shard import Shard

@@ -16,9 +16,8 @@ from snimpi.backends.base import Array, HostArray
 from snimpi.errors import InputError
 from snimpi.halo.operations import Aggregate, GatherHalo
 from snimpi.halo.operator import Operator
-from snimpi.torch.arrays import as_tensor, device_of, on_host
 from snimpi.torch.constants import constant
-from snimpi.torch.functions import linear, swap
+from snimpi.torch.functions import as_tensor, device_of, linear, on_host, swap
 from snimpi.torch.steps import Steps, current_call
 
 
@@ -62,7 +61,7 @@ class Shard:
         return Operator.of_edges(matrix, self.offsets, not symmetric, self.comm)
 
     def aggregate(self, rows: Tensor, operator: Operator, *, exact: bool) -> Tensor:
-        """`operator @ rows`, with the exchange hidden behind the local edges."""
+        """Return `operator @ rows`, with the exchange hidden behind the local edges."""
         steps, flat = self.steps, self._flat(rows)
 
         def product(operation: Aggregate) -> Tensor:
@@ -76,7 +75,7 @@ class Shard:
         return product(steps.operation(Aggregate, operator, flat.shape[1], exact=exact))
 
     def extended(self, rows: Tensor, dim: int) -> Extended:
-        """The rows, whose nodes lie along `dim`, with the halo's after them."""
+        """Return the rows, whose nodes lie along `dim`, with the halo's after them."""
         dim, call = dim % rows.dim(), current_call()
         if self.comm.size == 1:
             return Extended(rows)
@@ -94,7 +93,7 @@ class Shard:
         return fetched[key][1]  # type: ignore[no-any-return]
 
     def folded(self, rows: Tensor, dim: int) -> Tensor:
-        """The own rows of extended ones, each plus what other ranks hold for it."""
+        """Return the own rows of extended ones, each plus what other ranks hold for it."""
         moved = rows.movedim(dim, 0)
         flat = moved.reshape(self.nodes, math.prod(moved.shape[1:]))
         if rows.dtype == torch.float64:
@@ -108,7 +107,7 @@ class Shard:
         return sums.view(self.own, *moved.shape[1:]).movedim(0, dim)
 
     def rescaling(self, present: Tensor) -> Tensor:
-        """For each node, the factor that makes a sum over the present rows unbiased."""
+        """Return, for each node, the factor that makes a sum over the present rows unbiased."""
         if not self.steps.streams.forward.policy.repeats_draw:
             return present.float()
         drawn = present.new_zeros(self.comm.size, dtype=torch.float32)
@@ -153,7 +152,7 @@ class Shard:
         return Extended(whole.view(self.nodes, *moved.shape[1:]).movedim(0, dim), *present)
 
     def _gather(self, gather: GatherHalo, epoch: int, present: list[Tensor], rows: Array) -> Array:
-        """If rows are absent, their mask is put into `present`."""
+        """Return the own rows and the halo's. If some are absent, append a mask to `present`."""
         finish = gather.forward(rows, epoch)
         out = self.backend.empty((self.nodes, rows.shape[1]))
         self.backend.copy(rows, out[: self.own])

@@ -19,7 +19,6 @@ from torch.nn import Module
 from snimpi.halo.policy import Epoch, State
 from snimpi.halo.stream import Stream
 from snimpi.halo.streams import Streams
-from snimpi.torch.arrays import on_host
 
 T = TypeVar("T")
 log = logging.getLogger("snimpi")
@@ -56,7 +55,7 @@ def calling(name: str, module: Module) -> Iterator[Call]:
 
 
 def after_backward(work: Callable[[], None]) -> None:
-    """From within a backward pass: do the work when that pass ends."""
+    """Do the work when the backward pass that is under way ends."""
     torch.autograd.Variable._execution_engine.queue_callback(work)
 
 
@@ -97,7 +96,7 @@ class Steps:
             self._seconds = self._clock.enter_context(self.streams.backend.stopwatch.measuring())
 
     def operation(self, make: Callable[..., T], operator: Any, width: int, *, exact: bool) -> T:
-        """The `Aggregate` or `GatherHalo` for the exchange that comes next."""
+        """Return the `Aggregate` or `GatherHalo` for the exchange that comes next."""
         call = current_call()
         name = call.name if call else "graph"
         if not self.training:
@@ -118,7 +117,7 @@ class Steps:
         return self._opened[site, operator]  # type: ignore[no-any-return]
 
     def exactly(self, make: Callable[..., T], operator: Any, width: int, kind: str) -> T:
-        """An exact operation, whose bytes are counted under `kind`."""
+        """Return an exact operation, whose bytes are counted under `kind`."""
         key = make, operator, width, kind if self.streams.training else "setup"
         if key not in self._opened:
             self._opened[key] = make(self.exact[key[-1]], operator, width, 0)
@@ -167,7 +166,9 @@ class Steps:
         self.epoch, self._saved = everyone[0][1], ([], {})
         if set(everyone) == {(True, self.epoch)}:
             arrays = {
-                key: on_host(value).copy() if isinstance(value, Tensor) else np.array(value, str)
+                key: value.numpy(force=True).copy()
+                if isinstance(value, Tensor)
+                else np.array(value, str)
                 for key, value in state["policies"].items()
             }
             harm_check = [key for key in arrays if key.startswith("health/")]
@@ -184,7 +185,7 @@ class Steps:
         self._restore(self.streams.opened)
 
     def _restore(self, opened: list[Stream]) -> None:
-        """Streams that have no state, but meet trained weights, are told so."""
+        """Give the streams their saved state. Those that have none start again."""
         if self._saved is None and not self.epoch:
             return
         (sites, state), some = self._saved or ([], {}), copy.copy(self.streams)

@@ -10,7 +10,7 @@ from tests.cuda.gpu import REAL
 def test_dlpack_lets_kernels_and_torch_take_turns_on_the_same_memory():
     import torch
 
-    from snimpi.torch.arrays import as_array, as_tensor, device_of
+    from snimpi.torch.functions import as_array, as_tensor, device_of
 
     if REAL:
         from snimpi.backends.cuda import CudaBackend

@@ -63,7 +63,7 @@ class Nodes(Tensor):
 
 
 class EdgeIndex(Nodes):
-    """2 × E: any source may be a halo node, but the targets are own nodes."""
+    """Edges, 2 × E. Any source may be a halo node, but the targets are own nodes."""
 
 
 def argument(args: Any, kwargs: Any, place: int, name: str, default: Any = None) -> Any:
@@ -94,7 +94,7 @@ def _add_at(func: Callable[..., Tensor], shard: Shard, dim: int, args: Any, kwar
 
 
 def _marked(result: Any, name: str, args: Any, kwargs: Any) -> Any:
-    """The result, marked as far as the operation keeps what is known of its first argument."""
+    """Mark the result as far as the operation keeps what is known of its first argument."""
     if name not in COPIES | SELECTIONS | JOINS | RESHAPES or not args:
         return result
     inputs = args[0] if isinstance(args[0], list | tuple) else args[:1]

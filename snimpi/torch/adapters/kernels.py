@@ -7,8 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from snimpi.backends.base import Array, Backend, Dropout
-from snimpi.torch.arrays import as_array, as_tensor
-from snimpi.torch.functions import linear
+from snimpi.torch.functions import as_array, as_tensor, linear
 from snimpi.torch.steps import Steps, in_backward
 
 

@@ -158,7 +158,7 @@ class _Symbol:
 
 
 def _fused(layer: Any, edges: EdgeIndex, size: Any, given: dict[str, Any]) -> Tensor | None:
-    """The result by one SpMM, if the layer sums or averages its sources' rows, perhaps weighted."""
+    """Compute the result by one SpMM if the layer takes a (weighted) sum or mean of its sources."""
     kind, updates = type(layer), layer.inspector.get_param_names("update")
     if (
         type(layer.aggr_module) not in (SumAggregation, MeanAggregation)
@@ -203,7 +203,7 @@ def _multiplies(layer: Any, values: dict[str, Any], tensors: dict[str, Tensor]) 
 
 
 def _message_defaults(layer: Any) -> dict[str, Any]:
-    """What PyG itself supplies, such as `index`, gets a value that nothing can be done with."""
+    """Return `message`'s defaults. An argument that PyG supplies gets an unusable value."""
     return {
         name: Parameter.empty if name in layer.special_args else parameter.default
         for name, parameter in layer.inspector.get_param_dict("message").items()

@@ -15,9 +15,8 @@ from snimpi.backends.base import Array
 from snimpi.halo.operator import Operator
 from snimpi.models.features import inverse
 from snimpi.torch.adapters.edges import EdgeIndex
-from snimpi.torch.arrays import on_host
 from snimpi.torch.constants import Constant, constant, keep
-from snimpi.torch.functions import linear
+from snimpi.torch.functions import linear, on_host
 from snimpi.torch.shard import Shard, needs_exact
 from snimpi.torch.steps import current_call
 
@@ -25,7 +24,7 @@ PYG_GCN_NORM = gcn_conv.gcn_norm
 
 
 def aggregate(rows: Tensor, edges: EdgeIndex, weights: Tensor | None, *, mean: bool) -> Tensor:
-    """For each own node, the sum or mean over its edges of the weight times the source's row."""
+    """Return each own node's sum or mean, over its edges, of the weight times the source's row."""
     if rows.dtype == torch.float64:
         return _aggregate_by_torch(rows, edges, weights, mean)
     if not (known := _constants(edges, weights)):

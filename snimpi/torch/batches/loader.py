@@ -14,9 +14,9 @@ from snimpi._core.sampling import shuffled
 from snimpi.backends.base import HostArray
 from snimpi.errors import InputError
 from snimpi.torch.adapters.statistics import tensors_in
-from snimpi.torch.arrays import on_host
 from snimpi.torch.batches.neighbours import ALL, Neighbours
 from snimpi.torch.batches.table import Table
+from snimpi.torch.functions import on_host
 from snimpi.torch.gradients import plain
 from snimpi.torch.graph import EDGE_MEMBERS, NODE_MEMBERS, Graph
 

@@ -9,7 +9,7 @@ from snimpi._core.sampling import choose
 from snimpi.backends.base import HostArray
 from snimpi.halo.directory import Request
 from snimpi.halo.segments import Segments
-from snimpi.torch.arrays import on_host
+from snimpi.torch.functions import on_host
 from snimpi.torch.shard import Shard
 
 ALL = -1  # as a fan-out

@@ -157,9 +157,8 @@ class DryRun:
             stack.enter_context(joined(comm.mpi, comm.timeout))  # in case not all ranks fail
             stack.enter_context(self._apart())
             known = [each for each in module.parameters() if not is_lazy(each)]
-            shapes = [each.shape for each in known] + [
-                x.shape[1:] for x in tensors_in(self._arguments)
-            ]
+            shapes = [each.shape for each in known]
+            shapes += [each.shape[1:] for each in tensors_in(self._arguments)]
             widths = set().union(*comm.allgather({size for shape in shapes for size in shape}))
             self._probe = ProbeGraph(self._graph, self._arguments, widths)
             if not self._probe.involved:
@@ -276,7 +275,7 @@ class DryRun:
 
 
 def _shaken_copy(module: Module, host: _Run, members: dict[int, Any]) -> Module:
-    """`members` replace, by id, those of the graph's tensors that the module keeps."""
+    """Copy the module, with noise on its weights and `members` for the graph's tensors."""
     attributes = [value for each in module.modules() for value in vars(each).values()]
     memo: dict[int, Any] = {id(x): x.detach() for x in tensors_in(attributes) if not x.is_leaf}
     memo |= {id(each.host): host for each in attributes if isinstance(each, Method)}

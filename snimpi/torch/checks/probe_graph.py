@@ -57,7 +57,7 @@ class ProbeGraph:
         self.involved = self._make_arguments()
 
     def build(self, comm: Communicator) -> tuple[Graph, Any]:
-        """The graph and the arguments: split, or whole and in plain tensors if `comm` is alone."""
+        """Return the graph and the arguments: split, or whole and plain if `comm` has one rank."""
         real, whole = self._real, comm.size == 1
         streams: Streams = real._steps.streams.exact("setup")
         streams.comm = comm
@@ -91,7 +91,7 @@ class ProbeGraph:
         return graph, tree_map(tiny, self._arguments)
 
     def _random_edges(self) -> Any:
-        """Directed, sorted by target, and with an edge from another rank into every node."""
+        """Return directed edges, sorted by target, with one from another rank into every node."""
         every = np.arange(self.nodes)
         targets = np.append(every, self._random.integers(self.nodes, size=DEGREE * self.nodes))
         steps = self._random.integers(1, self.nodes, len(targets))
@@ -99,7 +99,7 @@ class ProbeGraph:
         return np.unique([targets, (targets + steps) % self.nodes], axis=1)[::-1]
 
     def _make_arguments(self) -> bool:
-        """Return whether any of them is of the graph."""
+        """Make a tiny version of each argument, and return whether any belongs to the graph."""
         leaves = [
             each
             for leaf in tree_leaves(self._arguments)
