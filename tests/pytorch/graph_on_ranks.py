@@ -327,8 +327,9 @@ def a_penalty_on_the_gradient_is_differentiated_again(case):
         return torch.autograd.grad(out.square().sum(), x, create_graph=True)[0].square()
 
     graph = case.load()
-    layers = pyg.SAGEConv(FEATURES, WIDTH), pyg.GCNConv(WIDTH, CLASSES)
-    model, alone = both(lambda: Plain(*layers), graph)
+    model, alone = both(
+        lambda: Plain(pyg.SAGEConv(FEATURES, WIDTH), pyg.GCNConv(WIDTH, CLASSES)), graph
+    )
     graph.mean(squared_slopes(model, graph.x, graph.edge_index)).backward()
     squared_slopes(alone, case.x, case.edges).mean().backward()
     assert_same_gradients(model, alone)
