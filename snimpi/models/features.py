@@ -24,6 +24,7 @@ LARGEST_SIZE = 10  # the root mean square
 FARTHEST_MEAN = 16  # in standard deviations, of a column without zeros
 SMALLEST_SPREAD = 1e-3
 SMALLEST_RELATIVE_SPREAD = 0.04  # against the size of the largest column, or 1 if that is less
+FEW_VALUES = 10  # so few non-zero values may all be small by chance
 
 
 class Scaling(NamedTuple):
@@ -87,7 +88,8 @@ def scaling_of(features: Features, how: str, manifest: Manifest, comm: Communica
     spread = np.where(filled == 1, deviation, nonzero_size)
     smallest = max(SMALLEST_SPREAD, SMALLEST_RELATIVE_SPREAD * min(size.max(), 1))
     far = (filled == 1) & (abs(offsets + mean) > FARTHEST_MEAN * deviation)
-    bad = (size > LARGEST_SIZE) | ((spread > 0) & (far | (spread < smallest)))
+    tiny = (spread < smallest) & (filled > min(FEW_VALUES / nodes, 0.5))
+    bad = (size > LARGEST_SIZE) | ((spread > 0) & (far | tiny))
     names = manifest.feature_names
     named = [names[at] if names else f"column {at}" for at in np.flatnonzero(bad)]
     chosen = bad & (how == "auto")

@@ -57,7 +57,7 @@ FLAGS = {
 }
 TRAIN_DEFAULTS = {
     "model": "gcn", "layers": 3, "hidden": 128, "residual": False, "norm": "none",
-    "dropout": 0.5, "input_dropout": 0, "normalize": "none", "epochs": 200, "lr": 0.01,
+    "dropout": 0.5, "input_dropout": 0, "normalize": "auto", "epochs": 200, "lr": 0.01,
     "weight_decay": 0, "seed": 0, "eval_every": 10, "patience": None, "inductive": False,
     "halo": "auto", "halo_scope": "auto", "preaggregate": False, "predictor": "auto",
     "predictor_timeout": 30, "device": "auto", "transport": "auto", "cuda_aware": "auto",

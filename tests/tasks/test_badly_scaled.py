@@ -24,6 +24,7 @@ RUN = {"halo": "exact", "hidden": 16, "layers": 2, "epochs": 60, "dropout": 0.1}
 WELL_SCALED = {
     "one_hot": CLASS == 0,
     "rare": np.arange(NODES) == 5,
+    "rare_and_small": 0.002 * (np.arange(NODES) == 5),
     "nearly_always": np.arange(NODES) != 5,
     "counts": RANDOM.poisson(4, NODES),
     "normal": NOISE,
