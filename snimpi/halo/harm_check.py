@@ -18,9 +18,10 @@ from snimpi.transport.communicator import Communicator
 # Rare, since each costs an exact forward pass. None is an exchange at the default --interval.
 PROBE_EPOCHS = frozenset(37 * 4**power for power in range(10))
 PROBES = 3  # in successive epochs, whose mean is judged
-HARMFUL_DISAGREEMENT = 0.04  # docs/policies.md has the runs that it lies between
-EARLY_EPOCHS, EARLY_ALLOWANCE = 100, 1.5  # rows move fast at first, so healthy runs differ more
+HARMFUL_DISAGREEMENT = 0.06  # docs/policies.md has the runs that it lies between
+EARLY_EPOCHS, EARLY_ALLOWANCE = 100, 2  # rows move fast at first, so healthy runs differ more
 RECOVERY_EPOCHS = 10  # from sending more to the next probe
+DOUBT_EPOCHS = 30  # from probes on both sides of the limit to the next
 READINGS = 6  # of an error monitor, whose median is judged
 HARMFUL_LAG = 0.2  # the error that rows have in common, against their spread
 LOSS_WINDOW = 10  # epochs, whose median loss is judged
@@ -64,8 +65,9 @@ class HarmCheck:
         if len(self._disagreements) < PROBES:
             self._extra_probe = epoch + 1
             return
-        mean, self._disagreements = float(np.mean(self._disagreements)), []
-        if not mean > limit:
+        found, self._disagreements = self._disagreements, []
+        if not (mean := np.mean(found)) > limit:
+            self._extra_probe = epoch + DOUBT_EPOCHS if max(found) > limit else -1
             return
         if _send_more(self._streams):
             self._extra_probe = epoch + RECOVERY_EPOCHS

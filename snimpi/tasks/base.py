@@ -17,6 +17,8 @@ from snimpi.transport.communicator import Communicator
 
 LOSSES, CLASS_WEIGHTS = ("mse", "mae"), ("none", "balanced")
 SMALLEST_GAIN = 0.01  # of the gap from the constant answer's score to a perfect one
+# An undecided model's answers flip at any noise, so flips count only as far as probability moves.
+FLIPS_PER_MOVE = 1.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +94,10 @@ class Task(ABC):
     @staticmethod
     @abstractmethod
     def disagreement(logits: HostArray, others: HostArray) -> HostArray:
-        """Return for each row the share of its prediction on which two sets of logits differ."""
+        """Return for each row one or more measures of how far two sets of logits predict apart.
+
+        The measure with the least mean counts.
+        """
 
     @staticmethod
     @abstractmethod

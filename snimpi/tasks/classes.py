@@ -7,7 +7,7 @@ from scipy.special import entr, softmax
 
 from snimpi.backends.base import Array, HostArray
 from snimpi.errors import InputError
-from snimpi.tasks.base import Task, TaskOptions
+from snimpi.tasks.base import FLIPS_PER_MOVE, Task, TaskOptions
 from snimpi.tasks.metric_names import CLASSIFICATION
 from snimpi.tasks.metrics import class_counts
 from snimpi.tasks.totals import total
@@ -52,7 +52,8 @@ class SingleLabel(Task):
 
     @staticmethod
     def disagreement(logits: HostArray, others: HostArray) -> HostArray:
-        return np.asarray(abs(softmax(logits, axis=1) - softmax(others, axis=1)).sum(1) / 2)
+        moved = abs(softmax(logits, axis=1) - softmax(others, axis=1)).sum(1) / 2
+        return np.stack([logits.argmax(1) != others.argmax(1), FLIPS_PER_MOVE * moved], 1)
 
     @staticmethod
     def output(logits: HostArray, names: HostArray, run: dict[str, Any]) -> dict[str, HostArray]:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import entr, expit
 
 from snimpi.backends.base import Array, HostArray
-from snimpi.tasks.base import Task, TaskOptions
+from snimpi.tasks.base import FLIPS_PER_MOVE, Task, TaskOptions
 from snimpi.tasks.classes import class_breakdown
 from snimpi.tasks.metric_names import CLASSIFICATION
 from snimpi.tasks.totals import total
@@ -37,7 +37,8 @@ class MultiLabel(Task):
 
     @staticmethod
     def disagreement(logits: HostArray, others: HostArray) -> HostArray:
-        return np.asarray(abs(expit(logits) - expit(others)).mean(1))
+        flipped, moved = (logits > 0) != (others > 0), abs(expit(logits) - expit(others))
+        return np.stack([flipped.mean(1), FLIPS_PER_MOVE * moved.mean(1)], 1)
 
     @staticmethod
     def output(logits: HostArray, names: HostArray, run: dict[str, Any]) -> dict[str, HostArray]:

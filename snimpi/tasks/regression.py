@@ -52,7 +52,7 @@ class Regression(Task):
 
     @staticmethod
     def disagreement(logits: HostArray, others: HostArray) -> HostArray:
-        return np.asarray(np.square(logits - others).mean(1))  # a share of the targets' variance
+        return np.asarray(np.square(logits - others).mean(1, keepdims=True))  # in variances
 
     @staticmethod
     def output(logits: HostArray, names: HostArray, run: dict[str, Any]) -> dict[str, HostArray]:

@@ -32,9 +32,10 @@ class Probe:
         yield
         trainer.observer = None
         with np.errstate(all="ignore"):  # a run that diverges is reported elsewhere
-            own = trainer.task.disagreement(exact, seen[0]).sum(dtype=float), len(exact), gain
-            disagreement, nodes, gain = np.sum(self._comm.allgather(own, "control"), 0)
-        self._check.take_probe(epoch, disagreement / nodes, learning=gain > 0)
+            measures = trainer.task.disagreement(exact, seen[0]).sum(0, dtype=float)
+            own = [len(exact), gain, *measures]
+            nodes, gain, *sums = np.sum(self._comm.allgather(own, "control"), 0)
+        self._check.take_probe(epoch, min(sums) / nodes, learning=gain > 0)
 
     def _exact_pass(self) -> tuple[HostArray, float]:
         """Return the training nodes' logits, and by how much their loss is below that of zeros."""
