@@ -202,7 +202,7 @@ def settings_of(
 
 
 def ignored(given: str, setting: str, chosen: str, family: Family) -> InputError:
-    """Return the error for a flag that nothing takes; `chosen` is like `--halo exact`."""
+    """Return the error for a flag that nothing takes; `chosen` is a flag and its value."""
     takers = {name: member for name, member in family.items() if setting in member.defaults}
     cure = f"Leave it out, or choose one of: {', '.join(takers)}."
     if needs := next(_rule(member, setting)[0].needs for member in takers.values()):

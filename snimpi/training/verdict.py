@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 
+from snimpi.halo.policies import REFERENCE
 from snimpi.models.features import listing
 from snimpi.runs.record import Record
 from snimpi.tasks.base import Task
@@ -35,7 +36,7 @@ def judged_warnings(
     if cause := _known_cause(summary, task, options, unscaled):
         about_halo = []
     elif about_halo:
-        cause = f"--halo {options.halo} may be the cause: compare with --halo exact."
+        cause = f"--halo {options.halo} may be the cause: compare with --halo {REFERENCE}."
     else:
         cause = _guessed_cause(summary, task, options)
     figures = " against ".join(format_score(task.metric, each) for each in (score, constant))

@@ -81,7 +81,7 @@ def test_a_stored_run_imports_nothing(folder):
     (folder / "imported").unlink()
     lines = ["predict whole graph --out p.npz", "report whole", "plan graph --calibrate whole"]
     lines.append("train graph --hidden 8 --out broken --resume --epochs 10")
-    assert [status for status, _, _ in run_commands(folder, lines).values()] == [0, 0, 2, 0]
+    assert [status for status, _, _ in run_commands(folder, lines).values()] == [0, 0, 2, 2]
     assert not (folder / "imported").exists()
 
 
