@@ -10,7 +10,6 @@ from typing import Any
 from snimpi.errors import InputError
 from snimpi.graph import read_manifest
 from snimpi.graph.settings import NOT_FOR_READING, PartitionOptions
-from snimpi.halo.policies import POLICIES
 
 Record = dict[str, Any]
 
@@ -26,6 +25,17 @@ SETTINGS_BEFORE_THEY_EXISTED = {
     "batches": "whole",
     "optimizer": "adam",
 }
+# The policies of 0.1.0 that used no predictor. Importing them to ask would load MPI for a report.
+WITHOUT_PREDICTOR = (
+    "exact",
+    "local",
+    "stale",
+    "pipelined",
+    "sampled",
+    "quantized",
+    "corrected",
+    "auto",
+)
 NO_PREDICTOR = {"predictor": "auto", "dpu_address": None, "predictor_timeout": 30.0}
 
 
@@ -99,6 +109,5 @@ def migrate_file_name(name: str) -> str:
 def _config(config: Record, metric: str) -> Record:
     """0.1.0 left a default metric unnamed, and accepted a predictor that no policy used."""
     config = SETTINGS_BEFORE_THEY_EXISTED | config | {"metric": metric}
-    policies = [POLICIES.get(str(config.get(name))) for name in ("halo", "halo_backward")]
-    unused = all(policy and not policy.uses_predictor for policy in policies)
+    unused = all(config.get(name) in WITHOUT_PREDICTOR for name in ("halo", "halo_backward"))
     return config | NO_PREDICTOR if unused else config
