@@ -29,7 +29,8 @@ def add_flags(parser: argparse.ArgumentParser, group: type[Options], title: str)
             continue
         rule, kinds = field.metadata["rule"], kinds_of(field)
         shown = field.default is not None and bool not in kinds
-        default = " ".join(map(str, field.default)) if ... in kinds else field.default
+        default = field.default
+        default = " ".join(map(str, default)) if isinstance(default, tuple) else default
         text = f"{rule.help} (default: {default})" if shown else rule.help
         numbers = [name for kind, name in [(int, "N"), (float, "X")] if kind in kinds]
         metavar = rule.metavar or "|".join([*numbers, *rule.words]) or None
