@@ -220,4 +220,4 @@ def test_attention_on_random_parts_is_not_ruined_and_stale_rows_are_warned_of(tm
     assert np.median(corrected.losses[-15:]) < 1.25 * exact_final_loss + 0.05
     assert runs["sni"].losses[-15:] == pytest.approx(runs["exact"].losses[-15:], rel=0.25)
     assert corrected.summary["warnings"] == runs["sni"].summary["warnings"] == []
-    assert len(runs["stale"].summary["warnings"]) == 1
+    assert runs["stale"].summary["warnings"][-1].startswith("stale seems to harm")
