@@ -124,7 +124,9 @@ def _mark(tensor: Tensor, shard: Shard, axis: int | None) -> None:
 
 def _adopt_weights(name: str, given: list[Tensor], shard: Shard) -> None:
     """Give a head outside the model rank 0's weights before it meets the rows."""
-    weights = [each for each in given if type(each) is Parameter and each.requires_grad]
+    weights: list[Tensor] = [
+        each for each in given if type(each) is Parameter and each.requires_grad
+    ]
     if weights and torch.is_grad_enabled():
         if new := [(x, name in LAYERS and x is not given[0]) for x in weights if is_new(x)]:
             settle(new, shard, used=False)

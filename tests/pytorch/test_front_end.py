@@ -18,6 +18,8 @@ TOLERANCE = 1e-4
 SOURCE = random_graph(90)
 SOURCE["train_mask"][60:] = False  # the last of three ranks has no training node
 JOBS = {1: True, 2: False, 3: True}  # ranks, and whether the graph is directed
+SECONDS = 480  # for the one job of all checks, which is slow on a busy machine
+pytestmark = pytest.mark.timeout(SECONDS + 30)
 
 
 def run_job(home):
@@ -48,7 +50,7 @@ def run_job(home):
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
-    return on_ranks(3, run_job, tmp_path_factory.mktemp("front"))
+    return on_ranks(3, run_job, tmp_path_factory.mktemp("front"), timeout=SECONDS)
 
 
 @pytest.fixture(params=JOBS, ids="{} ranks".format)
