@@ -26,7 +26,7 @@ from snimpi.options import flag
 log = logging.getLogger("snimpi")
 HOME = Path("partitions")
 # Raise it whenever a source would be read or stored differently, so that `train` partitions anew.
-IMPORT_VERSION = 6
+IMPORT_VERSION = 7
 
 
 def partition(

@@ -174,12 +174,21 @@ def test_two_columns_that_could_be_the_id_need_the_flag(sample):
 
 def test_implausible_features_are_named_and_left_out_unless_asked_for(sample, caplog):
     rows = np.arange(sample.count)
-    extra = {"line": rows + 1, "phone": 10**10 + rows**2, "user_id": rows * 7, "note": ""}
+    extra = {"line": rows + 1, "tweetid": 10**10 + rows**2, "user_id": rows * 7, "note": ""}
     sample.nodes.assign(**extra).to_csv("nodes.csv", index=False)
     sample.check(imported("edges.csv", nodes="nodes.csv"), nodes=True)
     assert all(f"`{name}`" in caplog.text for name in extra)
     found = imported("edges.csv", nodes="nodes.csv", feature_columns="line")
     assert found.x[sample.ids, 0].tolist() == (rows + 1).tolist()
+
+
+@pytest.mark.parametrize("name", ["population", "amount_paid"])
+def test_long_whole_numbers_are_a_feature_unless_their_name_is_an_ids(sample, name):
+    values = 25_000_000 + np.arange(sample.count) ** 2
+    sample.nodes.assign(**{name: values}).to_csv("nodes.csv", index=False)
+    found = imported("edges.csv", nodes="nodes.csv")
+    assert found.manifest.feature_names == ["f0", "f1", name]
+    assert (found.x + found.manifest.column_offsets())[sample.ids, 2].tolist() == values.tolist()
 
 
 def test_gephi_label_is_a_caption_and_its_type_a_direction(caplog):

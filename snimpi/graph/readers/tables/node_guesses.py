@@ -12,11 +12,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from snimpi.errors import InputError
-from snimpi.graph.readers.tables.table import ENOUGH_ROWS, Table, flags, matches, roles_named
+from snimpi.graph.readers.tables.table import (
+    ENOUGH_ROWS,
+    Table,
+    flags,
+    is_numbered,
+    matches,
+    roles_named,
+)
 from snimpi.graph.spelling import all_integers, as_integer, counts_up, is_number, words_of
 
 log = logging.getLogger("snimpi")
-LONG_DIGITS = 8  # integers that are so long, and all differ, are more likely ids than quantities
+LONG_DIGITS = 8  # of distinct integers that are ids, unless a header names them otherwise
+ID_WORD = r"(?!paid$|bid$).*id"  # such as userid or pmid
 UNIX_TIME = r"1[0-9]{9}([0-9]{3})?"  # seconds or milliseconds from 2001 to 2033, which are no ids
 COUNTER = "a row counter"
 
@@ -114,9 +122,10 @@ def feature_doubts(table: Table, columns: list[int], ids: int, *, filled: bool) 
         if len(cells) < 2 or not (all_integers(cells) and _all_differ(cells)):
             return None
         digits = np.median([len(as_integer(cell)) for cell in cells])
-        named = table.names and words_of(table.names[column])[-1:] == ["id"]
+        word = "".join(words_of(table.names[column])[-1:]) if table.names else ""
+        may_be_id = is_numbered(table.names) or re.fullmatch(ID_WORD, word)
         times = all(re.fullmatch(UNIX_TIME, as_integer(cell)) for cell in cells)
-        if named or (len(cells) > 2 and digits >= LONG_DIGITS and not times):
+        if word == "id" or (may_be_id and len(cells) > 2 and digits >= LONG_DIGITS and not times):
             return "like an id"
         if len(cells) >= ENOUGH_ROWS and counts_up(cells):
             return COUNTER
