@@ -33,13 +33,16 @@ def test_node_that_only_resembles_a_total_stays():
 
 
 FACTS = [(1, "in", 2), (3, "is", 1), (4, "in", 2), (5, "is", 3), (2, "in", 6), (6, "is", 4)]
+AS_TRIPLES = {"source_column": "1", "edge_type_column": "2", "target_column": "3"}
 
 
 @pytest.mark.parametrize("name", [int, "thing {}".format])
 @pytest.mark.parametrize("separator", "\t,")
 def test_middle_column_of_triples_is_the_type(name, separator):
     facts = [(name(head), relation, name(tail)) for head, relation, tail in FACTS]
-    found = from_text(lines(facts, separator), directed=True)
+    with pytest.raises(InputError, match="--edge-type-column"):
+        from_text(lines(facts, separator))
+    found = from_text(lines(facts, separator), directed=True, **AS_TRIPLES)
     senders, receivers = (part := read_part("out", 0, 1)).typed_edges
     names = [found.names[node] for node in part.node_ids]
     kinds = [found.manifest.edge_type_names[kind] for kind in part.edge_type]
@@ -58,8 +61,7 @@ def test_middle_column_of_triples_is_the_type(name, separator):
 def test_triples_in_doubt_stop_and_name_the_flags(facts):
     with pytest.raises(InputError, match="--edge-type-column"):
         from_text(lines(facts, "\t"))
-    flags = {"source_column": "1", "edge_type_column": "2", "target_column": "3"}
-    assert len(from_text(lines(facts, "\t"), **flags).manifest.edge_type_names) == 2
+    assert len(from_text(lines(facts, "\t"), **AS_TRIPLES).manifest.edge_type_names) == 2
 
 
 def test_ratings_of_named_items_are_no_triples():

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from snimpi.errors import InputError
 from snimpi.graph.readers.tables.graph import from_tables
-from snimpi.graph.readers.tables.table import Batch, Table
+from snimpi.graph.readers.tables.table import NETWORKX_ENDS, Batch, Table
 from snimpi.graph.readers.text import line_blocks
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.source import Source, reading, report_unused
@@ -35,19 +35,21 @@ class NetworkxGraph:
         return repr([names, [column.to_pylist() for column in columns]]).encode()
 
     def read(self, options: PartitionOptions, scratch: Path) -> Source:
-        def batch(*columns: Any) -> list[Batch]:
-            return [Batch(list(columns), np.arange(len(columns[0])) + 1, self.name)]
-
         report_unused(self.name, self.notes)
-        edge_columns = *self.ends, *self.edge_data.values()
-        edges = Table.of_edges(self.name, [*self.edge_data], lambda: batch(*edge_columns))
-        names, node_columns = ["node", *self.node_data], (self.ids, *self.node_data.values())
-        nodes = Table(self.name, names, lambda: batch(*node_columns), fixed={"id": 0})
+        edges = self._table(
+            [("u", self.ends[0]), ("v", self.ends[1]), *self.edge_data.items()], NETWORKX_ENDS
+        )
+        nodes = self._table([("node", self.ids), *self.node_data.items()], {"id": 0})
         if options.nodes:
             report_unused(self.name, [f"the nodes' `{key}`" for key in self.node_data])
         source = from_tables(lambda _: edges, nodes, options, scratch)
         source.symmetric = not self.directed
         return source
+
+    def _table(self, columns: list[tuple[str, Any]], fixed: dict[str, int]) -> Table:
+        names, cells = map(list, zip(*columns, strict=True))
+        batch = Batch(cells, np.arange(len(cells[0])) + 1, self.name)
+        return Table(self.name, names, lambda: [batch], fixed=fixed)
 
 
 def _id(node: Any) -> str:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from snimpi.errors import InputError
 from snimpi.graph.readers.tables.delimited import SAMPLE_BLOCK, filled_lines
 from snimpi.graph.readers.tables.parquet import is_parquet
-from snimpi.graph.readers.tables.table import Batch, Table, flags, matches
+from snimpi.graph.readers.tables.table import NETWORKX_ENDS, Batch, Table, flags, matches
 from snimpi.graph.readers.text import line_blocks, unexpected
 
 DICT = r"([ \t,;|])\{['}]"  # after the separator
@@ -32,7 +32,9 @@ def attribute_list(path: Path) -> Table | None:
     keys = list(dict.fromkeys(key for each in found for key in each))
     if len(keys) > MOST_ATTRIBUTES:
         raise InputError(f"{path} has over {MOST_ATTRIBUTES:,} attributes. Save fewer.")
-    return Table.of_edges(path, keys, lambda: _batches(path, match[1], keys))
+    return Table(
+        path, ["u", "v", *keys], lambda: _batches(path, match[1], keys), fixed=NETWORKX_ENDS
+    )
 
 
 def _batches(path: Path, separator: str, keys: list[str]) -> Iterator[Batch]:

@@ -1,6 +1,5 @@
 """Checks that a table of edges means what it seems to. Each stops with the flag that settles it."""
 
-import logging
 import re
 from typing import Any
 
@@ -19,10 +18,9 @@ from snimpi.graph.spelling import (
     words_of,
 )
 
-log = logging.getLogger("snimpi")
 MOST_PLAIN_CELLS = 4  # in a line of edges: both ends, a weight and a time
 COUNTS = ("vertices", "nodes", "edges", "arcs", "links", "total", "sum")
-NAME_THE_ENDS = "If each line is one edge, give --source-column and --target-column."
+HALF_AN_ID = r"[(\[{][^)\]}]*,?|[^(\[{]*[)\]}]"  # of one such as (0, 1)
 # Words that say nothing about what a column's ids stand for.
 FILLERS = frozenset(
     "id ids idx index key no num number code name uuid node vertex entity col column".split()  # noqa: SIM905
@@ -42,7 +40,7 @@ ROLES = frozenset(
 
 def is_edge_index(table: Table) -> bool:
     """Whether the table is a 2 × E array, as `numpy.savetxt` writes PyG's edges."""
-    shaped = not table.names and len(table.sample) == 2 and table.width > MOST_PLAIN_CELLS
+    shaped = not table.names and len(table.sample[0]) == 2 and table.width > MOST_PLAIN_CELLS
     return shaped and all(map(all_integers, table.sample))
 
 
@@ -58,81 +56,58 @@ def _follows(first: list[str], second: list[str]) -> bool:
     return len(set(steps)) <= 2 and 0 not in steps  # the second step closes the ring
 
 
-def holds_triples(table: Table, columns: list[list[str]]) -> bool:
-    """Whether the rows are `head relation tail`. Stop if they may be, but it is not plain."""
-    heads, middles, tails = (set(column) for column in columns[:3])
-    named = table.is_text(1) and middles.isdisjoint(heads | tails)
-    if all_integers(tails):  # a count or a rating may equal an id by chance
-        clear = len(middles) < len(tails) and _overlap(heads, tails) > 0.1
-    else:  # between blanks, further cells may be the rest of an id
-        clear = bool(heads & tails) and not (
-            table.text and table.text.separator == " " and columns[3:]
-        )
-    if named and clear:
-        cure = "If that is wrong, give --source-column and --target-column."
-        log.warning("%s: read each row as head, relation and tail. %s", table.path, cure)
-        return True
-    alike = table.is_text(0) == table.is_text(2) and all_integers(heads) == all_integers(tails)
-    few = 2 * len(middles) <= len(tails)
-    linked = _overlap(heads, tails) > max(0.1, 2 * _overlap(heads, middles))
-    if alike and few and (named or (linked and len(columns[0]) >= ENOUGH_ROWS)):
-        raise InputError(
-            f"{table.path}: column 2 may hold relations, between a head and a tail.\n"
-            "If so, give --source-column 1 --edge-type-column 2 --target-column 3. "
-            "If not, give --source-column 1 --target-column 2."
-        )
-    return False
-
-
 def check_plain_ends(table: Table, extras: list[int], columns: list[list[str]]) -> None:
     """Refuse lines without a header whose `extras` suggest that the ends are not cells 1 and 2.
 
     `columns` holds the first few thousand cells of each column.
     """
-    senders, receivers, third, *_ = ({as_integer(cell) for cell in each} for each in columns)
-    for cell in columns[0] + columns[1]:
-        if re.fullmatch(r"[(\[{][^)\]}]*,?|[^(\[{]*[)\]}]", cell):  # half of an id such as (0, 1)
-            raise InputError(
-                f"{table.path}: {cell!r} looks like an id that was cut in two.\n"
-                f"Separate the ids by tabs. {NAME_THE_ENDS}"
-            )
-    ends, rows, width = senders | receivers, len(columns[0]), table.width
-    numeric = all(is_number(cell) for column in columns for cell in column)
-    if numeric and width > MOST_PLAIN_CELLS:
-        matrix = rows <= width + 1 or len(ends) < 3 or not all_integers(ends)
-    else:
-        diagonal = {as_integer(column[at]) for at, column in enumerate(columns[:rows])}
-        binary = rows - width in (0, 1) and (ends | third) <= {"0", "1"}
-        matrix = numeric and ((rows == width and diagonal == {"0"}) or binary)
-    if matrix:
-        raise InputError(
-            f"{table.path} looks like a matrix of {width:,} columns, not a list of edges.\n"
-            f"Save it with scipy.sparse.save_npz. {NAME_THE_ENDS}"
-        )
-    if (
-        2 in extras
-        and rows > 3
-        and len(senders) == rows
-        and len(third) > 1
-        and all_integers(senders)
-    ):
-        alike = all_integers(third) if all_integers(receivers) else not any(map(is_number, third))
-        counter = counts_up(columns[0]) and _overlap(senders, receivers) < 0.75
-        ring = alike and _follows(*columns[:2]) and not _follows(*columns[1:3])
-        if alike and not ring and (counter or _overlap(receivers, third) >= 0.5):
-            raise InputError(
-                f"{table.path}: column 1 may count the rows, or each line list a node's "
-                "neighbours.\nGive --source-column 2 --target-column 3, or --format adjlist, or "
-                "--source-column 1 --target-column 2."
-            )
+    senders, receivers = ({*map(as_integer, each)} for each in columns[:2])
+    ends = senders | receivers
     words = {cell for column in extras for cell in columns[column] if not is_number(cell)} - {""}
-    blanks = table.text is not None and table.text.separator == " "
-    if words & ends or (blanks and words and not all_integers(ends) and not senders & receivers):
+    spaced = table.separator == " " and words and not all_integers(ends) and not senders & receivers
+    cut_in_two = spaced or any(re.fullmatch(HALF_AN_ID, cell) for cell in ends)
+    third_is_id = 2 in extras and (_are_triples(table, columns) or _start_with_counter(columns))
+    if cut_in_two or words & ends or third_is_id or _is_matrix(columns, ends):
         raise InputError(
-            f"{table.path}: a line has {width} cells, and which are the ids is unclear.\n"
-            + "Separate ids that hold blanks by tabs. " * blanks
-            + NAME_THE_ENDS
+            f"{table.path} has {table.width:,} columns and no header, and which of them hold an "
+            "edge's ends is unclear.\nGive --source-column and --target-column, with "
+            "--edge-type-column for a column of relations; or give --format adjlist.\nSeparate ids "
+            "that hold blanks by tabs, and save a matrix with scipy.sparse.save_npz."
         )
+
+
+def _are_triples(table: Table, columns: list[list[str]]) -> bool:
+    """Whether the rows may be `head relation tail`."""
+    heads, middles, tails = map(set, columns[:3])
+    named, shared = table.is_text(1) and middles.isdisjoint(heads | tails), _overlap(heads, tails)
+    if named and len(middles) < len(tails) and shared > 0.1:
+        return True
+    alike = table.is_text(0) == table.is_text(2) and all_integers(heads) == all_integers(tails)
+    linked = shared > max(0.1, 2 * _overlap(heads, middles)) and len(columns[0]) >= ENOUGH_ROWS
+    return alike and 2 * len(middles) <= len(tails) and (named or linked)
+
+
+def _start_with_counter(columns: list[list[str]]) -> bool:
+    """Whether column 1 may count the rows, or each line list a node's neighbours."""
+    first, second, third = ({*map(as_integer, each)} for each in columns[:3])
+    unique = len(first) == len(columns[0]) > 3 and all_integers(first)
+    alike = all_integers(third) if all_integers(second) else not any(map(is_number, third))
+    counter = counts_up(columns[0]) and _overlap(first, second) < 0.75
+    ring = _follows(*columns[:2]) and not _follows(*columns[1:3])
+    linked = counter or _overlap(second, third) >= 0.5
+    return unique and alike and len(third) > 1 and linked and not ring
+
+
+def _is_matrix(columns: list[list[str]], ends: set[str]) -> bool:
+    rows, width = len(columns[0]), len(columns)
+    if not all(is_number(cell) for column in columns for cell in column):
+        return False
+    if width > MOST_PLAIN_CELLS:
+        return rows <= width + 1 or len(ends) < 3 or not all_integers(ends)
+    hollow = rows == width and {as_integer(each[at]) for at, each in enumerate(columns)} == {"0"}
+    return hollow or (
+        rows - width in (0, 1) and {*ends, *map(as_integer, columns[2])} <= {"0", "1"}
+    )
 
 
 def check_no_stray_rows(
@@ -163,7 +138,7 @@ def check_no_stray_rows(
 def check_first_row_is_no_count(table: Table, nodes: int, edges: int) -> None:
     """Refuse a first line with the numbers of nodes and edges, which many tools write."""
     counts = [[str(nodes - new), str(edges - 1)] for new in range(3)]  # it may add ids of its own
-    if edges > ENOUGH_ROWS and table.sample[0] in counts:
+    if edges > ENOUGH_ROWS and [cells[0] for cells in table.sample] in counts:
         raise InputError(
             f"{table.path}: its first line may be the numbers of nodes and edges.\n"
             "Give --header edges to skip it, or --header none to read it as an edge."

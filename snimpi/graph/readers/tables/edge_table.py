@@ -13,7 +13,7 @@ from snimpi.errors import InputError
 from snimpi.graph.readers.tables import edge_checks
 from snimpi.graph.readers.tables.node_ids import read_ids
 from snimpi.graph.readers.tables.numbers import FILLABLE, Numbers
-from snimpi.graph.readers.tables.table import Batch, Table, is_numbered, matches
+from snimpi.graph.readers.tables.table import SAMPLE_ROWS, Batch, Table, is_numbered, matches
 from snimpi.graph.settings import PartitionOptions
 
 SURVEYED_CELLS = 20_000  # what the guesses about the ends are checked against
@@ -35,28 +35,29 @@ class EdgeTable:
                 f"{table.path} has one column, but an edge needs two ids.\n"
                 "Separate them by a comma, a semicolon, a tab or blanks."
             )
-        self.opening = table.text.opening if table.text else ""
+        self.opening = table.opening
         guessed = not (options.source_column or options.target_column)
         if guessed and edge_checks.is_edge_index(table):
-            rows = Batch([*map(pa.array, table.sample)], np.arange(table.width) + 1, table.path)
+            rows = Batch(
+                [*map(pa.array, zip(*table.sample, strict=True))],
+                np.arange(table.width) + 1,
+                table.path,
+            )
             self.table = table = Table(table.path, ["line 1", "line 2"], lambda: [rows])
         self.weight = self._weight_column()
-        self.type = table.one(options.edge_type_column, "edge type")
+        self.type = table.one("edge type", options.edge_type_column)
         self.attributes = table.select(told) if (told := options.edge_attr_columns) else []
         self.direction, self.ends = self._direction_column(), self._end_columns()
-        columns = table.first_columns(SURVEYED_CELLS)
+        columns = table.head(max(SURVEYED_CELLS // table.width, SAMPLE_ROWS))
         if guessed and is_numbered(table.names) and self.ends == [0, 1] and self._extras():
-            if 2 in self._extras() and edge_checks.holds_triples(table, columns):
-                self.ends, self.type = [0, 2], 1 if self.type is None else self.type
-            else:
-                edge_checks.check_plain_ends(table, self._extras(), columns)
+            edge_checks.check_plain_ends(table, self._extras(), columns)
         self.first_ids = [cell for column in self.ends for cell in columns[column]]
         self._report()
 
     def _direction_column(self) -> int | None:
         """Find Gephi's `Type`, which says of each edge whether it has a direction."""
         for column in self.table.all_by_role("direction") if self.options.directed else ():
-            if {*map(str.lower, self.table.first_cells(column))} <= {"directed", "undirected"}:
+            if {*map(str.lower, self.table.sample[column])} <= {"directed", "undirected"}:
                 return column
         return None
 
@@ -78,7 +79,7 @@ class EdgeTable:
         table, options = self.table, self.options
         if options.weighted is False:
             return None
-        column = table.one(options.weight_column, "weight")
+        column = table.one("weight", options.weight_column)
         if column is None and options.weighted:
             if table.width != 3 and not (table.width > 3 and self.opening.startswith("%")):
                 raise InputError(f"{table.path}: name the weights' column with --weight-column.")
@@ -87,13 +88,13 @@ class EdgeTable:
 
     def _end_columns(self) -> list[int]:
         table, options = self.table, self.options
-        source = table.one(options.source_column, "source")
-        target = table.one(options.target_column, "target")
+        source = table.one("source", options.source_column)
+        target = table.one("target", options.target_column)
         named, inner = (source, target), range(1, table.width - 1)
-        arrows = [c for c in inner if {*table.first_cells(c)} in [{each} for each in ARROWS]]
+        arrows = [c for c in inner if {*table.sample[c]} in [{each} for each in ARROWS]]
         if named == (None, None) and len(arrows) == 1:
             return [arrows[0] - 1, arrows[0] + 1]
-        taken = (*named, self.weight, table.by_role("weight"), self.type, *self.attributes)
+        taken = (*named, self.weight, table.one("weight"), self.type, *self.attributes)
         free = [c for c in range(table.width) if c not in taken and not table.is_empty(c)]
         needed = named.count(None)
         if len(free) > needed:
@@ -113,7 +114,7 @@ class EdgeTable:
         table, options = self.table, self.options
         if table.names and not options.same_ids and (shared := sends & receives).any():
             edge_checks.check_one_id_space(table, self.ends, ids[shared.argmax()])
-        if options.nodes or options.features or not table.text:  # the nodes are known, then
+        if options.nodes or options.features or not table.separator:  # the nodes are known, then
             return
         if ids.dtype == object and options.comments is None:
             edge_checks.check_no_stray_rows(table, ids, sends, receives, self.last_sender)
@@ -123,7 +124,7 @@ class EdgeTable:
     def runs(self) -> Iterator[EdgeRows]:
         table, self.count = self.table, 0
         weights = [] if self.weight is None else [self.weight]
-        numbers = Numbers(table, weights, self.options, table.absent_weight)
+        numbers = Numbers(table, weights, self.options, 1 if table.fixed else None)  # as NetworkX
         attributes = Numbers(table, self.attributes, self.options, FILLABLE)
         for batch in table.batches():
             ends = [read_ids(table, batch, column) for column in self.ends]

@@ -131,7 +131,7 @@ def _between(
         if not first and not keep.all():
             row = int(keep.argmin())
             name = ends[int(senders[row] >= 0)][row].as_py()
-            first = f"{name!r} in {'line' if table.text else 'row'} {places[row]}"
+            first = f"{name!r} in {'line' if table.separator else 'row'} {places[row]}"
             first += f" of {file}" * (file != table.path)
         listed, unknown = listed + len(keep), unknown + len(keep) - int(keep.sum())
         run = Edges(senders, receivers, *values).where(keep)

@@ -34,7 +34,7 @@ def _all_differ(cells: list[str]) -> bool:
 
 
 def could_be_ids(table: Table, column: int) -> bool:
-    cells = table.first_cells(column)
+    cells = table.sample[column]
     if "label" in roles_named(table.names[column : column + 1]) or not _all_differ(cells):
         return False
     return all_integers(cells) or table.is_text(column)
@@ -42,12 +42,12 @@ def could_be_ids(table: Table, column: int) -> bool:
 
 def possible_ids(table: Table) -> list[int]:
     """Return the column of ids that a name or its place suggests, and then its rivals."""
-    named = table.by_role("id")
+    named = table.one("id")
     if "id" in table.fixed:
         return [table.fixed["id"]]
     rivals = [c for c in range(table.width) if c != (named or 0) and could_be_ids(table, c)]
     if named is not None:  # pandas's counter may have been named `id`
-        counter = counts_up(table.first_cells(named))
+        counter = counts_up(table.sample[named])
         rivals = [c for c in rivals if counter and "id" in roles_named([table.names[c]])]
     return [named or 0, *rivals]
 
@@ -70,16 +70,14 @@ def id_column(table: Table, edge_ids: list[str]) -> int:
     first, *rivals = columns = possible_ids(table)
     shares = shares_held(table, columns, edge_ids) if rivals else {first: 1}
     trusted = shares[first] > 0.5 and not table.is_index(first)
-    if (best := max(shares.values())) <= 0.5 or (trusted and len(table.sample) < ENOUGH_ROWS):
+    if (best := max(shares.values())) <= 0.5 or (trusted and len(table.sample[0]) < ENOUGH_ROWS):
         return first
     fitting = [c for c in columns if shares[c] == best]
-    if trusted and not counts_up(table.first_cells(first)):
+    if trusted and not counts_up(table.sample[first]):
         fitting = list(dict.fromkeys([first, *fitting]))
     # An index that comes first and is no mere counter may have been set to the ids.
     real = [
-        c
-        for c in fitting
-        if not table.is_index(c) or (c == 0 and not counts_up(table.first_cells(c)))
+        c for c in fitting if not table.is_index(c) or (c == 0 and not counts_up(table.sample[c]))
     ] or fitting
     cells = table.whole(real) if len(real) > 1 else {}
     if any(each != cells[real[0]] for each in cells.values()):
@@ -103,12 +101,12 @@ def label_doubts(table: Table, columns: list[int]) -> dict[int, str]:
         cure = "--task regression" if all(map(is_number, filled)) else "--label-column"
         return f"differs from node to node; {cure} takes it" if enough else None
 
-    suspects = table.whole([column for column in columns if doubt(table.first_cells(column))])
+    suspects = table.whole([column for column in columns if doubt(table.sample[column])])
     return {c: why for c, cells in suspects.items() if (why := doubt(cells.to_pylist()))}
 
 
 def looks_like_classes(table: Table, column: int) -> bool:
-    cells = table.first_cells(column)
+    cells = table.sample[column]
     few = 1 < len(set(cells)) <= len(cells) / 2
     return len(cells) >= ENOUGH_ROWS and few and (all_integers(cells) or table.is_text(column))
 
@@ -133,8 +131,8 @@ def feature_doubts(table: Table, columns: list[int], ids: int, *, filled: bool) 
 
     doubts = {c: "a table's index" for c in columns if table.is_index(c)}
     doubts |= {c: "text" for c in columns if c not in doubts and table.is_text(c)}
-    first_ids = table.first_cells(ids)
-    suspects = [c for c in columns if c not in doubts and doubt(c, table.first_cells(c), first_ids)]
+    first_ids = table.sample[ids]
+    suspects = [c for c in columns if c not in doubts and doubt(c, table.sample[c], first_ids)]
     if suspects:
         whole = table.whole([ids, *suspects])
         own_ids = whole[ids].to_pylist()

@@ -34,7 +34,7 @@ log = logging.getLogger("snimpi")
 class NodeTable:
     def __init__(self, table: Table, options: PartitionOptions) -> None:
         self.table, self.options = table, options
-        self.told_id = table.one(options.id_column, "id") if options.id_column else None
+        self.told_id = table.one("id", options.id_column) if options.id_column else None
 
     def holds_any(self, ids: list[str]) -> bool:
         columns = node_guesses.possible_ids(self.table) if self.told_id is None else [self.told_id]
@@ -92,7 +92,7 @@ class NodeTable:
         table, options = self.table, self.options
         told = table.select(options.feature_columns) if options.feature_columns else []
         splits, unused = self._choose_split()
-        kind = table.one(options.node_type_column, "node type")
+        kind = table.one("node type", options.node_type_column)
         # Numbers are features, unless the flag says otherwise.
         typed = kind is not None and (options.node_type_column or table.is_text(kind))
         self.type_columns = types = [kind] if kind is not None and typed else []
@@ -123,15 +123,15 @@ class NodeTable:
     def _choose_split(self) -> tuple[list[int], dict[int, str]]:
         """Return the columns of the split, and those of any further splits."""
         table = self.table
-        column = table.one(self.options.split_column, "split")
+        column = table.one("split", self.options.split_column)
         if column is not None and not self.options.split_column and table.keys[column] != "split":
             # A column named `role` or `set` may mean something else.
-            sets = any(map(split_named, table.first_cells(column)))
+            sets = any(map(split_named, table.sample[column]))
             column = column if sets or not table.is_text(column) else None
         self.split_column, masks = column, {}
         for at, name in enumerate(table.untyped_names):
             if role := split_named(name):
-                cells = {as_integer(cell).lower() for cell in table.first_cells(at)}
+                cells = {as_integer(cell).lower() for cell in table.sample[at]}
                 if "mask" in table.keys[at] or cells <= {"0", "1", "false", "true", ""}:
                     masks[at] = role
         if "train" not in masks.values():  # or else `test` may well be a feature
@@ -225,7 +225,7 @@ class NodeTable:
     ) -> NDArray[np.bool_]:
         """Flag the nodes that are named like a total, and a last row that sums the others."""
         totals = np.zeros(len(ids), bool)
-        if self.table.text and self.options.comments is not False:
+        if self.table.separator and self.options.comments is not False:
             if ids.type != pa.int64():
                 totals |= matches(ids, TOTAL)
             totals[order.argmax()] |= len(ids) >= ENOUGH_ROWS and features.end_with_sums()

@@ -45,7 +45,7 @@ class Numbers:
 
     def read(self, batch: Batch) -> NDArray[np.float64]:
         """Return a row of numbers for each row of the batch."""
-        if self.table.text and not self.vectors:  # one pass is far quicker than one per column
+        if self.table.separator and not self.vectors:  # one pass is far quicker than one per column
             cells = pa.concat_arrays([batch.columns[column] for column in self.columns])
             rows = len(batch.places)
             values = self._parse(
@@ -119,7 +119,7 @@ class Numbers:
 
     def _settle_mark(self, cells: Any) -> NDArray[np.bool_] | None:
         """Learn the decimal mark from the first cells that have one; return those in doubt."""
-        european = self.table.text is not None and self.table.text.separator == ";"
+        european = self.table.separator == ";"
         for mark in "" if self.mark else ".,":
             marked = flags(pc.match_substring(cells, mark))
             if mark == ".":  # the point in 1.234,5 is no decimal mark

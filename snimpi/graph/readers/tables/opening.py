@@ -65,7 +65,7 @@ def _open(
                 "--header both|edges|nodes|none."
             )
         names = text.take_header() if has_header else []
-    return Table(path, names, text.batches, text=text)
+    return Table(path, names, text.batches, text.width, text.separator, text.opening)
 
 
 def _commented_names(text: Delimited) -> list[str]:

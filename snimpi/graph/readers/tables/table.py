@@ -2,9 +2,10 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -40,6 +41,7 @@ ROLES = {
     "node type": ("nodetype",),
     "direction": ("type",),
 }
+NETWORKX_ENDS = {"source": 0, "target": 1}  # before the attributes, whatever their names
 FIELD = r"(?i):(id|start_id|end_id|label|type|ignore)(\(.*\))?(\{.*\})?$"
 TYPE = r"(?i):(int|long|short|byte|float|double|bool|boolean|string|char)(\[\])?$"
 NUMERIC = r"true|false|[\[({]?\s*[-+−]?[.,]?[0-9][-+0-9.,;|e\s]*[\])}]?|\[\]"
@@ -49,15 +51,6 @@ class Batch(NamedTuple):
     columns: list[Any]  # Arrow arrays
     places: NDArray[np.int64]  # each row's line in a text file, or its number in any other
     file: object
-
-
-class Text(Protocol):
-    """What a table knows of the delimited text that it comes from."""
-
-    separator: str
-    width: int
-    sample: list[list[str]]
-    opening: str  # the start of the file, with its comments
 
 
 def flags(mask: Any) -> NDArray[np.bool_]:
@@ -70,8 +63,8 @@ def matches(words: Any, pattern: str) -> NDArray[np.bool_]:
 
 def _key(name: str) -> str:
     """Spell a name as `ROLES` does: `weight` for `Weight:double`, `:id` for `paper:ID(Paper)`."""
-    field = re.search(FIELD, name)
-    return ":" + plain(field[1]) if field else plain(re.sub(TYPE, "", name))
+    found = re.search(FIELD, name)
+    return ":" + plain(found[1]) if found else plain(re.sub(TYPE, "", name))
 
 
 def roles_named(names: list[str]) -> set[str]:
@@ -84,66 +77,48 @@ def is_numbered(names: list[str]) -> bool:
     return names == [str(column) for column in range(len(names))]
 
 
+@dataclass
 class Table:
     """Columns that can be read many times, a batch at a time. Guesses look at `sample`."""
 
-    def __init__(
-        self,
-        path: object,
-        names: list[str],
-        read: Callable[[], Iterable[Batch]],
-        *,
-        text: Text | None = None,
-        fixed: dict[str, int] | None = None,
-    ) -> None:
-        """`fixed` gives the columns whose role the layout defines."""
-        self.path, self.read, self.text, self.fixed = path, read, text, fixed or {}
-        self.absent_weight: float | None = None
-        self.width = text.width if text else len(names)
-        self.sample = text.sample if text else self._first_rows(SAMPLE_ROWS)
+    path: object
+    names: list[str]  # none, if the table has no header
+    read: Callable[[], Iterable[Batch]]
+    width: int = 0  # needed only without `names`
+    separator: str = ""  # of delimited text
+    opening: str = ""  # the start of such a text, with its comments
+    fixed: Mapping[str, int] = field(default_factory=dict)  # the columns whose role the layout sets
+
+    def __post_init__(self) -> None:
+        self.width = self.width or len(self.names)
+        self.sample = self.head(SAMPLE_ROWS)
         self._whole: dict[int, Any] = {}
-        self.names, self.keys = names, [_key(name) for name in names]
-        self.untyped_names = [re.sub(TYPE, "", name) for name in names]
-        spaces = {field[2] for name in names if (field := re.search(FIELD, name))} - {None}
+        self.keys = [_key(name) for name in self.names]
+        self.untyped_names = [re.sub(TYPE, "", name) for name in self.names]
+        spaces = {found[2] for name in self.names if (found := re.search(FIELD, name))} - {None}
         if len(spaces) > 1:
             raise InputError(
                 f"{self.path} links the id spaces {' and '.join(sorted(spaces))}, whose ids may "
                 "clash.\nMake the ids unique across them, and drop the spaces from the header."
             )
 
-    @classmethod
-    def of_edges(
-        cls, path: object, attributes: list[str], read: Callable[[], Iterable[Batch]]
-    ) -> "Table":
-        """Make a table of NetworkX's edges: both ends, then the attributes. No weight means 1."""
-        table = cls(path, ["u", "v", *attributes], read, fixed={"source": 0, "target": 1})
-        table.absent_weight = 1
-        return table
-
     def batches(self) -> Iterator[Batch]:
         return (batch for batch in self.read() if len(batch.places))
 
-    def _first_rows(self, count: int) -> list[list[str]]:
-        rows: list[list[str]] = []
+    def head(self, rows: int) -> list[list[str]]:
+        """Return the first cells of each column, as text."""
+        columns: list[list[str]] = [[] for _ in range(self.width)]
         for batch in self.batches():
             with reading(batch.file):
-                columns = [column[: count - len(rows)].to_pylist() for column in batch.columns]
-            for row in zip(*columns, strict=True):
-                rows.append(["" if cell is None else str(cell).strip() for cell in row])
-            if len(rows) == count:
+                for cells, column in zip(columns, batch.columns, strict=True):
+                    values = column[: rows - len(cells)].to_pylist()
+                    cells += ["" if value is None else str(value).strip() for value in values]
+            if len(columns[0]) == rows:
                 break
-        return rows
-
-    def first_columns(self, cells: int) -> list[list[str]]:
-        """Return the columns' first rows: about `cells` cells in all, or the sample's rows."""
-        rows = self._first_rows(max(cells // self.width, SAMPLE_ROWS))
-        return [[row[column] for row in rows] for column in range(self.width)]
-
-    def first_cells(self, column: int) -> list[str]:
-        return [row[column] for row in self.sample]
+        return columns
 
     def filled_cells(self, column: int) -> list[str]:
-        return [cell for cell in self.first_cells(column) if cell.lower() not in MISSING]
+        return [cell for cell in self.sample[column] if cell.lower() not in MISSING]
 
     def whole(self, columns: list[int]) -> dict[int, Any]:
         """Return all the text of these columns, which takes a pass over the table."""
@@ -174,7 +149,7 @@ class Table:
         return ", ".join(titles) or "none"
 
     def where(self, batch: Batch, row: Any) -> str:
-        return f"{batch.file}, {'line' if self.text else 'row'} {batch.places[row]}"
+        return f"{batch.file}, {'line' if self.separator else 'row'} {batch.places[row]}"
 
     def is_text(self, column: int) -> bool:
         """Whether the first rows hold words, and no number."""
@@ -184,11 +159,11 @@ class Table:
 
     def is_empty(self, column: int) -> bool:
         """Whether the column has no name and no content, as after a trailing separator."""
-        return not (self.names and self.names[column]) and not any(r[column] for r in self.sample)
+        return not (self.names and self.names[column]) and not any(self.sample[column])
 
     def is_index(self, column: int) -> bool:
         """Whether the column is named like the index that pandas or R saves with a table."""
-        key, cells = self.keys[column] if self.names else "none", self.first_cells(column)
+        key, cells = self.keys[column] if self.names else "none", self.sample[column]
         if re.fullmatch(r"index|idx|level0|row(id|no|num|number)", key):
             return all_integers(cells) and len(set(cells)) == len(cells)
         return bool(re.fullmatch(r"unnamed0\d*|indexlevel\d+", key)) or (key, column) == ("", 0)
@@ -203,13 +178,10 @@ class Table:
             if key in self.keys and self.keys.index(key) not in self.fixed.values():
                 yield self.keys.index(key)
 
-    def by_role(self, role: str) -> int | None:
-        return next(self.all_by_role(role), None)
-
-    def one(self, given: str | None, role: str) -> int | None:
+    def one(self, role: str, given: str | None = None) -> int | None:
         """Return the column that the user gave, or else the one whose name suits the role."""
         if given is None:
-            return self.by_role(role)
+            return next(self.all_by_role(role), None)
         column, *others = self.select(given)
         if others:
             raise InputError(f"{self.path}: `{given}` matches several columns. Name one.")
