@@ -105,11 +105,9 @@ def test_columns_named_like_masks_are_never_features(caplog):
 
 def test_dropping_is_not_advised_or_done_if_no_edge_would_stay():
     for drop in (False, True):
-        with pytest.raises(InputError, match="every edge") as error:
+        with pytest.raises(InputError, match="--id-column") as error:
             from_text("1,2\n", "id,x\n7,0.5\n8,1\n", drop_unknown=drop)
         assert "--drop-unknown" not in str(error.value)
-    with pytest.raises(InputError, match="in `new_id`: give that to --id-column"):
-        from_text("1,2\n", "id,new_id\n7,2\n8,1\n")
 
 
 def test_float_that_lost_digits_finds_no_node():

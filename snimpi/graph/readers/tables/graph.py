@@ -146,12 +146,7 @@ def _between(
     fact = f"{table.path}: {count} a node that is not in {known}; the first is {first}."
     if edges.options.drop_unknown and unknown < listed:
         log.warning("%s Dropped them.", fact)
-    elif nodes and (better := nodes.better_id_column(edges.first_ids)):
-        raise InputError(f"{fact}\nThe edges' ids are in {better}: give that to --id-column.")
-    elif unknown == listed:
-        raise InputError(
-            f"{fact}\nThat is every edge, so the ids do not match. Check how they are spelt, and "
-            f"{'--id-column, ' * bool(nodes)}--source-column and --target-column."
-        )
-    else:
-        raise InputError(f"{fact}\nAdd the nodes, or drop such edges with --drop-unknown.")
+        return
+    cure = "Check how the ids are spelt, and their columns: --id-column, --source-column and "
+    droppable = " Or add the nodes, or drop such edges with --drop-unknown." * (unknown < listed)
+    raise InputError(f"{fact}\n{cure}--target-column.{droppable}")

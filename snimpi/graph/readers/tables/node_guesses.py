@@ -12,14 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from snimpi.errors import InputError
-from snimpi.graph.readers.tables.table import (
-    ENOUGH_ROWS,
-    Table,
-    flags,
-    is_numbered,
-    matches,
-    roles_named,
-)
+from snimpi.graph.readers.tables.table import ENOUGH_ROWS, ROLES, Table, flags, is_numbered, matches
 from snimpi.graph.spelling import all_integers, as_integer, counts_up, is_number, words_of
 
 log = logging.getLogger("snimpi")
@@ -33,11 +26,10 @@ def _all_differ(cells: list[str]) -> bool:
     return len(set(cells)) == len(cells)
 
 
-def could_be_ids(table: Table, column: int) -> bool:
+def _could_be_ids(table: Table, column: int) -> bool:
     cells = table.sample[column]
-    if "label" in roles_named(table.names[column : column + 1]) or not _all_differ(cells):
-        return False
-    return all_integers(cells) or table.is_text(column)
+    is_label = bool(table.keys) and table.keys[column] in ROLES["label"]
+    return not is_label and _all_differ(cells) and (all_integers(cells) or table.is_text(column))
 
 
 def possible_ids(table: Table) -> list[int]:
@@ -45,10 +37,10 @@ def possible_ids(table: Table) -> list[int]:
     named = table.one("id")
     if "id" in table.fixed:
         return [table.fixed["id"]]
-    rivals = [c for c in range(table.width) if c != (named or 0) and could_be_ids(table, c)]
+    rivals = [c for c in range(table.width) if c != (named or 0) and _could_be_ids(table, c)]
     if named is not None:  # pandas's counter may have been named `id`
         counter = counts_up(table.sample[named])
-        rivals = [c for c in rivals if counter and "id" in roles_named([table.names[c]])]
+        rivals = [c for c in rivals if counter and table.keys[c] in ROLES["id"]]
     return [named or 0, *rivals]
 
 
@@ -65,9 +57,9 @@ def shares_held(table: Table, columns: list[int], edge_ids: Iterable[str]) -> di
     return dict(zip(columns, found.sum(axis=1) / max(len(wanted), 1), strict=True))
 
 
-def id_column(table: Table, edge_ids: list[str]) -> int:
-    """Choose the column that holds the edges' ids, and stop if several different ones do."""
-    first, *rivals = columns = possible_ids(table)
+def id_column(table: Table, columns: list[int], edge_ids: list[str]) -> int:
+    """Choose which of `columns` holds the edges' ids, and stop if several different ones do."""
+    first, *rivals = columns
     shares = shares_held(table, columns, edge_ids) if rivals else {first: 1}
     trusted = shares[first] > 0.5 and not table.is_index(first)
     if (best := max(shares.values())) <= 0.5 or (trusted and len(table.sample[0]) < ENOUGH_ROWS):

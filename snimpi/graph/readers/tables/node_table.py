@@ -34,25 +34,16 @@ log = logging.getLogger("snimpi")
 class NodeTable:
     def __init__(self, table: Table, options: PartitionOptions) -> None:
         self.table, self.options = table, options
-        self.told_id = table.one("id", options.id_column) if options.id_column else None
+        told = table.one("id", options.id_column) if options.id_column else None
+        self.possible_ids = node_guesses.possible_ids(table) if told is None else [told]
 
     def holds_any(self, ids: list[str]) -> bool:
-        columns = node_guesses.possible_ids(self.table) if self.told_id is None else [self.told_id]
-        return any(node_guesses.shares_held(self.table, columns, ids).values())
-
-    def better_id_column(self, edge_ids: list[str]) -> str | None:
-        """Name a column that holds more of the edges' ids than the chosen one, if there is any."""
-        rivals = [c for c in range(self.table.width) if node_guesses.could_be_ids(self.table, c)]
-        shares = node_guesses.shares_held(self.table, [self.id_column, *rivals], edge_ids)
-        best = max(shares, key=shares.__getitem__)
-        return self.table.title(best) if best != self.id_column and shares[best] > 0.9 else None
+        return any(node_guesses.shares_held(self.table, self.possible_ids, ids).values())
 
     def read(self, edge_ids: list[str], scratch: Path) -> Source:
         """Return the graph without its edges. `edge_ids` are the ids of the first edges."""
         table = self.table
-        self.id_column = (
-            node_guesses.id_column(table, edge_ids) if self.told_id is None else self.told_id
-        )
+        self.id_column = node_guesses.id_column(table, self.possible_ids, edge_ids)
         features = FeatureColumns(table, self._choose_columns(), self.options, scratch)
         self.targets = None
         if self.options.regression and self.label_columns:
@@ -69,7 +60,7 @@ class NodeTable:
         if (integers := whole_floats(ids)) is not None and not {*edge_ids} & {*ids.to_pylist()}:
             ids = integers
         order = self._sort(ids, places)
-        self.totals = self._possible_totals(ids.take(order), order, features)
+        self.last, self.ends_with_sums = order.argmax(), features.end_with_sums()
         split = {key: np.concatenate([each[key] for each in roles])[order] for key in roles[0]}
         types = table.whole(self.type_columns)
         return Source(
@@ -220,20 +211,17 @@ class NodeTable:
             )
         return order
 
-    def _possible_totals(
-        self, ids: Any, order: NDArray[Any], features: FeatureColumns
-    ) -> NDArray[np.bool_]:
-        """Flag the nodes that are named like a total, and a last row that sums the others."""
-        totals = np.zeros(len(ids), bool)
-        if self.table.separator and self.options.comments is not False:
-            if ids.type != pa.int64():
-                totals |= matches(ids, TOTAL)
-            totals[order.argmax()] |= len(ids) >= ENOUGH_ROWS and features.end_with_sums()
-        return totals
-
     def check_no_total(self, linked: NDArray[np.bool_]) -> None:
-        """Refuse a spreadsheet's total. A row that an edge names is a node, whatever its id."""
-        for name in self.index.names[self.totals & ~linked]:
+        """Refuse a row that is named like a total, or a last row that sums the others.
+
+        A row that an edge names is a node, whatever its id.
+        """
+        if not self.table.separator or self.options.comments is False:
+            return
+        names = self.index.names
+        totals = matches(pa.array(names), TOTAL) if names.dtype == object else np.zeros_like(linked)
+        totals[self.last] |= len(names) >= ENOUGH_ROWS and self.ends_with_sums
+        for name in names[totals & ~linked]:
             raise InputError(
                 f"{self.table.path}: the row `{name}` looks like a total, and no edge names it.\n"
                 "Remove the row, or give --no-comments to read it as a node."
