@@ -1,53 +1,38 @@
 """Finds the columns, such as timestamps, whose differences float32 would lose."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 FEWEST_STEPS = 4096  # a column's rounding error may be at most one such step of its range
 
 
-class NarrowColumns:
-    """Follows, block by block, the columns whose values lie closer to each other than to zero."""
+def blurred_columns(blocks: Iterable[Any]) -> list[tuple[int, float]]:
+    """Return each column that float32 would blur, with its lowest value.
 
-    def __init__(self) -> None:
-        self._columns: NDArray[Any] | None = None
-        self._least, self._most, self._error = np.zeros((3, 0))
-
-    def add(self, block: Any) -> bool:
-        """Take the next rows, dense or canonical CSR. Return whether any column is still narrow."""
-        if not block.shape[0]:
-            return True
-        if self._columns is None:
-            self._columns = block[:1].nonzero()[1]
-            start = np.array([[np.inf], [-np.inf], [0]])
-            self._least, self._most, self._error = start.repeat(len(self._columns), 1)
-        if isinstance(block, csr_array):  # a narrow column has no zeros
+    `blocks` are dense or canonical CSR. They are read only while some column's values lie closer
+    to each other than to zero.
+    """
+    columns, (least, most, error) = np.zeros(0, int), np.zeros((3, 0))
+    for block in (each for each in blocks if each.shape[0]):
+        if not len(columns):
+            columns = block[:1].nonzero()[1]
+            least, most, error = np.repeat([[np.inf], [-np.inf], [0]], len(columns), 1)
+        if isinstance(block, csr_array):  # such a column has no zeros
             present, counts = np.unique(block.indices, return_counts=True)
-            self._keep(np.isin(self._columns, present[counts == block.shape[0]]))
-            values = block.data[np.isin(block.indices, self._columns)].reshape(block.shape[0], -1)
+            full = np.isin(columns, present[counts == block.shape[0]])
+            columns, least, most, error = (each[full] for each in (columns, least, most, error))
+            values = block.data[np.isin(block.indices, columns)].reshape(block.shape[0], -1)
         else:
-            values = block[:, self._columns]
+            values = block[:, columns]
         with np.errstate(over="ignore", invalid="ignore"):
-            self._least = np.minimum(self._least, values.min(0))
-            self._most = np.maximum(self._most, values.max(0))
-            self._error = np.maximum(self._error, abs(values - values.astype(np.float32)).max(0))
-            nearest = np.minimum(abs(self._least), abs(self._most))
-            self._keep((self._most - self._least < nearest) & np.isfinite(self._error))
-        return bool(len(self._columns))
-
-    def _keep(self, kept: NDArray[np.bool_]) -> None:
-        assert self._columns is not None
-        self._columns, self._error = self._columns[kept], self._error[kept]
-        self._least, self._most = self._least[kept], self._most[kept]
-
-    def offsets(self) -> list[tuple[int, float]]:
-        """Return each column that float32 would blur, with its lowest value."""
-        if self._columns is None:
-            return []
-        span = self._most - self._least
-        blurred = (self._error >= 0.5) | ((span > 0) & (self._error * FEWEST_STEPS > span))
-        columns, lowest = self._columns[blurred].tolist(), self._least[blurred].tolist()
-        return list(zip(columns, lowest, strict=True))
+            least, most = np.minimum(least, values.min(0)), np.maximum(most, values.max(0))
+            error = np.maximum(error, abs(values - values.astype(np.float32)).max(0))
+            narrow = (most - least < np.minimum(abs(least), abs(most))) & np.isfinite(error)
+        columns, least, most, error = (each[narrow] for each in (columns, least, most, error))
+        if not len(columns):
+            break
+    blurred = (error >= 0.5) | ((most > least) & (error * FEWEST_STEPS > most - least))
+    return list(zip(columns[blurred].tolist(), least[blurred].tolist(), strict=True))

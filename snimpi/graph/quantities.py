@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snimpi.errors import InputError
-from snimpi.graph.precision import NarrowColumns
+from snimpi.graph.precision import blurred_columns
 from snimpi.graph.source import Source
 from snimpi.graph.spelling import is_number
 
@@ -44,9 +44,8 @@ def quantities_of(
             f"{name}: node {wrong.argmax()} has a target that is infinite in float32.\n"
             "Rescale the targets, or save NaN for none."
         )
-    (narrow := NarrowColumns()).add(exact[known])
     names: list[Any] = source.target_names or [*range(rows.shape[1])]
-    return exact if narrow.offsets() else rows, names, known
+    return exact if blurred_columns([exact[known]]) else rows, names, known
 
 
 def _numbers(labels: NDArray[Any], source: Source) -> NDArray[Any]:

@@ -25,6 +25,12 @@ class Spool:
         with (self.folder / str(pile)).open("ab") as file:
             pickle.dump(record, file, protocol=5)
 
+    def keeping(self, records: Iterable[Any]) -> Iterator[Any]:
+        """Yield the records, and put each that is taken on pile 0."""
+        for record in records:
+            self.put(record)
+            yield record
+
     def read(self, pile: int = 0) -> Iterator[Any]:
         if (path := self.folder / str(pile)).exists():
             with path.open("rb") as file:

@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 
 from snimpi.graph.limits import index_type
 from snimpi.graph.partitioning.adjacency import Adjacency, EdgeList
-from snimpi.graph.partitioning.features import Features
+from snimpi.graph.partitioning.features import Features, stored
 from snimpi.graph.partitioning.layout import Layout, Tally, lay_out
 from snimpi.graph.partitioning.partitioners import METHODS, Job, work
 from snimpi.graph.partitioning.typed_edges import TypedEdges
@@ -69,8 +69,7 @@ class Build:
         self.row_entries = np.zeros(0, np.int64)
         if self.source.features is not None and 0 not in self.source.features.shape[1:]:
             self.features, counts = Features(self.source, self.options.fill_empty, self.scratch), []
-            for block in self.features.blocks():
-                self.feature_rows.put(block)
+            for block in self.feature_rows.keeping(self.features.blocks()):
                 dense = np.full(block.shape[0], block.shape[1])
                 counts.append(np.diff(block.indptr) if isinstance(block, csr_array) else dense)
             self.row_entries = np.concatenate(counts)
@@ -161,7 +160,7 @@ class Build:
         assert self.features
         entries = 0
         for block in blocks:
-            entries += int(np.count_nonzero(block.data if isinstance(block, csr_array) else block))
+            entries += int(np.count_nonzero(stored(block)))
             if self.features.sparse:
                 expected = self.features.entries // self.parts // 8
                 writer.append_csr("features", csr_array(block), np.int32, expected)

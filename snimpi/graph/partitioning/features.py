@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array, csr_array
 
 from snimpi.errors import InputError
 from snimpi.graph.arrays import row_blocks
-from snimpi.graph.precision import NarrowColumns
+from snimpi.graph.precision import blurred_columns
 from snimpi.graph.source import Source, reading
 from snimpi.graph.spool import Spool, numbered
 
@@ -20,6 +20,11 @@ log = logging.getLogger("snimpi")
 SPARSE_BELOW = 0.25  # share of non-zeros under which CSR is stored
 MOST_FEATURES = 1 << 28
 MOST_NAME_BYTES = 1 << 19  # of all features' names, which every rank reads in the manifest
+
+
+def stored(block: Any) -> Any:
+    """Return the values that a dense or CSR block holds."""
+    return block.data if isinstance(block, csr_array) else block
 
 
 class Features:
@@ -59,18 +64,13 @@ class Features:
         with reading(self.source.name):
             given = map(self._filled, row_blocks(self.source.features))
             # Rows wait on disk at their full precision while any column may yet need an offset.
-            held, narrow = Spool(self.scratch), NarrowColumns()
-            for block in given:
-                held.put(block)
-                if not narrow.add(block):
-                    break
-            self.offsets = narrow.offsets()
+            held = Spool(self.scratch)
+            self.offsets = blurred_columns(held.keeping(given))
             for rows, exact in numbered(chain(held.drain(), given)):
                 block = self._as_float32(exact)
-                values = block.data if isinstance(block, csr_array) else block
-                if not np.isfinite(values).all():
-                    self._refuse(block, rows.start)
-                self.entries += int(np.count_nonzero(values))
+                if not np.isfinite(stored(block)).all():
+                    raise self._not_finite(coo_array(block), rows.start)
+                self.entries += int(np.count_nonzero(stored(block)))
                 yield block
         if self.filled:
             log.info("Filled %s empty features with %g.", f"{self.filled:,}", self.fill)
@@ -80,29 +80,21 @@ class Features:
             raise InputError(f"{self.source.name}: the features are {block.dtype}. Save numbers.")
         # Narrower types than these fit float32 exactly.
         wide = block.dtype.itemsize >= 4 and block.dtype != np.float32
-        block = block.astype(np.float64 if wide else np.float32, copy=False)
-        if not isinstance(block, csr_array):
-            return self._without_nan(block.reshape(-1, self.width))
-        block = block.copy()
-        block.data = self._without_nan(block.data)
-        block.sum_duplicates()
+        block = block.astype(np.float64 if wide else np.float32)  # a copy, to be changed
+        block = block if isinstance(block, csr_array) else block.reshape(-1, self.width)
+        if self.fill is not None:
+            empty = np.isnan(stored(block))
+            self.filled += int(empty.sum())
+            stored(block)[empty] = self.fill
+        if isinstance(block, csr_array):
+            block.sum_duplicates()
         return block
 
-    def _without_nan(self, values: Any) -> Any:
-        if self.fill is None:
-            return values
-        empty = np.isnan(values)
-        self.filled += int(empty.sum())
-        return np.where(empty, self.fill, values)
-
     def _as_float32(self, block: Any) -> Any:
-        if self.offsets:
-            block = block.astype(np.float64)
-            for column, offset in self.offsets:
-                if isinstance(block, csr_array):
-                    block.data[block.indices == column] -= offset
-                else:
-                    block[:, column] -= offset
+        block = block.astype(np.float64) if self.offsets else block
+        for column, offset in self.offsets:
+            at = block.indices == column if isinstance(block, csr_array) else np.s_[:, column]
+            stored(block)[at] -= offset
         with np.errstate(over="ignore"):
             if not isinstance(block, csr_array):
                 return np.ascontiguousarray(block, np.float32)
@@ -110,17 +102,12 @@ class Features:
         block.eliminate_zeros()
         return block
 
-    def _refuse(self, block: Any, first: int) -> None:
-        if isinstance(block, csr_array):
-            entries = block.tocoo()
-            at = np.isfinite(entries.data).argmin()
-            row, column = entries.row[at], entries.col[at]
-        else:
-            row, column = np.unravel_index(np.isfinite(block).argmin(), block.shape)
-        names = self.source.node_names
-        raise InputError(
-            f"{self.source.name}: feature {column} of node "
-            f"{first + row if names is None else names[first + row]} is {block[row, column]}.\n"
+    def _not_finite(self, entries: coo_array, first: int) -> InputError:
+        at, names = np.isfinite(entries.data).argmin(), self.source.node_names
+        row = first + int(entries.row[at])
+        return InputError(
+            f"{self.source.name}: feature {entries.col[at]} of node "
+            f"{row if names is None else names[row]} is {entries.data[at]}.\n"
             "Replace NaN and infinite features with numbers that fit float32; "
             "`snimpi partition --fill-empty 0` replaces NaN."
         )

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from snimpi.errors import InputError
-from snimpi.graph.arrays import block_bounds
 from snimpi.graph.limits import MOST_PART_ROWS, check_memory, index_type
 from snimpi.graph.part import Part
 from snimpi.graph.source import SPLITS
@@ -46,12 +45,11 @@ def read_part(
         features = files.csr("features", contents.part_feature_entries, contents.features, True)
     elif contents.features:
         features = files.rows("features", np.float32, contents.features)
-    labels, labelled = files.labels()
     if contents.splits > 1:
         splits = files.rows("splits", np.uint8, contents.splits, within=(0, 8))
     else:
         splits = packed({key: files.flags(key) for key in SPLITS})[:, None]
-    if labelled is not None:
+    if (labelled := files.labelled()) is not None:
         splits *= labelled[:, None]
     node_type = None
     if contents.node_type_names:
@@ -61,7 +59,7 @@ def read_part(
         node_ids=files.rows("node_ids", np.int64, within=(0, contents.nodes)),
         edges=edges,
         features=features,
-        labels=labels,
+        labels=files.labels() if contents.classes else None,
         node_type=node_type,
         labelled=labelled,
         splits=splits,
@@ -89,25 +87,16 @@ def read_node_names(
 
 def read_nodes(
     folder: str | os.PathLike[str], contents: Contents
-) -> tuple[NDArray[Any] | None, NDArray[np.bool_], NDArray[np.uint8]]:
-    """Return all nodes' own ids (or None), labelled flags and default split, in source order."""
-    names, known = None, np.zeros(contents.nodes, bool)
-    split = np.zeros(contents.nodes, np.uint8)
-    for part in np.flatnonzero(contents.part_rows).tolist():
-        files = _RankParts(Path(folder), part, contents.parts, contents)
-        nodes = files.rows("node_ids", np.int64, within=(0, contents.nodes))
-        if (labelled := files.labels()[1]) is None:
-            raise InputError(
-                f"{folder} does not record which nodes are labelled.\nRun `snimpi partition` again."
-            )
-        known[nodes], split[nodes] = labelled, packed({key: files.flags(key) for key in SPLITS})
-        with files.opened(part) as file:
-            named = "node_names" in file
-        if named:
-            own = read_node_names(folder, part, contents.parts, contents)
-            names = np.empty(contents.nodes, own.dtype) if names is None else names
-            names[nodes] = own
-    return names, known, split
+) -> tuple[NDArray[Any], NDArray[np.bool_], NDArray[np.uint8]]:
+    """Return all nodes' own ids, labelled flags and default split, in source order."""
+    files = _RankParts(Path(folder), 0, 1, contents)
+    if (labelled := files.labelled()) is None:
+        raise InputError(
+            f"{folder} does not record which nodes are labelled.\nRun `snimpi partition` again."
+        )
+    order = files.rows("node_ids", np.int64, within=(0, contents.nodes)).argsort()
+    split = packed({key: files.flags(key) for key in SPLITS})
+    return read_node_names(folder, 0, 1, contents)[order], labelled[order], split[order]
 
 
 def check_files(folder: str | os.PathLike[str]) -> None:
@@ -170,21 +159,23 @@ class _RankParts:
     def flags(self, name: str) -> NDArray[np.bool_]:
         return self.rows(name, np.uint8, within=(0, 2)).view(bool)
 
-    def labels(self) -> tuple[NDArray[Any] | None, NDArray[np.bool_] | None]:
-        """Return the labels, and which rows have one."""
-        contents, count = self.contents, self.row_bounds[-1]
-        if not contents.classes:
-            return None, np.zeros(count, bool)
+    def labels(self) -> NDArray[Any]:
+        contents = self.contents
         if contents.regression:
             dtype = np.float64 if contents.float64_targets else np.float32
-            return self.rows("labels", dtype, contents.classes), self.flags("labelled")
-        if not contents.multilabel:
-            labels = self.rows("labels", np.int32, within=(-1, contents.classes))
-            return labels, labels >= 0
-        labels = self.rows("labels", np.uint8, contents.classes, within=(0, 2))
-        if contents.lacks_labelled:
-            return labels, None if contents.unlabelled else np.ones(count, bool)
-        return labels, self.flags("labelled")
+            return self.rows("labels", dtype, contents.classes)
+        if contents.multilabel:
+            return self.rows("labels", np.uint8, contents.classes, within=(0, 2))
+        return self.rows("labels", np.int32, within=(-1, contents.classes))
+
+    def labelled(self) -> NDArray[np.bool_] | None:
+        """Flag the rows that have a label. Return None if an older partition cannot tell."""
+        contents = self.contents
+        if contents.unlabelled in (0, contents.nodes):
+            return np.full(self.row_bounds[-1], not contents.unlabelled)
+        if contents.task == "classes":
+            return self.labels() >= 0
+        return None if contents.lacks_labelled else self.flags("labelled")
 
     def typed_edges(self) -> dict[str, Any]:
         """Return the fields of a `Part` that have an entry for each typed edge."""
@@ -205,26 +196,24 @@ class _RankParts:
         return found | {"typed_edges": (sources, targets)}
 
     def csr(self, name: str, counts: list[int], width: int, valued: bool) -> csr_array:
-        entries, height = self.bounds(counts), self.row_bounds[-1]
-        index = index_type(max(width, entries[-1]))
-        indptr, indices = np.zeros(height + 1, index), np.empty(entries[-1], index)
-        data = np.broadcast_to(np.float32(1), entries[-1])  # which takes no memory
-        data = data.copy() if valued else data
-        spans = zip(self.parts, pairwise(self.row_bounds), pairwise(entries), strict=True)
-        for part, (top, bottom), (first, last) in spans:
+        index = index_type(max(width, self.bounds(counts)[-1]))
+        indices = self.rows(f"{name}/indices", index, within=(0, width), counts=counts)
+        data = np.broadcast_to(np.float32(1), len(indices))  # which takes no memory
+        if valued:
+            data = self.rows(f"{name}/data", np.float32, counts=counts)
+        lengths = [np.zeros(1, np.int64)]
+        for part in filter(self.contents.part_rows.__getitem__, self.parts):
             with self.opened(part) as file:
-                if top == bottom:
-                    continue
-                starts = np.empty(bottom - top + 1, np.int64)
+                starts = np.empty(self.contents.part_rows[part] + 1, np.int64)
                 _fill(starts, file, f"{name}/indptr")
-                whole = starts[0] == 0 and starts[-1] == last - first
-                _require(whole and (np.diff(starts) >= 0).all(), f"{name}/indptr is out of order")
-                indptr[top : bottom + 1] = starts + first
-                _fill(indices[first:last], file, f"{name}/indices", (0, width))
-                _require(_rows_rise(starts, indices[first:last]), f"{name}/indices is unsorted")
-                if valued:
-                    _fill(data[first:last], file, f"{name}/data")
-        return csr_array((data, indices, indptr), (height, width))
+                lengths.append(np.diff(starts))
+                whole = starts[0] == 0 and starts[-1] == counts[part]
+                _require(whole and lengths[-1].min() >= 0, f"{name}/indptr is out of order")
+        indptr = np.concatenate(lengths).cumsum(dtype=index)
+        matrix = csr_array((data, indices, indptr), (self.row_bounds[-1], width))
+        if not matrix.has_canonical_format:
+            raise InputError(f"{self.folder} is damaged: {name}/indices is unsorted.\n{CURE}")
+        return matrix
 
 
 def _fill(out: NDArray[Any], file: h5py.File, name: str, within: Any = None) -> None:
@@ -239,17 +228,6 @@ def _fill(out: NDArray[Any], file: h5py.File, name: str, within: Any = None) -> 
         low, high = within or (-np.inf, np.inf)
         valid = np.isfinite(least) and low <= least.item() and most.item() < high
         _require(valid, f"{name} holds values from {least} to {most}")
-
-
-def _rows_rise(indptr: NDArray[np.int64], indices: NDArray[Any]) -> bool:
-    for top, bottom in pairwise(block_bounds(np.diff(indptr))):
-        first, last = indptr[top], indptr[bottom]
-        rises = np.ones(last - first + 1, bool)
-        rises[1:-1] = indices[first:last][1:] > indices[first:last][:-1]
-        rises[indptr[top:bottom] - first] = True
-        if not rises.all():
-            return False
-    return True
 
 
 def _require(holds: Any, otherwise: str) -> None:

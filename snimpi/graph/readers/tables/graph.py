@@ -86,9 +86,7 @@ def from_tables(
 
 def _from_edges_alone(edges: EdgeTable, scratch: Path) -> Source:
     table, spool = edges.table, Spool(scratch)
-    for run in edges.runs():
-        spool.put(run)
-    ids = distinct(end for run in spool.read() for end in run.ends)
+    ids = distinct(end for run in spool.keeping(edges.runs()) for end in run.ends)
     if (integers := whole_floats(ids)) is not None:
         ids = distinct([integers])
     index = NodeIndex(ids)
