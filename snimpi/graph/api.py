@@ -5,7 +5,9 @@ import hashlib
 import logging
 import numbers
 import os
+import pickle
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from snimpi.errors import InputError
@@ -16,7 +18,7 @@ from snimpi.graph.datasets.synthetic import built_in_graph
 from snimpi.graph.limits import MOST_PARTS
 from snimpi.graph.readers import read_source, source_files
 from snimpi.graph.readers.formats.heterogeneous import Heterogeneous
-from snimpi.graph.readers.memory import digest_of, is_networkx, named_arrays
+from snimpi.graph.readers.memory import is_networkx, named_arrays
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.store.describe import summary
 from snimpi.graph.store.manifest import FORMAT_VERSION, is_partition, parts_of_rank, read_manifest
@@ -119,7 +121,9 @@ def _stamp(source: Any, options: PartitionOptions) -> str:
     if isinstance(source, Path):
         files += source_files(source, options)
     else:
-        digest.update(digest_of(source) if isinstance(source, dict) else source.content())
+        pickler = pickle.Pickler(SimpleNamespace(write=digest.update), protocol=5)
+        pickler.fast = True  # equal content then gives equal bytes, whichever objects are shared
+        pickler.dump(source)
     for file in filter(Path.exists, files):
         status = file.stat()  # unlike the time of modification, ctime survives no `cp -p`
         state = file.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns

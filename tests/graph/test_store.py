@@ -8,6 +8,7 @@ from threading import Barrier
 import h5py
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 from snimpi.errors import InputError
 from snimpi.graph import ensure_partition, generate, partition, read_manifest, read_part
@@ -123,6 +124,12 @@ def test_arrays_in_memory_are_reused_by_their_content():
     first = ensure_partition(random_graph(), 2)
     assert ensure_partition(random_graph(), 2) == first
     assert_same(reassembled(ensure_partition(random_graph(seed=1), 2)), random_graph(seed=1))
+    sparse = random_graph() | {"x": sp.csr_array(np.eye(30))}
+    first = ensure_partition(sparse, 1)
+    sparse["x"].sum_duplicates()  # which changes nothing but SciPy's notes
+    assert ensure_partition(sparse, 1) == first
+    sparse["x"].data[0] = 2
+    assert ensure_partition(sparse, 1) != first
 
 
 def test_two_jobs_that_partition_at_once_both_succeed(monkeypatch):

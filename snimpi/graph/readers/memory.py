@@ -1,6 +1,5 @@
 """Graphs that are Python objects. PyG, torch and NetworkX are recognised by behaviour."""
 
-import hashlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,7 +18,7 @@ def is_networkx(graph: Any) -> bool:
 def named_arrays(graph: Any) -> dict[str, Any]:
     """Return NumPy or SciPy arrays by name, from a mapping, a `Data` or an adjacency matrix."""
     if issparse(graph):
-        return {"adj": graph}
+        graph = {"adj": graph}
     if not isinstance(graph, Mapping):
         if not hasattr(graph, "edge_index"):
             raise InputError(
@@ -37,19 +36,6 @@ def named_arrays(graph: Any) -> dict[str, Any]:
     return arrays
 
 
-def digest_of(arrays: dict[str, Any]) -> bytes:
-    digest = hashlib.sha256()
-    for name, array in sorted(arrays.items()):
-        digest.update(repr((name, array.shape, array.dtype)).encode())
-        entries = array.tocoo() if issparse(array) else None
-        for piece in [array] if entries is None else [entries.data, *entries.coords]:
-            if piece.dtype.hasobject:
-                digest.update(repr(piece.tolist()).encode())
-            else:
-                digest.update(np.ascontiguousarray(piece).data)
-    return digest.digest()
-
-
 def _outline(value: Any) -> Any:
     """Make a stand-in for an array that will not be read, with as many rows and no content."""
     rows = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())[:1]
@@ -58,7 +44,7 @@ def _outline(value: Any) -> Any:
 
 def _as_array(value: Any, name: str) -> Any:
     if issparse(value):
-        return value
+        return type(value)(value)  # without the flags that SciPy caches, which a hash would see
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         if str(value.dtype) == "torch.bfloat16":

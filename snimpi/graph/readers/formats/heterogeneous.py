@@ -13,7 +13,7 @@ from scipy.sparse import csr_array, issparse
 from snimpi.errors import InputError
 from snimpi.graph.arrays import check_indices, even_bounds, row_blocks
 from snimpi.graph.readers.array_names import Arrays
-from snimpi.graph.readers.memory import digest_of, named_arrays
+from snimpi.graph.readers.memory import named_arrays
 from snimpi.graph.readers.named import from_named_arrays, listed_edges
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.source import SPLITS, Edges, Source, Split, report_unused
@@ -30,11 +30,6 @@ class Heterogeneous:
                 raise InputError(f"{NAME}: `{kind}` has no `x` and no `num_nodes`. Set either.")
         self.stores = {kind: named_arrays(each) for kind, each in graph.to_dict().items()}
         self.relations = list(graph.edge_types)
-
-    def content(self) -> bytes:
-        """Return bytes that change whenever the graph does."""
-        arrays = [(kind, digest_of(each)) for kind, each in self.stores.items()]
-        return repr([self.counts, arrays]).encode()
 
     def read(self, options: PartitionOptions) -> Source:
         report_unused(NAME, [f"the graph's `{k}`" for k in self.stores.get("_global_store", ())])

@@ -28,12 +28,6 @@ class NetworkxGraph:
         self.edge_data = _columns([data for *_, data in edges], notes.pop("edge_default", {}))
         self.notes = [f"the graph's `{key}`" for key in notes if key != "name"]
 
-    def content(self) -> bytes:
-        """Return bytes that change whenever the graph does."""
-        columns = self.ids, *self.ends, *self.node_data.values(), *self.edge_data.values()
-        names = self.directed, list(self.node_data), list(self.edge_data)
-        return repr([names, [column.to_pylist() for column in columns]]).encode()
-
     def read(self, options: PartitionOptions, scratch: Path) -> Source:
         report_unused(self.name, self.notes)
         edges = self._table(
