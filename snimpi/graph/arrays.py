@@ -6,12 +6,12 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
@@ -22,7 +22,7 @@ from snimpi.errors import InputError
 from snimpi.graph import limits
 from snimpi.graph.source import reading
 
-Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+Opener = Callable[[], IO[bytes]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,33 +83,34 @@ class StoredArray:
         return np.frombuffer(stream.read(count * self.dtype.itemsize), self.dtype, count)
 
 
-@dataclasses.dataclass(frozen=True)
-class StoredCsr:
-    """A CSR matrix whose entries are read a block at a time."""
+class Rows(NamedTuple):
+    """A matrix that comes as consecutive blocks of rows, dense or CSR, and can be read once."""
 
-    name: str
-    shape: tuple[int, int]
-    indptr: NDArray[Any]
-    indices: Any
-    data: Any
+    shape: tuple[int, ...]
+    blocks: Iterator[Any]
 
-    def blocks(self) -> Iterator[csr_array]:
-        indptr = self.indptr.astype(np.int64)
+
+def csr_rows(name: str, shape: tuple[int, ...], indptr: Any, indices: Any, data: Any) -> Rows:
+    """Check a CSR matrix as its entries are read."""
+
+    def blocks(indptr: NDArray[np.int64]) -> Iterator[csr_array]:
         if (
-            indptr.shape != (self.shape[0] + 1,)
+            indptr.shape != (shape[0] + 1,)
             or indptr[0] != 0
             or (np.diff(indptr) < 0).any()
-            or not self.indices.shape == self.data.shape == (indptr[-1],)
+            or not indices.shape == data.shape == (indptr[-1],)
         ):
-            raise InputError(f"{self.name} is not a valid CSR matrix. Save it again.")
+            raise InputError(f"{name} is not a valid CSR matrix. Save it again.")
         rows = block_bounds(np.diff(indptr))
         entries = indptr[rows].tolist()
-        runs = pairwise(rows), pieces(self.indices, entries), pieces(self.data, entries)
-        for (first, last), indices, data in zip(*runs, strict=True):
-            check_indices(indices, self.shape[1], f"{self.name}: a column index")
-            with reading(self.name):
+        runs = pairwise(rows), pieces(indices, entries), pieces(data, entries)
+        for (first, last), columns, values in zip(*runs, strict=True):
+            check_indices(columns, shape[1], f"{name}: a column index")
+            with reading(name):
                 starts = indptr[first : last + 1] - indptr[first]
-                yield csr_array((data, indices, starts), (last - first, self.shape[1]), copy=True)
+                yield csr_array((values, columns, starts), (last - first, shape[1]), copy=True)
+
+    return Rows(shape, blocks(load(indptr).astype(np.int64)))
 
 
 def open_npy(path: Path) -> StoredArray:
@@ -141,10 +142,9 @@ def load_sparse(path: Path) -> Any:
     return matrix
 
 
-@contextmanager
-def _member(path: Path, name: str) -> Iterator[IO[bytes]]:
-    with zipfile.ZipFile(path) as archive, archive.open(name) as stream:
-        yield stream
+def _member(path: Path, name: str) -> IO[bytes]:
+    with zipfile.ZipFile(path) as archive:
+        return archive.open(name)  # which keeps the file open
 
 
 def _described(name: str, opener: Opener, size: int) -> StoredArray:
@@ -192,14 +192,23 @@ def block_bounds(entries: NDArray[Any]) -> list[int]:
 
 
 def row_blocks(matrix: Any) -> Iterator[Any]:
-    """Yield consecutive rows, dense or CSR, of an array or of anything with `blocks()`."""
+    """Yield consecutive rows, dense or CSR, of an array or of `Rows`."""
     if hasattr(matrix, "tocsr"):
         matrix = matrix.tocsr()
-        matrix = StoredCsr("A matrix", matrix.shape, matrix.indptr, matrix.indices, matrix.data)
-    if hasattr(matrix, "blocks"):
-        yield from matrix.blocks()
-    else:
-        yield from pieces(matrix, even_bounds(matrix.shape[0], math.prod(matrix.shape[1:])))
+        matrix = csr_rows("A matrix", matrix.shape, matrix.indptr, matrix.indices, matrix.data)
+    if isinstance(matrix, Rows):
+        return matrix.blocks
+    return pieces(matrix, even_bounds(matrix.shape[0], math.prod(matrix.shape[1:])))
+
+
+def check_rows(what: str, array: Any, count: int, things: str, *, flat: bool = False) -> None:
+    """Require a value for each of `count` `things` or, unless `flat`, a row of values."""
+    shape = tuple(array.shape)
+    if shape[:1] != (count,) or len(shape) > 2 or (flat and math.prod(shape) != count):
+        raise InputError(
+            f"{what} shape {shape}, but there are {count:,} {things}.\n"
+            f"Give each of them one value{'' if flat else ', or one row'}."
+        )
 
 
 def check_indices(indices: NDArray[Any], count: int, what: str) -> None:

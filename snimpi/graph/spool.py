@@ -1,9 +1,9 @@
 """Scratch files, through which edges and features are regrouped without being whole in memory."""
 
+import math
 import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse, vstack
 
-from snimpi.graph.arrays import even_bounds
+from snimpi.graph.arrays import Rows, even_bounds, row_blocks
 
 
 class Spool:
@@ -63,10 +63,6 @@ def numbered(blocks: Iterable[Any]) -> Iterator[tuple[slice, Any]]:
         first += block.shape[0]
 
 
-def stacked(blocks: list[Any]) -> Any:
-    return vstack(blocks, format="csr") if issparse(blocks[0]) else np.concatenate(blocks)
-
-
 class Reordered:
     """A matrix's rows, moved to their positions and handed back between given bounds."""
 
@@ -83,18 +79,12 @@ class Reordered:
         """Yield and discard the blocks from position `first` to `last`, which must be bounds."""
         for pile in range(*np.searchsorted(self.bounds, [first, last])):
             positions, blocks = zip(*self.spool.drain(pile), strict=True)
-            yield stacked(list(blocks))[np.argsort(np.concatenate(positions))]
+            stacked = vstack(blocks, "csr") if issparse(blocks[0]) else np.concatenate(blocks)
+            yield stacked[np.argsort(np.concatenate(positions))]
 
 
-@dataclass(frozen=True)
-class MovedRows:
-    """A dense matrix whose rows come in another order than the nodes'."""
-
-    shape: tuple[int, ...]
-    rows: Iterator[Any]
-    nodes: NDArray[Any]  # of the rows
-    scratch: Path
-
-    def blocks(self) -> Iterator[Any]:
-        bounds = even_bounds(self.shape[0], self.shape[-1] if len(self.shape) > 1 else 1)
-        return Reordered(self.rows, self.nodes, bounds, self.scratch).take(0, self.shape[0])
+def moved_rows(matrix: Any, nodes: NDArray[Any], scratch: Path) -> Rows:
+    """Put a dense matrix's rows, which belong to `nodes`, in the order of the nodes."""
+    bounds = even_bounds(len(nodes), math.prod(matrix.shape[1:]))
+    moved = Reordered(row_blocks(matrix), nodes, bounds, scratch)
+    return Rows(matrix.shape, moved.take(0, len(nodes)))

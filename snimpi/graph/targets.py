@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snimpi.errors import InputError
-from snimpi.graph.arrays import check_indices, open_npz
+from snimpi.graph.arrays import check_indices, check_rows, open_npz
 from snimpi.graph.labels import classes_of
 from snimpi.graph.quantities import quantities_of
 from snimpi.graph.settings import PartitionOptions
@@ -36,13 +36,9 @@ class Targets:
 
 
 def targets_of(source: Source, options: PartitionOptions) -> Targets:
-    given = source.labels
-    if given is not None and not (
-        given.ndim < 3 and given.shape[:1] == (source.nodes,) and given.size
-    ):
-        raise InputError(
-            f"{source.name}: the labels have shape {given.shape}, but there are {source.nodes:,} "
-            "nodes.\nGive each node one label, or one row of 0s and 1s or of targets."
+    if (given := source.labels) is not None:
+        check_rows(
+            f"{source.name}: the labels have", given, source.nodes, "nodes", flat=not given.size
         )
     if options.regression:
         labels, names, known = quantities_of(source, options.unlabelled)
@@ -93,13 +89,9 @@ def masks_of(split: Split, known: NDArray[np.bool_], name: str) -> Split:
         if listed.dtype != bool:
             check_indices(listed, nodes, f"{name}: a node of the {key} set")
             masks[key][listed.astype(np.int64)] = True
-        elif listed.shape == (nodes,):
-            masks[key] = listed
         else:
-            raise InputError(
-                f"{name}: the {key} mask has shape {listed.shape}, but there are {nodes:,} "
-                "nodes.\nGive it one value per node."
-            )
+            check_rows(f"{name}: the {key} mask has", listed, nodes, "nodes", flat=True)
+            masks[key] = listed.ravel()
     for first, second in combinations(SPLITS, 2):
         if shared := np.count_nonzero(masks[first] & masks[second]):
             log.warning("%s: %d nodes are in both the %s and %s sets.", name, shared, first, second)

@@ -209,7 +209,7 @@ BANNER = "%%MatrixMarket matrix coordinate pattern general\n"
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("g.mtx", BANNER + "3 3 2\n1 2\n", "1 entries, where 2"),
+        ("g.mtx", BANNER + "3 3 2\n1 2\n", "1 rows, where 2"),
         ("g.mtx", BANNER + "3 3 2\n1 2\n\n0 2\n", "line 5: expected indices from 1 to 3"),
         ("g.mtx", BANNER + "3 3 2\n1 2\n2.5 1\n", "line 4"),
         ("g.mtx", BANNER + "3 4 1\n1 2\n", "square"),

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 
+from snimpi.errors import InputError
 from snimpi.graph.limits import index_type
 from snimpi.graph.partitioning.adjacency import Adjacency, EdgeList
 from snimpi.graph.partitioning.features import Features, stored
@@ -53,6 +54,8 @@ class Build:
 
     def _read_edges(self) -> None:
         self.edges = edges = EdgeList(self.source, self.scratch, self.options.fill_empty)
+        if self.options.weighted and edges.listed and not edges.weighted:
+            raise InputError(f"{self.source.name} has no real edge weights. Drop --weighted.")
         self.graph = Adjacency(edges, self.scratch, mirror=not self.directed)
         self.symmetric = (
             Adjacency(edges, self.scratch, mirror=True) if self.directed else self.graph
@@ -116,18 +119,17 @@ class Build:
             features = self._reordered(self.feature_rows.drain(), layout, self.row_entries)
         tally = Tally(layout.offsets)
         for part, (first, last) in enumerate(pairwise(layout.offsets)):
-            with writing_part(folder, part, identity) as writer:
+            with writing_part(folder, part, identity, last - first) as writer:
                 self._write_nodes(writer, layout.node_ids[first:last])
-                expected = int(self.graph.degrees[layout.node_ids[first:last]].sum())
                 for block in tally.counted(_renumbered(edges.take(first, last), layout), part):
-                    writer.append_csr("edges", block, index_type(self.source.nodes), expected)
+                    writer.append_csr("edges", block, index_type(self.source.nodes))
                 if self.features:
                     blocks = features.take(first, last)
                     tally.feature_entries[part] = self._write_features(writer, blocks)
                 for records in typed.take(first, last) if self.typed else ():
                     tally.typed_edges[part] += len(records)
                     for name in typed.fields:
-                        writer.append(f"typed_edges/{name}", records[name], expected)
+                        writer.append(f"typed_edges/{name}", records[name])
         if self.typed:
             self.duplicates = typed.duplicates
             if typed.reversed and not self.source.symmetric:
@@ -162,13 +164,9 @@ class Build:
         for block in blocks:
             entries += int(np.count_nonzero(stored(block)))
             if self.features.sparse:
-                expected = self.features.entries // self.parts // 8
-                writer.append_csr("features", csr_array(block), np.int32, expected)
+                writer.append_csr("features", csr_array(block), np.int32)
             else:
-                expected = self.source.nodes // self.parts // 8
-                writer.append(
-                    "features", block.toarray() if isinstance(block, csr_array) else block, expected
-                )
+                writer.append("features", block.toarray() if issparse(block) else block)
         return entries
 
     def _contents(self, identity: str, tally: Tally) -> Contents:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array
 
 from snimpi.errors import InputError
-from snimpi.graph.arrays import row_blocks
+from snimpi.graph.arrays import check_rows, row_blocks
 from snimpi.graph.precision import blurred_columns
 from snimpi.graph.source import Source, reading
 from snimpi.graph.spool import Spool, numbered
@@ -33,11 +33,7 @@ class Features:
         self.fill, self.filled, self.scratch = fill, 0, scratch
         self.offsets: list[tuple[int, float]] = []
         self.source, shape = source, tuple(source.features.shape)
-        if len(shape) not in (1, 2) or shape[0] != source.nodes:
-            raise InputError(
-                f"{source.name}: the features have shape {shape}, but there are "
-                f"{source.nodes:,} nodes.\nGive each node one row."
-            )
+        check_rows(f"{source.name}: the features have", source.features, source.nodes, "nodes")
         self.width: int = shape[1] if len(shape) == 2 else 1
         if self.width > MOST_FEATURES:
             raise InputError(

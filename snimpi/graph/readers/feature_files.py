@@ -10,12 +10,12 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from snimpi.errors import InputError
-from snimpi.graph.arrays import load_sparse, open_npy, open_npz, row_blocks
+from snimpi.graph.arrays import load_sparse, open_npy, open_npz
 from snimpi.graph.readers.lists import column_flags, lists_name_columns
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.source import Source, reading, report_unused
 from snimpi.graph.spelling import find_names
-from snimpi.graph.spool import MovedRows
+from snimpi.graph.spool import moved_rows
 
 log = logging.getLogger("snimpi")
 
@@ -40,7 +40,7 @@ def add_features(graph: Source, options: PartitionOptions, scratch: Path) -> Non
     if issparse(matrix):
         graph.features = matrix.tocsr()[rows]
     else:
-        graph.features = MovedRows(matrix.shape, row_blocks(matrix), rows.argsort(), scratch)
+        graph.features = moved_rows(matrix, rows.argsort(), scratch)
 
 
 def open_matrix(path: Path) -> Any:

@@ -13,9 +13,11 @@ from scipy.sparse import csr_array, issparse
 
 from snimpi.errors import InputError
 from snimpi.graph.arrays import (
+    Rows,
     StoredArray,
-    StoredCsr,
     check_indices,
+    check_rows,
+    csr_rows,
     even_bounds,
     load,
     load_sparse,
@@ -60,13 +62,12 @@ def from_named_arrays(arrays: Arrays, options: PartitionOptions) -> Source:
     features = None if usual else sparse_matrix(arrays, "attr_", "attr_matrix.")
     features = arrays.take("features") if features is None else features
     labels = arrays.take("labels")
-    nodes = next((each.shape[0] for each in (features, labels) if _has_rows(each)), None)
+    nodes = next((each.shape[0] for each in (features, labels) if getattr(each, "shape", ())), None)
     if "num_nodes" in arrays:
         [nodes] = _integers(arrays["num_nodes"], 1, f"{name}: `num_nodes`")
     if key := arrays.find("edges"):
-        edges = listed_edges(arrays, options)
-        if nodes is None:
-            nodes = _nodes_reached(pair_edges(arrays[key], name, by_row="index" not in key.lower()))
+        edges = listed_edges(arrays, weighted=options.weighted)
+        nodes = _nodes_reached(arrays[key], name) if nodes is None else nodes
     else:
         nodes, edges = matrix_edges(arrays, weighted=options.weighted)
     check_node_count(name, nodes)
@@ -90,10 +91,6 @@ def from_named_arrays(arrays: Arrays, options: PartitionOptions) -> Source:
     )
 
 
-def _has_rows(array: Any) -> bool:
-    return array is not None and bool(array.shape)
-
-
 def _integers(array: Any, count: int, what: str) -> list[int]:
     values = load(array).ravel()
     if values.dtype.kind not in "iu" or len(values) != count or values.min() < 0:
@@ -101,72 +98,56 @@ def _integers(array: Any, count: int, what: str) -> list[int]:
     return [int(value) for value in values]
 
 
-def _nodes_reached(edges: Iterator[Edges]) -> int:
+def _nodes_reached(pairs: Any, name: str) -> int:
+    edges = listed_edges(Arrays({"edges": pairs}, name))
     ends = (end for run in edges for end in run[:2] if end is not None and end.dtype.kind in "iuf")
     return int(np.nan_to_num(max((end.max() for end in ends), default=-1))) + 1
 
 
-def listed_edges(arrays: Arrays, options: PartitionOptions, width: int = 0) -> Iterator[Edges]:
-    """Return the edges with their weights and types, in runs sized for `width` attributes."""
+def listed_edges(
+    arrays: Arrays, *, weighted: bool | None = None, width: int = 0
+) -> Iterator[Edges]:
+    """Return the edges of a (2, E) or (E, 2) array, in runs sized for `width` attributes."""
     name, pairs = arrays.name, arrays.take("edges")
     if pairs is None:
         raise arrays.lacks("edge_index")
-    weights = None if options.weighted is False else arrays.take("weights")
-    if options.weighted and weights is None:
-        raise InputError(f"{name} has no `edge_weight`. Add it, or drop --weighted.")
-    count = math.prod(pairs.shape) // 2
-    types = arrays.take_fitting("edge_type", count)
-    attributes = arrays.take_fitting("edge_attr", count, numbers=True)
-    width = max(width, 0 if attributes is None else math.prod(attributes.shape[1:]))
-    by_row = "index" not in str(arrays.find("edges")).lower()
-    return pair_edges(pairs, name, weights, types, attributes, by_row=by_row, width=width)
-
-
-def pair_edges(
-    pairs: Any,
-    name: str,
-    weights: Any = None,
-    types: Any = None,
-    attributes: Any = None,
-    *,
-    by_row: bool,
-    width: int = 0,
-) -> Iterator[Edges]:
-    """Yield the edges of a (2, E) or (E, 2) array. `by_row` settles which a 2 × 2 one is."""
     shape = tuple(pairs.shape)
     if len(shape) != 2 or 2 not in shape or issparse(pairs):
         raise InputError(f"{name}: the edges have shape {shape}. Save them as a (2, E) array.")
-    by_row = by_row if shape == (2, 2) else shape[1] == 2
+    by_row = "index" not in str(arrays.find("edges")).lower() if shape == (2, 2) else shape[1] == 2
     count = shape[not by_row]
-    if weights is not None and tuple(weights.shape) not in ((count,), (count, 1)):
-        raise InputError(
-            f"{name}: `edge_weight` has shape {weights.shape}, but there are {count:,} edges.\n"
-            "Give each edge one weight."
-        )
+    if (weights := None if weighted is False else arrays.take("weights")) is not None:
+        check_rows(f"{name}: `edge_weight` has", weights, count, "edges", flat=True)
+    types = arrays.take_fitting("edge_type", count)
+    attributes = arrays.take_fitting("edge_attr", count, numbers=True)
+    width = max(width, 0 if attributes is None else math.prod(attributes.shape[1:]))
     bounds = even_bounds(count, 2 + width)
     if by_row or isinstance(pairs, StoredArray):
         runs = pieces(pairs if by_row else pairs.transposed(), bounds)
     else:
         runs = (pairs[:, first:last].T for first, last in pairwise(bounds))
-    flat = (
-        repeat(None) if x is None else map(np.ravel, pieces(x, bounds)) for x in (weights, types)
+    extras = (
+        repeat(None) if x is None else pieces(x, bounds) for x in (weights, types, attributes)
     )
-    rows = repeat(None) if attributes is None else pieces(attributes, bounds)
-    with reading(name):
-        for run, weight, kind, row in zip(runs, *flat, rows, strict=False):
-            row = None if row is None else row.reshape(len(run), -1)
-            yield Edges(run[:, 0], run[:, 1], weight, kind, row)
+
+    def edges() -> Iterator[Edges]:
+        with reading(name):
+            for run, *values, rows in zip(runs, *extras, strict=False):
+                weight, kind = (None if each is None else each.ravel() for each in values)
+                rows = None if rows is None else rows.reshape(len(run), -1)
+                yield Edges(run[:, 0], run[:, 1], weight, kind, rows)
+
+    return edges()
 
 
-def sparse_matrix(arrays: Arrays, *prefixes: str) -> StoredCsr | None:
+def sparse_matrix(arrays: Arrays, *prefixes: str) -> Rows | None:
     for prefix in prefixes:
         if prefix + "indptr" in arrays:
             shape, indptr, indices, data = (
                 arrays[prefix + key] for key in ("shape", "indptr", "indices", "data")
             )
-            rows, width = _integers(shape, 2, f"{arrays.name}: `{prefix}shape`")
-            name = f"{arrays.name}: `{prefix}*`"
-            return StoredCsr(name, (rows, width), load(indptr), indices, data)
+            sizes = tuple(_integers(shape, 2, f"{arrays.name}: `{prefix}shape`"))
+            return csr_rows(f"{arrays.name}: `{prefix}*`", sizes, indptr, indices, data)
     return None
 
 

@@ -55,18 +55,33 @@ def _through_next_quote(file: Any) -> str:
     return "".join(lines)
 
 
-def number_rows(path: Path, lines: Lines, dtype: Any, expected: str, **layout: Any) -> NDArray[Any]:
+def number_blocks(
+    path: Path,
+    blocks: Iterable[Lines],
+    dtype: Any,
+    expected: str,
+    promised: int | None = None,
+    valid: Callable[[Any], Any] | None = None,
+    delimiter: str | None = None,
+) -> Iterator[NDArray[Any]]:
     """Parse each line as one record of `dtype`. Blank lines and `%` comments are skipped."""
 
     def parse(rows: list[str]) -> NDArray[Any]:
         with warnings.catch_warnings():
             warnings.simplefilter("error", DeprecationWarning)  # old NumPy would truncate 1.5
             warnings.simplefilter("ignore", UserWarning)  # that there are no rows
-            records = np.loadtxt(rows, [("row", dtype)], comments="%", ndmin=1, **layout)
-        return np.asarray(records["row"])
+            records = np.loadtxt(rows, [("row", dtype)], "%", delimiter, ndmin=1)["row"]
+        if valid and not valid(records):
+            raise ValueError
+        return np.asarray(records)
 
-    numbered = lines.text.split("\n"), count(lines.first)
-    return np.asarray(parse_lines(path, *numbered, parse, expected))
+    found = 0
+    for first, text in blocks:
+        found += len(records := parse_lines(path, text.split("\n"), count(first), parse, expected))
+        if promised is None or found <= promised:
+            yield records
+    if promised is not None:
+        check_count(path, found, promised, "rows")
 
 
 def parse_lines(

@@ -73,14 +73,13 @@ def add_to_npz(
 class PartWriter:
     """Datasets grow as blocks arrive. Each chunk carries a checksum."""
 
-    def __init__(self, file: h5py.File, check_disk: Callable[[], None]) -> None:
-        self.file, self.check_disk = file, check_disk
+    def __init__(self, file: h5py.File, check_disk: Callable[[], None], nodes: int) -> None:
+        self.file, self.check_disk, self.nodes = file, check_disk, nodes
 
-    def append(self, name: str, rows: NDArray[Any], expected: int = 0) -> None:
-        """Add rows to a dataset, which will get about `expected` rows in all."""
+    def append(self, name: str, rows: NDArray[Any]) -> None:
         if name not in self.file:
             row_bytes = rows.dtype.itemsize * int(np.prod(rows.shape[1:]))
-            height = max(min(CHUNK_BYTES // row_bytes, max(expected, len(rows))), 1)
+            height = max(min(CHUNK_BYTES // row_bytes, max(self.nodes + 1, len(rows))), 1)
             self.file.create_dataset(
                 name,
                 (0, *rows.shape[1:]),
@@ -94,15 +93,15 @@ class PartWriter:
         dataset[len(dataset) - len(rows) :] = rows
         self.check_disk()
 
-    def append_csr(self, name: str, block: Any, index: type, expected: int) -> None:
+    def append_csr(self, name: str, block: Any, index: type) -> None:
         """Add rows to a CSR matrix. Boolean entries are stored without values."""
         if f"{name}/indptr" not in self.file:
-            self.append(f"{name}/indptr", np.zeros(1, np.int64), min(expected, 1 << 12))
+            self.append(f"{name}/indptr", np.zeros(1, np.int64))
         before = self.file[f"{name}/indptr"][-1]
         self.append(f"{name}/indptr", block.indptr[1:].astype(np.int64) + before)
-        self.append(f"{name}/indices", block.indices.astype(index, copy=False), expected)
+        self.append(f"{name}/indices", block.indices.astype(index, copy=False))
         if block.dtype != bool:
-            self.append(f"{name}/data", block.data, expected)
+            self.append(f"{name}/data", block.data)
 
     def append_names(self, names: NDArray[Any]) -> None:
         if names.dtype.kind in "iu":
@@ -114,11 +113,11 @@ class PartWriter:
 
 
 @contextmanager
-def writing_part(folder: Path, part: int, identity: str) -> Iterator[PartWriter]:
+def writing_part(folder: Path, part: int, identity: str, nodes: int) -> Iterator[PartWriter]:
     path = part_file(folder, part)
     with creating_hdf5(path, libver=("v110", "v110"), rdcc_nbytes=0) as (file, check_disk):
         file.attrs.update(format_version=FORMAT_VERSION, part=part, identity=np.bytes_(identity))
-        yield PartWriter(file, check_disk)
+        yield PartWriter(file, check_disk, nodes)
 
 
 @contextmanager

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from snimpi.errors import InputError
 from snimpi.graph.arrays import StoredArray, open_npy
 from snimpi.graph.limits import check_node_count
-from snimpi.graph.readers.named import matrix_edges, npz_arrays, pair_edges
+from snimpi.graph.readers.array_names import Arrays
+from snimpi.graph.readers.named import listed_edges, matrix_edges, npz_arrays
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.source import SPLITS, Source, reading, report_unused
 from snimpi.graph.targets import read_id_lists
@@ -81,7 +82,7 @@ def read_igb(folder: Path, options: PartitionOptions, scratch: Path) -> Source:
     return Source(
         name=str(folder),
         nodes=len(labels),
-        edges=pair_edges(pairs, pairs.name, by_row=True),
+        edges=listed_edges(Arrays({"edges": pairs}, pairs.name)),
         features=features,
         labels=labels,
     )

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, issparse
 
 from snimpi.errors import InputError
-from snimpi.graph.arrays import check_indices, even_bounds, row_blocks
+from snimpi.graph.arrays import Rows, check_indices, check_rows, even_bounds, pieces, row_blocks
 from snimpi.graph.readers.array_names import Arrays
 from snimpi.graph.readers.memory import named_arrays
 from snimpi.graph.readers.named import from_named_arrays, listed_edges
@@ -41,7 +40,7 @@ class Heterogeneous:
             nodes=sum(counts),
             edges=self._edges(options),
             directed=True,
-            features=Padded(kinds) if any(each.features is not None for each in kinds) else None,
+            features=_features(kinds),
             labels=_labels(kinds, options.regression),
             splits=_splits(kinds),
             node_names=np.fromiter(names, object),
@@ -54,29 +53,22 @@ class Heterogeneous:
         """Read the nodes of one type, as a graph without edges."""
         bare = {"edge_index": np.zeros((2, 0), int), "num_nodes": np.array(self.counts[kind])}
         arrays = Arrays(self.stores[kind] | bare, f"{NAME}: `{kind}`")
-        nodes = from_named_arrays(arrays, replace(options, weighted=None))
+        nodes = from_named_arrays(arrays, options)
         masks = (mask for split in nodes.splits for mask in split.values())
         for values in (nodes.features, nodes.labels, *masks):
-            if values is not None and (values.shape[:1] != (nodes.nodes,) or values.ndim > 2):
-                raise InputError(
-                    f"{arrays.name} has {nodes.nodes:,} nodes, but an array of shape "
-                    f"{values.shape}.\nGive each node one row."
-                )
+            if values is not None:
+                check_rows(f"{arrays.name} has an array of", values, nodes.nodes, "nodes")
         return nodes
 
     def _edges(self, options: PartitionOptions) -> Iterator[Edges]:
         firsts = dict(zip(self.counts, accumulate(self.counts.values(), initial=0), strict=False))
         stores = [Arrays(self.stores[each], f"{NAME}: {each}") for each in self.relations]
         weighted = options.weighted is not False and any(each.find("weights") for each in stores)
-        if options.weighted and not weighted:
-            raise InputError(f"{NAME} has no `edge_weight`. Add it, or drop --weighted.")
-        options = replace(options, weighted=None if weighted else False)
-        openings = (next(listed_edges(each, options), None) for each in stores)
+        openings = (next(listed_edges(each, weighted=weighted), None) for each in stores)
         width = max((run.width for run in openings if run), default=0)
-        for number, ((start, _, end), arrays) in enumerate(
-            zip(self.relations, stores, strict=True)
-        ):
-            for run in listed_edges(arrays, options, width):
+        for number, arrays in enumerate(stores):
+            start, _, end = self.relations[number]
+            for run in listed_edges(arrays, weighted=weighted, width=width):
                 check_indices(run.senders, self.counts[start], f"{arrays.name}: a source")
                 check_indices(run.receivers, self.counts[end], f"{arrays.name}: a target")
                 count = len(run.senders)
@@ -91,29 +83,25 @@ class Heterogeneous:
             arrays.account()
 
 
-@dataclass(frozen=True)
-class Padded:
-    """The features of all types, with zeros up to the widest."""
+def _features(kinds: list[Source]) -> Rows | None:
+    """Join the features of all types, with zeros up to the widest."""
+    if not (given := [each.features for each in kinds if each.features is not None]):
+        return None
+    width = max((*each.shape, 1)[1] for each in given)
 
-    kinds: list[Source]
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        given = (each.features for each in self.kinds if each.features is not None)
-        return sum(each.nodes for each in self.kinds), max((*x.shape, 1)[1] for x in given)
-
-    def blocks(self) -> Iterator[Any]:
-        width = self.shape[1]
-        sparse = any(issparse(each.features) for each in self.kinds)
-        for each in self.kinds:
+    def blocks() -> Iterator[Any]:
+        for each in kinds:
             rows = np.zeros((each.nodes, 0)) if each.features is None else each.features
-            if sparse:
+            if any(map(issparse, given)):
                 rows = csr_array(rows.reshape(each.nodes, -1), copy=True)
                 rows.resize(each.nodes, width)
                 yield from row_blocks(rows)
             else:
-                blocks = np.split(rows, even_bounds(each.nodes, width)[1:-1])
-                yield from (_padded(block, len(block), width) for block in blocks)
+                yield from (
+                    _padded(x, len(x), width) for x in pieces(rows, even_bounds(each.nodes, width))
+                )
+
+    return Rows((sum(each.nodes for each in kinds), width), blocks())
 
 
 def _padded(rows: NDArray[Any] | None, count: int, width: int) -> NDArray[Any]:

@@ -9,21 +9,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from snimpi.errors import InputError
 from snimpi.graph.limits import check_node_count
 from snimpi.graph.readers.named import nonzero_edges
 from snimpi.graph.readers.text import (
     Lines,
-    check_count,
     header_and_body,
     line_blocks,
-    number_rows,
+    number_blocks,
     unexpected,
     whole_numbers,
 )
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.source import Source
+from snimpi.graph.spool import numbered
 
 VALUES = {"pattern": 0, "integer": 1, "real": 1, "double": 1, "complex": 2}  # after the indices
 SYMMETRIES = ("general", "symmetric", "skew-symmetric", "hermitian")
@@ -37,18 +38,16 @@ def read(path: Path, options: PartitionOptions, scratch: Path) -> Source:
         raise unexpected(path, number, header, "the numbers of rows, columns and entries")
     if (nodes := sizes[0]) != sizes[1]:
         raise InputError(f"{path} is {nodes:,} × {sizes[1]:,}. Give a square adjacency matrix.")
-    if options.weighted and values != 1:
-        raise InputError(f"{path} has no real values to use as weights. Drop --weighted.")
     check_node_count(path, nodes)
     if dense:
         entries = _dense_entries(path, body, nodes, values, symmetry)
     else:
         entries = _listed_entries(path, body, nodes, values, sizes[2])
-    valued = (_valued(*run, signed=bool(options.weighted)) for run in entries)
+    valued = ((*ends, _valued(each)) for *ends, each in entries)
     return Source(
         name=str(path),
         nodes=nodes,
-        edges=nonzero_edges(valued, path, weighted=options.weighted),
+        edges=nonzero_edges(valued, path, weighted=options.weighted and values == 1),
         symmetric=symmetry != "general",
         first_id=1,
     )
@@ -63,27 +62,24 @@ def _banner(path: Path) -> tuple[bool, int, str]:
     raise unexpected(path, 1, line, "`%%MatrixMarket matrix coordinate FIELD SYMMETRY`")
 
 
-def _valued(rows: Any, columns: Any, values: Any, *, signed: bool) -> tuple[Any, ...]:
+def _valued(values: NDArray[Any]) -> NDArray[Any]:
     """Give each entry one value, although a pattern has none and a complex matrix two."""
     if not values.shape[1]:
-        return rows, columns, np.ones(len(rows), bool)
-    return rows, columns, values[:, 0] if signed else np.abs(values).max(axis=1)
+        return np.ones(len(values), bool)
+    return values[:, 0] if values.shape[1] == 1 else np.asarray(np.abs(values).max(axis=1))
 
 
 def _listed_entries(
     path: Path, body: Iterator[Lines], nodes: int, values: int, promised: int
 ) -> Iterator[tuple[Any, ...]]:
+    def valid(entries: NDArray[Any]) -> Any:
+        return ((entries["ends"] >= 1) & (entries["ends"] <= nodes)).all()
+
     record = [("ends", np.int64, (2,)), *[("values", np.float64, (values,))][:values]]
-    found = 0
-    for lines in body:
-        entries = number_rows(path, lines, record, "a row, a column" + ", a value" * values)
+    expected = f"indices from 1 to {nodes}" + ", and a value" * values
+    for entries in number_blocks(path, body, record, expected, promised, valid):
         ends = entries["ends"]
-        if (wrong := ((ends < 1) | (ends > nodes)).any(axis=1)).any():
-            filled = [each for each in lines.numbered() if each[1].partition("%")[0].strip()]
-            raise unexpected(path, *filled[wrong.argmax()], f"indices from 1 to {nodes}")
-        found += len(ends)
         yield ends[:, 0] - 1, ends[:, 1] - 1, entries["values"] if values else ends[:, :0]
-    check_count(path, found, promised, "entries")
 
 
 def _dense_entries(
@@ -91,12 +87,8 @@ def _dense_entries(
 ) -> Iterator[tuple[Any, ...]]:
     """Yield a dense matrix's entries, by column. A symmetric one stores only its lower triangle."""
     tops = np.arange(nodes) * (symmetry != "general") + (symmetry == "skew-symmetric")
-    starts, found = np.append(0, np.cumsum(nodes - tops)), 0
-    for lines in body:
-        entries = number_rows(path, lines, (np.float64, (max(values, 1),)), "a value")
-        places = np.arange(found, found + len(entries))
-        found += len(entries)
-        if found <= starts[-1]:
-            columns = np.searchsorted(starts, places, "right") - 1
-            yield places - starts[columns] + tops[columns], columns, entries
-    check_count(path, found, int(starts[-1]), "values")
+    starts, record = np.append(0, np.cumsum(nodes - tops)), (np.float64, (max(values, 1),))
+    for rows, entries in numbered(number_blocks(path, body, record, "a value", int(starts[-1]))):
+        places = np.arange(rows.start, rows.stop)
+        columns = np.searchsorted(starts, places, "right") - 1
+        yield places - starts[columns] + tops[columns], columns, entries

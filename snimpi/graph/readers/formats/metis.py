@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +16,7 @@ from snimpi.graph.readers.text import (
     check_count,
     header_and_body,
     line_blocks,
-    number_rows,
+    number_blocks,
     parse_lines,
     unexpected,
     whole_numbers,
@@ -26,8 +25,7 @@ from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.source import Edges, Source, report_unused
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     nodes: int
     edges: int
     leading: int  # numbers before each node's neighbours: its size and weights
@@ -40,24 +38,18 @@ def read(path: Path, options: PartitionOptions, scratch: Path) -> Source:
     if not 2 <= len(fields) <= 4 or not re.fullmatch("[01]{3}", f"{code:03d}"):
         raise unexpected(path, number, line, "METIS's header: nodes, edges and maybe a format")
     header = Header(nodes, edges, code // 100 + code // 10 % 10 * (weights or 1), 1 + code % 10)
-    if options.weighted and header.stride == 1:
-        raise InputError(f"{path} has no edge weights. Drop --weighted.")
-    unused = {
-        "the nodes' sizes or weights": header.leading,
-        "the edges' weights (--weighted reads them)": header.stride > 1
-        and options.weighted is None,
-    }
-    report_unused(path, [what for what, present in unused.items() if present])
-    runs = _edges(path, body, header, bool(options.weighted))
+    unused = ["the nodes' sizes or weights"] * bool(header.leading)
+    if header.stride > 1 and options.weighted is None:
+        unused.append("the edges' weights (--weighted reads them)")
+    report_unused(path, unused)
+    runs = _edges(path, body, header, bool(options.weighted) and header.stride > 1)
     return Source(name=str(path), nodes=nodes, edges=runs, symmetric=True, first_id=1)
 
 
 def _edges(path: Path, body: Iterator[Lines], header: Header, weighted: bool) -> Iterator[Edges]:
     node = entries = 0
     expected = "the node's size or weights, then " * bool(header.leading)
-    expected += f"neighbours from 1 to {header.nodes}" + ", each with a weight" * (
-        header.stride > 1
-    )
+    expected += f"neighbours from 1 to {header.nodes}" + ", with weights" * (header.stride - 1)
     for block in body:
         # A blank line is an isolated node, unless all nodes have been seen.
         lines = [each for each in block.numbered() if not each[1].lstrip().startswith("%")]
@@ -89,7 +81,7 @@ def _neighbours(header: Header, lines: list[str]) -> tuple[NDArray[Any], NDArray
 
 def read_assignment(path: Path, nodes: int, parts: int) -> NDArray[np.int64]:
     """Read a .part file, whose line i holds the part of node i, from 0."""
-    runs = [number_rows(path, lines, np.int64, "a part number") for lines in line_blocks(path)]
+    runs = number_blocks(path, line_blocks(path), np.int64, "a part number")
     owners = np.concatenate([np.empty(0, np.int64), *runs])
     if len(owners) != nodes:
         raise InputError(

@@ -2,8 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snimpi.errors import InputError
+from snimpi.graph.arrays import Rows
+from snimpi.graph.limits import check_node_count
 from snimpi.graph.readers.array_names import Arrays
-from snimpi.graph.readers.named import npz_arrays, pair_edges
+from snimpi.graph.readers.named import listed_edges, npz_arrays
 from snimpi.graph.readers.pickles import load_torch_arrays
-from snimpi.graph.readers.text import Lines, check_count, line_blocks, number_rows
+from snimpi.graph.readers.text import Lines, line_blocks, number_blocks
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.source import SPLITS, Edges, Source, report_unused
 
@@ -24,33 +25,23 @@ UNDIRECTED_SPLITS = {"sales_ranking", "species"}
 READ = ("data", "edge", "node-feat", "node-label", "num-node-list", "num-edge-list")  # in raw/
 
 
-@dataclass(frozen=True)
-class NumberFile:
-    """Comma-separated numbers without a header."""
+def _numbers(path: Path, dtype: type, rows: int | None = None, width: int = 0) -> Rows:
+    """Open comma-separated numbers without a header. The first line gives the default `width`."""
+    width = width or next(line_blocks(path), Lines(1, "")).text.partition("\n")[0].count(",") + 1
+    texts, record = map(_with_nan, line_blocks(path)), (dtype, (width,))
+    blocks = number_blocks(path, texts, record, f"{width} numbers", rows, delimiter=",")
+    return Rows((rows or 0, width), chain([np.empty((0, width), dtype)] * (not rows), blocks))
 
-    path: Path
-    dtype: type
-    rows: int | None = None
 
-    @property
-    def shape(self) -> tuple[int | None, int]:
-        head = next(line_blocks(self.path), Lines(1, "")).text
-        return self.rows, head.partition("\n")[0].count(",") + 1
+def _with_nan(lines: Lines) -> Lines:
+    """Spell out the empty cells that pandas writes for NaN."""
+    if '""' in lines.text or ",," in lines.text:
+        return Lines(lines.first, re.sub('(?m)""|(?<=,)(?=,|$)|^(?=,)', "nan", lines.text))
+    return lines
 
-    def blocks(self) -> Iterator[NDArray[Any]]:
-        found, width = 0, self.shape[1]
-        for first, text in line_blocks(self.path):
-            if '""' in text or ",," in text:  # how pandas writes NaN
-                text = re.sub('(?m)""|(?<=,)(?=,|$)|^(?=,)', "nan", text)
-            record, expected = (self.dtype, (width,)), f"{width} numbers"
-            block = number_rows(self.path, Lines(first, text), record, expected, delimiter=",")
-            found += len(block)
-            yield block
-        if self.rows is not None:
-            check_count(self.path, found, self.rows, "rows")
 
-    def load(self) -> NDArray[Any]:
-        return np.concatenate([np.empty((0, self.shape[1]), self.dtype), *self.blocks()])
+def _load(path: Path, dtype: type = np.int64, rows: int | None = None) -> NDArray[Any]:
+    return np.concatenate([*_numbers(path, dtype, rows).blocks])
 
 
 def read(folder: Path, options: PartitionOptions, scratch: Path) -> Source:
@@ -77,20 +68,17 @@ def _only_count(counts: NDArray[Any], name: object) -> int:
 
 
 def _read_text(raw: Path) -> Source:
-    nodes, count = (
-        _only_count(NumberFile(path, np.int64).load(), path)
-        for path in (raw / "num-node-list.csv.gz", raw / "num-edge-list.csv.gz")
-    )
-    pairs = NumberFile(raw / "edge.csv.gz", np.int64, count)
-    if count and pairs.shape[1] != 2:
-        raise InputError(f"{pairs.path} has {pairs.shape[1]} columns. Give it two.")
+    sizes = raw / "num-node-list.csv.gz", raw / "num-edge-list.csv.gz"
+    nodes, count = (_only_count(_load(path), path) for path in sizes)
+    check_node_count(raw, nodes)
+    pairs = _numbers(raw / "edge.csv.gz", np.int64, count, width=2)
     features, labels = raw / "node-feat.csv.gz", raw / "node-label.csv.gz"
     return Source(
         name=str(raw.parent),
         nodes=nodes,
-        edges=(Edges(*block.T) for block in pairs.blocks()),
-        features=NumberFile(features, np.float64, nodes) if features.exists() else None,
-        labels=NumberFile(labels, np.float64, nodes).load() if labels.exists() else None,
+        edges=(Edges(*block.T) for block in pairs.blocks),
+        features=_numbers(features, np.float64, nodes) if features.exists() else None,
+        labels=_load(labels, np.float64, nodes) if labels.exists() else None,
     )
 
 
@@ -99,7 +87,7 @@ def _read_binary(raw: Path) -> Source:
     source = Source(
         name=str(raw.parent),
         nodes=_only_count(arrays["num_nodes_list"].load(), data),
-        edges=pair_edges(arrays["edge_index"], str(data), by_row=False),
+        edges=listed_edges(Arrays({"edge_index": arrays["edge_index"]}, data)),
         features=arrays["node_feat"] if "node_feat" in arrays else None,  # noqa: SIM401
         labels=npz_arrays(labels)["node_label"].load() if labels.exists() else None,
     )
@@ -112,4 +100,4 @@ def _read_split(folder: Path) -> dict[str, NDArray[Any]]:
     if (pickled := folder / "split_dict.pt").exists():
         arrays = Arrays(load_torch_arrays(pickled), pickled)
         return {name: arrays[name].ravel() for name in SPLITS}
-    return {name: NumberFile(folder / f"{name}.csv.gz", np.int64).load().ravel() for name in SPLITS}
+    return {name: _load(folder / f"{name}.csv.gz").ravel() for name in SPLITS}

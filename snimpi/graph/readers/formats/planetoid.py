@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from snimpi.errors import InputError
-from snimpi.graph.arrays import StoredCsr
+from snimpi.graph.arrays import csr_rows
 from snimpi.graph.limits import check_node_count
 from snimpi.graph.readers.pickles import load_pickle
 from snimpi.graph.settings import PartitionOptions
@@ -65,4 +65,4 @@ def _read(graph: Path) -> Source:
 def _features(path: Path) -> Any:
     fields = load_pickle(path).state
     indptr, indices, data = (fields[key].array() for key in ("indptr", "indices", "data"))
-    return vstack(list(StoredCsr(str(path), fields["_shape"], indptr, indices, data).blocks()))
+    return vstack(list(csr_rows(str(path), fields["_shape"], indptr, indices, data).blocks))

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, hstack, vstack
 
+from snimpi.graph.arrays import Rows
 from snimpi.graph.readers.lists import check_not_grouped, column_flags, entries, lists_name_columns
 from snimpi.graph.readers.tables.numbers import FILLABLE, Numbers
 from snimpi.graph.readers.tables.table import Batch, Table
 from snimpi.graph.settings import PartitionOptions
-from snimpi.graph.spool import MovedRows, Spool
+from snimpi.graph.spool import Spool, moved_rows
 
 LIST = r"^[\[({]|,.*,|[0-9][;| ]+[0-9]|, [0-9]"  # but 1,4 may have a decimal comma
 
@@ -68,8 +69,8 @@ class FeatureColumns:
         """Return the features as a matrix, whose row i is the table's row `order[i]`."""
         shape = len(order), sum(self.widths.values())
         if not self.lists:
-            rows = self.dense.drain()
-            return MovedRows(shape, rows, order.argsort(), self.scratch) if shape[1] else None
+            rows = Rows(shape, self.dense.drain())
+            return moved_rows(rows, order.argsort(), self.scratch) if shape[1] else None
         for column, blocks in self.lists.items():
             for block in blocks:
                 block.resize(block.shape[0], self.widths[column])
