@@ -132,11 +132,8 @@ def load_sparse(path: Path) -> Any:
     """Load what `scipy.sparse.save_npz` wrote, whole in memory."""
     needed = sum(math.prod(each.shape) * each.dtype.itemsize for each in open_npz(path).values())
     limits.check_memory(needed, str(path), "Use a machine with more memory.")
-    with reading(path):
-        try:
-            matrix = load_npz(path)
-        except (KeyError, TypeError, AttributeError) as error:
-            raise ValueError(error) from error
+    with reading(path, KeyError, TypeError, AttributeError):
+        matrix = load_npz(path)
         if hasattr(matrix, "check_format"):  # SciPy's loops trust the indices
             matrix.check_format(full_check=True)
     return matrix
@@ -148,13 +145,10 @@ def _member(path: Path, name: str) -> IO[bytes]:
 
 
 def _described(name: str, opener: Opener, size: int) -> StoredArray:
-    with reading(name), opener() as stream:
+    with reading(name, TokenError, SyntaxError, TypeError), opener() as stream:
         old = npy.read_magic(stream) == (1, 0)
         read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
-        try:
-            shape, by_column, dtype = read_header(stream)
-        except (TokenError, SyntaxError, TypeError) as error:
-            raise ValueError("its header is garbled") from error
+        shape, by_column, dtype = read_header(stream)
         start = stream.tell()
     claimed = 0 if dtype.hasobject else math.prod(shape) * dtype.itemsize
     if min(shape, default=0) < 0 or start + claimed > size:

@@ -74,14 +74,15 @@ def report_unused(name: object, things: list[str]) -> None:
 
 
 @contextmanager
-def reading(name: object) -> Iterator[None]:
-    """Report a library's failure to read a file as bad input."""
+def reading(name: object, *faults: type[Exception]) -> Iterator[None]:
+    """Report a library's failure to read a file as bad input. `faults` add to the usual errors."""
+    faults += OSError, EOFError, ValueError, RuntimeError, BadZipFile, zlib_error
     try:
         yield
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         cause = error.strerror or "No such file"
         raise InputError(f"{name} cannot be opened: {cause}. Check the path.") from error
-    except (OSError, EOFError, ValueError, RuntimeError, BadZipFile, zlib_error) as error:
+    except faults as error:
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise  # from a scratch file, and no fault of the input
         raise InputError(

@@ -41,34 +41,26 @@ def fetch(
 
 
 def _gather(entry: Download, address: str, stage: Path) -> Path:
-    files = [
-        _download(f"{address.rstrip('/')}/{name}", checksum, stage / "files" / name)
-        for name, checksum in entry.files.items()
-    ]
-    if len(files) > 1:
-        return stage / "files"
-    return unpack(files[0], stage / "unpacked", files[0].name) if is_archive(files[0]) else files[0]
-
-
-def _download(url: str, checksum: str | None, path: Path) -> Path:
+    """Download the files, and return what is to be kept: a folder, or the only file."""
     import pooch
     import requests
 
-    log.info("Downloading %s", url)
     pooch.get_logger().setLevel(logging.WARNING)
     downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=1 << 20)
-    try:
-        pooch.retrieve(url, checksum, path.name, path.parent, downloader=downloader)
-    except requests.RequestException as error:
-        raise RunError(
-            f"{url} could not be downloaded: {error}\n"
-            "Try again from a machine that reaches it (often only the login node), or use --mirror."
-        ) from error
-    except ValueError as error:
-        raise InputError(
-            f"{url} does not have the expected checksum. Try another --mirror."
-        ) from error
-    return path
+    for name, checksum in entry.files.items():
+        log.info("Downloading %s", url := f"{address.rstrip('/')}/{name}")
+        try:
+            file = Path(pooch.retrieve(url, checksum, name, stage / "files", downloader=downloader))
+        except requests.RequestException as error:
+            raise RunError(
+                f"{url} could not be downloaded: {error}\nTry again from a machine that reaches "
+                "it (often only the login node), or use --mirror."
+            ) from error
+        except ValueError as error:
+            raise InputError(f"{url} has a wrong checksum. Try another --mirror.") from error
+    if is_archive(file):
+        return unpack(file, stage / "unpacked", file.name)
+    return file.parent if len(entry.files) > 1 else file
 
 
 def _move_in(whole: Path, target: Path) -> None:

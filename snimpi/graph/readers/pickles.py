@@ -4,15 +4,12 @@ import collections
 import io
 import pickle
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from snimpi.errors import InputError
 from snimpi.graph.source import reading
 
 
@@ -71,15 +68,13 @@ _STAND_INS: dict[tuple[str, str], Any] = {
 class _Unpickler(pickle._Unpickler):  # unlike the C one, it allocates no memo of a claimed size
     def find_class(self, module: str, name: str) -> Any:
         if (key := (module.partition(".")[0], name)) not in _STAND_INS:
-            raise PermissionError(f"{module}.{name}")
+            raise ValueError(f"it is a pickle that would run {module}.{name}. Do not trust it")
         return _STAND_INS[key]
 
 
 def load_pickle(path: Path) -> Any:
-    with reading(path):
-        data = path.read_bytes()
-    with _unpickling(path):
-        return _Unpickler(io.BytesIO(data), encoding="latin-1").load()
+    with reading(path, Exception):  # a broken pickle can raise nearly anything
+        return _Unpickler(io.BytesIO(path.read_bytes()), encoding="latin-1").load()
 
 
 def load_torch_arrays(path: Path) -> dict[str, NDArray[Any]]:
@@ -92,19 +87,6 @@ def load_torch_arrays(path: Path) -> dict[str, NDArray[Any]]:
             _, dtype, number, *_ = key
             return np.frombuffer(files["data", str(number)], _numeric(dtype))
 
-    with _unpickling(path):
+    with reading(path, Exception):
         stored = Unpickler(io.BytesIO(files[("data.pkl",)])).load()
         return {name: value.array() for name, value in stored.items()}
-
-
-@contextmanager
-def _unpickling(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except PermissionError as error:
-        raise InputError(
-            f"{path} is a pickle that would run {error}, so it was not loaded.\n"
-            "Only arrays and plain containers are read. Fetch the data from a source you trust."
-        ) from None
-    except Exception as error:  # a broken pickle can raise nearly anything
-        raise InputError(f"{path} is damaged or cut short ({error!r}). Copy it again.") from error

@@ -55,14 +55,11 @@ def read_graphsaint(folder: Path, options: PartitionOptions, scratch: Path) -> S
 
 
 def _class_map(path: Path, nodes: int) -> NDArray[Any]:
-    with reading(path):
+    with reading(path, TypeError):
         table = json.loads(path.read_bytes())
         if not isinstance(table, dict) or not all(0 <= int(key) < nodes for key in table):
             raise ValueError(f"its keys are not node ids from 0 to {nodes - 1}")
-        try:
-            values = np.array(list(table.values()), np.float64)
-        except TypeError as error:
-            raise ValueError("its values are neither numbers nor lists of them") from error
+        values = np.array(list(table.values()), np.float64)
         labels = np.full((nodes, *values.shape[1:]), np.nan)
         labels[[int(key) for key in table]] = values
     return labels

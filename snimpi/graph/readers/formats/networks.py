@@ -1,7 +1,8 @@
 """A NetworkX graph, or a file that NetworkX reads, as a table of nodes and a table of edges."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -68,58 +69,53 @@ def _column(values: list[Any]) -> Any:
 
 
 def read_graphml(path: Path, options: PartitionOptions, scratch: Path) -> Source:
-    return NetworkxGraph(_parsed(path, "read_graphml", path), path).read(options, scratch)
+    with _networkx(path) as networkx:
+        graph = networkx.read_graphml(path)
+    return NetworkxGraph(graph, path).read(options, scratch)
 
 
 def read_gml(path: Path, options: PartitionOptions, scratch: Path) -> Source:
     """Read GML. A node's `label` is its id if each has one of its own, as NetworkX writes it."""
-    graph = _parsed(path, "parse_gml", _lines(path), label=None)
-    labels = dict(graph.nodes(data="label"))
-    if len({str(label) for label in labels.values() if label is not None}) == len(labels):
-        for data in graph.nodes.values():
-            del data["label"]
-        graph = _networkx(path).relabel_nodes(graph, {n: str(each) for n, each in labels.items()})
+    with _networkx(path) as networkx:
+        graph = networkx.parse_gml(_lines(path), label=None)
+    labels = {str(label) for _, label in graph.nodes(data="label") if label is not None}
+    if len(labels) == len(graph):
+        ids = {node: str(data.pop("label")) for node, data in graph.nodes.items()}
+        graph = networkx.relabel_nodes(graph, ids)
     return NetworkxGraph(graph, path).read(options, scratch)
 
 
 def read_adjacency_list(path: Path, options: PartitionOptions, scratch: Path) -> Source:
-    lines = [line for line in _lines(path) if line.partition("#")[0].strip()]
-    directed = _networkx(path).DiGraph
-    graph = _parsed(path, "parse_adjlist", lines, create_using=directed)
-    heads = [line.split()[0] for line in lines]
-    odd = [node for node in graph if re.search(r"[,;{}()]|:$", node)]
+    rows = [words for line in _lines(path) if (words := line.partition("#")[0].split())]
+    # In this order, row i of --features is node i.
+    nodes = sorted({node for row in rows for node in row}, key=lambda node: (len(node), node))
+    odd = [node for node in nodes if re.search(r"[,;{}()]|:$", node)]
     complete = any(line.startswith("# GMT") for line in islice(_lines(path), 3))  # NetworkX's
-    if odd or len(heads) != len(graph if complete else set(heads)):
+    if odd or len(rows) != len(nodes if complete else {row[0] for row in rows}):
         fault = f"{odd[0]!r} is no plain id" if odd else "the nodes do not have one line each"
         raise InputError(
             f"{path}: {fault}.\nWrite one line per node: its id, then its neighbours', between "
             "blanks. Save ids that hold blanks as GraphML, and read edges with --format snap."
         )
-    ordered = directed()  # so that row i of --features is node i
-    ordered.add_nodes_from(sorted(graph, key=lambda node: (len(node), node)))
-    ordered.add_edges_from(graph.edges)
-    return NetworkxGraph(ordered, path).read(options, scratch)
+    with _networkx(path) as networkx:
+        graph = networkx.DiGraph(dict.fromkeys(nodes, ()) | {row[0]: row[1:] for row in rows})
+    return NetworkxGraph(graph, path).read(options, scratch)
 
 
 def _lines(path: Path) -> Iterable[str]:
     return (line for block in line_blocks(path) for line in block.text.split("\n"))
 
 
-def _networkx(path: Path) -> Any:
+@contextmanager
+def _networkx(path: Path) -> Iterator[Any]:
+    """Yield NetworkX, and report its failure to read `path` as bad input."""
     try:
         import networkx
     except ImportError as error:
         raise InputError(
             f"{path} is read by NetworkX. Install it: pip install 'snimpi[networkx]'."
         ) from error
-    return networkx
-
-
-def _parsed(path: Path, function: str, source: Any, **settings: Any) -> Any:
-    networkx = _networkx(path)
-    faults = networkx.NetworkXException, SyntaxError, LookupError, TypeError, AttributeError
-    with reading(path):
-        try:
-            return getattr(networkx, function)(source, **settings)
-        except faults as error:
-            raise ValueError(error) from error
+    with reading(
+        path, networkx.NetworkXException, SyntaxError, LookupError, TypeError, AttributeError
+    ):
+        yield networkx

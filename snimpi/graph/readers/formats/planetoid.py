@@ -24,12 +24,8 @@ def read(folder: Path, options: PartitionOptions, scratch: Path) -> Source:
             f"{folder} holds both {graph.name} and {others[0].name}.\n"
             "Put each graph's files in a folder of their own."
         )
-    try:
+    with reading(graph.with_suffix(".*"), AttributeError, TypeError, LookupError, OverflowError):
         return _read(graph)
-    except (AttributeError, TypeError, ValueError, LookupError, OverflowError) as error:
-        raise InputError(
-            f"{graph.with_suffix('.*')} do not fit Planetoid's layout: {error}. Copy them again."
-        ) from error
 
 
 def _read(graph: Path) -> Source:
