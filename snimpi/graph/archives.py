@@ -5,13 +5,13 @@ import shutil
 import stat
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
 from snimpi.errors import InputError
 from snimpi.graph.limits import in_units
+from snimpi.graph.source import reading
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2")
 MOST_MEMBERS = 10_000
@@ -25,7 +25,7 @@ def unpack(archive: Path, folder: Path, name: object) -> Path:
     """Unpack plain files, none outside `folder`. Return the content without wrapping folders."""
     folder.mkdir()
     members = _zip_members if archive.suffix.lower() == ".zip" else _tar_members
-    try:
+    with reading(name, tarfile.TarError):
         for count, (inner, size, stream) in enumerate(members(archive)):
             path = PureWindowsPath(inner)  # knows both kinds of slash, and drives
             if path.anchor or ".." in path.parts or stream is None:
@@ -40,8 +40,6 @@ def unpack(archive: Path, folder: Path, name: object) -> Path:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with target.open("wb") as file:
                     shutil.copyfileobj(stream, file)
-    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError) as error:
-        raise InputError(f"{name} is damaged or cut short: {error}. Get it again.") from error
     while len(held := list(folder.glob("[!.]*"))) == 1:
         folder = held[0]
     return folder

@@ -46,9 +46,7 @@ def classes_of(
     names = np.array(sorted(set(labels[known].tolist())), labels.dtype)
     if len(names) == 1:
         log.warning("%s: every label is %s.", source.name, names[0])
-    elif len(names) == source.nodes > 5:
-        log.warning("%s: every node has a class of its own. %s", source.name, NUMBERS)
-    elif labels.dtype != object and _like_quantities(names, int(known.sum())):
+    elif len(names) == source.nodes > 5 or _like_quantities(names, int(known.sum())):
         fact = f"{len(names):,} classes for {known.sum():,} labelled nodes"
         log.warning("%s: the labels make %s. %s", source.name, fact, NUMBERS)
     classes = np.full(source.nodes, -1, np.int32)
@@ -58,7 +56,7 @@ def classes_of(
 
 def _like_quantities(classes: NDArray[Any], labelled: int) -> bool:
     """Whether there are many classes, with few nodes each or wide gaps between their numbers."""
-    count = len(classes)
+    count = 0 if classes.dtype == object else len(classes)
     return count > 20 and (labelled < 20 * count or classes[-1] - classes[0] > 2 * count)
 
 

@@ -151,7 +151,7 @@ def read_split(path: str, nodes: int, names: NDArray[Any] | None) -> Split:
 
 
 def _indices_of(ids: NDArray[Any], names: NDArray[Any], what: str) -> NDArray[Any]:
-    if ids.dtype.kind == names.dtype.kind == "i":  # such names are in rising order
+    if names.dtype.kind == "i" and np.can_cast(ids.dtype, names.dtype):  # such names rise
         indices = np.searchsorted(names, ids).clip(max=len(names) - 1)
         indices[names[indices] != ids] = -1
     else:

@@ -35,7 +35,6 @@ class EdgeTable:
                 f"{table.path} has one column, but an edge needs two ids.\n"
                 "Separate them by a comma, a semicolon, a tab or blanks."
             )
-        self.opening = table.opening
         guessed = not (options.source_column or options.target_column)
         if guessed and edge_checks.is_edge_index(table):
             rows = Batch(
@@ -81,7 +80,7 @@ class EdgeTable:
             return None
         column = table.one("weight", options.weight_column)
         if column is None and options.weighted:
-            if table.width != 3 and not (table.width > 3 and self.opening.startswith("%")):
+            if table.width != 3 and not (table.width > 3 and self.table.opening.startswith("%")):
                 raise InputError(f"{table.path}: name the weights' column with --weight-column.")
             return 2
         return column
@@ -128,7 +127,7 @@ class EdgeTable:
         attributes = Numbers(table, self.attributes, self.options, FILLABLE)
         for batch in table.batches():
             ends = [read_ids(table, batch, column) for column in self.ends]
-            if re.match(r"% *bip\b", self.opening):  # KONECT numbers each side from 1
+            if re.match(r"% *bip\b", self.table.opening):  # KONECT numbers each side from 1
                 sides = zip(("left", "right"), ends, strict=True)
                 ends = [pc.binary_join_element_wise(s, e.cast("string"), "-") for s, e in sides]
             values = [
@@ -154,7 +153,7 @@ class EdgeTable:
 
     def _check_declared(self, found: int) -> None:
         """Compare with SNAP's comment, the only sign that a plain edge list was cut short."""
-        declared = re.search(r"(?m)^# *Nodes: *[0-9]+\s+Edges: *([0-9]{1,18})", self.opening)
+        declared = re.search(r"(?m)^# *Nodes: *[0-9]+\s+Edges: *([0-9]{1,18})", self.table.opening)
         if declared and found < int(declared[1]):
             raise InputError(
                 f"{self.table.path} holds {found:,} edges, but its comment declares "

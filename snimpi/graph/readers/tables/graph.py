@@ -17,7 +17,7 @@ from snimpi.graph.readers.tables.attribute_lists import attribute_list
 from snimpi.graph.readers.tables.edge_table import EdgeRows, EdgeTable
 from snimpi.graph.readers.tables.node_ids import NodeIndex, as_ids, distinct, whole_floats
 from snimpi.graph.readers.tables.node_table import NodeTable
-from snimpi.graph.readers.tables.opening import AnyIsNode, open_edges, open_nodes
+from snimpi.graph.readers.tables.opening import AnyIsNode, open_table
 from snimpi.graph.readers.tables.table import Table
 from snimpi.graph.readers.text import line_blocks
 from snimpi.graph.settings import OF_NODES, PartitionOptions
@@ -31,7 +31,7 @@ log = logging.getLogger("snimpi")
 
 def read(path: Path, options: PartitionOptions, scratch: Path) -> Source:
     def edges(any_is_node: AnyIsNode) -> Table:
-        return attribute_list(path) or open_edges(path, options, any_is_node)
+        return attribute_list(path) or open_table(path, options, any_is_node)
 
     return from_tables(edges, None, options, scratch)
 
@@ -53,7 +53,7 @@ def from_tables(
     `edge_table` opens the edges, given a test of ids that helps it to tell a header from an edge.
     """
     if options.nodes:
-        node_table = open_nodes(Path(options.nodes), options)
+        node_table = open_table(Path(options.nodes), options)
     if node_table:
         nodes = NodeTable(node_table, options)
         edges = EdgeTable(edge_table(nodes.holds_any), options)

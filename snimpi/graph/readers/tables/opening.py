@@ -17,26 +17,15 @@ from snimpi.graph.spelling import is_integer, is_number, plain
 
 log = logging.getLogger("snimpi")
 AnyIsNode = Callable[[list[str]], bool]
+FLAGGED = {  # the roles that a flag may give to one column
+    "nodes": ("id", "label", "split", "node_type"),
+    "edges": ("source", "target", "weight", "edge_type"),
+}
 
 
-def open_nodes(path: Path, options: PartitionOptions) -> Table:
-    flags = options.id_column, options.label_column, options.split_column, options.node_type_column
-    return _open(path, options, "nodes", flags, _nodes_have_header)
-
-
-def open_edges(path: Path, options: PartitionOptions, any_is_node: AnyIsNode) -> Table:
-    ends = options.source_column, options.target_column
-    flags = *ends, options.weight_column, options.edge_type_column
-    return _open(path, options, "edges", flags, lambda text: _edges_have_header(text, any_is_node))
-
-
-def _open(
-    path: Path,
-    options: PartitionOptions,
-    kind: str,
-    column_flags: tuple[str | None, ...],
-    guess_header: Callable[[Delimited], bool | None],
-) -> Table:
+def open_table(path: Path, options: PartitionOptions, is_node: AnyIsNode | None = None) -> Table:
+    """Open a table of nodes, or one of edges if `is_node` helps to tell its header from an edge."""
+    kind = "edges" if is_node else "nodes"
     if not (files := part_files(path)):
         raise InputError(f"{path} holds no numbered parts of one table. Give the table's file.")
     if is_parquet(files[0]):
@@ -44,7 +33,8 @@ def _open(
     folders = {name for file in files for name in file.relative_to(path).parts[:-1]}
     keys = {name.partition("=")[0] for name in folders if "=" in name}
     report_unused(path, [f"`{key}` (only Parquet's folders are columns)" for key in keys])
-    asked_for = {plain(name) for name in column_flags if name and not is_number(name)} - {""}
+    given = (getattr(options, f"{role}_column") for role in FLAGGED[kind])
+    asked_for = {plain(name) for name in given if name and not is_number(name)} - {""}
 
     def is_header(row: list[str]) -> bool:
         roles = roles_named(row)
@@ -56,8 +46,8 @@ def _open(
     if not names:
         if options.header:
             has_header: bool | None = options.header in ("both", kind)
-        else:
-            has_header = is_header(first) or text.parts_start_alike() or guess_header(text)
+        elif not (has_header := is_header(first) or text.parts_start_alike()):
+            has_header = _edges_have_header(text, is_node) if is_node else _nodes_have_header(text)
         if has_header is None:
             raise InputError(
                 f"{text.path}, line {text.tops[text.path][0]}: {', '.join(first[:4])} could be "
