@@ -228,6 +228,14 @@ def test_faulty_text_is_refused_with_its_line(name, text, message):
         imported(name)
 
 
+def test_weights_that_are_asked_for_must_exist():
+    Path("g.mtx").write_text(BANNER + "2 2 1\n1 2\n")
+    Path("g.graph").write_text("2 1\n2\n1\n")
+    for source in ("g.mtx", "g.graph", GRAPH):
+        with pytest.raises(InputError, match="Drop --weighted"):
+            imported(source, weighted=True)
+
+
 def test_flag_that_the_format_ignores_is_an_error():
     np.savez("graph.npz", **GRAPH)
     with pytest.raises(InputError, match="--label-column does not apply"):
