@@ -115,16 +115,18 @@ class Model(Configurable):
             inputs = DenseRows(self._backend, blocks[0].aggregated)
         return Step(inputs, graph.node_ids, blocks)
 
-    def forward(self, step: Step, number: int, epoch: int, tape: Tape) -> Array:
-        """Return the logits under the dropout of step `number`. Policies go by `epoch`.
+    def forward(self, step: Step, number: int, epoch: int, tape: Tape, share: float = 1) -> Array:
+        """Return the logits under that `share` of step `number`'s dropout. Policies go by `epoch`.
 
         Unwinding the tape uses the logits' gradient up, and overwrites the weights' gradients.
         """
         inputs = step.inputs
-        if dropout := self._dropout(self.config.input_dropout, number, 0, step.input_ids):
+        if dropout := self._dropout(share * self.config.input_dropout, number, 0, step.input_ids):
             inputs = inputs.dropped(dropout)
         for index, block in enumerate(step.blocks[: self._last]):
-            dropout = self._dropout(self.config.dropout, number, index + 1, block.target_ids)
+            dropout = self._dropout(
+                share * self.config.dropout, number, index + 1, block.target_ids
+            )
             inputs = self._hidden(step, index, inputs, dropout, epoch, tape)
         return self._logits(step, inputs, epoch, tape)
 

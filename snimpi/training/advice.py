@@ -24,7 +24,7 @@ def advice(options: TrainOptions, trainer: Trainer, epochs: int, status: str) ->
         )
     if stages := paying_stages(options, trainer.whole.manifest):
         notes.append(
-            f"On this graph about {stages[0][1]:,.0f} sampled steps cost as much as one epoch: "
+            f"On this graph about {stages[0].saving:,.0f} sampled steps cost as much as one epoch: "
             "--batches auto is likely to reach this score much sooner."
         )
     return notes

@@ -157,6 +157,7 @@ class Run:
         """Return the epoch's record, and whether any rank has a reason to save."""
         trainer = self.trainer
         whole, rate, first_step = trainer.prepare_epoch(), trainer.rate(epoch), trainer.steps
+        chosen = trainer.batches.choices()
         with self.probe.around(whole), self.streams.backend.stopwatch.measuring() as seconds:
             loss, voted = trainer.epoch(rate, lambda: any(self._own_reasons()))
             if self.trace:
@@ -164,7 +165,7 @@ class Run:
         if whole is not None:
             with self.counters.recording():
                 self.streams.end_epoch(Epoch.of(whole, loss, seconds))
-        record: Record = {"epoch": epoch, "loss": _finite(loss), "lr": rate}
+        record: Record = {"epoch": epoch, "loss": _finite(loss), "lr": rate, **chosen}
         record["steps"], began = trainer.steps - first_step, time.perf_counter()
         due = trainer.batches.validates(epoch)
         if (due or epoch + 1 == self.options.epochs) and math.isfinite(loss):

@@ -13,6 +13,7 @@ from snimpi.halo.policy import State
 from snimpi.halo.streams import Streams
 from snimpi.models import MODELS
 from snimpi.models.layer import Tape, unwind
+from snimpi.models.model import Step
 from snimpi.models.parameters import Parameters
 from snimpi.runs.weights import read_weights
 from snimpi.tasks.table import TASKS
@@ -72,7 +73,7 @@ class Trainer:
         return self._whole_steps if whole else None
 
     def rate(self, epoch: int) -> float:
-        return self._options.lr_at(epoch) * self.batches.rate_factor
+        return self._options.lr_at(epoch) * self.batches.rate_factor(self.steps)
 
     def epoch(self, rate: float, wants_to_stop: Callable[[], bool]) -> tuple[float, bool]:
         """Train for an epoch. Return its steps' mean loss, and whether any rank wants to stop."""
@@ -106,7 +107,7 @@ class Trainer:
         return loss, votes > 0
 
     def _loss_gradient(self, batch: Batch, tape: Tape) -> Array:
-        logits = self.model.forward(batch.step, self.steps, self._whole_steps, tape)
+        logits = self._forward(batch.step, tape)
         if self.observer:
             self.observer(logits)
         self.task.loss(logits, self.parameters.scalars[:1], batch.rows, batch.nodes)
@@ -114,7 +115,11 @@ class Trainer:
 
     def exact_logits(self) -> Array:
         """Return the logits that the next whole-graph step would have with the true halo."""
-        return self.model.forward(self.whole.fitting, self.steps, self._whole_steps, Tape())
+        return self._forward(self.whole.fitting, Tape())
+
+    def _forward(self, step: Step, tape: Tape) -> Array:
+        share = self.batches.dropout_share
+        return self.model.forward(step, self.steps, self._whole_steps, tape, share)
 
     def validate(self, epoch: int) -> dict[str, Any]:
         """Score the weights, and keep them if they are best. With no score, the latest are."""

@@ -27,8 +27,8 @@ def large_graph():
     """Make `auto` treat the small graph as a large one."""
     from snimpi.training.batches import auto
 
-    stages = [auto.Stage(8, 2, 1.0), auto.Stage(32, 4, 0.5)]
-    return patch.multiple(auto, STAGES=stages, LEAST_SAVING=0, WHOLE_PATIENCE=6, FIRST_STEPS=2)
+    limits = {"LEAST_SAVING": 0, "LEAST_LATER_SAVING": 0, "WHOLE_PATIENCE": 6, "OPENING_STEPS": 6}
+    return patch.multiple(auto, STAGES=[(8, 2, 0.0), (32, 4, 0.5)], **limits)
 
 
 def scenes(folder):

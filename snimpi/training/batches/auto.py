@@ -14,50 +14,54 @@ from snimpi.graph.part import Manifest
 from snimpi.models import MODELS
 from snimpi.sampling.neighbourhoods import Neighbourhoods
 from snimpi.sampling.order import NodeOrder
+from snimpi.sampling.sampler import Fanout
 from snimpi.sampling.work import rows_by_layer, step_work
 from snimpi.training.batches.base import Batch
 from snimpi.training.batches.neighbours import NeighbourBatches, StepPlan
 from snimpi.training.options import PLAIN_LEARNING, TrainOptions
 
-
-class Stage(NamedTuple):
-    batch_size: int
-    fanout: int
-    rate_factor: float
-
-
-STAGES = [Stage(256, 3, 1.0), Stage(1024, 10, 0.5)]
+# Batch size, fan-out and share of the dropout. Dropout only slows a model that has yet to overfit.
+STAGES = [(256, 3, 0.0), (1024, 3, 0.0), (2048, 10, 0.5)]
+OPENING_STEPS = 32  # of the first stage, in which any direction is downhill
 SAMPLED_LEARNING = {"optimizer": "muon", "lr": 0.02, "average": 0.95}
-WHOLE_RATE_FACTOR = 0.5  # after sampled steps
-LEAST_SAVING = 8  # sampled steps for the work of a whole-graph step, at which sampling pays
-FIRST_STEPS = 8  # of an epoch; later epochs have a share of all the steps before them
-EPOCH_SHARE = 0.25
-VALIDATION_BATCHES = 4
+FULL_RATE_STEPS = 16  # after these, the rate falls with the root of the step's number
+LEAST_SAVING = 8  # first-stage steps for the work of a whole-graph step, at which sampling pays
+LEAST_LATER_SAVING = 2
+FEWEST_STEPS = 8  # of an epoch
+EPOCH_SHARE = 0.25  # a later epoch's steps, against all those before it
+VALIDATION_BATCHES = 4  # in the sample of validation nodes
 STAGE_PATIENCE = 3  # validations without a better score
 WHOLE_PATIENCE = 50  # epochs without a better score, or else as many as it took to reach that
 
 
-def paying_stages(options: TrainOptions, manifest: Manifest) -> list[tuple[Stage, float]]:
-    """Return the stages that suit the graph, each with its steps per whole-graph step's work."""
-    kind, config = MODELS[options.model], options.model_config(manifest.features, manifest.classes)
-    typed = options.batch_size or options.fanout
-    stages: list[tuple[Stage, float]] = []
-    for stage in STAGES if kind.takes_batches and manifest.valid_nodes else []:
-        stage = stage._replace(batch_size=options.batch_size or stage.batch_size)
-        fanouts = options.fanouts(options.layers, stage.fanout)
-        rows = rows_by_layer(kind, config, manifest, stage.batch_size, fanouts)
-        saving = step_work(kind, config, manifest) / step_work(kind, config, manifest, rows)
-        if typed or saving >= (LEAST_SAVING / 4 if stages else LEAST_SAVING):
-            stages.append((stage, saving))
+class Stage(NamedTuple):
+    batch_size: int
+    fanouts: tuple[Fanout, ...]
+    dropout_share: float
+    saving: float  # how many of its steps have the work of one whole-graph step
+
+
+def paying_stages(options: TrainOptions, graph: Manifest) -> list[Stage]:
+    """Return the sampled stages that suit the graph. A typed batch size or fan-out always holds."""
+    kind, config = MODELS[options.model], options.model_config(graph.features, graph.classes)
+    stages: list[Stage] = []
+    for size, fanout, dropout_share in STAGES if kind.takes_batches and graph.valid_nodes else []:
+        size, fanouts = options.batch_size or size, options.fanouts(options.layers, fanout)
+        rows = rows_by_layer(kind, config, graph, size, fanouts)
+        saving = step_work(kind, config, graph) / step_work(kind, config, graph, rows)
+        pays = saving >= (LEAST_LATER_SAVING if stages else LEAST_SAVING)
+        if not (pays or options.batch_size or options.fanout):
+            break
+        stages.append(Stage(size, fanouts, dropout_share, saving))
     return stages
 
 
 @dataclass
 class _Progress:
-    stage: int = 0  # the sampled stages, and then the whole graph
-    waited: int = 0  # validations since the best score
     first_step: int = 0  # of the stage
     best_step: int = 0
+    stage: int = 0  # the sampled stages, and then the whole graph
+    waited: int = 0  # validations since the best score
     finished: bool = False
 
 
@@ -85,24 +89,34 @@ class AutoBatches(NeighbourBatches):
         if graph is not whole.training_graph:
             self._valid_neighbourhoods = Neighbourhoods(whole.model, graph, whole.streams)
 
+    @property
+    def _stage(self) -> Stage:
+        return self._stages[self._progress.stage]
+
     def is_whole(self, step: int = 0) -> bool:
         return self._progress.stage >= len(self._stages)
 
+    def rate_factor(self, step: int) -> float:
+        return math.sqrt(FULL_RATE_STEPS / max(FULL_RATE_STEPS, step)) if self._stages else 1.0
+
     @property
-    def rate_factor(self) -> float:  # type: ignore[override]
-        if self.is_whole():
-            return WHOLE_RATE_FACTOR if self._stages else 1.0
-        return self._stages[self._progress.stage][0].rate_factor
+    def dropout_share(self) -> float:  # type: ignore[override]
+        return 1.0 if self.is_whole() else self._stage.dropout_share
 
     @property
     def finished(self) -> bool:  # type: ignore[override]
         return self._progress.finished
 
+    def choices(self) -> dict[str, Any]:
+        if self.is_whole():
+            return {}
+        size, fanouts, share, _ = self._stage
+        return {"batch_size": size, "fanout": fanouts, "dropout": share * self._options.dropout}
+
     def epoch(self, first_step: int) -> Iterator[Batch]:
-        options, (stage, saving) = self._options, self._stages[self._progress.stage]
-        steps = min(max(FIRST_STEPS, EPOCH_SHARE * first_step), saving)
-        plan = StepPlan(first_step, stage.batch_size, options.fanouts(options.layers, stage.fanout))
-        return self._batches(plan, options.steps_per_epoch or math.ceil(steps))
+        steps = math.ceil(min(max(FEWEST_STEPS, EPOCH_SHARE * first_step), self._stage.saving))
+        plan = StepPlan(first_step, self._stage.batch_size, self._stage.fanouts)
+        return self._batches(plan, self._options.steps_per_epoch or steps)
 
     def validates(self, epoch: int) -> bool:
         return not self.is_whole() or super().validates(epoch)
@@ -113,19 +127,14 @@ class AutoBatches(NeighbourBatches):
 
     def validation_sample(self) -> Batch | None:
         """A stage keeps one sample with one draw of its neighbours, so that its scores compare."""
-        options, index = self._options, self.yardstick
-        if index is None:
+        if (index := self.yardstick) is None:
             return None
         if index not in self._samples:
-            stage, key = self._stages[index][0], random_key(options.seed, "validation")
-            nodes = min(VALIDATION_BATCHES * stage.batch_size, self._valid.count)
-            rows, fanouts = (
-                self._valid.rows(0, nodes, key),
-                options.fanouts(options.layers, stage.fanout),
-            )
+            key, source = random_key(self._options.seed, "validation"), self._valid_neighbourhoods
+            nodes = min(VALIDATION_BATCHES * self._stage.batch_size, self._valid.count)
+            rows, comm = self._valid.rows(0, nodes, key), self._whole.streams.comm
             self._ahead.wait()  # the sampler serves one thread at a time
-            source, comm = self._valid_neighbourhoods, self._whole.streams.comm
-            drawn = source.draw(rows, fanouts, key, comm, "evaluation")
+            drawn = source.draw(rows, self._stage.fanouts, key, comm, "evaluation")
             self._samples = {index: Batch(source.step(drawn, "evaluation"), rows, nodes)}
         return self._samples[index]
 
@@ -133,13 +142,14 @@ class AutoBatches(NeighbourBatches):
         now = self._progress
         now.waited, now.best_step = (0, steps) if improved else (now.waited + 1, now.best_step)
         idle, gaining = steps - now.best_step, now.best_step - now.first_step
+        opened = now.stage == 0 and len(self._stages) > 1 and idle + gaining >= OPENING_STEPS
         if self.is_whole():
             now.finished = idle >= max(WHOLE_PATIENCE, gaining)
-        elif now.waited >= STAGE_PATIENCE and idle >= gaining / 2:
-            self._progress = _Progress(now.stage + 1, 0, steps, steps)
+        elif opened or (now.waited >= STAGE_PATIENCE and idle >= gaining / 2):
+            self._progress = _Progress(steps, steps, now.stage + 1)
 
     def export_state(self) -> dict[str, Any]:
         return asdict(self._progress)
 
     def load_state(self, state: dict[str, Any] | None, steps: int) -> None:
-        self._progress = _Progress(**state) if state else _Progress(0, 0, steps, steps)
+        self._progress = _Progress(**state) if state else _Progress(steps, steps)

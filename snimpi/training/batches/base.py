@@ -17,7 +17,7 @@ class Batch(NamedTuple):
 
 
 class Batches:
-    rate_factor = 1.0  # of the schedule's learning rate
+    dropout_share = 1.0  # of the model's dropout, in the next epoch
     finished = False  # whether more epochs would not pay
 
     @classmethod
@@ -35,6 +35,14 @@ class Batches:
     def is_whole(self, step: int) -> bool:
         """Whether the epoch that begins with this step is one whole-graph step."""
         return True
+
+    def rate_factor(self, step: int) -> float:
+        """Return the share of the schedule's learning rate for the epoch from this step on."""
+        return 1.0
+
+    def choices(self) -> dict[str, Any]:
+        """Return what was chosen for the next epoch, for its line of metrics.jsonl."""
+        return {}
 
     def epoch(self, first_step: int) -> Iterator[Batch]:
         """Yield the batches of any other epoch."""
