@@ -6,6 +6,7 @@ import sys
 from benchmarks.harness import DATA, OUT, ROOT, generated_graph
 
 TIMED = (
+    "time_to_accuracy",
     "peers",
     "memory",
     "torch_speed",

@@ -38,10 +38,10 @@ def public_graph(name, parts, method="metis"):
     return partitioned(source, name, parts, method, **split)
 
 
-def generated(shape):
+def generated(shape, scale=1):
     """The .npz of a generated graph. A file already in its place is used as it is."""
-    path = OUT / "graphs" / f"{shape}.npz"
-    return path if path.exists() else generate(path, shape=shape)
+    path = OUT / "graphs" / (f"{shape}.npz" if scale == 1 else f"{shape}-{scale}.npz")
+    return path if path.exists() else generate(path, shape=shape, scale=scale)
 
 
 def generated_graph(shape, parts):

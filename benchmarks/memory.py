@@ -6,8 +6,7 @@ Each run is a process of its own. Scale 10 needs 12 GB of memory, and 20 GB of d
 import argparse
 import statistics
 
-from benchmarks.harness import OUT, generated_graph, partitioned, report, train_all
-from snimpi.graph import generate
+from benchmarks.harness import generated, partitioned, report, train_all
 from snimpi.planning.projection import project
 from snimpi.planning.rates import PlanOptions
 
@@ -15,12 +14,7 @@ CAPS = {1: 0.4, 10: 3}  # GiB, by scale
 
 
 def graph_at(scale):
-    if scale == 1:
-        return generated_graph("products-like", 1)
-    name = f"products-like-{scale}"
-    if not (source := OUT / "graphs" / f"{name}.npz").exists():
-        generate(source, shape="products-like", scale=scale)
-    return partitioned(source, name, 1)
+    return partitioned(generated("products-like", scale), f"products-like-{scale}", 1)
 
 
 def row(scale, precision, cap):

@@ -27,6 +27,7 @@ class Display:
     def show(self, record: dict[str, Any]) -> None:
         if record.get("valid_score") is not None:
             self._score = f"  valid {format_score(self._metric, record['valid_score'])}"
+            self._score += " (sample)" * ("valid_sample" in record)
         loss = float("nan") if record["loss"] is None else record["loss"]
         text, done = f"loss {loss:.4f}{self._score}", record["epoch"] + 1
         overdue = time.monotonic() - self._shown > QUIET_SECONDS

@@ -170,8 +170,7 @@ class Run:
         due = trainer.batches.validates(epoch)
         if (due or epoch + 1 == self.options.epochs) and math.isfinite(loss):
             record |= trainer.validate(epoch)
-            if due:
-                trainer.batches.after_validation(trainer.steps, trainer.best.epoch == epoch)
+        trainer.batches.end_epoch(trainer.steps, trainer.best.epoch == epoch if due else None)
         return record | self.counters.of_epoch(seconds, time.perf_counter() - began), voted
 
     def _own_reasons(self) -> tuple[bool, bool]:

@@ -28,7 +28,7 @@ def large_graph():
     from snimpi.training.batches import auto
 
     limits = {"LEAST_SAVING": 0, "LEAST_LATER_SAVING": 0, "WHOLE_PATIENCE": 6, "OPENING_STEPS": 6}
-    return patch.multiple(auto, STAGES=[(8, 2, 0.0), (32, 4, 0.5)], **limits)
+    return patch.multiple(auto, STAGES=[(4, 2, 0.0), (16, 2, 0.0), (40, 4, 0.5)], **limits)
 
 
 def scenes(folder):
@@ -87,9 +87,9 @@ def test_auto_takes_whole_graph_steps_on_a_small_graph(folder):
 
 def test_auto_goes_from_samples_to_the_whole_graph_and_stops(folder):
     run = outcome(folder, "auto")
-    samples = [each.get("valid_sample") for each in run.metrics]
-    assert list(dict.fromkeys(samples)) == [32, 80, None]
-    assert {each["steps"] for each in run.metrics[samples.index(None) :]} == {1}
+    stages = [(each.get("batch_size"), each.get("valid_sample")) for each in run.metrics]
+    assert list(dict.fromkeys(stages)) == [(4, None), (16, 32), (40, 80), (None, None)]
+    assert {each["steps"] for each in run.metrics if "batch_size" not in each} == {1}
     assert run.summary["epochs"] < 200
     assert run.summary["test_score"] > 2 * run.summary["baseline_score"]
     assert run.summary["config"]["optimizer"] is not None

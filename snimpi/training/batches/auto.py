@@ -29,7 +29,7 @@ LEAST_SAVING = 8  # first-stage steps for the work of a whole-graph step, at whi
 LEAST_LATER_SAVING = 2
 FEWEST_STEPS = 8  # of an epoch
 EPOCH_SHARE = 0.25  # a later epoch's steps, against all those before it
-VALIDATION_BATCHES = 4  # in the sample of validation nodes
+VALIDATION_SCALE = 2  # of the validation sample's size and fan-out, against a batch's
 STAGE_PATIENCE = 3  # validations without a better score
 WHOLE_PATIENCE = 50  # epochs without a better score, or else as many as it took to reach that
 
@@ -93,6 +93,10 @@ class AutoBatches(NeighbourBatches):
     def _stage(self) -> Stage:
         return self._stages[self._progress.stage]
 
+    @property
+    def _opening(self) -> bool:
+        return self._progress.stage == 0 and len(self._stages) > 1
+
     def is_whole(self, step: int = 0) -> bool:
         return self._progress.stage >= len(self._stages)
 
@@ -119,7 +123,7 @@ class AutoBatches(NeighbourBatches):
         return self._batches(plan, self._options.steps_per_epoch or steps)
 
     def validates(self, epoch: int) -> bool:
-        return not self.is_whole() or super().validates(epoch)
+        return super().validates(epoch) if self.is_whole() else not self._opening
 
     @property
     def yardstick(self) -> int | None:
@@ -131,21 +135,25 @@ class AutoBatches(NeighbourBatches):
             return None
         if index not in self._samples:
             key, source = random_key(self._options.seed, "validation"), self._valid_neighbourhoods
-            nodes = min(VALIDATION_BATCHES * self._stage.batch_size, self._valid.count)
+            nodes = min(VALIDATION_SCALE * self._stage.batch_size, self._valid.count)
             rows, comm = self._valid.rows(0, nodes, key), self._whole.streams.comm
             self._ahead.wait()  # the sampler serves one thread at a time
-            drawn = source.draw(rows, self._stage.fanouts, key, comm, "evaluation")
+            fanouts = [each and VALIDATION_SCALE * each for each in self._stage.fanouts]
+            drawn = source.draw(rows, fanouts, key, comm, "evaluation")
             self._samples = {index: Batch(source.step(drawn, "evaluation"), rows, nodes)}
         return self._samples[index]
 
-    def after_validation(self, steps: int, improved: bool) -> None:
+    def end_epoch(self, steps: int, improved: bool | None) -> None:
         now = self._progress
+        if self._opening and steps - now.first_step >= OPENING_STEPS:
+            self._progress = _Progress(steps, steps, 1)
+        if improved is None:
+            return
         now.waited, now.best_step = (0, steps) if improved else (now.waited + 1, now.best_step)
         idle, gaining = steps - now.best_step, now.best_step - now.first_step
-        opened = now.stage == 0 and len(self._stages) > 1 and idle + gaining >= OPENING_STEPS
         if self.is_whole():
             now.finished = idle >= max(WHOLE_PATIENCE, gaining)
-        elif opened or (now.waited >= STAGE_PATIENCE and idle >= gaining / 2):
+        elif now.waited >= STAGE_PATIENCE and idle >= gaining / 2:
             self._progress = _Progress(steps, steps, now.stage + 1)
 
     def export_state(self) -> dict[str, Any]:

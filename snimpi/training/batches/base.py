@@ -60,8 +60,8 @@ class Batches:
         """Return some of the validation nodes, if they stand in for all of them."""
         return None
 
-    def after_validation(self, steps: int, improved: bool) -> None:
-        """Hear of the steps so far, and whether the score is the best yet."""
+    def end_epoch(self, steps: int, improved: bool | None) -> None:
+        """Hear of the steps so far, and whether the epoch's score, if any, is the best yet."""
 
     def export_state(self) -> dict[str, Any]:
         """Return the plain values, the same on every rank, with which a resumed run goes on."""
