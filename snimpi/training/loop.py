@@ -17,7 +17,6 @@ from snimpi.runs.files import write_arrays, write_json
 from snimpi.runs.folder import MODEL, TRACE, RunFolder
 from snimpi.runs.record import SETTINGS, SUMMARY, Record, read_record, with_stage
 from snimpi.runs.summary import epoch_seconds, machines
-from snimpi.training.advice import advice
 from snimpi.training.callback import Callback
 from snimpi.training.checkpoints import Checkpoint, Checkpoints
 from snimpi.training.display import Display
@@ -25,7 +24,7 @@ from snimpi.training.memory import apply_cap, broken_cap
 from snimpi.training.options import TrainOptions
 from snimpi.training.probe import Probe
 from snimpi.training.trainer import Trainer
-from snimpi.training.verdict import judged_warnings
+from snimpi.training.verdict import advice, judged_warnings
 
 if TYPE_CHECKING:  # it imports h5py
     from snimpi.runs.trace.recorder import Recorder

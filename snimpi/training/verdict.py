@@ -1,4 +1,4 @@
-"""Says when a run has ended no better than the constant answer, and what the likely cause is."""
+"""What a run says of its own outcome: that it learnt nothing and why, or what would do better."""
 
 import logging
 from collections.abc import Sequence
@@ -8,11 +8,14 @@ from snimpi.models.features import listing
 from snimpi.runs.record import Record
 from snimpi.tasks.base import Task
 from snimpi.tasks.metric_names import format_score
+from snimpi.training.batches.auto import paying_stages
 from snimpi.training.options import TrainOptions
+from snimpi.training.trainer import Trainer
 
 FEWEST_EPOCHS = 30
 LOWEST_RATE, HIGHEST_RATE = 1e-4, 0.1
 FITTED = 0.5  # a training loss under this share of the constant answer's
+NOTABLE_GAIN = 0.002  # of the score, between the last validation and the best one before it
 
 log = logging.getLogger("snimpi")
 
@@ -74,3 +77,26 @@ def _guessed_cause(summary: Record, task: Task, options: TrainOptions) -> str:
         )
     other = "" if options.model == "sage" else " If neighbours tend to differ, try --model sage."
     return f"The features and edges seem to say little about the labels.{other}"
+
+
+def advice(options: TrainOptions, trainer: Trainer, epochs: int, status: str) -> list[str]:
+    """Return notes for a whole-graph run that more epochs, or sampled steps, would serve better."""
+    if options.batches != "whole" or status != "finished":
+        return []
+    notes, best, metric = [], trainer.best, trainer.task.metric
+    before, after = best.previous, best.score if best.epoch == epochs - 1 else None
+    if (
+        before is not None
+        and after is not None
+        and abs(after - before) > NOTABLE_GAIN * abs(before)
+    ):
+        notes.append(
+            f"The run was still improving at its last validation, from "
+            f"{format_score(metric, before)} to {format_score(metric, after)}. Raise --epochs."
+        )
+    if stages := paying_stages(options, trainer.whole.manifest):
+        notes.append(
+            f"On this graph about {stages[0].saving:,.0f} sampled steps cost as much as one epoch: "
+            "--batches auto is likely to reach this score much sooner."
+        )
+    return notes

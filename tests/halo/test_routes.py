@@ -10,6 +10,7 @@ from snimpi.backends.factored import Factored
 from snimpi.halo.channel import Role
 from snimpi.halo.cover import _split, covering_sources
 from snimpi.halo.operations import GatherHalo
+from snimpi.halo.operator import expanding
 from snimpi.halo.route import Route, gathering
 from snimpi.halo.segments import Segments
 from tests.halo.rig import NODES, OFFSETS, WIDTH, error, matrix, noise, observe, rig
@@ -31,6 +32,18 @@ def products():
                 "scoring": r.comm.counter.by_kind["evaluation"],
             }
     return results
+
+
+def edges_anywhere():
+    """Each edge is multiplied on a rank drawn at random, which may own neither of its ends."""
+    with rig(halo="exact") as r:
+        places = np.random.default_rng(4).integers(len(OFFSETS) - 1, size=EDGES.shape)
+        held = EDGES * (places == r.comm.rank)
+        targets = np.flatnonzero(held.any(1))
+        expand = expanding(csr_array(held[targets]), OFFSETS, r.comm)
+        fold = expanding(gathering(targets, NODES), OFFSETS, r.comm).transpose()
+        first, second = (r.streams.open(route, WIDTH, Role(1)) for route in (expand, fold))
+        return r.product(lambda rows, _: second.aggregate(first.aggregate(rows, 0), 0), ROWS, 0)
 
 
 def returned_gradients():
@@ -120,6 +133,7 @@ def slopes_along_the_scale():
 @pytest.fixture(scope="module")
 def seen():
     return observe(
+        edges_anywhere,
         slopes_along_the_scale,
         few_wanted,
         several_at_once,
@@ -226,3 +240,7 @@ def test_rows_to_oneself_are_exact_and_free(seen):
     for received, own, sent, if_exact in seen["to_itself"]:
         assert (received == own).all()
         assert (sent, if_exact) == (4 * (4 + 2), 4 * WIDTH * 4)
+
+
+def test_expanding_and_folding_multiplies_edges_that_lie_on_any_rank(seen):
+    assert error(seen["edges_anywhere"][0], EDGES @ ROWS) < 1e-6
