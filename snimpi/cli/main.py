@@ -49,7 +49,7 @@ def main() -> NoReturn:
 
 
 def _run(words: list[str]) -> None:
-    top = Parser(prog="snimpi", description="Full-graph GNN training over MPI and NCCL.")
+    top = Parser(prog="snimpi", description="GNN training on large graphs, over MPI and NCCL.")
     top.add_argument("--version", action="version", version=f"snimpi {__version__}")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():

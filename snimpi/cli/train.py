@@ -63,7 +63,7 @@ def _repeats_outcome(repeats: dict[str, Any]) -> str:
         {
             "run": Path(run["config"]["out"]).name,
             **{name: format_score(metric, run.get(f"{name}_score")) for name in names},
-            "best epoch": str(run["best_epoch"]) if run["status"] == "finished" else run["status"],
+            "best epoch": _best_epoch(run) if run["status"] == "finished" else run["status"],
         }
         for run in runs
     ]
@@ -82,7 +82,7 @@ def _repeats_outcome(repeats: dict[str, Any]) -> str:
 def _outcome(summary: dict[str, Any]) -> str:
     sent, metric = summary["bytes"], summary["metric"]
     valid, test = (format_score(metric, summary[f"{nodes}_score"]) for nodes in ("valid", "test"))
-    lines = [f"{metric}: test {test}, valid {valid} (epoch {summary['best_epoch']})"]
+    lines = [f"{metric}: test {test}, valid {valid} (epoch {_best_epoch(summary)})"]
     if (baseline := summary.get("baseline_score")) is not None:
         guess = "the training mean" if metric in REGRESSION else "the majority class"
         lines.append(f"baseline: test {format_score(metric, baseline)} by always answering {guess}")
@@ -100,6 +100,11 @@ def _outcome(summary: dict[str, Any]) -> str:
     if changed := [str(stage["first_epoch"]) for stage in summary["stages"][1:]]:
         lines.append(f"settings changed at epoch {', '.join(changed)}: see `stages` in the summary")
     return "\n".join([*lines, f"run: {summary['config']['out']}"])
+
+
+def _best_epoch(summary: dict[str, Any]) -> str:
+    """The screen counts epochs from 1, and the run's files from 0."""
+    return "none" if summary["best_epoch"] is None else str(summary["best_epoch"] + 1)
 
 
 def _size(count: int) -> str:

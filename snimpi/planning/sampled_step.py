@@ -10,7 +10,7 @@ from snimpi.planning.projection import PAYLOAD_SHARE
 from snimpi.planning.rates import GIGA, PlanOptions
 from snimpi.planning.workload import FLOAT, workloads
 from snimpi.sampling.options import BATCH_SIZE, FANOUT
-from snimpi.sampling.work import rows_by_layer
+from snimpi.sampling.work import block_sizes
 
 LAYER_SECONDS = 1e-3  # of a layer's calls, whatever its size
 CANDIDATE_SECONDS = 5e-9  # for each edge that the sampler draws from
@@ -30,22 +30,18 @@ def project_step(graph: Contents, options: PlanOptions, ranks: int) -> SampledSt
     model, config, batch = cost.model, cost.config, options.batch_size or BATCH_SIZE
     if not model.takes_batches:
         return None
-    layers = rows_by_layer(model, config, graph, batch, options.fanouts(options.layers))
+    sizes = block_sizes(model, config, graph, batch, options.fanouts(options.layers))
     loads = workloads(graph, ranks, options.cut_share)
     cut = sum(each.cut_edges for each in loads) / (sum(each.edges for each in loads) or 1)
-    targets = [rows for rows, _ in layers[1:]] + [min(batch, graph.train_nodes)]
     flops = gathered = sent = candidates = 0.0
-    for index, ((sources, edges), widths) in enumerate(
-        zip(layers, pairwise(config.widths), strict=True)
-    ):
-        sums_first = model.linear and widths[0] <= widths[1]
+    for index, (size, widths) in enumerate(zip(sizes, pairwise(config.widths), strict=True)):
         passes = 3 if options.gpu else 1 + (1 + bool(index)) * SKIPPING_COST
-        products = (targets[index] if sums_first else sources) + model.has_root * targets[index]
-        flops += 2 * (passes * products * math.prod(widths) + ROW_KERNEL_COST * sources * widths[1])
-        row = cost.value_bytes * (widths[0] if sums_first else widths[1])
-        gathered += 2 * (edges + sources) * row
-        sent += 2 * cut * edges * row / ranks
-        candidates += bool(edges) * targets[index] * graph.edges / graph.nodes
+        flops += 2 * passes * size.products * math.prod(widths)
+        flops += 2 * ROW_KERNEL_COST * size.targets * widths[1]
+        row = cost.value_bytes * (min(widths) if model.linear else widths[1])
+        gathered += 2 * (size.edges + size.sources) * row
+        sent += 2 * cut * size.edges * row / ranks
+        candidates += bool(size.edges) * size.targets * graph.edges / graph.nodes
     computing = (flops / options.dense_gflops + gathered / options.memory_gbs) / GIGA / ranks
     messages = 2 * math.log2(ranks) + 2 * config.layers * (ranks > 1)
     on_link = sent + 2 * (1 - 1 / ranks) * FLOAT * cost.weights()

@@ -1,11 +1,9 @@
-"""Estimates of a step's work, from the graph's counts alone, so that every rank finds the same.
-
-The unit is one multiplication of a dense product in the forward pass.
-"""
+"""Estimates of a step's work, from the graph's counts alone, so that every rank finds the same."""
 
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from snimpi.graph.part import Manifest
 from snimpi.models.config import ModelConfig
@@ -15,40 +13,42 @@ from snimpi.models.model import Model
 STEP_OVERHEAD = 2e8  # the calls and the optimiser, which do not shrink with the batch
 
 
-def rows_by_layer(
+class BlockSize(NamedTuple):
+    sources: float
+    targets: float
+    edges: float  # none where the sums were computed ahead
+    products: float  # the rows that are multiplied by a weight
+
+
+def block_sizes(
     kind: type[Model],
     config: ModelConfig,
     graph: Manifest,
-    batch: int,
-    fanouts: Sequence[int | None],
-) -> list[tuple[float, float]]:
-    """Return the sources and the edges that each layer of a sampled step is expected to have."""
-    degree, rows, layers = graph.edges / graph.nodes, float(min(batch, graph.train_nodes)), []
-    by_layer = dict(zip(config.graph_layers, fanouts, strict=True))
-    for layer in reversed(range(config.layers)):
-        drawn = min(degree, by_layer.get(layer, 0) or math.inf) if layer in by_layer else 0
-        edges = 0 if layer == 0 and kind.first_sum_is_constant(config) else rows * drawn
-        rows += (graph.nodes - rows) * -math.expm1(-edges / graph.nodes)  # some are drawn twice
-        layers.append((rows, edges))
-    return layers[::-1]
+    batch: int | None = None,
+    fanouts: Sequence[int | None] | None = None,
+) -> list[BlockSize]:
+    """Return the expected size of each layer's block. With no batch, it is the whole graph's."""
+    degree, sizes = graph.edges / graph.nodes, []
+    targets = float(min(batch, graph.train_nodes) if batch else graph.nodes)
+    by_layer = dict(zip(config.graph_layers, fanouts or [None] * config.layers, strict=False))
+    if kind.first_sum_is_constant(config):
+        del by_layer[0]
+    for layer, (inputs, outputs) in reversed(list(enumerate(pairwise(config.widths)))):
+        edges = targets * min(degree, by_layer[layer] or degree) if layer in by_layer else 0
+        # Some neighbours are drawn twice, or are targets already.
+        sources = targets - (graph.nodes - targets) * math.expm1(-edges / graph.nodes)
+        products = targets if kind.linear and inputs <= outputs else sources
+        sizes.append(BlockSize(sources, targets, edges, products + kind.has_root * targets))
+        targets = sources
+    return sizes[::-1]
 
 
-def step_work(
-    kind: type[Model],
-    config: ModelConfig,
-    graph: Manifest,
-    layers: Sequence[tuple[float, float]] | None = None,
-) -> float:
-    """Return the work of a step with these `rows_by_layer`, or else of one on the whole graph."""
-    if layers is None:
-        layers = [
-            (graph.nodes, graph.edges * (i in config.graph_layers)) for i in range(config.layers)
-        ]
-        layers[0] = graph.nodes, layers[0][1] * (not kind.first_sum_is_constant(config))
+def step_work(config: ModelConfig, graph: Manifest, sizes: Sequence[BlockSize]) -> float:
+    """Return a step's work, counted in the multiplications of its forward dense products."""
     widths = [float(width) for width in config.widths]
     if stay_sparse(graph, "none"):
         widths[0] = SPARSE_COST * graph.feature_entries / graph.nodes
     return STEP_OVERHEAD + sum(
-        rows * (1 + kind.has_root) * inputs * outputs + SPARSE_COST * edges * outputs
-        for (rows, edges), (inputs, outputs) in zip(layers, pairwise(widths), strict=True)
+        (size.products * inputs + SPARSE_COST * size.edges) * outputs
+        for size, (inputs, outputs) in zip(sizes, pairwise(widths), strict=True)
     )

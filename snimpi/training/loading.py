@@ -26,7 +26,7 @@ def load_part(
         if built_in_model and not manifest.features:
             raise InputError(
                 f"{folder} has no node features, which a model needs.\n"
-                "Partition it again with --features FILE.npy or --nodes TABLE."
+                "Give its source together with --nodes TABLE or --features FILE.npy."
             )
         part = read_part(folder, comm.rank, comm.size, manifest, typed=not built_in_model)
         index, file = options.get("split_index"), options.get("split")

@@ -166,7 +166,7 @@ class Run:
                 self.streams.end_epoch(Epoch.of(whole, loss, seconds))
         record: Record = {"epoch": epoch, "loss": _finite(loss), "lr": rate, **chosen}
         record["steps"], began = trainer.steps - first_step, time.perf_counter()
-        due = trainer.batches.validates(epoch)
+        due = trainer.batches.validates(epoch, trainer.steps)
         if (due or epoch + 1 == self.options.epochs) and math.isfinite(loss):
             record |= trainer.validate(epoch)
         trainer.batches.end_epoch(trainer.steps, trainer.best.epoch == epoch if due else None)

@@ -80,7 +80,11 @@ def _guessed_cause(summary: Record, task: Task, options: TrainOptions) -> str:
 
 
 def advice(options: TrainOptions, trainer: Trainer, epochs: int, status: str) -> list[str]:
-    """Return notes for a whole-graph run that more epochs, or sampled steps, would serve better."""
+    """Return notes on why a run ended, or on what would have served it better."""
+    if trainer.batches.finished:
+        return [
+            f"--batches auto ended the run after {epochs} epochs, as the score had stopped rising."
+        ]
     if options.batches != "whole" or status != "finished":
         return []
     notes, best, metric = [], trainer.best, trainer.task.metric

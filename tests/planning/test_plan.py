@@ -15,6 +15,7 @@ from snimpi.planning.counts import PUBLIC, Counts, unpartitioned
 from snimpi.planning.models import cost_of
 from snimpi.planning.projection import project
 from snimpi.planning.rates import PlanOptions
+from snimpi.planning.sampled_step import project_step
 from snimpi.planning.workload import workloads
 from tests.releases.commands import run_commands
 from tests.support.graphs import random_graph
@@ -47,6 +48,7 @@ def runs(folder):
     job = {"graph": folder / "2", "ranks": 2, "epochs": 30}
     jobs = {halo: job | {"halo": halo, "out": folder / halo} for halo in POLICIES if halo != "auto"}
     short = job | {"epochs": 3, "hidden": 16, "halo": "exact"}
+    jobs["batches"] = short | {"batches": "neighbours", "batch_size": 32, "fanout": 3, "epochs": 1}
     return train_all(jobs | {name: short | shape for name, shape in SHAPES.items()})
 
 
@@ -191,3 +193,9 @@ def test_text_is_labelled_a_projection_and_near_memory_changes_it(folder):
     assert "Projections, not measurements" in plain
     assert "1024 ranks, from extrapolated" in plain
     assert plain.splitlines()[4:] != near.splitlines()[4:]
+
+
+def test_sampled_step_is_projected_to_send_what_it_does(folder, runs):
+    options = PlanOptions(batches="neighbours", batch_size=32, fanout=3, hidden=16)
+    step, last = project_step(read_manifest(folder / "2"), options, 2), runs["batches"].metrics[-1]
+    assert step.halo_bytes == pytest.approx(last["bytes"]["halo"] / last["steps"] / 2, rel=0.15)

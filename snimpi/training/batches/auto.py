@@ -15,7 +15,7 @@ from snimpi.models import MODELS
 from snimpi.sampling.neighbourhoods import Neighbourhoods
 from snimpi.sampling.order import NodeOrder
 from snimpi.sampling.sampler import Fanout
-from snimpi.sampling.work import rows_by_layer, step_work
+from snimpi.sampling.work import block_sizes, step_work
 from snimpi.training.batches.base import Batch
 from snimpi.training.batches.neighbours import NeighbourBatches, StepPlan
 from snimpi.training.options import PLAIN_LEARNING, TrainOptions
@@ -30,6 +30,7 @@ LEAST_LATER_SAVING = 2
 FEWEST_STEPS = 8  # of an epoch
 EPOCH_SHARE = 0.25  # a later epoch's steps, against all those before it
 VALIDATION_SCALE = 2  # of the validation sample's size and fan-out, against a batch's
+VALIDATION_GROWTH = 1.1  # of the number of steps, from one sampled validation to the next
 STAGE_PATIENCE = 3  # validations without a better score
 WHOLE_PATIENCE = 50  # epochs without a better score, or else as many as it took to reach that
 
@@ -44,11 +45,10 @@ class Stage(NamedTuple):
 def paying_stages(options: TrainOptions, graph: Manifest) -> list[Stage]:
     """Return the sampled stages that suit the graph. A typed batch size or fan-out always holds."""
     kind, config = MODELS[options.model], options.model_config(graph.features, graph.classes)
-    stages: list[Stage] = []
+    whole, stages = step_work(config, graph, block_sizes(kind, config, graph)), list[Stage]()
     for size, fanout, dropout_share in STAGES if kind.takes_batches and graph.valid_nodes else []:
         size, fanouts = options.batch_size or size, options.fanouts(options.layers, fanout)
-        rows = rows_by_layer(kind, config, graph, size, fanouts)
-        saving = step_work(kind, config, graph) / step_work(kind, config, graph, rows)
+        saving = whole / step_work(config, graph, block_sizes(kind, config, graph, size, fanouts))
         pays = saving >= (LEAST_LATER_SAVING if stages else LEAST_SAVING)
         if not (pays or options.batch_size or options.fanout):
             break
@@ -62,6 +62,7 @@ class _Progress:
     best_step: int = 0
     stage: int = 0  # the sampled stages, and then the whole graph
     waited: int = 0  # validations since the best score
+    validated_step: int = 0
     finished: bool = False
 
 
@@ -122,8 +123,10 @@ class AutoBatches(NeighbourBatches):
         plan = StepPlan(first_step, self._stage.batch_size, self._stage.fanouts)
         return self._batches(plan, self._options.steps_per_epoch or steps)
 
-    def validates(self, epoch: int) -> bool:
-        return super().validates(epoch) if self.is_whole() else not self._opening
+    def validates(self, epoch: int, steps: int) -> bool:
+        if self.is_whole():
+            return super().validates(epoch, steps)
+        return not self._opening and steps >= VALIDATION_GROWTH * self._progress.validated_step
 
     @property
     def yardstick(self) -> int | None:
@@ -149,11 +152,12 @@ class AutoBatches(NeighbourBatches):
             self._progress = _Progress(steps, steps, 1)
         if improved is None:
             return
+        now.validated_step = steps
         now.waited, now.best_step = (0, steps) if improved else (now.waited + 1, now.best_step)
-        idle, gaining = steps - now.best_step, now.best_step - now.first_step
         if self.is_whole():
-            now.finished = idle >= max(WHOLE_PATIENCE, gaining)
-        elif now.waited >= STAGE_PATIENCE and idle >= gaining / 2:
+            gaining = now.best_step - now.first_step
+            now.finished = steps - now.best_step >= max(WHOLE_PATIENCE, gaining)
+        elif now.waited >= STAGE_PATIENCE:
             self._progress = _Progress(steps, steps, now.stage + 1)
 
     def export_state(self) -> dict[str, Any]:

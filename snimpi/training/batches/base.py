@@ -48,7 +48,7 @@ class Batches:
         """Yield the batches of any other epoch."""
         raise NotImplementedError
 
-    def validates(self, epoch: int) -> bool:
+    def validates(self, epoch: int, steps: int) -> bool:
         return (epoch + 1) % self._options.eval_every == 0
 
     @property
