@@ -83,14 +83,14 @@ class StoredArray:
         return np.frombuffer(stream.read(count * self.dtype.itemsize), self.dtype, count)
 
 
-class Rows(NamedTuple):
+class RowSource(NamedTuple):
     """A matrix that comes as consecutive blocks of rows, dense or CSR, and can be read once."""
 
     shape: tuple[int, ...]
     blocks: Iterator[Any]
 
 
-def csr_rows(name: str, shape: tuple[int, ...], indptr: Any, indices: Any, data: Any) -> Rows:
+def csr_rows(name: str, shape: tuple[int, ...], indptr: Any, indices: Any, data: Any) -> RowSource:
     """Check a CSR matrix as its entries are read."""
 
     def blocks(indptr: NDArray[np.int64]) -> Iterator[csr_array]:
@@ -110,7 +110,7 @@ def csr_rows(name: str, shape: tuple[int, ...], indptr: Any, indices: Any, data:
                 starts = indptr[first : last + 1] - indptr[first]
                 yield csr_array((values, columns, starts), (last - first, shape[1]), copy=True)
 
-    return Rows(shape, blocks(load(indptr).astype(np.int64)))
+    return RowSource(shape, blocks(load(indptr).astype(np.int64)))
 
 
 def open_npy(path: Path) -> StoredArray:
@@ -186,11 +186,11 @@ def block_bounds(entries: NDArray[Any]) -> list[int]:
 
 
 def row_blocks(matrix: Any) -> Iterator[Any]:
-    """Yield consecutive rows, dense or CSR, of an array or of `Rows`."""
+    """Yield consecutive rows, dense or CSR, of an array or of a `RowSource`."""
     if hasattr(matrix, "tocsr"):
         matrix = matrix.tocsr()
         matrix = csr_rows("A matrix", matrix.shape, matrix.indptr, matrix.indices, matrix.data)
-    if isinstance(matrix, Rows):
+    if isinstance(matrix, RowSource):
         return matrix.blocks
     return pieces(matrix, even_bounds(matrix.shape[0], math.prod(matrix.shape[1:])))
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse, vstack
 
-from snimpi.graph.arrays import Rows, even_bounds, row_blocks
+from snimpi.graph.arrays import RowSource, even_bounds, row_blocks
 
 
 class Spool:
@@ -83,8 +83,8 @@ class Reordered:
             yield stacked[np.argsort(np.concatenate(positions))]
 
 
-def moved_rows(matrix: Any, nodes: NDArray[Any], scratch: Path) -> Rows:
+def moved_rows(matrix: Any, nodes: NDArray[Any], scratch: Path) -> RowSource:
     """Put a dense matrix's rows, which belong to `nodes`, in the order of the nodes."""
     bounds = even_bounds(len(nodes), math.prod(matrix.shape[1:]))
     moved = Reordered(row_blocks(matrix), nodes, bounds, scratch)
-    return Rows(matrix.shape, moved.take(0, len(nodes)))
+    return RowSource(matrix.shape, moved.take(0, len(nodes)))

@@ -14,7 +14,7 @@ from torch_geometric.data import Data
 from snimpi.errors import InputError
 from snimpi.torch.adapters.edges import Nodes
 from snimpi.torch.adapters.layers import Method
-from snimpi.torch.adapters.statistics import Places, WholeGraph, tensors_in
+from snimpi.torch.adapters.statistics import Places, WholeGraphStatistics, tensors_in
 from snimpi.torch.checks.dry_run import CURE, DryRun
 from snimpi.torch.constants import constant, keep
 from snimpi.torch.gradients import plain
@@ -34,7 +34,7 @@ class Distribution:
         self._places = Places()
         self._checked: set[Hashable] = set()  # the ways of calling that have had a dry run
         self._axes: dict[Hashable, dict[Hashable, int | None]] = {}  # of each way's latest results
-        self._mode: WholeGraph | None = None  # of the outermost call that is under way
+        self._mode: WholeGraphStatistics | None = None  # of the outermost call that is under way
 
     def __deepcopy__(self, memo: Any) -> Self:
         other = copy.copy(self)
@@ -97,7 +97,7 @@ class Distribution:
         shard, given = self.graph._shard, tensors_in((args, kwargs))
         if shard.comm.size > 1 and not in_backward():
             self._equalise(method.module)
-        mode = WholeGraph(shard, Places())
+        mode = WholeGraphStatistics(shard, Places())
         mode.sizes = {x.shape[-(x.dtype == torch.int64)] for x in given if x.dim()}
         args, kwargs = tree_map_only(Tensor, _unmarked, (args, kwargs))
         result = self._run(method, args, kwargs, mode)[0]
@@ -108,10 +108,13 @@ class Distribution:
         return result
 
     def _run(
-        self, method: Method, args: Any, kwargs: Any, on_batch: WholeGraph | None = None
-    ) -> tuple[Any, WholeGraph]:
+        self, method: Method, args: Any, kwargs: Any, on_batch: WholeGraphStatistics | None = None
+    ) -> tuple[Any, WholeGraphStatistics]:
         graph, steps = self.graph, self.graph._steps
-        self._mode, steps.model = on_batch or WholeGraph(graph._shard, self._places), method.module
+        self._mode, steps.model = (
+            on_batch or WholeGraphStatistics(graph._shard, self._places),
+            method.module,
+        )
         try:
             with self._mode:
                 if steps.training and not on_batch:  # which is no epoch to the policies
@@ -144,7 +147,9 @@ class Distribution:
         made |= {key: each for key, each in kept if each is not before.get(key)}
         return result, made, find_axes(made, shard)
 
-    def _check_new_branch(self, method: Method, args: Any, kwargs: Any, mode: WholeGraph) -> None:
+    def _check_new_branch(
+        self, method: Method, args: Any, kwargs: Any, mode: WholeGraphStatistics
+    ) -> None:
         """Repeat the dry run, since the call has run code that no dry run has."""
         DryRun(self.graph, self._places, method, args, kwargs).run()
         missed = {name for at, name in mode.unvisited.items() if at not in self._places.visited}

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array, issparse
 
 from snimpi.errors import InputError
 from snimpi.graph.arrays import (
-    Rows,
+    RowSource,
     StoredArray,
     check_indices,
     check_rows,
@@ -140,7 +140,7 @@ def listed_edges(
     return edges()
 
 
-def sparse_matrix(arrays: Arrays, *prefixes: str) -> Rows | None:
+def sparse_matrix(arrays: Arrays, *prefixes: str) -> RowSource | None:
     for prefix in prefixes:
         if prefix + "indptr" in arrays:
             shape, indptr, indices, data = (

@@ -39,7 +39,7 @@ class Places:
     visited: set[Hashable] = field(default_factory=set)  # modules, and calls that may mix rows
 
 
-class WholeGraph(TorchFunctionMode):
+class WholeGraphStatistics(TorchFunctionMode):
     """Sees each of torch's functions that a model calls."""
 
     def __init__(self, shard: Shard, places: Places) -> None:

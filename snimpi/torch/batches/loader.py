@@ -15,7 +15,7 @@ from snimpi.backends.base import HostArray
 from snimpi.errors import InputError
 from snimpi.torch.adapters.statistics import tensors_in
 from snimpi.torch.batches.neighbours import ALL, Neighbours
-from snimpi.torch.batches.table import Table
+from snimpi.torch.batches.table import NodeData
 from snimpi.torch.functions import on_host
 from snimpi.torch.gradients import plain
 from snimpi.torch.graph import EDGE_MEMBERS, NODE_MEMBERS, Graph
@@ -135,8 +135,8 @@ class NeighborLoader:
             {name: plain(members[name]) for name in names if name in members}
             for names in (NODE_MEMBERS, EDGE_MEMBERS)
         )
-        self._nodes = Table(shard, shard.offsets, nodes, self._cached)
-        self._edges = Table(shard, self._neighbours.edge_offsets, edges, self._cached[:0])
+        self._nodes = NodeData(shard, shard.offsets, nodes, self._cached)
+        self._edges = NodeData(shard, self._neighbours.edge_offsets, edges, self._cached[:0])
 
     def _key(self, step: int, hop: int) -> int:
         """Return the key of a hop's draws. Hop 0 is an epoch's shuffle."""

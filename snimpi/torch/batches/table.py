@@ -10,7 +10,7 @@ from snimpi.torch.functions import swap
 from snimpi.torch.shard import Shard
 
 
-class Table:
+class NodeData:
     """Tensors whose rows `offsets` divides among the ranks. All ranks make every call."""
 
     def __init__(

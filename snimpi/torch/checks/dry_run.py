@@ -30,7 +30,7 @@ from snimpi.torch.adapters.statistics import (
     REDUCTIONS,
     Function,
     Places,
-    WholeGraph,
+    WholeGraphStatistics,
     place,
     reduce,
     tensors_in,
@@ -65,7 +65,7 @@ def forget_caches(model: Module) -> None:
         vars(module).update({name: None for name in vars(module) if name.startswith("_cached_")})
 
 
-class _Run(WholeGraph):
+class _Run(WholeGraphStatistics):
     """One pass without randomness, which keeps each module's results."""
 
     def __init__(self, graph: Graph, places: Places) -> None:

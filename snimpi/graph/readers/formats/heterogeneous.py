@@ -10,7 +10,14 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, issparse
 
 from snimpi.errors import InputError
-from snimpi.graph.arrays import Rows, check_indices, check_rows, even_bounds, pieces, row_blocks
+from snimpi.graph.arrays import (
+    RowSource,
+    check_indices,
+    check_rows,
+    even_bounds,
+    pieces,
+    row_blocks,
+)
 from snimpi.graph.readers.array_names import Arrays
 from snimpi.graph.readers.memory import named_arrays
 from snimpi.graph.readers.named import from_named_arrays, listed_edges
@@ -83,7 +90,7 @@ class Heterogeneous:
             arrays.account()
 
 
-def _features(kinds: list[Source]) -> Rows | None:
+def _features(kinds: list[Source]) -> RowSource | None:
     """Join the features of all types, with zeros up to the widest."""
     if not (given := [each.features for each in kinds if each.features is not None]):
         return None
@@ -101,7 +108,7 @@ def _features(kinds: list[Source]) -> Rows | None:
                     _padded(x, len(x), width) for x in pieces(rows, even_bounds(each.nodes, width))
                 )
 
-    return Rows((sum(each.nodes for each in kinds), width), blocks())
+    return RowSource((sum(each.nodes for each in kinds), width), blocks())
 
 
 def _padded(rows: NDArray[Any] | None, count: int, width: int) -> NDArray[Any]:

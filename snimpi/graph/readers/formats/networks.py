@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from snimpi.errors import InputError
 from snimpi.graph.readers.tables.graph import from_tables
-from snimpi.graph.readers.tables.table import NETWORKX_ENDS, Batch, Table
+from snimpi.graph.readers.tables.table import NETWORKX_ENDS, CellBatch, Table
 from snimpi.graph.readers.text import line_blocks
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.source import Source, reading, report_unused
@@ -43,7 +43,7 @@ class NetworkxGraph:
 
     def _table(self, columns: list[tuple[str, Any]], fixed: dict[str, int]) -> Table:
         names, cells = map(list, zip(*columns, strict=True))
-        batch = Batch(cells, np.arange(len(cells[0])) + 1, self.name)
+        batch = CellBatch(cells, np.arange(len(cells[0])) + 1, self.name)
         return Table(self.name, names, lambda: [batch], fixed=fixed)
 
 

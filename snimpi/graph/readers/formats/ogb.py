@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snimpi.errors import InputError
-from snimpi.graph.arrays import Rows
+from snimpi.graph.arrays import RowSource
 from snimpi.graph.limits import check_node_count
 from snimpi.graph.readers.array_names import Arrays
 from snimpi.graph.readers.named import listed_edges, npz_arrays
@@ -25,12 +25,12 @@ UNDIRECTED_SPLITS = {"sales_ranking", "species"}
 READ = ("data", "edge", "node-feat", "node-label", "num-node-list", "num-edge-list")  # in raw/
 
 
-def _numbers(path: Path, dtype: type, rows: int | None = None, width: int = 0) -> Rows:
+def _numbers(path: Path, dtype: type, rows: int | None = None, width: int = 0) -> RowSource:
     """Open comma-separated numbers without a header. The first line gives the default `width`."""
     width = width or next(line_blocks(path), Lines(1, "")).text.partition("\n")[0].count(",") + 1
     texts, record = map(_with_nan, line_blocks(path)), (dtype, (width,))
     blocks = number_blocks(path, texts, record, f"{width} numbers", rows, delimiter=",")
-    return Rows((rows or 0, width), chain([np.empty((0, width), dtype)] * (not rows), blocks))
+    return RowSource((rows or 0, width), chain([np.empty((0, width), dtype)] * (not rows), blocks))
 
 
 def _with_nan(lines: Lines) -> Lines:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from snimpi.errors import InputError
 from snimpi.graph.readers.tables.delimited import SAMPLE_BLOCK, filled_lines
 from snimpi.graph.readers.tables.parquet import is_parquet
-from snimpi.graph.readers.tables.table import NETWORKX_ENDS, Batch, Table, flags, matches
+from snimpi.graph.readers.tables.table import NETWORKX_ENDS, CellBatch, Table, flags, matches
 from snimpi.graph.readers.text import line_blocks, unexpected
 
 DICT = r"([ \t,;|])\{['}]"  # after the separator
@@ -37,7 +37,7 @@ def attribute_list(path: Path) -> Table | None:
     )
 
 
-def _batches(path: Path, separator: str, keys: list[str]) -> Iterator[Batch]:
+def _batches(path: Path, separator: str, keys: list[str]) -> Iterator[CellBatch]:
     end = rf"\([^()]*\)|[^{separator}]+"  # a tuple holds blanks, but shows where it ends
     pattern = rf"^\s*(?P<u>{end})[{separator}](?P<v>{end})[{separator}](?P<data>\{{.*\}})\s*$"
     for lines, places in filled_lines(path, re.escape(separator)):
@@ -51,4 +51,4 @@ def _batches(path: Path, separator: str, keys: list[str]) -> Iterator[Batch]:
         for key in keys:
             value = rf"(?:\{{|, )'\Q{key}\E': (?:np\.\w+\()?'?(?P<value>[^,)}}']*)"
             columns += pc.extract_regex(data, value).flatten()
-        yield Batch(columns, places, path)
+        yield CellBatch(columns, places, path)

@@ -15,7 +15,7 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from snimpi.errors import InputError
-from snimpi.graph.readers.tables.table import SAMPLE_ROWS, Batch, flags, matches
+from snimpi.graph.readers.tables.table import SAMPLE_ROWS, CellBatch, flags, matches
 from snimpi.graph.readers.text import line_blocks, unexpected
 from snimpi.graph.settings import SEPARATORS, PartitionOptions
 from snimpi.graph.spelling import is_number
@@ -134,7 +134,7 @@ class Delimited:
             self.repeated = [top, "\ufeff" + top]
         return self.header
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[CellBatch]:
         """Yield all rows below the titles and the header, as text."""
         for file, (start, _) in self.tops.items():
             for raw, places in filled_lines(file, re.escape(self.separator)):
@@ -159,7 +159,7 @@ class Delimited:
                 for at in np.flatnonzero(rows & (widths != self.width)):
                     raise self._misfit(file, places[at], raw[at].as_py())
                 if rows.any():
-                    yield Batch(self._parse(lines.filter(rows)), places[rows], file)
+                    yield CellBatch(self._parse(lines.filter(rows)), places[rows], file)
 
     def _sort_marked(self, lines: Any, widths: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         """Flag the lines with a leading # or % that are comments, and those that are in doubt.

@@ -13,7 +13,7 @@ from snimpi.errors import InputError
 from snimpi.graph.readers.tables import edge_checks
 from snimpi.graph.readers.tables.node_ids import read_ids
 from snimpi.graph.readers.tables.numbers import FILLABLE, Numbers
-from snimpi.graph.readers.tables.table import SAMPLE_ROWS, Batch, Table, is_numbered, matches
+from snimpi.graph.readers.tables.table import SAMPLE_ROWS, CellBatch, Table, is_numbered, matches
 from snimpi.graph.settings import PartitionOptions
 
 SURVEYED_CELLS = 20_000  # what the guesses about the ends are checked against
@@ -37,7 +37,7 @@ class EdgeTable:
             )
         guessed = not (options.source_column or options.target_column)
         if guessed and edge_checks.is_edge_index(table):
-            rows = Batch(
+            rows = CellBatch(
                 [*map(pa.array, zip(*table.sample, strict=True))],
                 np.arange(table.width) + 1,
                 table.path,
@@ -144,7 +144,7 @@ class EdgeTable:
                 yield EdgeRows(back, values, batch.places[both], batch.file)
         self._check_declared(self.count)
 
-    def _weights(self, numbers: Numbers, batch: Batch) -> NDArray[Any]:
+    def _weights(self, numbers: Numbers, batch: CellBatch) -> NDArray[Any]:
         weights = numbers.read(batch)
         if (weights < 0).any() or weights.shape[1] > 1:
             fault = "but a weight is one number, not below 0. Correct it, or use --no-weighted."

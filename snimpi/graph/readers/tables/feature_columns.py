@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, hstack, vstack
 
-from snimpi.graph.arrays import Rows
+from snimpi.graph.arrays import RowSource
 from snimpi.graph.readers.lists import check_not_grouped, column_flags, entries, lists_name_columns
 from snimpi.graph.readers.tables.numbers import FILLABLE, Numbers
-from snimpi.graph.readers.tables.table import Batch, Table
+from snimpi.graph.readers.tables.table import CellBatch, Table
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.spool import Spool, moved_rows
 
@@ -49,7 +49,7 @@ class FeatureColumns:
             check_not_grouped(lists, what)
         return lists_name_columns([*map(entries, cells)], what, told, usually=bool(declared))
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: CellBatch) -> None:
         if self.numbers.columns:
             rows = self.numbers.read(batch)
             self.dense.put(rows)
@@ -69,7 +69,7 @@ class FeatureColumns:
         """Return the features as a matrix, whose row i is the table's row `order[i]`."""
         shape = len(order), sum(self.widths.values())
         if not self.lists:
-            rows = Rows(shape, self.dense.drain())
+            rows = RowSource(shape, self.dense.drain())
             return moved_rows(rows, order.argsort(), self.scratch) if shape[1] else None
         for column, blocks in self.lists.items():
             for block in blocks:

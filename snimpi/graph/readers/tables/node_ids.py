@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from snimpi.graph.readers.tables.table import Batch, Table, matches
+from snimpi.graph.readers.tables.table import CellBatch, Table, matches
 from snimpi.graph.spelling import as_integer, is_integer
 
 INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"
@@ -19,7 +19,7 @@ def as_ids(words: Any) -> Any:
     return words.cast(pa.int64()) if matches(words, INTEGER).all() else words
 
 
-def read_ids(table: Table, batch: Batch, column: int) -> Any:
+def read_ids(table: Table, batch: CellBatch, column: int) -> Any:
     ids = as_ids(table.words(batch, column))
     if ids.type != pa.int64() and (wrong := matches(ids, "^$|\n")).any():
         raise table.refuse(batch, wrong.argmax(), column, "which is no id. Correct that row.")

@@ -22,7 +22,7 @@ from snimpi.graph.readers.tables.node_ids import (
     whole_floats,
 )
 from snimpi.graph.readers.tables.numbers import Numbers
-from snimpi.graph.readers.tables.table import ENOUGH_ROWS, Batch, Table, flags, matches
+from snimpi.graph.readers.tables.table import ENOUGH_ROWS, CellBatch, Table, flags, matches
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.source import Source
 from snimpi.graph.spelling import TOTAL, as_integer, is_number
@@ -51,7 +51,7 @@ class NodeTable:
         runs, places, labels, roles = [], [], [], []
         for batch in table.batches():
             runs.append(read_ids(table, batch, self.id_column))
-            places.append(Batch([], batch.places, batch.file))
+            places.append(CellBatch([], batch.places, batch.file))
             labels.append(self._read_labels(batch))
             roles.append(self._read_split(batch))
             features.add(batch)
@@ -159,7 +159,7 @@ class NodeTable:
         chosen = guesses.index(*self.label_columns) if self.label_columns else None
         return {c: doubts[c] for c in guesses[:chosen]}
 
-    def _read_labels(self, batch: Batch) -> Any:
+    def _read_labels(self, batch: CellBatch) -> Any:
         if self.targets:
             return self.targets.read(self._without_unlabelled(batch))
         for column in self.label_columns:
@@ -173,16 +173,16 @@ class NodeTable:
             return words.to_numpy(zero_copy_only=False)
         return None
 
-    def _without_unlabelled(self, batch: Batch) -> Batch:
+    def _without_unlabelled(self, batch: CellBatch) -> CellBatch:
         """Empty the targets' cells that hold a word of --unlabelled. Numbers go by their value."""
         told = (word.strip().lower() for word in (self.options.unlabelled or "").split(","))
         words, columns = [word for word in told if word and not is_number(word)], [*batch.columns]
         for column in self.label_columns if words else ():
             cells = self.table.words(batch, column)
             columns[column] = pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(words)), "", cells)
-        return Batch(columns, batch.places, batch.file)
+        return CellBatch(columns, batch.places, batch.file)
 
-    def _read_split(self, batch: Batch) -> dict[str, NDArray[Any]]:
+    def _read_split(self, batch: CellBatch) -> dict[str, NDArray[Any]]:
         if self.split_column is None:
             return {
                 role: Numbers(self.table, [column], self.options, 0).read(batch)[:, 0] != 0
@@ -196,7 +196,7 @@ class NodeTable:
             raise self.table.refuse(batch, known.argmin(), self.split_column, fault)
         return masks
 
-    def _sort(self, ids: Any, batches: list[Batch]) -> NDArray[Any]:
+    def _sort(self, ids: Any, batches: list[CellBatch]) -> NDArray[Any]:
         order = sort_order(ids)
         self.index = NodeIndex(ids.take(order))
         names = self.index.names

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from snimpi.graph.readers.lists import BETWEEN, BRACKETS, check_not_grouped, entries
-from snimpi.graph.readers.tables.table import Batch, Table, flags
+from snimpi.graph.readers.tables.table import CellBatch, Table, flags
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.spelling import MISSING
 
@@ -43,7 +43,7 @@ class Numbers:
             name = self.table.names[column]
             yield from (f"{name}[{at}]" if width > 1 else name for at in range(width))
 
-    def read(self, batch: Batch) -> NDArray[np.float64]:
+    def read(self, batch: CellBatch) -> NDArray[np.float64]:
         """Return a row of numbers for each row of the batch."""
         if self.table.separator and not self.vectors:  # one pass is far quicker than one per column
             cells = pa.concat_arrays([batch.columns[column] for column in self.columns])
@@ -56,7 +56,7 @@ class Numbers:
             return values.reshape(-1, rows).T
         return np.hstack([self._column(batch, column) for column in self.columns])
 
-    def _column(self, batch: Batch, column: int) -> NDArray[np.float64]:
+    def _column(self, batch: CellBatch, column: int) -> NDArray[np.float64]:
         cells, length = batch.columns[column], self.lengths[column]
         if column not in self.vectors and not pa.types.is_nested(cells.type):
             cells = cells if pa.types.is_floating(cells.type) else self.table.words(batch, column)
@@ -70,7 +70,7 @@ class Numbers:
         block[lengths > 0] = values.reshape(-1, length)
         return block
 
-    def lists(self, batch: Batch, column: int) -> tuple[NDArray[np.float64], NDArray[Any]]:
+    def lists(self, batch: CellBatch, column: int) -> tuple[NDArray[np.float64], NDArray[Any]]:
         """Return the numbers of all cells, end to end, and how many each has."""
         cells = batch.columns[column]
         if not pa.types.is_nested(cells.type):
@@ -86,7 +86,7 @@ class Numbers:
         return self._parse(cells.flatten(), batch, place, listed=True), lengths
 
     def _parse(
-        self, cells: Any, batch: Batch, place: Callable[[Any], Any], *, listed: bool = False
+        self, cells: Any, batch: CellBatch, place: Callable[[Any], Any], *, listed: bool = False
     ) -> NDArray[np.float64]:
         """Convert cells to numbers. `place` finds the row and column of the first faulty cell."""
 

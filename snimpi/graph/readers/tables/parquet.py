@@ -11,7 +11,7 @@ import pyarrow.parquet
 
 from snimpi.errors import InputError
 from snimpi.graph import limits
-from snimpi.graph.readers.tables.table import Batch, Table
+from snimpi.graph.readers.tables.table import CellBatch, Table
 from snimpi.graph.source import reading
 
 
@@ -31,7 +31,7 @@ def open_parquet(path: Path, files: list[Path]) -> Table:
     ]
     names = [*schema.names, *extra, *(str(each["name"]) for each in ranges)]
 
-    def batches() -> Iterator[Batch]:
+    def batches() -> Iterator[CellBatch]:
         rows = max(limits.BLOCK_ENTRIES // max(len(names), 64), 1)
         for part, values in zip(files, keys, strict=True):
             with reading(part), pyarrow.parquet.ParquetFile(part) as file:
@@ -45,7 +45,7 @@ def open_parquet(path: Path, files: list[Path]) -> Table:
                     at = np.arange(first, first := first + len(batch))
                     columns = [pa.repeat(values.get(key), len(at)) for key in extra]
                     columns += [pa.array(each["start"] + each["step"] * at) for each in ranges]
-                    yield Batch(batch.columns + columns, at + 1, part)
+                    yield CellBatch(batch.columns + columns, at + 1, part)
 
     return Table(path, names, batches)
 

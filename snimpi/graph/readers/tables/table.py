@@ -47,7 +47,7 @@ TYPE = r"(?i):(int|long|short|byte|float|double|bool|boolean|string|char)(\[\])?
 NUMERIC = r"true|false|[\[({]?\s*[-+−]?[.,]?[0-9][-+0-9.,;|e\s]*[\])}]?|\[\]"
 
 
-class Batch(NamedTuple):
+class CellBatch(NamedTuple):
     columns: list[Any]  # Arrow arrays
     places: NDArray[np.int64]  # each row's line in a text file, or its number in any other
     file: object
@@ -83,7 +83,7 @@ class Table:
 
     path: object
     names: list[str]  # none, if the table has no header
-    read: Callable[[], Iterable[Batch]]
+    read: Callable[[], Iterable[CellBatch]]
     width: int = 0  # needed only without `names`
     separator: str = ""  # of delimited text
     opening: str = ""  # the start of such a text, with its comments
@@ -102,7 +102,7 @@ class Table:
                 "clash.\nMake the ids unique across them, and drop the spaces from the header."
             )
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[CellBatch]:
         return (batch for batch in self.read() if len(batch.places))
 
     def head(self, rows: int) -> list[list[str]]:
@@ -148,7 +148,7 @@ class Table:
             return f"{', '.join(titles[:3])} ... {titles[-1]} ({len(titles):,} columns)"
         return ", ".join(titles) or "none"
 
-    def where(self, batch: Batch, row: Any) -> str:
+    def where(self, batch: CellBatch, row: Any) -> str:
         return f"{batch.file}, {'line' if self.separator else 'row'} {batch.places[row]}"
 
     def is_text(self, column: int) -> bool:
@@ -219,7 +219,7 @@ class Table:
                     return found
         return []
 
-    def words(self, batch: Batch, column: int) -> Any:
+    def words(self, batch: CellBatch, column: int) -> Any:
         """Return a column as text without padding. An empty cell is ""."""
         with reading(f"{self.path}: {self.title(column)}"):
             cells = batch.columns[column]
@@ -233,6 +233,6 @@ class Table:
                     cells = cells.cast(pa.int64())
             return pc.utf8_trim_whitespace(cells.cast(pa.string()).fill_null(""))
 
-    def refuse(self, batch: Batch, row: Any, column: int, fault: str) -> InputError:
+    def refuse(self, batch: CellBatch, row: Any, column: int, fault: str) -> InputError:
         cell = str(batch.columns[column][int(row)].as_py())[:40]
         return InputError(f"{self.where(batch, row)}: {self.title(column)} holds {cell!r}, {fault}")
