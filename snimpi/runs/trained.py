@@ -17,10 +17,11 @@ from snimpi.models import MODELS
 from snimpi.models.config import ModelConfig
 from snimpi.models.features import Scaling, listing, normalise
 from snimpi.models.options import ModelOptions
+from snimpi.runs.files import read_arrays
 from snimpi.runs.folder import MODEL
 from snimpi.runs.migration import migrate_trained
 from snimpi.runs.record import SETTINGS, Record, damaged, read_record
-from snimpi.runs.weights import read_weights
+from snimpi.runs.weights import checked_weights
 from snimpi.tasks.base import Task
 from snimpi.tasks.metric_names import REGRESSION
 from snimpi.tasks.table import TASKS
@@ -89,7 +90,7 @@ class Trained:
             )
         model_config = options.model_config(graph["features"], graph["classes"])
         initial = MODELS[options.model].initial_weights(model_config, 0)
-        weights = read_weights(run / MODEL, initial, own=True)
+        weights = checked_weights(run / MODEL, read_arrays(run / MODEL), initial, own=True)
         task = "labels" if graph["multilabel"] else "classes"
         if record["metric"] in REGRESSION:
             task = "regression"

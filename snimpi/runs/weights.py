@@ -1,6 +1,5 @@
 """model.npz: weights by name, as plain arrays."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -8,19 +7,17 @@ import numpy as np
 
 from snimpi.backends.base import HostArray
 from snimpi.errors import InputError
-from snimpi.runs.files import read_arrays
 
 Weights = Mapping[str, HostArray]
 
 
-def read_weights(
-    path: str | os.PathLike[str], initial: Weights, *, own: bool = False
+def checked_weights(
+    path: Path, stored: Weights, initial: Weights, *, own: bool = False
 ) -> dict[str, HostArray]:
-    """Return the file's weights, which must fit `initial`.
+    """Return the weights that were `stored` in a file, which must fit `initial`.
 
     The file may leave out LayerNorm's weights, unless it is a run's `own` model.
     """
-    stored = read_arrays(Path(path))
     cure = "Give the --model, --layers, --hidden, --heads and --norm that it was trained with."
     if own:
         cure = "It does not fit the run.json beside it. Restore both, or train again."

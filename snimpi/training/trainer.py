@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from snimpi.models import MODELS
 from snimpi.models.layer import Tape, unwind
 from snimpi.models.model import Step
 from snimpi.models.parameters import Parameters
-from snimpi.runs.weights import read_weights
+from snimpi.runs.warm_start import starting_weights
 from snimpi.tasks.table import TASKS
 from snimpi.training.batches import BATCHES
 from snimpi.training.batches.base import Batch
@@ -43,9 +44,11 @@ class Trainer:
         self._comm, self._backend = streams.comm, streams.backend
         kind = MODELS[options.model]
         config = options.model_config(manifest.features, manifest.classes)
-        initial = kind.initial_weights(config, options.seed)
+        weights = kind.initial_weights(config, options.seed)
         with self._comm.together():
-            weights = read_weights(options.init, initial) if options.init else initial
+            if options.init:
+                path, shown = Path(options.init), self._comm.rank == 0
+                weights = starting_weights(path, weights, manifest, config.layers, shown=shown)
         self.parameters = Parameters(self._backend, weights)
         self.model = self._scored = kind(config, self.parameters, options.seed)
         if options.average:
