@@ -51,7 +51,9 @@ def survive(folder, kills, env=None, seed=0):
     epochs = _saved(run) + 3
     for out, flags in [(run, ["--checkpoint-every", 1]), (whole, [])]:
         _require(start(out, "--epochs", epochs, *flags).wait(PATIENCE) == 0, f"{out} failed")
-    _require("warning" not in (folder / "log").read_text(), "a kill damaged a checkpoint or trace")
+    warnings = [line for line in (folder / "log").read_text().splitlines() if "warning" in line]
+    untrained = all("constant answer" in line for line in warnings)  # the run is only a few epochs
+    _require(untrained, "a kill damaged a checkpoint or trace")
     ends = [[*_weights(out, epochs), *_traced(out), _losses(out)] for out in (run, whole)]
     _require(all(np.array_equal(a, b) for a, b in zip(*ends, strict=True)), "the ends differ")
     return {"kills": kills, "left a save half done": in_saves, "epochs": epochs, "end": "identical"}
