@@ -27,6 +27,7 @@ HostArray: TypeAlias = NDArray[Any]
 Shape: TypeAlias = int | tuple[int, ...]
 
 BF16 = np.uint16  # a float32's upper half, for which NumPy has no type
+NEWTON_SCHULZ = [(3.4445, -4.7750, 2.0315)] * 5  # each iteration's factors (Jordan et al. 2024)
 PRECISIONS: dict[str, type[np.generic]] = {"float32": np.float32, "bf16": BF16}
 
 
@@ -301,6 +302,18 @@ class Backend(ABC):
         self, weights: Array, gradient: Array, mean: Array, square: Array, step: AdamStep
     ) -> None:
         """Update the weights and both moments in place, as PyTorch does. All are flat."""
+
+    def orthogonalise(self, matrix: Array) -> None:
+        """In place, bring the matrix's singular values near 1, as Muon does."""
+        self.orthonormalise(matrix.reshape(1, -1))  # to a norm of 1
+        gram, polynomial = (self.empty((matrix.shape[1],) * 2) for _ in range(2))
+        product = self.empty(matrix.shape)
+        for a, b, c in NEWTON_SCHULZ:
+            self.transposed_matmul(matrix, matrix, gram)
+            self.matmul(gram, gram, polynomial)
+            self.combine(b, gram, c, polynomial, polynomial)
+            self.matmul(matrix, polynomial, product)
+            self.combine(a, matrix, 1, product, matrix)
 
     # The device
 

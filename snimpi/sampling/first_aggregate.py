@@ -69,7 +69,8 @@ class FirstAggregate:
         return self._whole
 
     def _compute(self, rows: HostArray, out: Array, *, fetch: bool) -> None:
-        backend, halo, (local, remote) = self._backend, self._halo, self._sampler.edges(rows)
+        backend, halo = self._backend, self._halo
+        local, remote = self._sampler.edges(rows, self._streams.comm.threads)
         if fetch:
             self._fetch(remote.indices)
         backend.spmm(backend.sparse(local), self._features, out)

@@ -21,9 +21,9 @@ class NodeOrder:
         bitmap = comm.allreduce(np.packbits(bitmap, bitorder="little"), op=MPI.BOR)
         before = np.append(0, BITS_SET[bitmap].cumsum(dtype=np.int64))
         numbers = before[members >> 3] + BITS_SET[bitmap[members >> 3] & (1 << (members & 7)) - 1]
-        order = np.argsort(numbers)
+        numbers, rows = np.divmod(np.sort(numbers * len(mask) + rows), max(1, len(mask)))
         self.count = int(before[-1])
-        self._rows, self._numbers = rows[order].astype(np.int32), np.append(numbers[order], -1)
+        self._rows, self._numbers = rows.astype(np.int32), np.append(numbers, -1)
 
     def rows(self, start: int, stop: int, key: int) -> HostArray:
         """Return the own rows among the nodes at places `start` to `stop` of the keyed shuffle."""

@@ -18,19 +18,19 @@ class Sampler:
     """Owners draw their own nodes' edges, so a node is drawn and computed once, wherever needed."""
 
     def __init__(self, whole: Route, ids: HostArray, comm: Communicator) -> None:
-        self.whole, self._threads = whole, comm.threads
+        self.whole = whole
         self._ids = ids, whole.spread(ids, comm)
         self._sides = _arrays(whole.local), _arrays(Factored(whole.remote))
         self._places = np.full(len(ids), -1, np.int32)  # among a block's sources, while it is built
 
     def edges(
-        self, targets: HostArray, fanout: Fanout = None, key: int = 0
+        self, targets: HostArray, threads: int, fanout: Fanout = None, key: int = 0
     ) -> tuple[csr_array, csr_array]:
         """Return the targets' edges from the own rows, and from the whole graph's halo.
 
         A drawn edge is scaled by degree over draws, so that a target's sum is unbiased.
         """
-        (local, remote), threads = self._sides, self._threads
+        local, remote = self._sides
         near = far = boosts = None
         if fanout is not None:
             near, far, boosts = sampling.choose(
@@ -64,7 +64,7 @@ class Sampler:
         self, targets: HostArray, fanout: Fanout, key: int, comm: Communicator, kind: str
     ) -> tuple[Route, HostArray]:
         """Return a block's route, and the own rows that are its sources: the targets come first."""
-        local, remote = self.edges(targets, fanout, key)
+        local, remote = self.edges(targets, comm.threads, fanout, key)
         halo_rows, places = distinct(remote.indices), self._places
         sent, outgoing, incoming = self.request(halo_rows, comm, kind)
         places[targets] = np.arange(len(targets))

@@ -7,8 +7,6 @@ from snimpi.models.parameters import ALIGNMENT, Parameters
 
 MOMENTUM = 0.9  # as Adam's, whose first moment Muon's takes the place of
 MUON_STEP = 0.5  # the root mean square of a matrix's update, over the learning rate
-NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # Jordan et al. 2024
-ITERATIONS = 5
 
 
 class Adam:
@@ -46,21 +44,8 @@ class Muon(Adam):
         backend.combine(MOMENTUM, momentum, 1 - MOMENTUM, gradient, momentum)
         backend.combine(MOMENTUM, momentum, 1 - MOMENTUM, gradient, gradient)  # Nesterov's
         size = rate * MUON_STEP * math.sqrt(max(weight.shape))
-        backend.combine(1, weight, -size, self._orthogonalised(gradient), weight)
-
-    def _orthogonalised(self, matrix: Array) -> Array:
-        """Return the matrix with its singular values brought near 1. The argument is used up."""
-        backend, (a, b, c), width = self._backend, NEWTON_SCHULZ, matrix.shape[1]
-        backend.orthonormalise(matrix.reshape(1, -1))  # to a norm of 1
-        gram, polynomial = backend.empty((width, width)), backend.empty((width, width))
-        product = backend.empty(matrix.shape)
-        for _ in range(ITERATIONS):
-            backend.transposed_matmul(matrix, matrix, gram)
-            backend.matmul(gram, gram, polynomial)
-            backend.combine(b, gram, c, polynomial, polynomial)
-            backend.matmul(matrix, polynomial, product)
-            backend.combine(a, matrix, 1, product, matrix)
-        return matrix
+        backend.orthogonalise(gradient)
+        backend.combine(1, weight, -size, gradient, weight)
 
 
 OPTIMISERS: dict[str, type[Adam]] = {"adam": Adam, "muon": Muon}

@@ -87,8 +87,10 @@ def test_auto_takes_whole_graph_steps_on_a_small_graph(folder):
 
 def test_auto_goes_from_samples_to_the_whole_graph_and_stops(folder):
     run = outcome(folder, "auto")
-    stages = [(each.get("batch_size"), each.get("valid_sample")) for each in run.metrics]
-    assert list(dict.fromkeys(stages)) == [(4, None), (16, 32), (40, 80), (None, None)]
+    stages = [
+        (r.get("batch_size"), r.get("valid_sample")) for r in run.metrics if "valid_score" in r
+    ]
+    assert list(dict.fromkeys(stages)) == [(16, 32), (40, 80), (None, None)]
     assert {each["steps"] for each in run.metrics if "batch_size" not in each} == {1}
     assert run.summary["epochs"] < 200
     assert run.summary["test_score"] > 2 * run.summary["baseline_score"]

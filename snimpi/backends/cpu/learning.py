@@ -1,7 +1,9 @@
 """Losses and the optimiser's step."""
 
+import numpy as np
+
 from snimpi._core import learning
-from snimpi.backends.base import AdamStep, Array, require_shapes
+from snimpi.backends.base import NEWTON_SCHULZ, AdamStep, Array, require_shapes
 from snimpi.backends.cpu.device import CpuDevice
 
 
@@ -40,6 +42,18 @@ class CpuLearning(CpuDevice):
     ) -> None:
         require_shapes((values.shape, targets.shape), (len(values), len(counted)))
         loss[0] = learning.regression_loss(values, targets, counted, absolute, scale)
+
+    def orthogonalise(self, matrix: Array) -> None:
+        """BLAS halves the symmetric products, and these matrices are too small for our threads."""
+        tall = matrix if len(matrix) >= matrix.shape[1] else matrix.T
+        with np.errstate(all="ignore"):  # a run that diverges is reported by its loss
+            result = tall / (np.linalg.norm(tall) or np.float32(1))
+            for a, b, c in NEWTON_SCHULZ:
+                gram = result.T @ result
+                polynomial = b * gram + c * (gram.T @ gram)
+                polynomial.flat[:: len(gram) + 1] += a
+                result = result @ polynomial
+        tall[:] = result
 
     def adam(
         self, weights: Array, gradient: Array, mean: Array, square: Array, step: AdamStep

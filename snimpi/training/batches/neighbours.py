@@ -33,7 +33,7 @@ class NeighbourBatches(Batches):
         with whole.setting_up():
             self._order = NodeOrder(graph.part.train, graph.host_ids, whole.manifest.nodes, comm)
             self._neighbourhoods = Neighbourhoods(whole.model, graph, whole.streams)
-            self._ahead = Ahead(self._draw, comm)
+            self._ahead = Ahead(self._draw, whole.streams)
 
     def is_whole(self, step: int) -> bool:
         return False
