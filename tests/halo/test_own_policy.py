@@ -103,4 +103,5 @@ def test_only_the_table_of_policies_names_them():
     quoted = "|".join(name for name in POLICIES if name != "auto")  # also a value of many flags
     naming = re.compile(rf'"({quoted})"|--halo ({quoted})\b|halo\.policies\.')
     sources = (ROOT / "snimpi").rglob("*.py")
+    sources = (p for p in sources if p.name != "migration.py")  # which names an old release's
     assert [p for p in sources if "policies" not in p.parts and naming.search(p.read_text())] == []

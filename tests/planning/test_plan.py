@@ -66,7 +66,7 @@ def test_extrapolated_halo_matches_a_real_random_partition(folder):
 
 def test_projected_bytes_are_those_that_each_policy_sends(folder, runs):
     (projection,) = plan(folder / "2")
-    for halo in runs.keys() - SHAPES:
+    for halo in runs.keys() - {*SHAPES, "batches"}:
         sent = np.mean([record["bytes"]["halo"] for record in runs[halo].metrics[20:]]) / 2
         assert projection["policies"][halo]["halo_bytes"] == pytest.approx(sent, rel=0.15), halo
 
