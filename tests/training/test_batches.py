@@ -27,7 +27,7 @@ def large_graph():
     """Make `auto` treat the small graph as a large one."""
     from snimpi.training.batches import auto
 
-    limits = {"LEAST_SAVING": 0, "LEAST_LATER_SAVING": 0, "WHOLE_PATIENCE": 6, "OPENING_STEPS": 6}
+    limits = {"LEAST_SAVING": 0, "LEAST_LATER_SAVING": 0, "CLOSING_PATIENCE": 6, "OPENING_STEPS": 6}
     return patch.multiple(auto, STAGES=[(4, 2, 0.0), (16, 2, 0.0), (40, 4, 0.5)], **limits)
 
 

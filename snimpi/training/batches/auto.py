@@ -32,7 +32,7 @@ EPOCH_SHARE = 0.25  # a later epoch's steps, against all those before it
 VALIDATION_SCALE = 2  # of the validation sample's size and fan-out, against a batch's
 VALIDATION_GROWTH = 1.1  # of the number of steps, from one sampled validation to the next
 STAGE_PATIENCE = 3  # validations without a better score
-WHOLE_PATIENCE = 50  # epochs without a better score, or else as many as it took to reach that
+CLOSING_PATIENCE = 20  # whole-graph epochs without a better score, or as many as the best took
 
 
 class Stage(NamedTuple):
@@ -150,13 +150,14 @@ class AutoBatches(NeighbourBatches):
         now = self._progress
         if self._opening and steps - now.first_step >= OPENING_STEPS:
             self._progress = _Progress(steps, steps, 1)
-        if improved is None:
+        # A small graph keeps all its epochs: a score can stall for dozens, and then rise.
+        if improved is None or not self._stages:
             return
         now.validated_step = steps
         now.waited, now.best_step = (0, steps) if improved else (now.waited + 1, now.best_step)
         if self.is_whole():
             gaining = now.best_step - now.first_step
-            now.finished = steps - now.best_step >= max(WHOLE_PATIENCE, gaining)
+            now.finished = steps - now.best_step >= max(CLOSING_PATIENCE, gaining)
         elif now.waited >= STAGE_PATIENCE:
             self._progress = _Progress(steps, steps, now.stage + 1)
 
