@@ -103,19 +103,19 @@ class Backend(ABC):
         """A buffer from the pool. It is the caller's, and goes back when no view of it is left."""
 
     def rows(self, count: int, width: int) -> Array:
-        """Such a buffer, of `row_type`."""
+        """Return a buffer from the pool for rows of `row_type`."""
         return self.empty((count, width), self.row_type)
 
     def may_spill(self, shape: Shape) -> bool:
         return isinstance(shape, tuple) and shape[:-1] == (self.spilled_rows,)
 
     def store(self, rows: HostArray) -> Array:
-        """The host's rows as `row_type`, to be kept."""
+        """Return the host's rows on the device as `row_type`, to be kept."""
         return self.cast(self.upload(rows), self.row_type)
 
     @abstractmethod
     def zeros(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
-        """For what lasts from one epoch to the next."""
+        """Return zeros outside the pool, for what lasts from one epoch to the next."""
 
     @abstractmethod
     def trim(self) -> None:
@@ -133,7 +133,7 @@ class Backend(ABC):
     def sparse(self, matrix: csr_array) -> Sparse: ...
 
     def factored(self, matrix: Factored) -> Sparse:
-        """For `spmm` alone."""
+        """Return the matrix on the device, in a form that only `spmm` takes."""
         return self.sparse(matrix.whole)
 
     def resident(self, matrix: csr_array | Factored) -> Sparse:

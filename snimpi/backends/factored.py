@@ -22,7 +22,7 @@ class Factored:
 
     @classmethod
     def of(cls, edges: csr_array) -> "Factored":
-        """If all values are 1, they take no memory."""
+        """Wrap the edges. If all their values are 1, the values take no memory."""
         if edges.nnz and cls(edges).weighted and edges.data.min() == edges.data.max() == 1:
             edges = with_values(edges, np.broadcast_to(np.float32(1), edges.nnz))
         return cls(edges)
@@ -45,7 +45,7 @@ class Factored:
         return Factored(self.whole, loops=True)
 
     def scaled(self, rows: Scale = None, columns: Scale = None) -> "Factored":
-        """A mask is a scale too."""
+        """Return the matrix with its rows and columns scaled further. A mask is a scale too."""
         scales = _product(self.row_scale, rows), _product(self.column_scale, columns)
         return replace(self, row_scale=scales[0], column_scale=scales[1])
 
@@ -60,7 +60,7 @@ class Factored:
 
     @cached_property
     def whole(self) -> csr_array:
-        """Multiplied out."""
+        """The matrix with its loops and scales multiplied out."""
         matrix = self.edges
         if self.loops:
             matrix = matrix + eye_array(self.shape[0], dtype=np.float32, format="csr")

@@ -96,12 +96,12 @@ class Route:
         return replace(self, local=local, remote=with_values(self.remote, values))
 
     def only_rows(self, kept: HostArray) -> "Route":
-        """Leave the other result rows zero. The same rows travel."""
+        """Return the route with only the `kept` result rows. The same halo rows travel."""
         remote = keep_entries(self.remote, np.repeat(kept, np.diff(self.remote.indptr)))
         return replace(self, local=self.local.scaled(rows=kept), remote=remote)
 
     def only_columns(self, used: HostArray, comm: Communicator) -> "Route":
-        """Treat the other operand rows as zero. The same rows travel."""
+        """Return the route with only the `used` operand rows. The same halo rows travel."""
         remote = keep_entries(self.remote, self.spread(used, comm)[self.remote.indices])
         return replace(self, local=self.local.scaled(columns=used), remote=remote)
 

@@ -1,4 +1,4 @@
-"""How a block of rows divides among peers."""
+"""How an array of rows divides among the peers."""
 
 import math
 from collections.abc import Collection, Iterable, Iterator
@@ -50,23 +50,23 @@ class Segments:
         return frozenset(peer for peer, _ in self)
 
     def only(self, peers: Collection[int]) -> "Segments":
-        """The same block, in which only these peers' runs are given."""
+        """Return the same segments, of which iterating gives only these peers'."""
         return self if self.peers == peers else Segments(self.counts, frozenset(peers))
 
     def split(self, block: HostArray) -> list[HostArray]:
-        """One piece for every rank, peer or not."""
+        """Cut an array into one piece for every rank, whether or not it is a peer."""
         return np.split(block, np.cumsum(self.counts)[:-1])
 
     def subset(self, kept: HostArray) -> "Segments":
-        """The segments that remain of the rows marked in the mask `kept`."""
+        """Return the segments that remain of the rows marked in the mask `kept`."""
         return Segments.of(np.count_nonzero(piece) for piece in self.split(kept))
 
     def each(self, rows: int) -> "Segments":
-        """So many rows for each peer."""
+        """Return segments with this many rows for each peer."""
         return Segments.of(rows if count else 0 for count in self.counts)
 
     def share(self, ratio: float) -> "Segments":
-        """That share of each segment, rounded up."""
+        """Return segments that hold this share of each one's rows, rounded up."""
         return Segments.of(
             math.ceil(ratio * count - 1e-9) or min(1, count) for count in self.counts
         )

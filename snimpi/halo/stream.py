@@ -64,7 +64,7 @@ class Stream:
     def aggregate(
         self, rows: Array, epoch: int, pre_activation: PreActivation | None = None
     ) -> Array:
-        """The weighted sum of each own row's neighbours."""
+        """Return the weighted sum of each target's neighbours."""
         self.start(rows, epoch, pre_activation)
         out = self._backend.empty((self.route.local.shape[0], self.width), rows.dtype)
         with self._stopwatch("local_spmm"):  # hides the exchange and the forecast
@@ -78,7 +78,7 @@ class Stream:
             group.kept = None
 
     def make_resident(self) -> None:
-        """Put its matrices on the device now, not when they are first used."""
+        """Put the stream's matrices on the device now, not when they are first used."""
         if self.role.linear:
             for matrix in (self.route.local, *(group.route.remote for group in self._groups)):
                 self._backend.resident(matrix)
@@ -99,7 +99,7 @@ class Stream:
             self.policy.start(self._offered, epoch)
 
     def finish_into(self, out: Array, then: Callable[[Array], None] | None = None) -> None:
-        """Add the halo's aggregate to `out`, and `then` show its rows, as `finish` gives them."""
+        """Add the halo's aggregate to `out`. `then` is called with the halo's rows."""
         halos = self._finish_groups()
         with self._stopwatch("halo_spmm"):
             for group, halo in zip(self._groups, halos, strict=True):
@@ -110,7 +110,7 @@ class Stream:
                     then(rows)
 
     def finish(self) -> Halo:
-        """The halo's rows themselves, in float32. Those that are absent are zero."""
+        """Return the halo's rows in float32, with zeros for any that are absent."""
         halos = self._finish_groups()
         with self._stopwatch("policy"):
             return self._merged(halos)

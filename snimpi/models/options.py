@@ -54,7 +54,7 @@ class ModelOptions(Options):
         return self.layers + sum(bool(getattr(self, name)) for name in LINEAR_ENDS)
 
     def model_settings(self) -> dict[str, Any]:
-        """Those that the model declares, with its defaults filled in."""
+        """Return the settings that the model declares, with its defaults filled in."""
         given = declared_settings(self, "model")
         return settings_of(MODELS[self.model], given, {n: flag(n) for n in given}, self.model)
 

@@ -31,12 +31,12 @@ class Parameters:
         return self.gradients[self.places[name]].reshape(self.shapes[name])
 
     def export(self, flat: Array | None = None) -> dict[str, HostArray]:
-        """The weights, or another array of their layout, by name on the host."""
+        """Return the weights on the host by name, or else another `flat` array of their layout."""
         values = self.backend.download(self.values if flat is None else flat)
         return {name: values[at].reshape(self.shapes[name]) for name, at in self.places.items()}
 
     def load(self, named: Mapping[str, HostArray], flat: Array | None = None) -> None:
-        """The reverse of `export`."""
+        """Overwrite the weights, or else the `flat` array, with arrays that `export` gave."""
         values = np.zeros(len(self.values), np.float32)
         for name, place in self.places.items():
             values[place] = named[name].ravel()

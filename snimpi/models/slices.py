@@ -33,7 +33,7 @@ def groups(columns: int, ranks: int) -> list[Group]:
 
 
 def to_slices(group: Group, offsets: HostArray, rank: int, moved: list[HostArray]) -> Route:
-    """The all-to-all from the own rows, cut into one block per member, to all nodes' slices.
+    """Return the route from the own rows, cut into a piece per member, to all nodes' slices.
 
     `moved` holds the own rows that each rank sends; the others arrive as zeros. What a rank keeps
     is the route's local part, so no policy touches it.
@@ -58,7 +58,7 @@ def to_slices(group: Group, offsets: HostArray, rank: int, moved: list[HostArray
 
 
 def replicated(route: Route, offsets: HostArray, holders: int, comm: Communicator) -> csr_array:
-    """The route's whole matrix, on the first `holders` ranks; no rows on the others."""
+    """Return the route's whole matrix on the first `holders` ranks, and no rows on the others."""
     own, nodes = np.arange(*offsets[comm.rank : comm.rank + 2]), int(offsets[-1])
     rows = route.local.whole @ gathering(own, nodes)
     rows += route.remote @ gathering(route.spread(own, comm), nodes)

@@ -19,7 +19,7 @@ SAMPLED_ROWS = 64
 
 @dataclass(frozen=True)
 class FactoredSparse(Sparse):
-    """Its `values` are None if all are 1."""
+    """A `Factored` matrix for the CPU's SpMM. Its `values` are None if all are 1."""
 
     factors: tuple[bool, Scale, Scale]  # loops, and the scales of the rows and the columns
 
@@ -93,7 +93,7 @@ def edges_of(matrix: Sparse) -> tuple[Array, Array, Array, bool, Scale, Scale]:
 
 
 def _tiles_pay(skipping: bool, left: Array, right: Array) -> bool:
-    """Pairs of bf16 are as quick as skipping zeros."""
+    """Whether to use the tiled kernel. On pairs of bf16 it is as quick as skipping zeros."""
     suit = left.dtype == right.dtype in products.TILED_TYPES and left.size and right.size
     return bool(suit) and (left.dtype == BF16 or not skipping)
 

@@ -31,7 +31,7 @@ class Tuning:
         return _compiled(beside, self.block, self.in_flight)
 
     def lanes(self, wanted: int) -> int:
-        """Of a `Group` in tasks.cuh that has work for so many."""
+        """Return the lanes of a `Group` in tasks.cuh that has work for `wanted` threads."""
         return min(WARP, power_of_two(max(wanted, self.in_flight)))
 
 
