@@ -24,10 +24,10 @@ def starting_weights(
     stored = read_arrays(path)
     if path.name == MODEL and path.with_name(SETTINGS).is_file():
         run = read_record(path.with_name(SETTINGS))
-        features = run.get("features", {}).get("names"), graph.feature_names
+        features = run.get("features", {}).get("names", []), graph.feature_names or []
         outputs = run["graph"]["label_names"], graph.label_names
         for (then, now), layer, axis in [(features, 0, 0), (outputs, layers - 1, -1)]:
-            if (places := _places(then or [], now or [])) is None:
+            if (places := _places(then, now)) is None:
                 continue
             for name in (n for n in stored.keys() & initial if n.startswith(f"layers.{layer}.")):
                 if (axis or name.endswith("weight")) and stored[name].shape[axis] == len(then):

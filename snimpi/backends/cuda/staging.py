@@ -13,7 +13,7 @@ CAPACITY = 2**25  # bytes
 
 
 class Staging:
-    """The staging memory fills from the front, and is emptied whenever the host waits for a copy."""
+    """The memory fills from the front, and is emptied whenever the host waits for a copy."""
 
     def __init__(self, stream: CudaStream, catch_up: Callable[[], None]) -> None:
         """`catch_up` waits for all the work on `stream`."""
