@@ -1,5 +1,6 @@
 """A model: layers one after another, with bias, LayerNorm, ReLU and dropout between them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -30,7 +31,7 @@ class Step:
     blocks: list[Block]
 
 
-class Model(Configurable):
+class Model(Configurable, ABC):
     """A model holds weights and no graph, so it serves any step."""
 
     graph_layer: ClassVar[type[Layer]] = Layer
@@ -43,9 +44,9 @@ class Model(Configurable):
     }
 
     @staticmethod
+    @abstractmethod
     def weigh(adjacency: Operator) -> Operator:
         """Return the matrix that the layers aggregate by."""
-        raise NotImplementedError
 
     @classmethod
     def check(cls, settings: Mapping[str, Any], layers: int, hidden: int) -> None:

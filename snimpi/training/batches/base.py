@@ -45,7 +45,7 @@ class Batches:
         return {}
 
     def epoch(self, first_step: int) -> Iterator[Batch]:
-        """Yield the batches of any other epoch."""
+        """Yield an epoch's batches. The trainer asks only if `is_whole` is false for it."""
         raise NotImplementedError
 
     def validates(self, epoch: int, steps: int) -> bool:
