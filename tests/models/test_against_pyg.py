@@ -1,7 +1,4 @@
-"""Exact training gives PyG's losses and scores. The PyG side is the code in the manual."""
-
-import json
-import re
+"""Exact training gives PyG's losses and scores."""
 
 import numpy as np
 import pytest
@@ -11,7 +8,7 @@ from torch_geometric.utils import coalesce, remove_self_loops, subgraph, to_undi
 from snimpi.models import MODELS as NETWORKS
 from snimpi.models.options import ModelOptions
 from tests.models.cases import CASES, MODELS, SPECIAL, job
-from tests.support.launch import ROOT
+from tests.models.in_pyg import Model
 from tests.support.runs import train_all
 
 EPOCHS = 20
@@ -21,13 +18,11 @@ PAIRS += [("decoupled", "appnp")]
 RANKS = {case: ranks for case, (*_, ranks) in (CASES | SPECIAL).items()}
 
 
-@pytest.fixture(scope="module")
-def manual():
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/models.md").read_text(), re.DOTALL)
-    exec(code, names := {})
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    yield names
+    yield
     torch.set_num_threads(threads)
 
 
@@ -98,9 +93,9 @@ def outcomes(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("model", "case"), PAIRS)
-def test_losses_and_scores_match_pyg(manual, outcomes, model, case):
+def test_losses_and_scores_match_pyg(outcomes, model, case):
     settings = job(model, case)
-    losses, score = train_in_float64(manual["Model"](settings, initial_weights(settings)), settings)
+    losses, score = train_in_float64(Model(settings, initial_weights(settings)), settings)
     for ranks in RANKS[case]:
         outcome = outcomes[model, case, ranks]
         np.testing.assert_allclose(outcome.losses, losses, rtol=1e-4, atol=1e-7)
@@ -110,12 +105,10 @@ def test_losses_and_scores_match_pyg(manual, outcomes, model, case):
 @pytest.mark.parametrize(
     ("model", "case"), [pair for pair in PAIRS if pair[1] in ("deep", "linear ends", "appnp")]
 )
-def test_the_manual_loads_trained_weights_into_pyg(manual, outcomes, model, case, tmp_path):
+def test_trained_weights_give_their_scores_in_pyg(outcomes, model, case):
     outcome, settings = outcomes[model, case, 3], job(model, case)
-    (tmp_path / "summary.json").write_text(json.dumps(outcome.summary))
-    np.savez(tmp_path / "model.npz", **outcome.weights)
     graph = settings["graph"]
-    logits = manual["load"](tmp_path)(torch.tensor(graph["x"]), edges_of(settings))
+    logits = Model(settings, outcome.weights)(torch.tensor(graph["x"]), edges_of(settings))
     train = graph["train_mask"]
     loss = torch.nn.functional.cross_entropy(logits[train], torch.tensor(graph["y"][train]))
     assert outcome.summary["final_train_loss"] == pytest.approx(loss.item(), rel=1e-4)
