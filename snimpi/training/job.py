@@ -114,29 +114,54 @@ def _train_repeats(
         log.warning(
             "note: this is the one seed %d. --seeds 0:%d gives so many.", *repeats.seeds * 2
         )
-    loaded = _load(graph, options, comm)
+    series = Series(graph, options, repeats, comm, signals)
+    out = comm.on_root(lambda: repeats_folder(options))
+    runs = repeats.members(options, series.manifest.splits, out)
+    if options.resume:
+        runs = [with_own_settings(run, typed, comm) for run in runs]
+    return run_all(out, runs, comm, series.fingerprint, partial(series.train, callback=callback))
 
-    def split_of(run: TrainOptions) -> _Loaded:
-        if not repeats.splits:
+
+class Series:
+    """Trains one run after another on a graph that is loaded once, as `options` say."""
+
+    def __init__(
+        self,
+        graph: Any,
+        options: TrainOptions,
+        repeats: Repeats | None,
+        comm: Communicator,
+        signals: list[int],
+    ) -> None:
+        self._repeats, self._comm, self._signals = repeats, comm, signals
+        self._loaded = _load(graph, options, comm)
+        self.manifest = self._loaded.manifest
+
+    def fingerprint(self, run: TrainOptions) -> str:
+        return self._split_of(run).manifest.fingerprint
+
+    def train(self, run: TrainOptions, callback: Function | None, *, test: bool = True) -> Record:
+        """Return the run's summary. Without `test`, the run never scores the test nodes."""
+        gc.collect()  # the last run's arrays hang in cycles
+        # A communicator of its own gives each run fresh counters, devices and a predictor.
+        with joined(self._comm.mpi, run.timeout) as own:
+            member = _set_up(partial(self._split_of, run), run, own, self._signals, callback)
+            member.trainer.scores_test = test
+            if varied := self._repeats:
+                member.description["repeats"] = {
+                    "seeds": varied.seeds,
+                    "split_index": varied.splits,
+                }
+            return member.execute()
+
+    def _split_of(self, run: TrainOptions) -> _Loaded:
+        loaded = self._loaded
+        if not self._repeats or not self._repeats.splits:
             return loaded
-        with comm.together():
+        with self._comm.together():
             manifest, part = with_split(*loaded[:3], index=run.split_index)
         require_labels(loaded.source, manifest)
         return loaded._replace(manifest=manifest, part=part)
-
-    def train_one(run: TrainOptions) -> Record:
-        gc.collect()  # the last run's arrays hang in cycles
-        # A communicator of its own gives each run fresh counters, devices and a predictor.
-        with joined(comm.mpi, run.timeout) as own:
-            member = _set_up(partial(split_of, run), run, own, signals, callback)
-            member.description["repeats"] = {"seeds": repeats.seeds, "split_index": repeats.splits}
-            return member.execute()
-
-    out = comm.on_root(lambda: repeats_folder(options))
-    runs = repeats.members(options, loaded.manifest.splits, out)
-    if options.resume:
-        runs = [with_own_settings(run, typed, comm) for run in runs]
-    return run_all(out, runs, comm, lambda run: split_of(run).manifest.fingerprint, train_one)
 
 
 def _set_up(

@@ -63,6 +63,7 @@ class Trainer:
         self.setup_seconds = self._earlier_setup_seconds = 0.0
         self._halo_begun = False
         self.observer: Callable[[Array], None] | None = None  # sees training's logits
+        self.scores_test = True  # a search turns this off for its trials
 
     def prepare_epoch(self) -> int | None:
         """Build what the next epoch needs. For a whole-graph step, return the policies' epoch."""
@@ -162,6 +163,8 @@ class Trainer:
         valid = self.best.score
         if valid is not None:  # it may have come from coded rows or from a sample
             valid = self._score(Batch(self.whole.validation))
+        if not self.scores_test:
+            return {"valid_score": valid, "test_score": None}
         logits = self._scored.infer(self.whole.testing)[0]
         self._backend.trim()  # scoring copies the logits, and need not raise the peak
         return {"valid_score": valid, **self.task.test_results(logits)}
