@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -71,7 +71,7 @@ def predict(
             with job_comm.together():
                 _refuse_to_replace(Path(out), [run / MODEL, graph, settings.split, settings.only])
             job_comm.on_root(lambda: check_output(Path(out)))
-        trained = job_comm.on_root(lambda: Trained.read(run))  # a live run may replace its model
+        trained = Trained.read_on_root(run, job_comm)
         backend, transport = job_comm.cleanup.enter_context(open_devices(settings, job_comm))
         folder, contents, part = _load(graph, settings, trained, job_comm)
         with job_comm.together():
@@ -83,6 +83,7 @@ def predict(
             with job_comm.together():
                 columns |= truth.stored(part)
         manifest = trained.adopt(folder, contents, part, job_comm)
+        trained = replace(trained, weights=trained.weights_for(columns["node"], part, job_comm))
         streams = Streams(HaloOptions(), job_comm, backend, transport).exact()
         rows, places, count = None, part.node_ids, manifest.nodes
         if settings.only is not None:

@@ -3,6 +3,7 @@
 from snimpi.models.decoupled import Decoupled
 from snimpi.models.gat import Gat
 from snimpi.models.gcn import Gcn
+from snimpi.models.lightgcn import LightGcn
 from snimpi.models.model import Model
 from snimpi.models.sage import Sage
 
@@ -11,4 +12,5 @@ MODELS: dict[str, type[Model]] = {
     "sage": Sage,
     "gat": Gat,
     "decoupled": Decoupled,
+    "lightgcn": LightGcn,
 }

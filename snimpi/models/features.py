@@ -50,6 +50,8 @@ def normalise(
     """Scale the part's features by a stored `scaling`, or else by one that is found here."""
     features = part.features
     assert features is not None
+    if not manifest.features:
+        return Scaling(np.zeros(0), np.ones(0))
     if how == "standard" and isinstance(features, csr_array):  # on every rank or none
         rows, width = features.shape
         job = f"--normalize standard makes {width:,} sparse features dense, which"

@@ -28,9 +28,10 @@ class Layer:
 
     def __init__(self, config: ModelConfig, parameters: Parameters, index: int) -> None:
         self._backend, self._index = parameters.backend, index
-        self._weight = Weight(parameters, index)
+        self._weight = Weight(config, parameters, index)
         self._in_width, self._out_width = config.widths[index : index + 2]
         self._last = index == config.layers - 1
+        self._takes_features = index == 0 and not config.learns_inputs  # which need no gradient
 
     def __call__(self, inputs: Operand, block: Block, epoch: int, tape: Tape) -> Array:
         """Return the targets' rows without their bias, and add the backward pass to the tape."""
@@ -48,10 +49,12 @@ class Layer:
 class Weight:
     """The product with one weight matrix, and its gradients."""
 
-    def __init__(self, parameters: Parameters, index: int, name: str = "weight") -> None:
+    def __init__(
+        self, config: ModelConfig, parameters: Parameters, index: int, name: str = "weight"
+    ) -> None:
         name, self._backend = f"layers.{index}.{name}", parameters.backend
         self._matrix, self._gradient = parameters[name], parameters.gradient(name)
-        self._takes_features = index == 0  # which need no gradient
+        self._takes_features = index == 0 and not config.learns_inputs
 
     def __call__(self, inputs: Operand, tape: Tape) -> Array:
         tape.append(partial(self.backward, inputs))

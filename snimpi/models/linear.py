@@ -17,7 +17,7 @@ class LinearLayer(Layer):
         backward = partial(aggregate.backward, epoch=epoch)
         if self._aggregates_first(block):
             assert isinstance(inputs, DenseRows)
-            tape += [backward] if self._index else []
+            tape += [] if self._takes_features else [backward]
             sums = aggregate.forward(inputs.rows, epoch)
             return self._weight(DenseRows(self._backend, sums), tape)
         products = self._weight(inputs, tape)
@@ -35,12 +35,12 @@ class LinearLayer(Layer):
                 block.output_mask,
                 last=self._last,
                 node_ids=self._recomputable_ids(block),
-                needs_gradient=self._index > 0 or not first,
+                needs_gradient=not (self._takes_features and first),
             )
         )
 
     def _aggregates_first(self, block: Block) -> bool:
         """The narrower side is exchanged. On a tie, the sum goes first if it leaves fewer rows."""
-        if self._in_width == self._out_width and self._index:
+        if self._in_width == self._out_width and not self._takes_features:
             return block.source_ids is None
         return self._in_width < self._out_width

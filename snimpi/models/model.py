@@ -16,6 +16,7 @@ from snimpi.halo.stream import PreActivation
 from snimpi.halo.streams import Streams
 from snimpi.models.config import ModelConfig
 from snimpi.models.graph import LocalGraph
+from snimpi.models.inputs import InputTerms, input_weights
 from snimpi.models.layer import Layer, Tape, unwind
 from snimpi.models.operands import DenseRows, Operand
 from snimpi.models.parameters import Parameters, glorot
@@ -26,7 +27,7 @@ from snimpi.options import Configurable, option
 class Step:
     """What one pass of a model works on: its input rows, and a block for each layer."""
 
-    inputs: Operand
+    inputs: Operand | InputTerms
     input_ids: Array
     blocks: list[Block]
 
@@ -38,6 +39,7 @@ class Model(Configurable, ABC):
     linear: ClassVar[bool] = False  # whether its layers only sum their neighbours
     takes_batches: ClassVar[bool] = True  # whether a step may cover less than the whole graph
     has_root: ClassVar[bool] = False  # whether they use a target's own row beside that sum
+    only_learned_rows: ClassVar[bool] = False  # whether it leaves any features unused
     defaults: ClassVar[Mapping[str, Any]] = {
         "linear_input": option(False, "a linear layer before the others"),
         "linear_output": option(False, "a linear layer after the others"),
@@ -59,7 +61,8 @@ class Model(Configurable, ABC):
 
     @classmethod
     def initial_weights(cls, config: ModelConfig, seed: int) -> dict[str, HostArray]:
-        weights: dict[str, HostArray] = {}
+        """Return the first values of the weights that all ranks share."""
+        weights = input_weights(config, seed)
         for index, width in enumerate(config.widths[1:]):
             shapes = {"weight": config.widths[index : index + 2]}
             shapes |= cls.layer_shapes(config, index) if index in config.graph_layers else {}
@@ -82,7 +85,8 @@ class Model(Configurable, ABC):
     @classmethod
     def first_sum_is_constant(cls, config: ModelConfig) -> bool:
         """Whether the first layer's sum of the features is the same in every step."""
-        return cls.linear and 0 in config.graph_layers and not config.input_dropout
+        changing = config.input_dropout or config.learns_inputs
+        return cls.linear and 0 in config.graph_layers and not changing
 
     def aggregates_once(self, graph: LocalGraph) -> bool:
         """Whether that sum is computed ahead. Very wide and sparse features are cheaper without."""
@@ -90,8 +94,10 @@ class Model(Configurable, ABC):
         constant = self.first_sum_is_constant(self.config)
         return constant and (features < hidden or graph.aggregating_once_pays())
 
-    def features(self, graph: LocalGraph) -> Operand | None:
+    def features(self, graph: LocalGraph) -> Operand | InputTerms | None:
         """Return the features as the first layer takes them, or None if it only takes their sum."""
+        if self.config.learns_inputs:
+            return InputTerms.of(self.config, graph, self._backend)
         if self.aggregates_once(graph):
             return graph.features(may_be_sparse=True) if self.has_root else None
         widens = self.config.widths[0] < self.config.widths[1]
@@ -121,9 +127,7 @@ class Model(Configurable, ABC):
 
         Unwinding the tape uses the logits' gradient up, and overwrites the weights' gradients.
         """
-        inputs = step.inputs
-        if dropout := self._dropout(share * self.config.input_dropout, number, 0, step.input_ids):
-            inputs = inputs.dropped(dropout)
+        inputs = self._inputs(step, tape, number, share)
         for index, block in enumerate(step.blocks[: self._last]):
             dropout = self._dropout(
                 share * self.config.dropout, number, index + 1, block.target_ids
@@ -133,11 +137,18 @@ class Model(Configurable, ABC):
 
     def infer(self, step: Step, epoch: int = 0) -> tuple[Array, Array]:
         """Return the logits without dropout, and the last layer's input (or the logits again)."""
-        inputs, rows = step.inputs, None
+        inputs, rows = self._inputs(step, Tape()), None
         for index in range(self._last):
             rows = (inputs := self._hidden(step, index, inputs, None, epoch, Tape())).rows
         logits = self._logits(step, inputs, epoch, Tape())
         return logits, logits if rows is None else rows[: len(logits)]
+
+    def _inputs(self, step: Step, tape: Tape, number: int = 0, share: float = 0) -> Operand:
+        """Return the first layer's input, under that `share` of step `number`'s dropout."""
+        dropout = self._dropout(share * self.config.input_dropout, number, 0, step.input_ids)
+        if isinstance(step.inputs, InputTerms):
+            return step.inputs.rows(self.parameters, dropout, tape)
+        return step.inputs.dropped(dropout) if dropout else step.inputs
 
     def _logits(self, step: Step, inputs: Operand, epoch: int, tape: Tape) -> Array:
         """Return the logits, in float32 at any precision."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from snimpi.errors import InputError
 from snimpi.models import MODELS
-from snimpi.models.config import LINEAR_ENDS, ModelConfig
+from snimpi.models.config import LINEAR_ENDS, UNTYPED, GraphTypes, ModelConfig
 from snimpi.models.features import NORMALIZATIONS
 from snimpi.options import (
     Options,
@@ -24,6 +24,13 @@ class ModelOptions(Options):
     model: str = option("gcn", "the kind of model", words=MODELS)
     layers: int = option(3, "number of layers", least=1, most=1000)
     hidden: int = option(128, "width of the hidden layers", least=1, most=65536)
+    embedding: int | None = option(
+        None,
+        "width of a learned row for each node without features "
+        "(default: --hidden for lightgcn and for a type without features)",
+        least=0,
+        most=65536,
+    )
     residual: bool = option(False, "add each hidden layer's input to its output")
     norm: str = option("none", "normalisation between layers", words=("none", "layer"))
     dropout: float = option(0.5, "dropout between layers", least=0, below=1)
@@ -36,6 +43,12 @@ class ModelOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        idle = self.residual or self.norm != "none" or self.embedding == 0
+        if idle and MODELS[self.model].only_learned_rows:
+            raise InputError(
+                f"--model {self.model} only averages learned rows, so it takes no --residual, "
+                "--norm or --embedding 0.\nLeave that out, or choose another model."
+            )
         if self.residual and self._depth < 3:
             raise InputError(
                 f"--residual joins hidden layers, and --layers {self.layers} has no two of them.\n"
@@ -58,9 +71,24 @@ class ModelOptions(Options):
         given = declared_settings(self, "model")
         return settings_of(MODELS[self.model], given, {n: flag(n) for n in given}, self.model)
 
-    def model_config(self, features: int, classes: int) -> ModelConfig:
-        widths = (features, *[self.hidden] * (self._depth - 1), classes)
-        dropouts = self.dropout, self.input_dropout
-        return ModelConfig(
-            widths, self.norm == "layer", *dropouts, self.residual, self.model_settings()
-        )
+    def model_config(self, features: int, classes: int, types: GraphTypes = UNTYPED) -> ModelConfig:
+        """Return the model's shape. Without classes, its result is a hidden row for each node."""
+        settings, width = self.model_settings(), self.embedding or self.hidden
+        learned, first = self._learned_types(types), features
+        if MODELS[self.model].only_learned_rows:
+            widths = (*[width] * (self.layers + 1), *([classes] if classes else []))
+            settings, features = settings | {"linear_output": bool(classes)}, 0
+        else:
+            first, features = (width, features) if learned else (features, 0)
+            widths = (first, *[self.hidden] * (self._depth - 1), classes or self.hidden)
+        between = self.norm == "layer", self.dropout, self.input_dropout, self.residual
+        return ModelConfig(widths, *between, settings, features, learned, types)
+
+    def _learned_types(self, types: GraphTypes) -> tuple[int, ...]:
+        """Types without features get learned rows. If there are none, --embedding gives all one."""
+        every = tuple(range(types.node_count))
+        if MODELS[self.model].only_learned_rows:
+            return every
+        if self.embedding == 0:
+            return ()
+        return types.featureless or (every if self.embedding else ())

@@ -9,19 +9,21 @@ from snimpi.backends.random import random_key
 
 ALIGNMENT = 4  # floats: a GPU reads 16 bytes at a time
 SCALARS = 2  # summed over the ranks in the gradients' all-reduce, such as the loss
+LEARNED = "learned_rows"  # the one weight that ranks do not share: each has its own nodes' rows
 
 
 class Parameters:
     def __init__(self, backend: Backend, initial: Mapping[str, HostArray]) -> None:
         self.backend = backend
         self.shapes = {name: value.shape for name, value in initial.items()}
-        self.places, end = {}, 0
-        for name, value in initial.items():
-            self.places[name] = slice(end, end + value.size)
-            end += value.size + -value.size % ALIGNMENT
-        self.values = backend.zeros(end)
-        self.message = backend.zeros(end + SCALARS)
-        self.gradients, self.scalars = self.message[:end], self.message[end:]
+        self.places, end, first_shared = {}, 0, 0
+        for name in sorted(initial, key=lambda name: name != LEARNED):
+            size = initial[name].size
+            self.places[name] = slice(end, end + size)
+            end += size + -size % ALIGNMENT
+            first_shared = end if name == LEARNED else first_shared
+        self.values, flat = backend.zeros(end), backend.zeros(end + SCALARS)
+        self.gradients, self.scalars, self.message = flat[:end], flat[end:], flat[first_shared:]
         self.load(initial)
 
     def __getitem__(self, name: str) -> Array:

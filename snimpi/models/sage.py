@@ -19,7 +19,7 @@ class SageLayer(LinearLayer):
 
     def __init__(self, config: ModelConfig, parameters: Parameters, index: int) -> None:
         super().__init__(config, parameters, index)
-        self._root = Weight(parameters, index, "root_weight")
+        self._root = Weight(config, parameters, index, "root_weight")
 
     def __call__(self, inputs: Operand, block: Block, epoch: int, tape: Tape) -> Array:
         out = super().__call__(inputs, block, epoch, neighbours := Tape())

@@ -5,7 +5,7 @@ import logging
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,12 +16,15 @@ from snimpi.graph.settings import PartitionOptions
 from snimpi.models import MODELS
 from snimpi.models.config import ModelConfig
 from snimpi.models.features import Scaling, listing, normalise
+from snimpi.models.inputs import learners
 from snimpi.models.options import ModelOptions
+from snimpi.models.parameters import LEARNED
 from snimpi.runs.files import read_arrays
 from snimpi.runs.folder import MODEL
+from snimpi.runs.learned_rows import deal_rows, take_rows
 from snimpi.runs.migration import migrate_trained
 from snimpi.runs.record import SETTINGS, Record, damaged, read_record
-from snimpi.runs.weights import checked_weights
+from snimpi.runs.weights import Weights, checked_weights
 from snimpi.tasks.base import Task
 from snimpi.tasks.metric_names import REGRESSION
 from snimpi.tasks.table import TASKS
@@ -55,7 +58,8 @@ class Trained:
     graph: Record  # the training graph's facts
     options: ModelOptions
     model_config: ModelConfig
-    weights: dict[str, HostArray]
+    weights: dict[str, HostArray]  # those that all ranks share
+    learned: Weights  # all learned rows and their nodes' ids, if it has any
     names: list[str]
     scaling: Scaling | None  # None if the run standardised, and did not store by what
     task: type[Task]
@@ -79,7 +83,8 @@ class Trained:
         except InputError as error:
             raise InputError(f"{run / SETTINGS} is damaged: {error}") from error
         features, width = record["features"], graph["features"]
-        if width < 1 or len(features["names"]) not in (0, width):
+        model_config = options.model_config(graph["features"], graph["classes"])
+        if width < 0 or not model_config.widths[0] or len(features["names"]) not in (0, width):
             raise damaged(run / SETTINGS, "features")
         scaling: Scaling | None = Scaling(np.zeros(width), np.ones(width))
         if features["mean"] is None:
@@ -88,9 +93,10 @@ class Trained:
             scaling = Scaling(
                 *_two_lists(record, "features", ("mean", "scale"), width, run / SETTINGS)
             )
-        model_config = options.model_config(graph["features"], graph["classes"])
         initial = MODELS[options.model].initial_weights(model_config, 0)
-        weights = checked_weights(run / MODEL, read_arrays(run / MODEL), initial, own=True)
+        stored, learned = read_arrays(run / MODEL), model_config.learned_types
+        rows = take_rows(run / MODEL, stored, model_config.widths[0]) if learned else {}
+        weights = checked_weights(run / MODEL, stored, initial, own=True)
         task = "labels" if graph["multilabel"] else "classes"
         if record["metric"] in REGRESSION:
             task = "regression"
@@ -101,11 +107,40 @@ class Trained:
             options,
             model_config,
             weights,
+            rows,
             features["names"],
             scaling,
             TASKS[task],
             record,
         )
+
+    @classmethod
+    def read_on_root(cls, run: Path, comm: Communicator) -> "Trained":
+        """One rank reads, as a live run may replace its model. Only it keeps the learned rows."""
+        with comm.together():
+            whole = cls.read(run) if comm.rank == 0 else None
+        shared = comm.broadcast(whole and dataclasses.replace(whole, learned={}))
+        return cast(Trained, whole or shared)
+
+    def weights_for(self, names: HostArray, part: Part, comm: Communicator) -> dict[str, HostArray]:
+        """Return the weights with this rank's learned rows. `names` are its rows' own ids."""
+        if not self.model_config.learned_types:
+            return self.weights
+        names = names[learners(self.model_config, part)]
+        rows = np.zeros((len(names), self.model_config.widths[0]), np.float32)
+        new = deal_rows(self.learned, names, rows, comm)
+        if new == sum(comm.allgather(len(names))):
+            raise InputError(
+                f"{self.run} learned a row for each node, but for none with an id of this graph.\n"
+                "Give the graph that it was trained on, or train on this one."
+            )
+        if new and comm.rank == 0:
+            log.warning(
+                "warning: %s has no learned row for %d new node(s), so only their neighbours and "
+                "features speak for them. Train on with --init %s to learn their rows.",
+                *(self.run, new, self.run),
+            )
+        return self.weights | {LEARNED: rows}
 
     def adopt(self, folder: Path, manifest: Manifest, part: Part, comm: Communicator) -> Manifest:
         """Turn the features of `part` into the model's input; return the manifest that says so."""

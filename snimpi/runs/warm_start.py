@@ -8,20 +8,46 @@ import numpy as np
 
 from snimpi.backends.base import HostArray
 from snimpi.graph.part import Manifest
+from snimpi.models.config import ModelConfig
 from snimpi.models.features import listing
+from snimpi.models.parameters import LEARNED
 from snimpi.runs.files import read_arrays
 from snimpi.runs.folder import MODEL
+from snimpi.runs.learned_rows import deal_rows, take_rows
 from snimpi.runs.record import SETTINGS, read_record
 from snimpi.runs.weights import Weights, checked_weights
+from snimpi.transport.communicator import Communicator
 
 log = logging.getLogger("snimpi")
 
 
 def starting_weights(
-    path: Path, initial: Weights, graph: Manifest, layers: int, *, shown: bool
+    path: Path,
+    initial: Weights,
+    graph: Manifest,
+    config: ModelConfig,
+    learned_names: HostArray,
+    comm: Communicator,
 ) -> dict[str, HostArray]:
     """Return the file's weights. Names that its run did not have keep their `initial` ones."""
-    stored = read_arrays(path)
+    shared = {name: value for name, value in initial.items() if name != LEARNED}
+    rows: Weights = {}
+    with comm.together():
+        if comm.rank == 0:
+            stored = read_arrays(path)
+            rows = take_rows(path, stored, config.widths[0]) if LEARNED in initial else {}
+            shared = _matched(path, stored, shared, graph, config.layers)
+    weights = dict(initial) | comm.broadcast(shared)
+    if LEARNED in initial:
+        new = deal_rows(rows, learned_names, weights[LEARNED], comm)
+        if new and comm.rank == 0:
+            log.warning("note: %s has no learned row for %d node(s), which start fresh.", path, new)
+    return weights
+
+
+def _matched(
+    path: Path, stored: dict[str, HostArray], initial: Weights, graph: Manifest, layers: int
+) -> dict[str, HostArray]:
     if path.name == MODEL and path.with_name(SETTINGS).is_file():
         run = read_record(path.with_name(SETTINGS))
         features = run.get("features", {}).get("names", []), graph.feature_names or []
@@ -32,7 +58,7 @@ def starting_weights(
             for name in (n for n in stored.keys() & initial if n.startswith(f"layers.{layer}.")):
                 if (axis or name.endswith("weight")) and stored[name].shape[axis] == len(then):
                     stored[name] = _rearranged(stored[name], initial[name], places, axis)
-            if shown and (new := [str(now[at]) for at in np.flatnonzero(places < 0)]):
+            if new := [str(now[at]) for at in np.flatnonzero(places < 0)]:
                 log.warning(
                     "note: %s has no weights for %s, which start fresh.", path, listing(new)
                 )

@@ -22,7 +22,7 @@ def checked_weights(
     if own:
         cure = "It does not fit the run.json beside it. Restore both, or train again."
     for name in sorted(stored.keys() - initial.keys()):
-        if name.startswith(("layers.", "norms.")):
+        if name.startswith(("layers.", "norms.", "input.", "learned_")):
             raise InputError(f"{path} holds `{name}`, which this model does not have.\n{cure}")
     weights = {}
     for name, default in initial.items():

@@ -46,7 +46,7 @@ def block_sizes(
 def step_work(config: ModelConfig, graph: Manifest, sizes: Sequence[BlockSize]) -> float:
     """Return a step's work, counted in the multiplications of its forward dense products."""
     widths = [float(width) for width in config.widths]
-    if stay_sparse(graph, "none"):
+    if stay_sparse(graph, "none") and not config.learns_inputs:
         widths[0] = SPARSE_COST * graph.feature_entries / graph.nodes
     return STEP_OVERHEAD + sum(
         (size.products * inputs + SPARSE_COST * size.edges) * outputs

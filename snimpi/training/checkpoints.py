@@ -18,6 +18,7 @@ from snimpi.errors import InputError
 from snimpi.graph.store.manifest import Contents
 from snimpi.halo.options import HaloOptions
 from snimpi.models.options import ModelOptions
+from snimpi.models.parameters import LEARNED
 from snimpi.options import flag
 from snimpi.runs.files import NewerFormatError, read_arrays, save_arrays, writing
 from snimpi.runs.folder import CHECKPOINTS, epochs_of, first_stranger, saved_checkpoints
@@ -27,6 +28,7 @@ from snimpi.training.options import TrainOptions
 from snimpi.transport.communicator import Communicator
 
 KEPT = 2
+LEARNED_IDS = "learned_ids"
 MAY_CHANGE = ("dropout", "input_dropout")  # of the model's settings
 
 log = logging.getLogger("snimpi")
@@ -37,7 +39,7 @@ Arrays = dict[str, HostArray]
 class Checkpoint:
     epochs: int  # done so far
     progress: dict[str, Any]  # plain values that all ranks share
-    shared: Arrays
+    weights: Arrays  # and their moments, by group; the learned rows are this rank's
     own: Arrays | None  # this rank's policies; None if they have to warm up again
 
 
@@ -49,10 +51,11 @@ class Checkpoints:
         defaults: Record,
         graph: Contents,
         node_ids: HostArray,
+        learned_ids: HostArray,
         comm: Communicator,
     ) -> None:
         self._run, self._folder, self._comm = run, run / CHECKPOINTS, comm
-        self._defaults, self._task = defaults, graph.task
+        self._defaults, self._task, self._learned_ids = defaults, graph.task, learned_ids
         record = json.loads(json.dumps(options.record()))  # as it will be read back
         model = [name for name in options.of(ModelOptions) if name not in MAY_CHANGE]
         rows = comm.allgather(hashlib.sha256(node_ids.tobytes()).digest())
@@ -70,9 +73,14 @@ class Checkpoints:
         notes = {"epochs": checkpoint.epochs, "progress": checkpoint.progress, **self._identity}
         notes["release"] = snimpi.__version__
         own = (checkpoint.own or {}) | {"epochs": np.array(checkpoint.epochs)}
+        rows = {key: each for key, each in checkpoint.weights.items() if key.endswith(LEARNED)}
+        if rows:  # each rank writes its own
+            own |= rows | {LEARNED_IDS: self._learned_ids}
+            notes["files_with_rows"] = comm.size
         files = {f"rank-{comm.rank}.npz": own}
         if comm.rank == 0:
-            files["shared.npz"] = checkpoint.shared | {"notes": np.array(json.dumps(notes))}
+            shared = {key: each for key, each in checkpoint.weights.items() if key not in rows}
+            files["shared.npz"] = shared | {"notes": np.array(json.dumps(notes))}
         with ExitStack() as stack:
             new = comm.on_root(lambda: self._prepare(target, stack), kind="control")
             with comm.together("control"):
@@ -113,13 +121,24 @@ class Checkpoints:
         if notes.get("epochs") != epochs_of(path):
             raise InputError(f"{path / 'shared.npz'} does not belong to this checkpoint.")
         notes = migrate_checkpoint(notes, self._task)
-        if not self._fits(notes):
-            return notes, shared, None
-        file = path / f"rank-{self._comm.rank}.npz"
-        own = read_arrays(file, foreign=False)
-        if own.pop("epochs", None) != notes["epochs"]:
-            raise InputError(f"{file} does not belong to this checkpoint.")
-        return notes, shared, own
+        if self._fits(notes):
+            own = _read_rank(path, self._comm.rank)
+            rows = {key: own.pop(key) for key in list(own) if key.endswith(LEARNED)}
+            return notes, shared | rows, own
+        if notes["graph"] == self._identity["graph"] and "files_with_rows" in notes:
+            shared |= self._own_rows(path, notes["files_with_rows"])
+        return notes, shared, None
+
+    def _own_rows(self, path: Path, files: int) -> Arrays:
+        """Pick this rank's learned rows out of the files of other ranks, one file at a time."""
+        rows: Arrays = {}
+        for rank in range(files):
+            saved = _read_rank(path, rank)
+            _, here, there = np.intersect1d(self._learned_ids, saved[LEARNED_IDS], True, True)
+            for key in (key for key in saved if key.endswith(LEARNED)):
+                shape = len(self._learned_ids), saved[key].shape[1]
+                rows.setdefault(key, np.zeros(shape, np.float32))[here] = saved[key][there]
+        return rows
 
     def _prepare(self, target: Path, stack: ExitStack) -> Path:
         with writing(target):
@@ -157,3 +176,11 @@ class Checkpoints:
     def _say(self, level: int, text: str) -> None:
         if self._comm.rank == 0:
             log.log(level, "%s", text)
+
+
+def _read_rank(checkpoint: Path, rank: int) -> Arrays:
+    file = checkpoint / f"rank-{rank}.npz"
+    arrays = read_arrays(file, foreign=False)
+    if arrays.pop("epochs", None) != epochs_of(checkpoint):
+        raise InputError(f"{file} does not belong to this checkpoint.")
+    return arrays

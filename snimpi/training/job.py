@@ -14,10 +14,11 @@ from mpi4py import MPI
 
 from snimpi.backends.base import PRECISIONS
 from snimpi.errors import InputError, RunError
-from snimpi.graph import Part, with_split
+from snimpi.graph import Part, read_node_names, with_split
 from snimpi.graph.store.manifest import Contents
 from snimpi.halo.streams import open_streams
 from snimpi.models import MODELS
+from snimpi.models.config import GraphTypes
 from snimpi.models.features import Scaling, listing, normalise
 from snimpi.options import options_from
 from snimpi.runs.counters import RunCounters
@@ -27,7 +28,7 @@ from snimpi.runs.trained import describe_features
 from snimpi.training.batches import BATCHES
 from snimpi.training.callback import Callback, CallbackError, Function, stop_requests
 from snimpi.training.checkpoints import Checkpoints
-from snimpi.training.loading import load_part, require_labels
+from snimpi.training.loading import load_part, require_inputs, require_labels
 from snimpi.training.loop import Run
 from snimpi.training.options import SourceOptions, TrainOptions
 from snimpi.training.probe import Probe
@@ -95,6 +96,7 @@ class _Loaded(NamedTuple):
 def _load(graph: Any, options: TrainOptions, comm: Communicator) -> _Loaded:
     source, manifest, part = load_part(graph, options.of(SourceOptions), comm)
     require_labels(source, manifest)
+    require_inputs(source, options.model_config(manifest.features, 1, GraphTypes.of(manifest)))
     scaling = normalise(part, options.normalize, manifest, comm)
     if comm.rank == 0 and options.normalize == "auto" and scaling.badly_scaled:
         log.warning("note: --normalize auto standardises %s.", listing(scaling.badly_scaled))
@@ -185,11 +187,13 @@ def _set_up(
 
     options = BATCHES[options.batches].settled(options, manifest)
     streams = open_streams(options, comm, backend, transport, options.seed)
-    trainer = Trainer(options, manifest, part, streams)
+    node_names = partial(read_node_names, source, comm.rank, comm.size, manifest)
+    trainer = Trainer(options, manifest, part, streams, node_names)
     options = replace(options, metric=trainer.task.metric)  # the default may depend on the graph
     # What a setting that is left out comes to, so that typing it is no change.
     defaults = {**trainer.task.defaults, **MODELS[options.model].defaults}
-    checkpoints = Checkpoints(path, options, defaults, manifest, part.node_ids, comm)
+    ids = part.node_ids, trainer.learned_ids
+    checkpoints = Checkpoints(path, options, defaults, manifest, *ids, comm)
     checkpoint = checkpoints.newest() if options.resume else None
     description: dict[str, Any] = {
         "config": options.record() | {"graph": str(source), "out": str(path)},

@@ -4,9 +4,12 @@ import logging
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from snimpi.errors import InputError
 from snimpi.graph import Manifest, Part, ensure_partition, read_manifest, read_part, with_split
 from snimpi.graph.store.manifest import Contents
+from snimpi.models.config import ModelConfig
 from snimpi.transport.communicator import Communicator
 
 log = logging.getLogger("snimpi")
@@ -23,14 +26,11 @@ def load_part(
     folder = comm.on_root(lambda: ensure_partition(graph, comm.size, **options), patient=True)
     manifest = comm.on_root(lambda: read_manifest(folder))
     with comm.together():
-        if built_in_model and not manifest.features:
-            raise InputError(
-                f"{folder} has no node features, which a model needs.\n"
-                "Give its source together with --nodes TABLE or --features FILE.npy."
-            )
         part = read_part(folder, comm.rank, comm.size, manifest, typed=not built_in_model)
         index, file = options.get("split_index"), options.get("split")
         manifest, part = with_split(folder, manifest, part, index=index, file=file)
+    if built_in_model and part.features is None:
+        part.features = np.zeros((len(part.node_ids), 0), np.float32)
     extras = {
         "edge_attr": manifest.edge_features,
         "edge_type": manifest.edge_type_names,
@@ -40,6 +40,15 @@ def load_part(
     if built_in_model and unused and comm.rank == 0:
         log.warning("note: the built-in models do not use %s; snimpi.torch can.", unused)
     return folder, manifest, part
+
+
+def require_inputs(folder: Path, config: ModelConfig) -> None:
+    if not config.widths[0]:
+        raise InputError(
+            f"{folder} has no node features, which a model needs.\n"
+            "Give --embedding 64 to learn a row for each node, or give its source together with "
+            "--nodes TABLE or --features FILE.npy."
+        )
 
 
 def require_labels(folder: Path, manifest: Manifest) -> None:

@@ -215,13 +215,12 @@ class Run:
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self._done, progress = checkpoint.epochs, checkpoint.progress
-        self.trainer.load_state(checkpoint.shared, progress, checkpoint.own)
+        self.trainer.load_state(checkpoint.weights, progress, checkpoint.own)
         self.counters.carry_over(progress)
 
     def _write_model(self) -> None:
-        self._comm.on_root(
-            lambda: write_arrays(self.path / MODEL, self.trainer.best.weights), kind="control"
-        )
+        arrays = self.trainer.best_model()
+        self._comm.on_root(lambda: write_arrays(self.path / MODEL, arrays), kind="control")
 
     def _conclude(self, status: str) -> dict[str, Any]:
         self._write_model()

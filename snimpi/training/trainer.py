@@ -1,7 +1,7 @@
 """A model being trained on one rank: its steps, its evaluation and its best weights."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,12 @@ from snimpi.graph.part import Manifest, Part
 from snimpi.halo.policy import State
 from snimpi.halo.streams import Streams
 from snimpi.models import MODELS
+from snimpi.models.config import GraphTypes
+from snimpi.models.inputs import first_rows, learners
 from snimpi.models.layer import Tape, unwind
 from snimpi.models.model import Step
-from snimpi.models.parameters import Parameters
+from snimpi.models.parameters import LEARNED, Parameters
+from snimpi.runs.learned_rows import with_all_rows
 from snimpi.runs.warm_start import starting_weights
 from snimpi.tasks.table import TASKS
 from snimpi.training.batches import BATCHES
@@ -38,17 +41,28 @@ class Best:
 
 class Trainer:
     def __init__(
-        self, options: TrainOptions, manifest: Manifest, part: Part, streams: Streams
+        self,
+        options: TrainOptions,
+        manifest: Manifest,
+        part: Part,
+        streams: Streams,
+        node_names: Callable[[], HostArray],
     ) -> None:
+        """`node_names` reads the user's ids of the own rows, by which learned rows are saved."""
         self._options, self._streams = options, streams
         self._comm, self._backend = streams.comm, streams.backend
         kind = MODELS[options.model]
-        config = options.model_config(manifest.features, manifest.classes)
-        weights = kind.initial_weights(config, options.seed)
+        config = options.model_config(manifest.features, manifest.classes, GraphTypes.of(manifest))
+        weights = kind.initial_weights(config, options.seed) | first_rows(
+            config, part, options.seed
+        )
+        learned = learners(config, part)
+        self.learned_ids = part.node_ids[learned]
         with self._comm.together():
-            if options.init:
-                path, shown = Path(options.init), self._comm.rank == 0
-                weights = starting_weights(path, weights, manifest, config.layers, shown=shown)
+            self._learned_names = node_names()[learned] if config.learned_types else learned
+        if options.init:
+            graph = manifest, config, self._learned_names
+            weights = starting_weights(Path(options.init), weights, *graph, self._comm)
         self.parameters = Parameters(self._backend, weights)
         self.model = self._scored = kind(config, self.parameters, options.seed)
         if options.average:
@@ -143,7 +157,8 @@ class Trainer:
         score = self._score(batch)
         if best.score is None or (score is not None and self.task.is_better(score, best.score)):
             weights = parameters.export()
-            if all(np.isfinite(value).all() for value in weights.values()):
+            sound = all(np.isfinite(value).all() for value in weights.values())
+            if all(self._comm.allgather(sound, "control")) if LEARNED in weights else sound:
                 self.best = Best(weights, epoch, score, yardstick, best.score)
         return {"valid_score": score} | ({"valid_sample": batch.nodes} if batch.nodes else {})
 
@@ -169,6 +184,10 @@ class Trainer:
         self._backend.trim()  # scoring copies the logits, and need not raise the peak
         return {"valid_score": valid, **self.task.test_results(logits)}
 
+    def best_model(self) -> Mapping[str, HostArray]:
+        """Return, on rank 0, what model.npz holds. All ranks call this."""
+        return with_all_rows(self.best.weights, self.learned_ids, self._learned_names, self._comm)
+
     def progress(self) -> dict[str, Any]:
         """Return the plain values that a checkpoint keeps."""
         return {
@@ -183,7 +202,7 @@ class Trainer:
         }
 
     def export_state(self) -> Weights:
-        """Return the weights, their moments and the best weights, which all ranks share."""
+        """Return the weights, their moments and the best weights."""
         groups = {name: self.parameters.export(flat) for name, flat in self._flat_state().items()}
         groups["best"] = self.best.weights
         return {f"{group}/{name}": each[name] for group, each in groups.items() for name in each}

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from snimpi.backends.random import random_key
 from snimpi.graph.part import Manifest
 from snimpi.models import MODELS
+from snimpi.models.config import GraphTypes
 from snimpi.sampling.neighbourhoods import Neighbourhoods
 from snimpi.sampling.order import NodeOrder
 from snimpi.sampling.sampler import Fanout
@@ -44,7 +45,8 @@ class Stage(NamedTuple):
 
 def paying_stages(options: TrainOptions, graph: Manifest) -> list[Stage]:
     """Return the sampled stages that suit the graph. A typed batch size or fan-out always holds."""
-    kind, config = MODELS[options.model], options.model_config(graph.features, graph.classes)
+    kind = MODELS[options.model]
+    config = options.model_config(graph.features, graph.classes, GraphTypes.of(graph))
     whole, stages = step_work(config, graph, block_sizes(kind, config, graph)), list[Stage]()
     for size, fanout, dropout_share in STAGES if kind.takes_batches and graph.valid_nodes else []:
         size, fanouts = options.batch_size or size, options.fanouts(options.layers, fanout)
