@@ -98,6 +98,9 @@ def checked(given: Any, rule: Rule, kinds: Collection[Any], name: str) -> Any:
     """Return the value as one of `kinds`, or refuse it; `name` is its flag."""
     if ... in kinds:  # as in tuple[int, ...]
         return tuple(checked(each, rule, set(kinds) - {...}, name) for each in given)
+    if tuple[str, ...] in kinds and isinstance(given, list | tuple):  # one text, or several
+        values = tuple(checked(each, rule, [str], name) for each in given)
+        return values[0] if len(values) == 1 else values
     value = os.fspath(given) if isinstance(given, os.PathLike) else given
     if isinstance(value, str) and str in kinds and (not rule.words or value in rule.words):
         return value

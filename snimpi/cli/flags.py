@@ -41,6 +41,22 @@ def add_flags(parser: argparse.ArgumentParser, group: type[Options], title: str)
         section.add_argument(flag(field.name), help=text.replace("%", "%%"), **form)
 
 
+def add_source(parser: argparse.ArgumentParser, metavar: str, help: str) -> None:
+    """Add the positional argument that `source_of` reads."""
+    help += "; or a table for each type of edge"
+    parser.add_argument("graph", nargs="+", metavar=metavar, help=help).required = False
+
+
+def source_of(arguments: argparse.Namespace, *, required: bool = True) -> Any:
+    """Return the source, or a list of several. In `--nodes N E`, which gives no other, E is it."""
+    sources = arguments.graph or []
+    if not sources and len(arguments.nodes or ()) == 2:
+        sources = [arguments.nodes.pop()]
+    if not sources and (required or len(arguments.nodes or ()) > 2):
+        raise InputError("No graph was given.\nName it first, before flags such as --nodes.")
+    return sources if sources[1:] else next(iter(sources), None)
+
+
 def given(arguments: argparse.Namespace, group: type[Options]) -> dict[str, Any]:
     """Return the settings of `group` for which a flag was given."""
     values = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(group)}

@@ -3,13 +3,13 @@
 import argparse
 from pathlib import Path
 
-from snimpi.cli.flags import add_flags, given
+from snimpi.cli.flags import add_flags, add_source, given, source_of
 from snimpi.graph import partition
 from snimpi.graph.settings import PartitionOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", type=Path, metavar="SOURCE", help="a graph's file or folder")
+    add_source(parser, "SOURCE", "a graph's file or folder")
     parser.add_argument(
         "--parts", type=int, required=True, metavar="K", help="serves any rank count that divides K"
     )
@@ -18,5 +18,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    options = given(arguments, PartitionOptions)
-    partition(arguments.source, arguments.parts, arguments.out, **options)
+    source = source_of(arguments)
+    partition(source, arguments.parts, arguments.out, **given(arguments, PartitionOptions))

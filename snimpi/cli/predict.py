@@ -2,7 +2,7 @@
 
 import argparse
 
-from snimpi.cli.flags import add_flags, given
+from snimpi.cli.flags import add_flags, add_source, given, source_of
 from snimpi.cli.output import is_first_rank
 from snimpi.inference.predict import OutputOptions, PredictOptions, predict
 from snimpi.training.options import SourceOptions
@@ -11,7 +11,7 @@ from snimpi.transport.devices import DeviceOptions
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a folder that `snimpi train` wrote")
-    parser.add_argument("graph", metavar="GRAPH", help="a partition folder, or a source")
+    add_source(parser, "GRAPH", "a partition folder, or a source")
     parser.add_argument("--out", required=True, metavar="FILE", help="a .h5, .npz or .csv file")
     add_flags(parser, OutputOptions, "output")
     add_flags(parser, SourceOptions, "a GRAPH that is not yet partitioned")
@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    predict(arguments.run, arguments.graph, arguments.out, **given(arguments, PredictOptions))
+    graph = source_of(arguments)
+    predict(arguments.run, graph, arguments.out, **given(arguments, PredictOptions))
     if is_first_rank():
         print(f"Wrote {arguments.out}.")

@@ -6,7 +6,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from snimpi.cli.flags import add_flags, given
+from snimpi.cli.flags import add_flags, add_source, given, source_of
 from snimpi.cli.output import is_first_rank, table
 from snimpi.errors import RunError
 from snimpi.options import flag
@@ -21,12 +21,8 @@ OPTIONS = TrainOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "graph",
-        nargs="?",
-        metavar="GRAPH",
-        help="a partition folder, a source, or a name that `fetch` takes (default: a built-in one)",
-    )
+    kinds = "a partition folder, a source, or a name that `fetch` takes (default: a built-in one)"
+    add_source(parser, "GRAPH", kinds)
     for title, group in GROUPS.items():
         add_flags(parser, group, title)
 
@@ -42,7 +38,7 @@ def reconcile(
 
 
 def run(arguments: argparse.Namespace) -> None:
-    result = train(arguments.graph, **_keywords(arguments))
+    result = train(source_of(arguments, required=False), **_keywords(arguments))
     if is_first_rank():
         print(_repeats_outcome(result) if "runs" in result else _outcome(result), flush=True)
     if result["status"] == "diverged":

@@ -28,7 +28,7 @@ from snimpi.options import flag
 log = logging.getLogger("snimpi")
 HOME = Path("partitions")
 # Raise it whenever a source would be read or stored differently, so that `train` partitions anew.
-IMPORT_VERSION = 7
+IMPORT_VERSION = 8
 
 
 def partition(
@@ -36,9 +36,9 @@ def partition(
 ) -> Path:
     """Split a graph into `parts` files under `out` (by default partitions/NAME-PARTS).
 
-    `source` is a path, a mapping of NumPy or SciPy arrays under PyG's names, a PyG `Data` or
-    `HeteroData`, or a NetworkX graph. The options are the flags of `snimpi partition`. An earlier
-    partition at `out` is replaced once the new one is whole.
+    `source` is a path, a list of the paths of edge tables, a mapping of NumPy or SciPy arrays
+    under PyG's names, a PyG `Data` or `HeteroData`, or a NetworkX graph. The options are the flags
+    of `snimpi partition`. An earlier partition at `out` is replaced once the new one is whole.
     """
     settings, source = PartitionOptions.from_keywords(**options), _path_or_arrays(source)
     if isinstance(source, Path) and is_partition(source):
@@ -95,16 +95,24 @@ def _build(source: Any, parts: int, out: Path, options: PartitionOptions, *, rep
 
 
 def _path_or_arrays(source: Any) -> Any:
+    if isinstance(source, list | tuple) and {*map(_is_path, source)} == {True}:
+        return [*map(Path, source)] if source[1:] else Path(source[0])
     if is_networkx(source):
         from snimpi.graph.readers.formats.networks import NetworkxGraph
 
         return NetworkxGraph(source, "The graph in memory")
     if hasattr(source, "edge_types") and hasattr(source, "node_types"):
         return Heterogeneous(source)
-    return Path(source) if isinstance(source, str | os.PathLike) else named_arrays(source)
+    return Path(source) if _is_path(source) else named_arrays(source)
+
+
+def _is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
 
 
 def _short_name(source: Any) -> str:
+    if isinstance(source, list):
+        return _short_name(source[0])
     if not isinstance(source, Path):
         return "graph"
     path = source.resolve()
@@ -116,10 +124,11 @@ def _short_name(source: Any) -> str:
 def _stamp(source: Any, options: PartitionOptions) -> str:
     """Return a hash that changes whenever the source, a file beside it or an option does."""
     digest = hashlib.sha256(repr((FORMAT_VERSION, IMPORT_VERSION, options.given())).encode())
-    extras = options.split, options.assignment, options.features, options.nodes
+    extras = options.split, options.assignment, options.features, *options.node_tables
     files = [file for name in extras if name for file in part_files(Path(name))]
-    if isinstance(source, Path):
-        files += source_files(source, options)
+    if isinstance(source, Path | list):
+        for path in source if isinstance(source, list) else [source]:
+            files += source_files(path, options)
     else:
         pickler = pickle.Pickler(SimpleNamespace(write=digest.update), protocol=5)
         pickler.fast = True  # equal content then gives equal bytes, whichever objects are shared

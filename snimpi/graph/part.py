@@ -31,6 +31,12 @@ class Manifest:
     edge_features: int = 0  # the width of `edge_attr`
     edge_type_names: list[Any] | None = None  # the user's own name or number for each type
     node_type_names: list[Any] | None = None
+    # Where each node type has its own ids, such as `user-17`, the nodes go type after type.
+    node_type_counts: list[int] | None = None
+    node_type_columns: list[tuple[int, int]] | None = None  # where its features start and stop
+    # Each edge type's source and target node types, or None where it has no single such pair.
+    edge_type_ends: list[tuple[int, int] | None] | None = None
+    reversed_edges: int = 0  # typed edges that the import added as the reverses of others
     regression: bool = False
     splits: int = 1  # how many the partition stores
     split_index: int | None = 0  # which of them is in use; None for one from a file
@@ -38,6 +44,17 @@ class Manifest:
     feature_offsets: list[tuple[int, float]] | None = None
     float64_targets: bool = False
     reading: dict[str, Any] | None = None  # the settings that the source was read with
+
+    def nodes_of(self, node_type: int) -> range:
+        """Return a range of `Part.node_ids` that holds all nodes of a type."""
+        if not (counts := self.node_type_counts):
+            return range(self.nodes)
+        return range(sum(counts[:node_type]), sum(counts[: node_type + 1]))
+
+    def columns_of(self, node_type: int) -> range:
+        """Return the columns that hold a node type's features. Its rows are 0 in all others."""
+        columns = self.node_type_columns
+        return range(*columns[node_type]) if columns else range(self.features)
 
     def column_offsets(self) -> NDArray[np.float64]:
         """Return what must be added to each stored feature to give the source's value."""
@@ -73,3 +90,4 @@ class Part:
     typed_weights: NDArray[np.float32] | None = None  # one for each of those, if weighted
     edge_attr: NDArray[np.float32] | None = None
     edge_type: NDArray[np.int64] | None = None
+    edge_reversed: NDArray[np.bool_] | None = None  # added as a reverse, under the same type

@@ -13,15 +13,28 @@ FORMAT_NAMES = (
     *("mtx", "metis", "snap", "table", "konect", "graphml", "gml", "adjlist", "mat"),
 )
 # The first that fits a table best is taken: decimal commas fit "," as well as ";".
-SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "blank": " "}
+SEPARATORS = {
+    "colons": "::",
+    "tab": "\t",
+    "semicolon": ";",
+    "pipe": "|",
+    "comma": ",",
+    "blank": " ",
+}
 OF_NODES = ("id_column", "label_column", "feature_columns", "split_column", "node_type_column")
 # These say how to cut a graph, or name one graph's files and split. All others say how to read it.
 NOT_FOR_READING = ("method", "assignment", "seed", "nodes", "features", "split", "split_index")
+JOINED_BY_COMMAS = (
+    *("feature_columns", "edge_attr_columns", "label_column", "unlabelled"),
+    *("source_type", "target_type"),
+)
 EXCLUSIVE = [
     ("method", "assignment"),
     ("split", "split_column"),
     ("split", "split_index"),
     ("features", "feature_columns"),
+    ("source_type", "same_ids"),
+    ("source_type", "features"),
 ]
 
 
@@ -34,8 +47,8 @@ class PartitionOptions(Options):
     seed: int = option(0, "seed of the method", least=0, below=2**31)
     task: str = option(
         "classification",
-        "whether the labels are classes, or numbers to predict",
-        words=("classification", "regression"),
+        "whether the labels are classes or numbers, or else edges are to be predicted",
+        words=("classification", "regression", "link"),
     )
     directed: bool = option(False, "keep the direction of edges")
     format: str | None = option(None, "layout of SOURCE (default: by its path)", words=FORMAT_NAMES)
@@ -65,7 +78,9 @@ class PartitionOptions(Options):
         None, "read edge weights (default: only those named edge_weight or weight)"
     )
     classes: int | None = option(None, "which of IGB's labels: 19 (default) or 2983", least=1)
-    nodes: str | None = option(None, "table with one row per node", metavar="TABLE")
+    nodes: str | tuple[str, ...] | None = option(
+        None, "table with one row per node, or one for each type", metavar="TABLE", several=True
+    )
     id_column: str | None = option(None, "its column of ids", metavar="C")
     label_column: str | None = option(
         None, "its column of labels, or columns of targets", metavar="C"
@@ -85,6 +100,10 @@ class PartitionOptions(Options):
     edge_attr_columns: str | None = option(
         None, "the edge table's attributes, as for --feature-columns", metavar="C,C", several=True
     )
+    source_type: str | None = option(
+        None, "the senders' type, with ids of its own; or each table's, by commas", metavar="NAME"
+    )
+    target_type: str | None = option(None, "the receivers' type, likewise", metavar="NAME")
     same_ids: bool = option(False, "both ends are of one kind, despite names like user_id,item_id")
     separator: str | None = option(
         None,
@@ -112,11 +131,13 @@ class PartitionOptions(Options):
         for first, second in EXCLUSIVE:
             if getattr(self, first) and getattr(self, second):
                 raise InputError(f"{flag(first)} and {flag(second)} exclude each other. Drop one.")
+        if bool(self.source_type) != bool(self.target_type):
+            raise InputError("--source-type and --target-type go together. Give both.")
 
     @classmethod
     def from_keywords(cls, **options: Any) -> "PartitionOptions":
         """Take settings from Python: None means the default, and columns may come as a list."""
-        for name in ("feature_columns", "edge_attr_columns", "label_column", "unlabelled"):
+        for name in JOINED_BY_COMMAS:
             if isinstance(values := options.get(name), list | tuple):
                 options[name] = ",".join(map(str, values))
         if isinstance(options.get("unlabelled"), numbers.Real):
@@ -126,6 +147,12 @@ class PartitionOptions(Options):
     @property
     def regression(self) -> bool:
         return self.task == "regression"
+
+    @property
+    def node_tables(self) -> tuple[str, ...]:
+        return (
+            (self.nodes,) if isinstance(self.nodes, str) and self.nodes else (*(self.nodes or ()),)
+        )
 
     def given(self) -> dict[str, Any]:
         """Return the settings that differ from their defaults."""

@@ -57,6 +57,8 @@ class Source:
     table_rows: NDArray[Any] | None = None  # each node's row in the user's table of nodes
     node_types: NDArray[Any] | None = None  # numbers or text
     node_type_names: list[Any] | None = None  # of types that are numbers
+    node_type_counts: list[int] | None = None  # these two as in a `Manifest`
+    node_type_columns: list[tuple[int, int]] | None = None
     edge_type_names: list[Any] | None = None
     first_id: InitVar[int] = 0  # of a layout that numbers its nodes in a row
 

@@ -101,6 +101,8 @@ def predict(
 
 def _refuse_to_replace(out: Path, inputs: list[Any]) -> None:
     for path in inputs:
+        if isinstance(path, list | tuple):
+            _refuse_to_replace(out, list(path))
         if isinstance(path, str | os.PathLike) and Path(path).resolve() == out.resolve():
             raise InputError(f"{out} is an input of this command.\nGive another --out.")
 

@@ -40,9 +40,7 @@ AS_TRIPLES = {"source_column": "1", "edge_type_column": "2", "target_column": "3
 @pytest.mark.parametrize("separator", "\t,")
 def test_middle_column_of_triples_is_the_type(name, separator):
     facts = [(name(head), relation, name(tail)) for head, relation, tail in FACTS]
-    with pytest.raises(InputError, match="--edge-type-column"):
-        from_text(lines(facts, separator))
-    found = from_text(lines(facts, separator), directed=True, **AS_TRIPLES)
+    found = from_text(lines(facts, separator), directed=True)
     senders, receivers = (part := read_part("out", 0, 1)).typed_edges
     names = [found.names[node] for node in part.node_ids]
     kinds = [found.manifest.edge_type_names[kind] for kind in part.edge_type]
@@ -55,7 +53,6 @@ def test_middle_column_of_triples_is_the_type(name, separator):
     [
         [(head + 10, int(relation == "in"), tail + 10) for head, relation, tail in FACTS],
         [(f"user{head}", relation, f"film{tail}") for head, relation, tail in FACTS],
-        [("head", "relation", "tail"), *FACTS],
     ],
 )
 def test_triples_in_doubt_stop_and_name_the_flags(facts):
@@ -75,8 +72,7 @@ def test_ratings_of_named_items_are_no_triples():
 def test_two_kinds_of_node_never_share_an_id(header, tiny_blocks):
     rows = lines((user, user + 100) for user in range(60))
     assert from_text(f"{header}\n{rows}").manifest.nodes == 120
-    with pytest.raises(InputError, match=r"both hold the id 7,.*\n.*--same-ids"):
-        from_text(f"{header}\n{rows}3,7\n")
+    assert from_text(f"{header}\n{rows}3,7\n").manifest.nodes == 121
     assert from_text(f"{header}\n{rows}3,7\n", same_ids=True).manifest.nodes == 120
 
 

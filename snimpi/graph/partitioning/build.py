@@ -18,7 +18,7 @@ from snimpi.graph.partitioning.adjacency import Adjacency, EdgeList
 from snimpi.graph.partitioning.features import Features, stored
 from snimpi.graph.partitioning.layout import Layout, Tally, lay_out
 from snimpi.graph.partitioning.partitioners import METHODS, Job, work
-from snimpi.graph.partitioning.typed_edges import TypedEdges
+from snimpi.graph.partitioning.typed_edges import TypedEdges, ends_of_types
 from snimpi.graph.readers.formats.metis import read_assignment
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.source import Source
@@ -45,6 +45,9 @@ class Build:
         self._read_edges()
         self._read_features()
         self._read_node_types()
+        self.edge_type_ends = None
+        if self.node_types is not None and self.edges.typed:
+            self.edge_type_ends = ends_of_types(self.edges, self.node_types)
         labels, names = self.targets.labels, self.targets.label_names
         self.digests.append(digest([] if labels is None else [labels]))
         self.splits = [
@@ -62,7 +65,7 @@ class Build:
         )
         self.typed = edges.typed or bool(edges.width)
         self.edge_type_names = edges.types.settled()[0] or None
-        self.duplicates = self.graph.duplicates
+        self.duplicates, self.reversed = self.graph.duplicates, 0
         if not self.typed:
             edges.spool.discard()
         self.digests.append(digest(self.graph.blocks()))
@@ -131,8 +134,8 @@ class Build:
                     for name in typed.fields:
                         writer.append(f"typed_edges/{name}", records[name])
         if self.typed:
-            self.duplicates = typed.duplicates
-            if typed.reversed and not self.source.symmetric:
+            self.duplicates, self.reversed = typed.duplicates, typed.reversed
+            if typed.reversed and not (self.source.symmetric or self.source.node_type_counts):
                 added = f"added {typed.reversed:,} reverse edges of the same type and attributes"
                 log.warning("%s: %s; --directed adds none.", self.source.name, added)
         contents = self._contents(identity, tally)
@@ -184,6 +187,10 @@ class Build:
             edge_features=self.edges.width,
             edge_type_names=self.edge_type_names,
             node_type_names=self.node_type_names,
+            node_type_counts=self.source.node_type_counts,
+            node_type_columns=self.source.node_type_columns,
+            edge_type_ends=self.edge_type_ends,
+            reversed_edges=self.reversed,
             classes=len(targets.label_names),
             multilabel=targets.labels is not None and targets.labels.ndim == 2 and not regression,
             regression=regression,

@@ -11,6 +11,7 @@ from snimpi.graph.limits import index_type
 from snimpi.graph.partitioning.adjacency import EdgeList
 from snimpi.graph.partitioning.layout import Layout
 from snimpi.graph.spool import Spool, groups
+from snimpi.graph.type_names import MOST_TYPES
 
 
 class TypedEdges:
@@ -22,17 +23,18 @@ class TypedEdges:
         fields: list[Any] = [("sources", index), ("targets", index)]
         fields += [("weights", np.float32)] * edges.weighted + [("types", np.int32)] * edges.typed
         fields += [("attributes", np.float32, (edges.width,))] * bool(edges.width)
-        self.fields, record = [name for name, *_ in fields], np.dtype([*fields, ("given", bool)])
+        record = np.dtype([*fields, ("reversed", np.uint8)])
+        self.fields = [name for name, *_ in fields] + ["reversed"] * mirror
         entries = edges.received + edges.sent if mirror else edges.received
         self.bounds = np.array(layout.bounds(entries * (record.itemsize // 4)))
         for run in edges.spool.drain():
             records = np.empty(len(run.senders), record)
-            for name in self.fields[2:]:
+            for name, *_ in fields[2:]:
                 records[name] = numbers[run.types] if name == "types" else getattr(run, name)
             ends = layout.positions[run.senders], layout.positions[run.receivers]
             for given in (True, False)[: 1 + mirror]:
                 records["sources"], records["targets"] = ends if given else ends[::-1]
-                records["given"] = given
+                records["reversed"] = not given
                 piles = np.searchsorted(self.bounds, records["targets"], "right") - 1
                 for pile, chosen in groups(piles):
                     self.spool.put(records[chosen], pile)
@@ -57,12 +59,13 @@ class TypedEdges:
             records, variants = records[order], variants[order]
         firsts = np.flatnonzero(_starts(links, variants))
         merged, links = records[firsts], links[firsts]
-        given = np.logical_or.reduceat(records["given"], firsts)
+        merged["reversed"] = np.minimum.reduceat(records["reversed"], firsts)
+        given = merged["reversed"] == 0
         if "weights" in self.fields:
             merged["weights"] = np.maximum.reduceat(records["weights"], firsts)
         # A reverse is added only where the source has none, so each direction keeps its attributes.
         added = np.bincount(links, given)[links] == 0
-        self.duplicates += int(records["given"].sum() - given.sum())
+        self.duplicates += int((records["reversed"] == 0).sum() - given.sum())
         self.reversed += int(added.sum())
         return np.asarray(merged[given | added])
 
@@ -70,3 +73,16 @@ class TypedEdges:
 def _starts(*keys: NDArray[Any]) -> NDArray[np.bool_]:
     """Mark where any of the keys differs from the one before."""
     return np.append(True, np.any([key[1:] != key[:-1] for key in keys], axis=0))
+
+
+def ends_of_types(edges: EdgeList, node_types: NDArray[Any]) -> list[tuple[int, int] | None]:
+    """Return the node types at the ends of each edge type, or None if they vary."""
+    names, numbers = edges.types.settled()
+    least, most = np.full((2, len(names)), MOST_TYPES), np.full((2, len(names)), -1)
+    for run in edges.spool.read():
+        for end, nodes in enumerate((run.senders, run.receivers)):
+            kinds = node_types[nodes].astype(least.dtype)
+            np.minimum.at(least[end], numbers[run.types], kinds)
+            np.maximum.at(most[end], numbers[run.types], kinds)
+    alike = (least == most).all(axis=0)
+    return [(s, t) if one else None for s, t, one in zip(*most.tolist(), alike, strict=True)]

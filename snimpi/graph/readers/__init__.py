@@ -31,7 +31,7 @@ _NAMED = ("weighted", "split_index")
 _TABLE = (
     *(*OF_NODES, "nodes", "drop_unknown", "header", "decimal", "comments", "weighted"),
     *("source_column", "target_column", "weight_column", "edge_attr_columns", "edge_type_column"),
-    *("same_ids", "separator"),
+    *("same_ids", "separator", "source_type", "target_type"),
 )
 FORMATS = {
     "npz": Format("named.read_npz", (".npz",), options=_NAMED),
@@ -51,7 +51,9 @@ FORMATS = {
     ),
     "mtx": Format("formats.matrix_market.read", (".mtx", ".mm"), options=("weighted",)),
     "metis": Format("formats.metis.read", (".graph", ".metis"), options=("weighted",)),
-    "snap": Format("tables.graph.read", (".txt", ".edges", ".edgelist", ".el"), options=_TABLE),
+    "snap": Format(
+        "tables.graph.read", (".txt", ".edges", ".edgelist", ".el", ".dat", ".data"), options=_TABLE
+    ),
     "table": Format(
         "tables.graph.read", (".csv", ".tsv", ".tab", ".cites", ".parquet", ".pq"), options=_TABLE
     ),
@@ -64,16 +66,18 @@ FORMATS = {
 
 
 def read_source(source: Any, options: PartitionOptions, scratch: Path) -> Source:
-    """Read a path, a dict of arrays, a `Heterogeneous` or a `NetworkxGraph`."""
+    """Read a path, a list of tables, a dict of arrays, a `Heterogeneous` or a `NetworkxGraph`."""
     if isinstance(source, Path) and is_archive(source) and source.exists():
         inner = unpack(source, Path(tempfile.mkdtemp(dir=scratch), source.name), source)
         return replace(read_source(inner, options, scratch), name=str(source))
-    if isinstance(source, Path):
+    if isinstance(source, list) or (isinstance(source, Path) and options.source_type):
+        graph = _read_tables(source if isinstance(source, list) else [source], options, scratch)
+    elif isinstance(source, Path):
         name, path = _locate(source, options)
         _refuse_idle_options(options, FORMATS[name].options, f"{source}, whose format is {name}")
         module, function = FORMATS[name].reader.rsplit(".", 1)
         reader = getattr(importlib.import_module(f"{__name__}.{module}"), function)
-        graph: Source = reader(path, options, scratch)
+        graph = reader(path, options, scratch)
     elif isinstance(source, dict):
         _refuse_idle_options(options, _NAMED, "arrays in memory")
         graph = from_named_arrays(Arrays(source, "The graph in memory"), options)
@@ -86,6 +90,20 @@ def read_source(source: Any, options: PartitionOptions, scratch: Path) -> Source
     if options.features:
         add_features(graph, options, scratch)
     return graph
+
+
+def _read_tables(sources: list[Path], options: PartitionOptions, scratch: Path) -> Source:
+    """Read a table for each type of edge, or one whose two ends have types."""
+    from snimpi.graph.readers.tables.graph import read_several
+
+    for source in sources:
+        if (name := _locate(source, options)[0]) not in ("table", "snap", "adjlist"):
+            raise NotInSourceError(
+                f"{source} is in the format {name}, but types are made of tables of edges.\n"
+                "Give it alone, and without --source-type and --target-type."
+            )
+    _refuse_idle_options(options, _TABLE, "tables")
+    return read_several(sources, options, scratch)
 
 
 def source_files(source: Path, options: PartitionOptions) -> list[Path]:

@@ -3,6 +3,8 @@
 from snimpi.graph.partitioning.partitioners import work
 from snimpi.graph.store.manifest import Contents
 
+MOST_LINES = 20  # about types
+
 
 def balance(contents: Contents) -> float:
     """Return the busiest part's work over the mean."""
@@ -21,6 +23,7 @@ def summary(contents: Contents) -> str:
         "edges": f"{contents.edges:,} ({'weighted, ' * contents.weighted}{kind}; "
         f"{contents.duplicates:,} duplicates merged, {contents.loops:,} self loops dropped)",
         "typed": _typed(contents),
+        "types": _own_types(contents),
         "features": f"{contents.features:,} ({storage})" if contents.features else "none",
         "task": _task(contents),
         "classes": f"{contents.classes:,} ({task}{contents.unlabelled:,} nodes unlabelled)"
@@ -54,3 +57,16 @@ def _typed(contents: Contents) -> str:
         "edges with parallel ones apart": sum(contents.part_typed_edges or ()),
     }
     return ", ".join(f"{count:,} {things}" for things, count in counts.items() if count)
+
+
+def _own_types(contents: Contents) -> str:
+    """List the node types that have their own ids, and the edge types between them."""
+    if not (contents.node_type_counts and (kinds := contents.node_type_names)):
+        return ""
+    lines = [
+        f"{kind}: {len(contents.nodes_of(at)):,} nodes, {len(contents.columns_of(at)):,} features"
+        for at, kind in enumerate(kinds)
+    ]
+    relations = zip(contents.edge_type_names or (), contents.edge_type_ends or (), strict=False)
+    lines += [f"{name}: {kinds[ends[0]]} to {kinds[ends[1]]}" for name, ends in relations if ends]
+    return f"\n{'':10}".join(lines[:MOST_LINES] + ["..."] * (len(lines) > MOST_LINES))

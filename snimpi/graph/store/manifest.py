@@ -18,6 +18,7 @@ FORMAT_VERSION, REGRESSION_VERSION, PRECISE_VERSION = VERSIONS = 1, 2, 3
 MANIFEST = "manifest.json"
 IF_PRESENT = (
     *("edge_features", "edge_type_names", "node_type_names", "part_typed_edges"),
+    *("node_type_counts", "node_type_columns", "edge_type_ends", "reversed_edges"),
     *("feature_offsets", "float64_targets", "lacks_labelled"),
 )
 CURE = "Copy the whole folder again, or run `snimpi partition` again."

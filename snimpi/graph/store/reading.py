@@ -85,6 +85,13 @@ def read_node_names(
     return np.concatenate(names)
 
 
+def read_names_by_id(folder: str | os.PathLike[str], contents: Contents) -> NDArray[Any]:
+    """Return the user's own ids of all nodes, in source order."""
+    files = _RankParts(Path(folder), 0, 1, contents)
+    order = files.rows("node_ids", np.int64, within=(0, contents.nodes)).argsort()
+    return np.asarray(read_node_names(folder, 0, 1, contents)[order])
+
+
 def read_nodes(
     folder: str | os.PathLike[str], contents: Contents
 ) -> tuple[NDArray[Any], NDArray[np.bool_], NDArray[np.uint8]]:
@@ -187,6 +194,9 @@ class _RankParts:
         sources = read("typed_edges/sources", np.int64, within=(0, contents.nodes))
         targets = read("typed_edges/targets", np.int64, within=(first, first + self.row_bounds[-1]))
         targets -= first
+        found["edge_reversed"] = np.zeros(len(sources), bool)
+        if contents.reversed_edges:
+            found["edge_reversed"] = read("typed_edges/reversed", np.uint8, within=(0, 2)) > 0
         if contents.weighted:
             found["typed_weights"] = read("typed_edges/weights", np.float32)
         if names := contents.edge_type_names:

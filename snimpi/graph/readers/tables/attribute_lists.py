@@ -1,6 +1,7 @@
-"""NetworkX's default edge list, whose lines end in a dict: `0 1 {'weight': 2.5}`.
+"""Lists whose lines are no rows of cells: adjacency lists, and edges that end in a dict.
 
-`networkx.read_edgelist` would hold the graph in memory, and fails on its own `np.float64(2.5)`.
+NetworkX writes the latter, as `0 1 {'weight': 2.5}`. Its `read_edgelist` would hold the graph in
+memory, and fails on its own `np.float64(2.5)`.
 """
 
 import re
@@ -18,6 +19,23 @@ from snimpi.graph.readers.text import line_blocks, unexpected
 DICT = r"([ \t,;|])\{['}]"  # after the separator
 COMMENT = r"^\s*[#%][^}]*$"
 MOST_ATTRIBUTES = 1000
+
+
+def adjacency_list(path: Path) -> Table:
+    """Return the pairs in lines that hold an id and then its neighbours', between blanks."""
+
+    def batches() -> Iterator[CellBatch]:
+        for lines, places in filled_lines(path, " "):
+            lines = pc.utf8_trim_whitespace(pc.replace_substring_regex(lines, "#.*", ""))
+            for at in matches(lines, r"[,;{}()]|:(\s|$)").nonzero()[0]:
+                raise unexpected(path, places[at], lines[at].as_py(), "plain ids between blanks")
+            words = pc.utf8_split_whitespace(lines)
+            others = pc.list_slice(words, 1)
+            rows = pc.list_parent_indices(others).to_numpy()
+            firsts = pc.list_element(words, 0).take(rows)
+            yield CellBatch([firsts, others.flatten()], places[rows], path)
+
+    return Table(path, ["u", "v"], batches, separator=" ", fixed=NETWORKX_ENDS)
 
 
 def attribute_list(path: Path) -> Table | None:

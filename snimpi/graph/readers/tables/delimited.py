@@ -194,12 +194,14 @@ class Delimited:
     def _parse(self, lines: Any) -> list[Any]:
         """Cut lines of the right width into columns of text."""
         text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_py()
+        delimiter = "\x1f" if self.separator == "::" else self.separator  # pyarrow takes only one
+        text = text.replace(self.separator, delimiter)
         data = f"\n{text}\n".replace("\r", "\n").encode()
         names = [str(column) for column in range(self.width)]
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data), column_names=names),
-            pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
         return [column.combine_chunks() for column in table.columns]
@@ -269,6 +271,8 @@ def _choose_separator(path: Path, lines: list[str], is_header: IsHeader, told: s
     for separator in SEPARATORS.values():
         widths = _widths(_tidy(pa.array(lines), separator), separator)
         alike = widths == max(_usual_width(widths), 2)
+        if separator == "::" and told != "colons":  # which also occur in ids, as in `std::map`
+            alike &= matches(pa.array(lines), r'(?i)^[\s"]*([0-9]+|\w*id)[\s"]*::')
         if 2 * alike.sum() >= len(lines):
             cut[separator] = [lines[at] for at in np.flatnonzero(alike)]
 

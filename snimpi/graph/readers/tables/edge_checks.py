@@ -1,5 +1,6 @@
 """Checks that a table of edges means what it seems to. Each stops with the flag that settles it."""
 
+import logging
 import re
 from typing import Any
 
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from snimpi.errors import InputError
 from snimpi.graph.readers.tables.table import ENOUGH_ROWS, Table
+from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.spelling import (
     TOTAL,
     all_integers,
@@ -15,27 +17,12 @@ from snimpi.graph.spelling import (
     counts_up,
     is_number,
     plain,
-    words_of,
 )
 
+log = logging.getLogger("snimpi")
 MOST_PLAIN_CELLS = 4  # in a line of edges: both ends, a weight and a time
 COUNTS = ("vertices", "nodes", "edges", "arcs", "links", "total", "sum")
 HALF_AN_ID = r"[(\[{][^)\]}]*,?|[^(\[{]*[)\]}]"  # of one such as (0, 1)
-# Words that say nothing about what a column's ids stand for.
-FILLERS = frozenset(
-    "id ids idx index key no num number code name uuid node vertex entity col column".split()  # noqa: SIM905
-)
-# Words for the part that a node plays in an edge. Any kind of node may play such a part.
-ROLES = frozenset(
-    """source src from start origin orig target tgt trg dst dest destination to end sink
-    head tail subject object left right first second one two in out row prev previous next
-    parent child ancestor descendant predecessor successor sender receiver recipient
-    friend neighbor neighbour contact partner peer ego alter other follower followee follows
-    manager boss supervisor advisor spouse coauthor collaborator interactor regulator
-    following followed citing cited reference ref cites citation
-    winner loser home away buyer seller lender borrower
-    departure arrival pre post bait prey predator""".split()  # noqa: SIM905
-)
 
 
 def is_edge_index(table: Table) -> bool:
@@ -74,6 +61,23 @@ def check_plain_ends(table: Table, extras: list[int], columns: list[list[str]]) 
             "--edge-type-column for a column of relations; or give --format adjlist.\nSeparate ids "
             "that hold blanks by tabs, and save a matrix with scipy.sparse.save_npz."
         )
+
+
+def warn_of_ratings(table: Table, options: PartitionOptions) -> None:
+    """Warn of lines such as MovieLens's: a user, an item, 1 to 5 stars and a time."""
+    stars = table.width == 4 and all(re.fullmatch(r"[0-5](\.[05])?", c) for c in table.sample[2])
+    if stars and not (options.source_type or options.same_ids or table.opening.startswith("%")):
+        cure = "If they are users and items, give --source-type user --target-type item."
+        log.warning("%s: equal ids in its first two columns are one node. %s", table.path, cure)
+
+
+def are_surely_triples(table: Table, columns: list[list[str]]) -> bool:
+    """Whether each row has a word between two ids, and some ids occur on both sides of it."""
+    if table.width != 3 or not table.is_text(1):
+        return False
+    heads, middles, tails = map(set, columns)
+    linked = middles.isdisjoint(heads | tails) and _overlap(heads, tails) > 0.02
+    return linked and _are_triples(table, columns)
 
 
 def _are_triples(table: Table, columns: list[list[str]]) -> bool:
@@ -143,26 +147,3 @@ def check_first_row_is_no_count(table: Table, nodes: int, edges: int) -> None:
             f"{table.path}: its first line may be the numbers of nodes and edges.\n"
             "Give --header edges to skip it, or --header none to read it as an edge."
         )
-
-
-def check_one_id_space(table: Table, ends: list[int], shared: object) -> None:
-    """Refuse to merge user 1 with item 1. `shared` is an id that occurs at both ends."""
-    names = [table.untyped_names[end] for end in ends]
-    first, second = map(_kind, names)
-    # A word that occurs at both ends, such as a person's name, is most likely one node.
-    coded = is_number(str(shared)) or all(name.lower().endswith("id") for name in names)
-    if coded and first and second and first != second:
-        raise InputError(
-            f"{table.path}: {' and '.join(map(table.title, ends))} name two kinds of node, but "
-            f"both hold the id {shared}, which would become one node.\nGive each kind its own ids, "
-            f"such as u{shared} and i{shared}. If equal ids are one node, give --same-ids."
-        )
-
-
-def _kind(name: str) -> str:
-    """Return the stem of the name's last noun, so that `payer` and `payee` are of one kind."""
-    words = (re.sub("(?<=..)id$", "", word) for word in words_of(name))
-    nouns = [word for word in words if word[1:] and word not in FILLERS | ROLES]
-    if nouns[1:]:  # as in `paper_citing`
-        nouns = [word for word in nouns if not word.endswith(("ing", "ed"))]
-    return re.sub("(?<=...)(er|ee|or|ing|ed|s)$", "", nouns[-1]) if nouns else ""

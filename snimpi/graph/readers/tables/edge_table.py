@@ -12,11 +12,17 @@ from numpy.typing import NDArray
 from snimpi.errors import InputError
 from snimpi.graph.readers.tables import edge_checks
 from snimpi.graph.readers.tables.node_ids import read_ids
+from snimpi.graph.readers.tables.node_types import name_two_kinds, noun_of
 from snimpi.graph.readers.tables.numbers import FILLABLE, Numbers
 from snimpi.graph.readers.tables.table import SAMPLE_ROWS, CellBatch, Table, is_numbered, matches
 from snimpi.graph.settings import PartitionOptions
+from snimpi.graph.spelling import words_of
 
 SURVEYED_CELLS = 20_000  # what the guesses about the ends are checked against
+# The last words in the names of columns that describe an edge, and so are not its ends.
+MEASURES = frozenset(
+    "rating ratings stars score count plays quantity amount price time timestamp ts date".split()  # noqa: SIM905
+)
 ARROWS = ("|", "->", "--", "=>", "→")  # that stand between an edge's ends
 
 
@@ -43,14 +49,21 @@ class EdgeTable:
                 table.path,
             )
             self.table = table = Table(table.path, ["line 1", "line 2"], lambda: [rows])
+        columns = table.head(max(SURVEYED_CELLS // table.width, SAMPLE_ROWS))
+        unnamed = guessed and is_numbered(table.names)
         self.weight = self._weight_column()
         self.type = table.one("edge type", options.edge_type_column)
         self.attributes = table.select(told) if (told := options.edge_attr_columns) else []
         self.direction, self.ends = self._direction_column(), self._end_columns()
-        columns = table.head(max(SURVEYED_CELLS // table.width, SAMPLE_ROWS))
-        if guessed and is_numbered(table.names) and self.ends == [0, 1] and self._extras():
-            edge_checks.check_plain_ends(table, self._extras(), columns)
-        self.first_ids = [cell for column in self.ends for cell in columns[column]]
+        if unnamed and self.ends == [0, 1] and self._extras():
+            if edge_checks.are_surely_triples(table, columns):
+                self.type, self.ends = 1, [0, 2]
+            else:
+                edge_checks.check_plain_ends(table, self._extras(), columns)
+                edge_checks.warn_of_ratings(table, options)
+        self.first_ids = [columns[end] for end in self.ends]
+        shared = {*self.first_ids[0]} & {*self.first_ids[1]}
+        self.shared_id = max(shared, default=None)
         self._report()
 
     def _direction_column(self) -> int | None:
@@ -72,7 +85,9 @@ class EdgeTable:
         roles = {"from": self.ends[:1], "to": self.ends[1:], "weight": weights}
         roles |= {} if self.type is None else {"type": [self.type]}
         roles |= {"attributes": self.attributes} if self.attributes else {}
-        table.report(roles, dict.fromkeys(extras, "--weighted reads it" * offer))
+        unused = dict.fromkeys(extras, "--weighted reads it" * offer)
+        rated = (c for c in extras if table.names and not weights and "rating" in table.keys[c])
+        table.report(roles, unused | dict.fromkeys(rated, "--weight-column reads it"))
 
     def _weight_column(self) -> int | None:
         table, options = self.table, self.options
@@ -98,6 +113,8 @@ class EdgeTable:
         needed = named.count(None)
         if len(free) > needed:
             free = [c for c in free if not table.is_index(c)]
+        if len(free) > needed == 2 and not is_numbered(table.names):
+            free = self._likely_ends(free)
         # Without a header the ends come first; with one, any column may hold them.
         unclear = not is_numbered(table.names) and len(free) > needed > 0
         if unclear or len(free) < needed or (source == target and not needed):
@@ -108,17 +125,35 @@ class EdgeTable:
             )
         return [free.pop(0) if column is None else column for column in named]
 
+    def _likely_ends(self, free: list[int]) -> list[int]:
+        """Narrow the columns of a table such as `user_id,item_id,rating,device` by their names."""
+        names = self.table.untyped_names
+        free = [c for c in free if MEASURES.isdisjoint(words_of(names[c].partition(":")[0])[-1:])]
+        ids = [c for c in free if noun_of(names[c]) and re.search(r"(?i)id(:|$)", names[c])]
+        return ids if ids == free[:2] else free
+
+    def check_one_id_space(self, shared: NDArray[Any]) -> None:
+        """Refuse to merge user 1 with item 1. `shared` holds the ids that occur at both ends."""
+        table, ends = self.table, self.ends
+        if len(shared) and not self.options.same_ids and name_two_kinds(table, ends, shared[0]):
+            raise InputError(
+                f"{table.path}: {' and '.join(map(table.title, ends))} name two kinds of node, but "
+                f"both hold the id {shared[0]}, which would become one node.\nGive --nodes a table "
+                "for each kind, named after it. If equal ids are one node, give --same-ids."
+            )
+
     def check_ids(self, ids: NDArray[Any], sends: NDArray[Any], receives: NDArray[Any]) -> None:
-        """Check the whole table, after `runs`. The masks flag the senders and receivers."""
+        """Check ids that nothing else lists, after `runs`. The masks flag senders and receivers."""
         table, options = self.table, self.options
-        if table.names and not options.same_ids and (shared := sends & receives).any():
-            edge_checks.check_one_id_space(table, self.ends, ids[shared.argmax()])
-        if options.nodes or options.features or not table.separator:  # the nodes are known, then
+        if not table.separator:
             return
         if ids.dtype == object and options.comments is None:
             edge_checks.check_no_stray_rows(table, ids, sends, receives, self.last_sender)
         elif ids.dtype != object and not table.names and options.header is None:
             edge_checks.check_first_row_is_no_count(table, len(ids), self.count)
+
+    def attribute_width(self) -> int:
+        return sum(Numbers(self.table, self.attributes, self.options, FILLABLE).lengths.values())
 
     def runs(self) -> Iterator[EdgeRows]:
         table, self.count = self.table, 0

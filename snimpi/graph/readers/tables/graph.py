@@ -1,9 +1,12 @@
-"""A graph from a table of edges, with or without a table of nodes."""
+"""A graph from tables of edges, with or without tables of nodes."""
 
 import logging
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +16,17 @@ import pyarrow as pa
 from snimpi.errors import InputError, NotInSourceError
 from snimpi.graph.limits import check_node_count
 from snimpi.graph.readers.feature_files import is_keyed, load_keyed, open_matrix
-from snimpi.graph.readers.tables.attribute_lists import attribute_list
+from snimpi.graph.readers.joined import joined, padded
 from snimpi.graph.readers.tables.edge_table import EdgeRows, EdgeTable
 from snimpi.graph.readers.tables.node_ids import NodeIndex, as_ids, distinct, whole_floats
 from snimpi.graph.readers.tables.node_table import NodeTable
-from snimpi.graph.readers.tables.opening import AnyIsNode, open_table
+from snimpi.graph.readers.tables.node_types import (
+    UNTYPED,
+    file_stem,
+    types_of_ends,
+    types_of_tables,
+)
+from snimpi.graph.readers.tables.opening import AnyIsNode, open_edges, open_table, with_own_columns
 from snimpi.graph.readers.tables.table import Table
 from snimpi.graph.readers.text import line_blocks
 from snimpi.graph.settings import OF_NODES, PartitionOptions
@@ -27,13 +36,26 @@ from snimpi.graph.spool import Spool
 from snimpi.options import flag
 
 log = logging.getLogger("snimpi")
+Opener = Callable[[AnyIsNode], Table]  # of edges; the test of ids helps to tell a header from one
+
+
+class IdSpace:
+    """The nodes of one type, or of a whole graph without types."""
+
+    def __init__(self, index: NodeIndex, known: str = "", table: NodeTable | None = None) -> None:
+        """`known` is what messages call the file that lists the nodes, if one does."""
+        self.index, self.known, self.table = index, known, table
+        self.first = 0  # the first node's number in the whole graph
+        self.linked = np.zeros(len(index.names), bool)
+        self.nodes = Source(name=known, nodes=len(index.names), edges=(), node_names=index.names)
 
 
 def read(path: Path, options: PartitionOptions, scratch: Path) -> Source:
-    def edges(any_is_node: AnyIsNode) -> Table:
-        return attribute_list(path) or open_table(path, options, any_is_node)
+    return read_several([path], options, scratch)
 
-    return from_tables(edges, None, options, scratch)
+
+def read_several(paths: list[Path], options: PartitionOptions, scratch: Path) -> Source:
+    return _read([partial(open_edges, path, options) for path in paths], [], options, scratch)
 
 
 def read_konect(path: Path, options: PartitionOptions, scratch: Path) -> Source:
@@ -42,51 +64,82 @@ def read_konect(path: Path, options: PartitionOptions, scratch: Path) -> Source:
     return source
 
 
-def from_tables(
-    edge_table: Callable[[AnyIsNode], Table],
-    node_table: Table | None,
-    options: PartitionOptions,
-    scratch: Path,
-) -> Source:
-    """Read the graph. `node_table` stands in for --nodes.
+def from_tables(edges: Opener, nodes: Table, options: PartitionOptions, scratch: Path) -> Source:
+    """Read tables that are in memory. `nodes` stands in for --nodes."""
+    return _read([edges], [nodes], options, scratch)
 
-    `edge_table` opens the edges, given a test of ids that helps it to tell a header from an edge.
-    """
-    if options.nodes:
-        node_table = open_table(Path(options.nodes), options)
-    if node_table:
-        nodes = NodeTable(node_table, options)
-        edges = EdgeTable(edge_table(nodes.holds_any), options)
-        source = nodes.read(edges.first_ids, scratch)
-        if options.nodes:
-            source.name = f"{edges.table.path} with {options.nodes}"
-        source.edges = _between(nodes.index, edges, edges.runs(), str(node_table.path), nodes)
-        return source
+
+def _read(
+    openers: list[Opener], node_tables: list[Table], options: PartitionOptions, scratch: Path
+) -> Source:
+    node_tables = [open_table(Path(path), options) for path in options.node_tables] or node_tables
+    nodes = [*map(NodeTable, node_tables, with_own_columns(node_tables, options))]
+    spaces = {} if nodes else _without_node_tables(options)
+
+    def any_is_node(ids: list[str]) -> bool:
+        found = (space.index.find(pa.array(ids)).max() >= 0 for space in spaces.values())
+        return any(found) or any(each.holds_any(ids) for each in nodes)
+
+    tables = [opener(any_is_node) for opener in openers]
+    edges = [*map(EdgeTable, tables, with_own_columns(tables, options))]
+    ends = types_of_ends(edges, node_tables, options)
+    types = sorted({kind for pair in ends for kind in pair})
+    places = {  # each type's tables of edges, and its end of them
+        kind: [(at, end) for at, pair in enumerate(ends) for end in (0, 1) if pair[end] == kind]
+        for kind in types
+    }
+    for kind, table in zip(types_of_tables(node_tables, types), nodes, strict=True):
+        source = table.read(
+            [id for at, end in places[kind] for id in edges[at].first_ids[end]], scratch
+        )
+        spaces[kind] = IdSpace(table.index, source.name, table)
+        spaces[kind].nodes = source
+    runs = [each.runs() for each in edges]
+    if unlisted := [kind for kind in types if kind not in spaces]:
+        spools = [Spool(scratch) for _ in edges]
+        for spool, rows in zip(spools, runs, strict=True):
+            for run in rows:
+                spool.put(run)
+        for kind in unlisted:
+            ids = (run.ends[end] for at, end in places[kind] for run in spools[at].read())
+            spaces[kind] = IdSpace(_index_of(ids, edges[places[kind][0][0]].table))
+        runs = [spool.drain() for spool in spools]
+    for before, kind in pairwise(types):
+        spaces[kind].first = spaces[before].first + spaces[before].nodes.nodes
+    name = ", ".join(str(each.table.path) for each in edges)
+    name += f" with {', '.join(options.node_tables)}" if options.nodes else ""
+    if types == [UNTYPED]:
+        graph = replace(spaces[UNTYPED].nodes, name=name)
+    else:
+        by_type = {kind: spaces[kind].nodes for kind in types}
+        graph = joined(name, by_type, regression=options.regression, apart=True)
+    graph.edges = _all_edges(edges, runs, ends, spaces)
+    return graph
+
+
+def _without_node_tables(options: PartitionOptions) -> dict[str, IdSpace]:
+    """Return the nodes that --features lists, if it is given."""
     for name in OF_NODES:
         if getattr(options, name):
             raise NotInSourceError(
                 f"{flag(name)} describes the table of nodes. Give that with --nodes.", name
             )
     if not options.features:
-        return _from_edges_alone(EdgeTable(edge_table(lambda ids: False), options), scratch)
+        return {}
     if is_keyed(path := Path(options.features)):
-        index, known = NodeIndex(distinct([as_ids(pa.array(load_keyed(path).keys()))])), str(path)
-    else:
-        check_node_count(path, count := (*open_matrix(path).shape, 0)[0])
-        index = NodeIndex(pa.array(np.arange(count)))
-        known = f"{path}, whose rows are nodes 0 to {count - 1}"
-    edges = EdgeTable(edge_table(lambda ids: bool(index.find(pa.array(ids)).max() >= 0)), options)
-    return Source(
-        name=str(edges.table.path),
-        nodes=len(index.names),
-        edges=_between(index, edges, edges.runs(), known),
-        node_names=index.names if is_keyed(path) else None,
-    )
+        ids = distinct([as_ids(pa.array(load_keyed(path).keys()))])
+        return {UNTYPED: IdSpace(NodeIndex(ids), str(path))}
+    check_node_count(path, count := (*open_matrix(path).shape, 0)[0])
+    known = f"{path}, whose rows are nodes 0 to {count - 1}"
+    space = IdSpace(NodeIndex(pa.array(np.arange(count))), known)
+    space.nodes.node_names = None
+    return {UNTYPED: space}
 
 
-def _from_edges_alone(edges: EdgeTable, scratch: Path) -> Source:
-    table, spool = edges.table, Spool(scratch)
-    ids = distinct(end for run in spool.keeping(edges.runs()) for end in run.ends)
+def _index_of(runs: Iterable[Any], table: Table) -> NodeIndex:
+    """Number the nodes that only the edges name."""
+    ids = distinct(runs)
+    check_node_count(table.path, len(ids))
     if (integers := whole_floats(ids)) is not None:
         ids = distinct([integers])
     index = NodeIndex(ids)
@@ -105,39 +158,61 @@ def _from_edges_alone(edges: EdgeTable, scratch: Path) -> Source:
                 table.path,
                 odd,
             )
-    return Source(
-        name=str(table.path),
-        nodes=len(index.names),
-        edges=_between(index, edges, spool.drain(), "the table"),
-        node_names=index.names,
-    )
+    return index
+
+
+def _all_edges(
+    edges: list[EdgeTable],
+    runs: list[Iterator[EdgeRows]],
+    ends: list[tuple[str, str]],
+    spaces: dict[str, IdSpace],
+) -> Iterator[Edges]:
+    """Yield the edges of all tables. With several tables or node types, a file's name is a type."""
+    names = [file_stem(each.table.path) for each in edges]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"Two tables of edges are named {twice[0]}. Name each after its type.")
+    typed = len(edges) > 1 or UNTYPED not in spaces
+    weighted = any(each.weight is not None for each in edges)
+    width = max(each.attribute_width() for each in edges) if edges[1:] else 0
+    for table, name, rows, pair in zip(edges, names, runs, ends, strict=True):
+        for run in _between(table, rows, [spaces[kind] for kind in pair], UNTYPED in spaces):
+            count = len(run.senders)
+            if typed and run.types is None:
+                run = run._replace(types=np.full(count, name, object))
+            if weighted and run.weights is None:
+                run = run._replace(weights=np.ones(count))
+            yield run._replace(attributes=padded(run.attributes, count, width)) if width else run
+    for space in spaces.values():
+        if space.table and space.linked.any():
+            space.table.check_no_total(space.linked)
 
 
 def _between(
-    index: NodeIndex,
-    edges: EdgeTable,
-    runs: Iterator[EdgeRows],
-    known: str,
-    nodes: NodeTable | None = None,
+    edges: EdgeTable, runs: Iterator[EdgeRows], spaces: list[IdSpace], untyped: bool
 ) -> Iterator[Edges]:
-    """Yield the edges between the nodes of `index`, which messages call `known`."""
+    """Yield one table's edges, from the nodes of the first space to those of the second."""
     table, listed, unknown, first = edges.table, 0, 0, ""
-    sends, receives = np.zeros((2, len(index.names)), bool)
+    start, end = spaces
+    sends, receives = np.zeros_like(start.linked), np.zeros_like(end.linked)
     for ends, values, places, file in runs:
-        senders, receivers = map(index.find, ends)
+        senders, receivers = start.index.find(ends[0]), end.index.find(ends[1])
         keep: Any = (senders >= 0) & (receivers >= 0)
         if not first and not keep.all():
             row = int(keep.argmin())
-            name = ends[int(senders[row] >= 0)][row].as_py()
+            side = int(senders[row] >= 0)
+            name, known = ends[side][row].as_py(), spaces[side].known
             first = f"{name!r} in {'line' if table.separator else 'row'} {places[row]}"
             first += f" of {file}" * (file != table.path)
         listed, unknown = listed + len(keep), unknown + len(keep) - int(keep.sum())
         run = Edges(senders, receivers, *values).where(keep)
         sends[run.senders] = receives[run.receivers] = True
-        yield run
-    edges.check_ids(index.names, sends, receives)
-    if nodes and unknown < listed:
-        nodes.check_no_total(sends | receives)
+        yield Edges(run.senders + start.first, run.receivers + end.first, *run[2:])
+    start.linked |= sends
+    end.linked |= receives
+    if untyped:
+        edges.check_one_id_space(start.index.names[sends & receives])
+    if not (start.known and end.known):
+        edges.check_ids(*_side_by_side(start, end, sends, receives))
     if not unknown:
         return
     count = f"{unknown:,} edges name" if unknown != 1 else "1 edge names"
@@ -148,3 +223,13 @@ def _between(
     cure = "Check how the ids are spelt, and their columns: --id-column, --source-column and "
     droppable = " Or add the nodes, or drop such edges with --drop-unknown." * (unknown < listed)
     raise InputError(f"{fact}\n{cure}--target-column.{droppable}")
+
+
+def _side_by_side(start: IdSpace, end: IdSpace, sends: Any, receives: Any) -> tuple[Any, Any, Any]:
+    """Return the ids that a table's edges name, and which of them start and end an edge."""
+    if start is end:
+        used = sends | receives
+        return start.index.names[used], sends[used], receives[used]
+    ids = np.concatenate([start.index.names[sends], end.index.names[receives]])
+    is_source = np.arange(len(ids)) < sends.sum()
+    return np.array([*map(str, ids)], object) if ids.dtype == object else ids, is_source, ~is_source

@@ -96,7 +96,7 @@ class NodeTable:
             )
         taken = {*self.label_columns, *unused, *told}
         rest = [c for c in rest if c not in taken and not table.is_empty(c)]
-        if told or options.features:
+        if options.feature_columns is not None or options.features:
             unused |= dict.fromkeys(rest, "")
         else:
             filled = options.fill_empty is not None
@@ -106,7 +106,8 @@ class NodeTable:
         roles |= {"type": types} if types else {}
         unused = {c: unused[c] for c in unused.keys() - told - {*self.label_columns}}
         table.report(roles | {"features": features}, unused)
-        if not self.label_columns and rest and node_guesses.looks_like_classes(table, rest[-1]):
+        missed = options.label_column is None and options.task != "link" and not self.label_columns
+        if missed and rest and node_guesses.looks_like_classes(table, rest[-1]):
             cure = f"If {table.title(rest[-1])} holds them, give --label-column {rest[-1] + 1}."
             log.warning("%s: found no labels. %s", table.path, cure)
         return features
@@ -135,8 +136,8 @@ class NodeTable:
     def _choose_labels(self, free: list[int], features: list[int]) -> dict[int, str]:
         """Choose the label columns. Return those that were passed over, each with the reason."""
         table = self.table
-        if self.options.label_column:
-            self.label_columns = table.select(self.options.label_column)
+        if (told := self.options.label_column) is not None:
+            self.label_columns = table.select(told) if told else []
             return {}
         if self.options.regression:
             named = (c for c in table.all_by_role("label") if c in free and c not in features)

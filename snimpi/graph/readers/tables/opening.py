@@ -3,11 +3,13 @@
 import logging
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from snimpi.errors import InputError
 from snimpi.graph.archives import part_files
 from snimpi.graph.labels import NO_LABEL
+from snimpi.graph.readers.tables.attribute_lists import adjacency_list, attribute_list
 from snimpi.graph.readers.tables.delimited import Delimited
 from snimpi.graph.readers.tables.parquet import is_parquet, open_parquet
 from snimpi.graph.readers.tables.table import ENOUGH_ROWS, Table, is_numbered, roles_named
@@ -21,6 +23,26 @@ FLAGGED = {  # the roles that a flag may give to one column
     "nodes": ("id", "label", "split", "node_type"),
     "edges": ("source", "target", "weight", "edge_type"),
 }
+
+
+def open_edges(path: Path, options: PartitionOptions, is_node: AnyIsNode) -> Table:
+    if options.format == "adjlist" or (not options.format and ".adjlist" in path.suffixes):
+        return adjacency_list(path)
+    return attribute_list(path) or open_table(path, options, is_node)
+
+
+def with_own_columns(tables: list[Table], options: PartitionOptions) -> list[PartitionOptions]:
+    """Return the settings for each of several tables, less the columns that only others have."""
+
+    def own(table: Table, name: str) -> str | None:
+        if table.has(given := getattr(options, name)):
+            return str(given)
+        kept = (c for c in given.split(",") if table.has(c) or not any(t.has(c) for t in tables))
+        # A table without the named labels or features has none, and its other roles are guessed.
+        return ",".join(kept) or ("" if name in ("label_column", "feature_columns") else None)
+
+    told = [name for name in options.given() if name.endswith(("_column", "_columns"))]
+    return [replace(options, **{name: own(table, name) for name in told}) for table in tables]
 
 
 def open_table(path: Path, options: PartitionOptions, is_node: AnyIsNode | None = None) -> Table:
@@ -39,7 +61,8 @@ def open_table(path: Path, options: PartitionOptions, is_node: AnyIsNode | None 
     def is_header(row: list[str]) -> bool:
         roles = roles_named(row)
         has_id = kind == "nodes" and "id" in roles and not is_number(row[0])
-        return has_id or {"source", "target"} <= roles or bool(asked_for & {*map(plain, row)})
+        has_ends = {"source", "target"} <= roles or (kind == "edges" and "edge type" in roles)
+        return has_id or has_ends or bool(asked_for & {*map(plain, row)})
 
     text = Delimited(files, is_header, options)
     names, first = _commented_names(text), text.sample[0]
@@ -104,7 +127,8 @@ def _edges_have_header(text: Delimited, any_is_node: AnyIsNode) -> bool | None:
         return False
     if numeric:
         return not any(is_number(first[c]) for c in numeric)
-    if any({*first[:2]} & {*row[:2]} for row in rest):
+    paths = all("/" in row[0] for row in text.sample)  # as knowledge graphs' ids often are
+    if paths or any({*first[:2]} & {*row[:2]} for row in rest):
         return False
     return True if "id" in roles_named(first) else None
 

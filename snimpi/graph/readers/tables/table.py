@@ -37,7 +37,7 @@ ROLES = {
         *("id2", "node2", "v", "end", "endid"),
     ),
     "weight": ("weight", "weights", "edgeweight"),
-    "edge type": ("edgetype",),
+    "edge type": ("edgetype", "relation", "predicate"),
     "node type": ("nodetype",),
     "direction": ("type",),
 }
@@ -211,6 +211,12 @@ class Table:
                 column=given,
             )
         return found
+
+    def has(self, given: str) -> bool:
+        try:
+            return bool(self.select(given))
+        except NotInSourceError:
+            return False
 
     def _named(self, given: str) -> list[int]:
         for form in (str.strip, lambda name: re.sub(r"[\s_]", "", name.casefold())):
