@@ -6,15 +6,23 @@ import shutil
 import socket
 import tempfile
 import time
+import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from snimpi.errors import InputError
 
 MARK = "snimpi-scratch"  # in each scratch folder: names the host, and is locked while its job lives
 IDLE_SECONDS = 3600
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read as UTF-8 TOML: {error}.") from error
 
 
 def require_own(path: Path, is_own: Callable[[Path], object]) -> None:

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Submits the partitioning of SOURCE into FOLDER/graph, and a training job into FOLDER/run that
-# waits for it. TEMPLATE is train-cpu, train-gpu, train-daemon or sweep. Prints both jobs' ids.
+# waits for it. TEMPLATE is train-cpu, train-gpu, train-daemon, sweep or tune. Prints both jobs' ids.
 #   submit.sh TEMPLATE SOURCE RANKS FOLDER [flags of snimpi train] [-- flags of snimpi partition]
 # sbatch takes site settings from the environment too: SBATCH_ACCOUNT, SBATCH_PARTITION, ...
 

@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import tomllib
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -61,13 +60,6 @@ def given(arguments: argparse.Namespace, group: type[Options]) -> dict[str, Any]
     """Return the settings of `group` for which a flag was given."""
     values = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(group)}
     return {name: value for name, value in values.items() if value is not None}
-
-
-def read_config(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path} cannot be read as UTF-8 TOML: {error}.") from error
 
 
 def config_flags(path: Path, table: dict[str, Any], parser: argparse.ArgumentParser) -> list[str]:

@@ -10,8 +10,9 @@ from typing import NoReturn
 import mpi4py
 
 from snimpi import __version__
-from snimpi.cli.flags import Parser, add_flags, config_flags, read_config
+from snimpi.cli.flags import Parser, add_flags, config_flags
 from snimpi.cli.output import is_first_rank
+from snimpi.disk import read_toml
 from snimpi.errors import InputError, RunError, message
 
 # Each is a module of this package with `add_arguments(parser)` and `run(arguments)`, and
@@ -21,6 +22,7 @@ from snimpi.errors import InputError, RunError, message
 COMMANDS = {
     "partition": "split a graph into parts, one file each",
     "train": "train a model, on as many ranks as mpirun starts",
+    "tune": "search for the settings with the best validation score",
     "predict": "write a trained model's labels and probabilities for every node",
     "info": "describe a partitioned graph",
     "generate": "write a synthetic graph",
@@ -32,7 +34,7 @@ COMMANDS = {
     "sweep": "list the runs in a file for sweep.sbatch",
     "doctor": "check this machine's MPI, CPU, GPU and DPU",
 }
-USE_MPI = ("train", "predict", "doctor")
+USE_MPI = ("train", "tune", "predict", "doctor")
 
 
 def main() -> NoReturn:
@@ -68,7 +70,7 @@ def _run(words: list[str]) -> None:
     for policy in ("--halo", "--halo-backward"):
         finder.add_argument(policy)
     found = finder.parse_known_args(words[1:])[0]
-    table = read_config(config) if (config := found.config) else {}
+    table = read_toml(config) if (config := found.config) else {}
     if hasattr(command, "usable"):
         table = command.usable(table)
     if options := getattr(command, "OPTIONS", None):

@@ -31,14 +31,14 @@ def reconcile(
     arguments: argparse.Namespace, filed: argparse.Namespace, typed: argparse.Namespace
 ) -> None:
     """A typed flag, such as a policy or a model, drops the file's settings that no longer fit."""
-    dropped = overruled(_keywords(filed), _keywords(typed))
+    dropped = overruled(keywords(filed), keywords(typed))
     vars(arguments).update(dict.fromkeys(dropped))
     if dropped and is_first_rank():
         print(f"Left out of {arguments.config}: {', '.join(map(flag, dropped))}.")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    result = train(source_of(arguments, required=False), **_keywords(arguments))
+    result = train(source_of(arguments, required=False), **keywords(arguments))
     if is_first_rank():
         print(_repeats_outcome(result) if "runs" in result else _outcome(result), flush=True)
     if result["status"] == "diverged":
@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
         )
 
 
-def _keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+def keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     return given(arguments, arguments.options) | given(arguments, RepeatOptions)
 
 
