@@ -1,5 +1,6 @@
 """Files appear whole or not at all, and replace only what snimpi wrote."""
 
+import errno
 import fcntl
 import os
 import shutil
@@ -12,10 +13,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from snimpi.errors import InputError
+from snimpi.errors import InputError, RunError
 
 MARK = "snimpi-scratch"  # in each scratch folder: names the host, and is locked while its job lives
 IDLE_SECONDS = 3600
+FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -47,6 +49,14 @@ def not_ours(path: Path) -> InputError:
         f"{path} is in the way, and snimpi cannot tell that it wrote it.\n"
         "Move it, or give another --out."
     )
+
+
+def cannot_write(
+    path: object, error: OSError, cure: str = "Give another --out."
+) -> InputError | RunError:
+    """Return the error for a failed write. A bad path is bad input, and a full disk is not."""
+    kind = RunError if error.errno in FULL else InputError
+    return kind(f"{path} cannot be written: {error.strerror or error}.\n{cure}")
 
 
 @contextmanager

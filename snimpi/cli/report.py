@@ -16,4 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    print(f"Wrote {report(arguments.runs, arguments.out).path}, and its plots beside it.")
+    written = report(arguments.runs, arguments.out)
+    if written.winner:
+        print(f"The best by validation is {written.winner}.")
+    print(f"Wrote {written.path}, and its plots beside it.")

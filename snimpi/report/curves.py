@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter, PercentFormatter
 
 from snimpi.backends.base import HostArray
 from snimpi.report import style
@@ -12,35 +12,54 @@ from snimpi.report.runs import TRAJECTORIES, RunRecord
 from snimpi.tasks.metric_names import LOWER_IS_BETTER, REGRESSION, format_score
 from snimpi.transport.counters import KINDS
 
+CLOSE_UP = 0.05  # five points of a score, or that share of an error
+
 
 def scores(runs: Sequence[RunRecord]) -> Figure | None:
     runs = [run for run in runs if any(r.get("valid_score") is not None for r in run.metrics)]
     if not runs:
         return None
-    metrics = list(dict.fromkeys(run.facts["metric"] for run in runs))
-    plot = style.figure(0.2 + 3.2 * len(metrics))
-    grid = plot.subplots(len(metrics), 3, sharey="row", squeeze=False)
-    for run in runs:
-        epochs, score = _column(run, "epoch") + 1, _column(run, "valid_score")
-        sent = np.cumsum([sum(r["bytes"].get(kind, 0) for kind in KINDS) for r in run.metrics])
-        scored, panels = np.isfinite(score), grid[metrics.index(run.facts["metric"])]
-        seconds = run.facts.get("setup_seconds", 0) + _column(run, "seconds").cumsum()
-        for panel, x in zip(panels, [epochs, seconds, sent], strict=True):
-            panel.plot(x[scored], score[scored], marker=".", markersize=4, **style.curve(run, runs))
-    for metric, panels in zip(metrics, grid, strict=True):
-        for panel, name in zip(
-            panels, ["epochs", "seconds of training", "bytes sent"], strict=True
-        ):
+    rows: list[tuple[str, tuple[float, float] | None]] = []
+    for metric in dict.fromkeys(run.facts["metric"] for run in runs):
+        every = [_column(run, "valid_score") for run in runs if run.facts["metric"] == metric]
+        near = _near_the_best(metric, np.concatenate(every))
+        rows += [(metric, None), (metric, near)] if near else [(metric, None)]
+    plot = style.figure(0.2 + 3.0 * len(rows))
+    names = ["epochs", "seconds of training", "bytes sent"]
+    names = names if any(run.sent_in_all for run in runs) else names[:2]
+    grid = plot.subplots(len(rows), len(names), sharey="row", squeeze=False)
+    for (metric, limits), panels in zip(rows, grid, strict=True):
+        for run in (run for run in runs if run.facts["metric"] == metric):
+            epochs, score = _column(run, "epoch") + 1, _column(run, "valid_score")
+            sent = np.cumsum([sum(r["bytes"].get(kind, 0) for kind in KINDS) for r in run.metrics])
+            seconds = run.facts.get("setup_seconds", 0) + _column(run, "seconds").cumsum()
+            scored, look = np.isfinite(score), style.curve(run, runs)
+            for panel, x in zip(panels, [epochs, seconds, sent], strict=False):
+                panel.plot(x[scored], score[scored], marker=".", markersize=4, **look)
+        for panel, name in zip(panels, names, strict=True):
             panel.set_xlabel(name)
             panel.set_xlim(left=0)
-        panels[0].set_ylabel(
-            f"validation {metric}" + ", lower is better" * (metric in LOWER_IS_BETTER)
-        )
+        remark = ", near the best" if limits else ", lower is better" * (metric in LOWER_IS_BETTER)
+        panels[0].set(ylabel=f"validation {metric}{remark}", ylim=limits)
         if metric not in REGRESSION:
             panels[0].yaxis.set_major_formatter(PercentFormatter(1))
-        panels[2].xaxis.set(major_formatter=EngFormatter("B"), major_locator=MaxNLocator(5))
+        for panel in panels[2:]:
+            panel.xaxis.set(major_formatter=EngFormatter("B"), major_locator=MaxNLocator(5))
     style.legend_of_runs(plot, runs)
     return plot
+
+
+def _near_the_best(metric: str, scores: HostArray) -> tuple[float, float] | None:
+    """Return the limits of a plot in which one point shows, unless one of all scores does too."""
+    low, high = np.nanmin(scores), np.nanmax(scores)
+    span = CLOSE_UP * low if metric in LOWER_IS_BETTER else CLOSE_UP
+    if not 0 < 2 * span < high - low:
+        return None
+    return (
+        (low - span / 10, low + span)
+        if metric in LOWER_IS_BETTER
+        else (high - span, high + span / 10)
+    )
 
 
 def losses(runs: Sequence[RunRecord]) -> Figure | None:
@@ -50,13 +69,15 @@ def losses(runs: Sequence[RunRecord]) -> Figure | None:
     loss, halo = plot.subplots(1, 2)
     for run in runs:
         epochs = _column(run, "epoch") + 1
-        loss.plot(epochs, _column(run, "loss"), **style.curve(run, runs))
-        halo.plot(
-            epochs, np.cumsum([r["bytes"]["halo"] for r in run.metrics]), **style.curve(run, runs)
-        )
+        look = style.curve(run, runs) | {"marker": "." if len(epochs) == 1 else ""}
+        loss.plot(epochs, _column(run, "loss"), **look)
+        halo.plot(epochs, np.cumsum([r["bytes"]["halo"] for r in run.metrics]), **look)
+    if loss.dataLim.ymax > 10 * loss.dataLim.ymin > 0:  # or one spike would flatten every curve
+        loss.set_yscale("log")
+        loss.yaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
     loss.set(xlabel="epochs", ylabel="training loss")
     halo.set(xlabel="epochs", ylabel="halo bytes so far")
-    halo.set_ylim(0, max(1, halo.get_ylim()[1]))
+    halo.set_ylim(0, max(5, halo.get_ylim()[1]))
     halo.yaxis.set_major_formatter(EngFormatter("B"))
     style.legend_of_runs(plot, runs)
     return plot

@@ -1,8 +1,11 @@
 """Finds the runs under the folders given, and tells which are repeats of one experiment."""
 
 import json
+import logging
+import math
 import os
 import re
+import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -11,11 +14,14 @@ from pathlib import Path
 from snimpi.errors import InputError
 from snimpi.runs.folder import METRICS
 from snimpi.runs.record import SETTINGS, UNREMARKABLE, Record
+from snimpi.tasks.metric_names import LOWER_IS_BETTER
 
 MOST_RUNS, MOST_GROUPS = 2048, 64
 DEPTH = 3  # such as sweep/line/split-0-seed-0
 REPEATED = ("seed", "split_index")
 UNCOMPARED = (*UNREMARKABLE, *REPEATED, "seeds")
+
+log = logging.getLogger("snimpi")
 
 
 def find_runs(folders: Sequence[Path]) -> list[Path]:
@@ -48,7 +54,10 @@ def _by_number(path: Path) -> str:
 
 
 def grouped(facts: dict[Path, Record]) -> dict[str, list[Path]]:
-    """Group the runs that differ only in their seed and split, and name each group."""
+    """Group the runs that differ only in their seed and split, and name each group.
+
+    Groups whose validation scores compare come from the best down, and others as they were given.
+    """
     groups: dict[tuple[str, int], list[Path]] = {}
     seen: Counter[tuple[str, str]] = Counter()
     for folder, record in facts.items():
@@ -56,6 +65,11 @@ def grouped(facts: dict[Path, Record]) -> dict[str, list[Path]]:
         repeat = experiment, json.dumps([record["config"].get(name) for name in REPEATED])
         seen[repeat] += 1  # the same seed and split again is no new sample, so it stands apart
         groups.setdefault((experiment, seen[repeat]), []).append(folder)
+    if are_comparable([[facts[folder] for folder in members] for members in groups.values()]):
+        ranked = sorted(groups.items(), key=lambda group: -merit([facts[f] for f in group[1]]))
+        if ranked[MOST_GROUPS:]:
+            log.warning("note: the report shows the best %d of %d.", MOST_GROUPS, len(ranked))
+        groups = dict(ranked[:MOST_GROUPS])
     if len(groups) > MOST_GROUPS:
         raise InputError(
             f"A report compares at most {MOST_GROUPS} runs, not {len(groups)}; "
@@ -68,6 +82,28 @@ def grouped(facts: dict[Path, Record]) -> dict[str, list[Path]]:
         name if short.count(name) == 1 else _shown(home) + more: members
         for name, (home, more), members in zip(short, homes, groups.values(), strict=True)
     }
+
+
+def same_graph(groups: list[list[Record]]) -> bool:
+    """Compare the groups' graphs. A group has a fingerprint for each of its splits."""
+    prints = [
+        {(run["config"].get("split_index"), run["graph"]["fingerprint"]) for run in runs}
+        for runs in groups
+    ]
+    alike = len({frozenset(dict(each).values()) for each in prints}) == 1
+    return alike and all(len(dict(each)) == len(each) for each in prints)
+
+
+def are_comparable(groups: list[list[Record]]) -> bool:
+    return same_graph(groups) and len({run["metric"] for runs in groups for run in runs}) == 1
+
+
+def merit(runs: list[Record]) -> float:
+    """Return the mean validation score of the finished runs, in such a form that more is better."""
+    scores = [run["valid_score"] for run in runs if run.get("status") == "finished"]
+    if not scores or None in scores:
+        return -math.inf
+    return statistics.fmean(scores) * (-1 if runs[0]["metric"] in LOWER_IS_BETTER else 1)
 
 
 def _experiment(record: Record) -> str:

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import math
 import os
 import statistics
 import warnings
@@ -19,10 +20,10 @@ from matplotlib.figure import Figure
 from tqdm import tqdm
 
 from snimpi import __version__
-from snimpi.disk import replacing, require_own
+from snimpi.disk import cannot_write, replacing, require_own
 from snimpi.errors import InputError
 from snimpi.report import costs, curves, predictions, style
-from snimpi.report.groups import REPEATED, UNCOMPARED
+from snimpi.report.groups import REPEATED, UNCOMPARED, are_comparable, merit, same_graph
 from snimpi.report.runs import RunRecord, groups_of, read_runs
 from snimpi.tasks.metric_names import REGRESSION, format_score
 
@@ -48,7 +49,8 @@ SECTIONS = [
         curves.scores,
         "Scores come from exact inference, or under --batches auto at first from a sample. Time "
         "includes what was computed ahead for the steps, and leaves out loading and evaluation. "
-        "Bytes are of every kind, from the first epoch on. Each repeat has a line.",
+        "Bytes are of every kind, from the first epoch on. Each repeat has a line. "
+        "Where the curves span a wide range, a second row enlarges the part near the best score.",
         "No run has been validated.",
     ),
     Section(
@@ -126,6 +128,7 @@ class Report:
 
     html: str = field(repr=False)  # the whole page
     path: Path | None  # where that was written
+    winner: str | None = None  # the name of the best row by validation, if the rows compare
 
     def _repr_html_(self) -> str:
         return self.html.partition("<body>")[2].rpartition("</body>")[0]
@@ -141,6 +144,9 @@ def report(runs: Run | Iterable[Run], out: str | os.PathLike[str] | None = None)
         require_own(Path(out or "", name), lambda path: SIGNATURE.encode() in path.read_bytes())
     images = {section.name: _png(section, records) for section in SECTIONS}
     groups = groups_of(records)
+    facts = [[run.facts for run in group] for group in groups]
+    ranked = len(groups) > 1 and are_comparable(facts) and math.isfinite(merit(facts[0]))
+    winner = groups[0][0].name if ranked else None
     page = _template().render(
         version=__version__,
         regression=REGRESSION,
@@ -149,10 +155,11 @@ def report(runs: Run | Iterable[Run], out: str | os.PathLike[str] | None = None)
         tables=predictions.tables(records),
         sections=SECTIONS,
         images={name: base64.b64encode(png).decode() for name, png in images.items() if png},
-        same_graph=_same_graph(groups),
+        same_graph=same_graph(facts),
+        winner=winner,
         **_settings(groups),
     )
-    return Report(page, _write(page, images, Path(out)) if out else None)
+    return Report(page, _write(page, images, Path(out)) if out else None, winner)
 
 
 def _folders_of(runs: Any) -> list[Path]:
@@ -177,9 +184,7 @@ def _write(page: str, images: dict[str, bytes | None], out: Path) -> Path:
         with replacing(out / PAGE) as new:
             new.write_text(page, encoding="utf-8", errors="replace")
     except OSError as error:
-        raise InputError(
-            f"{out} cannot be written: {error.strerror}.\nGive another --out."
-        ) from error
+        raise cannot_write(out, error) from error
     return out / PAGE
 
 
@@ -191,19 +196,6 @@ def _png(section: Section, runs: Sequence[RunRecord]) -> bytes | None:
         image = io.BytesIO()
         plot.savefig(image, format="png", dpi=DOTS_PER_INCH, metadata={"Comment": SIGNATURE})
     return image.getvalue()
-
-
-def _same_graph(groups: list[list[RunRecord]]) -> bool:
-    """Compare the groups' graphs. A group has a fingerprint for each of its splits."""
-    prints = [
-        {
-            (run.facts["config"].get("split_index"), run.facts["graph"]["fingerprint"])
-            for run in runs
-        }
-        for runs in groups
-    ]
-    alike = len({frozenset(dict(each).values()) for each in prints}) == 1
-    return alike and all(len(dict(each)) == len(each) for each in prints)
 
 
 def _settings(groups: list[list[RunRecord]]) -> dict[str, Any]:

@@ -34,7 +34,12 @@ def colour(run: RunRecord) -> str:
 
 def line(run: RunRecord) -> dict[str, Any]:
     dashes = DASHES[(run.number - 1) // len(COLOURS) % len(DASHES)]
-    return {"color": colour(run), "linestyle": dashes, "linewidth": 1.5}
+    return {
+        "color": colour(run),
+        "linestyle": dashes,
+        "linewidth": 1.5,
+        "zorder": 2 + 1 / run.number,
+    }
 
 
 def label(run: RunRecord) -> str:

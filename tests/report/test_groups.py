@@ -62,11 +62,41 @@ def test_only_seed_and_split_may_differ_within_a_row(variant, text_of, tmp_path)
 def test_limit_counts_rows_and_not_repeats(variant, tmp_path):
     for number in range(65):
         variant(f"seeds/seed-{number}", {"seed": number})
-        variant(f"rates/{number}", {"lr": number})
+        variant(f"rates/{number}", {"lr": number}, valid_score=number / 100)
     loaded = read_runs([tmp_path / "seeds"])
     assert [run.facts["config"]["seed"] for run in loaded] == list(range(65))
-    with pytest.raises(InputError, match="at most 64 runs, not 65"):
+    assert [int(run.name) for run in read_runs([tmp_path / "rates"])] == list(range(64, 0, -1))
+    variant("rates/other graph", graph={"fingerprint": "other"})
+    with pytest.raises(InputError, match="at most 64 runs, not 66"):
         read_runs([tmp_path / "rates"])
+
+
+@pytest.mark.parametrize(("metric", "order"), [("accuracy", "bcad"), ("rmse", "acbd")])
+def test_rows_are_ranked_by_mean_validation_score(variant, text_of, tmp_path, metric, order):
+    for lr, (name, scores) in enumerate({"a": [0.9, 0.1], "b": [0.7], "c": [0.6]}.items()):
+        for seed, score in enumerate(scores):
+            results = {"metric": metric, "valid_score": score, "test_score": 1 - score}
+            variant(
+                f"all/{name}/{seed}" if scores[1:] else f"all/{name}",
+                {"lr": lr, "seed": seed},
+                **results,
+            )
+    variant("all/d", {"lr": 9}, metric=metric, valid_score=0.65, status="diverged")
+    rows = groups_of(read_runs([tmp_path / "all"]))
+    assert "".join(group[0].name for group in rows) == order
+    assert f"best by validation is 1. {order[0]}," in text_of(tmp_path / "all")
+    variant("all/e", metric="macro_f1")
+    assert "best by validation" not in text_of(tmp_path / "all")
+
+
+def test_one_point_is_a_sixth_of_the_close_up(runs):
+    loaded = read_runs([runs / "lone"])
+    for record, score in zip(loaded[0].metrics[4::5], [0.1, 0.5, 0.8, 0.9, 0.91, 0.9], strict=True):
+        record["valid_score"] = score
+    whole, _, close, _ = curves.scores(loaded).axes  # one rank sends no bytes to plot against
+    low, high = close.get_ylim()
+    assert whole.get_ylim()[0] < 0.1
+    assert low < 0.9 < 0.91 < high < low + 0.06
 
 
 def test_classes_are_pooled_over_repeats_and_their_names_stay_text(variant, tmp_path):
