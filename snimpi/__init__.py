@@ -1,9 +1,11 @@
 """Full-graph GNN training over MPI and NCCL that forecasts the halo instead of fetching it."""
 
 import importlib
+import pkgutil
 from typing import TYPE_CHECKING, Any
 
 from snimpi.errors import InputError, RunError, StoppedError
+from snimpi.signatures import spell_out
 
 if TYPE_CHECKING:
     from snimpi import report
@@ -38,6 +40,15 @@ _HOMES = {
     "Halo": "snimpi.halo.policy",
     "Policy": "snimpi.halo.policy",
 }
+_OPTIONS = {
+    "partition": ["snimpi.graph.settings:PartitionOptions"],
+    "train": ["snimpi.training.options:TrainOptions", "snimpi.training.options:RepeatOptions"],
+    "predict": ["snimpi.inference.predict:PredictOptions"],
+}
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
 
 
 def __getattr__(name: str) -> Any:
@@ -45,4 +56,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("snimpi.report")
     if name not in _HOMES:
         raise AttributeError(f"module 'snimpi' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    found = getattr(importlib.import_module(_HOMES[name]), name)
+    if name in _OPTIONS and not hasattr(found, "__signature__"):
+        spell_out(found, [pkgutil.resolve_name(group) for group in _OPTIONS[name]])
+    return found

@@ -11,7 +11,7 @@ import mpi4py
 
 from snimpi import __version__
 from snimpi.cli.flags import Parser, add_flags, config_flags
-from snimpi.cli.output import is_first_rank
+from snimpi.cli.output import guard_output, is_first_rank, require_output_written
 from snimpi.disk import read_toml
 from snimpi.errors import InputError, RunError, message
 
@@ -38,11 +38,13 @@ USE_MPI = ("train", "tune", "predict", "doctor")
 
 
 def main() -> NoReturn:
+    guard_output()
     log = logging.getLogger("snimpi")
     log.addHandler(logging.StreamHandler(sys.stdout))
     log.setLevel(logging.INFO)
     try:
         _run(sys.argv[1:])
+        require_output_written()
     except (InputError, RunError) as error:
         if is_first_rank():  # what reaches here was raised on every rank
             print(message(error), file=sys.stderr, flush=True)

@@ -1,6 +1,38 @@
 """Small helpers for what the commands print."""
 
+import io
 import sys
+from typing import Any
+
+from snimpi.errors import RunError
+
+
+class _Outlet(io.FileIO):
+    """A standard stream whose failure never costs a command its work."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            if not isinstance(error, BrokenPipeError):  # a reader such as `head` may leave
+                _Outlet.failure = error
+            return len(data)
+
+
+def guard_output() -> None:
+    for name in ("stdout", "stderr"):
+        if (old := getattr(sys, name)) and old is getattr(sys, f"__{name}__"):
+            buffer = io.BufferedWriter(_Outlet(old.fileno(), "w", closefd=False))
+            new = io.TextIOWrapper(buffer, old.encoding, old.errors, line_buffering=True)
+            setattr(sys, name, new)
+
+
+def require_output_written() -> None:
+    print(end="", flush=True)
+    if _Outlet.failure:
+        raise RunError(f"The work is done, but some output is lost: {_Outlet.failure.strerror}.")
 
 
 def is_first_rank() -> bool:

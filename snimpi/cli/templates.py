@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from snimpi.errors import InputError
+from snimpi.disk import cannot_write
 
 # In a checkout its folders are links to their homes; a wheel holds copies.
 SHIPPED = Path(__file__).parents[1] / "templates"
@@ -25,9 +25,7 @@ def run(arguments: argparse.Namespace) -> None:
             folder.mkdir(parents=True, exist_ok=True)
             written = [each.name for each in sources if _write(each, folder / each.name)]
         except OSError as error:
-            raise InputError(
-                f"{folder} cannot be written: {error.strerror}.\nGive another --out."
-            ) from error
+            raise cannot_write(folder, error) from error
         print(f"{folder}: wrote {', '.join(written) or 'nothing new'}")
 
 

@@ -1,6 +1,7 @@
 """`snimpi train`"""
 
 import argparse
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from snimpi.training.resuming import overruled
 from snimpi.transport.counters import KINDS
 
 OPTIONS = TrainOptions
+
+log = logging.getLogger("snimpi")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +41,11 @@ def reconcile(
 
 
 def run(arguments: argparse.Namespace) -> None:
-    result = train(source_of(arguments, required=False), **keywords(arguments))
+    log.addFilter(_not_in_summary)  # the outcome below shows the summary's warnings
+    try:
+        result = train(source_of(arguments, required=False), **keywords(arguments))
+    finally:
+        log.removeFilter(_not_in_summary)
     if is_first_rank():
         print(_repeats_outcome(result) if "runs" in result else _outcome(result), flush=True)
     if result["status"] == "diverged":
@@ -46,6 +53,10 @@ def run(arguments: argparse.Namespace) -> None:
             "The loss is not finite in some runs, which the means leave out.\n"
             "Try a lower --lr, --norm layer, or --normalize standard."
         )
+
+
+def _not_in_summary(record: logging.LogRecord) -> bool:
+    return not hasattr(record, "in_summary")
 
 
 def keywords(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import argparse
 import shlex
 
 from snimpi.cli import train
-from snimpi.cli.flags import add_flags, given
+from snimpi.cli.flags import add_flags, given, source_of
 from snimpi.cli.output import is_first_rank, table
 from snimpi.errors import RunError
 from snimpi.options import flag, options_from
@@ -22,7 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     asked = options_from(SearchOptions, given(arguments, SearchOptions))
-    out, trials = tune(arguments.graph, asked, train.keywords(arguments))
+    graph = source_of(arguments, required=False)
+    out, trials = tune(graph, asked, train.keywords(arguments))
     best, lines = ranked(trials)[0], [table([_row(trial) for trial in ranked(trials)])]
     if running := sum(trial.status == "unfinished" for trial in trials):
         lines.append(f"Other jobs are still running {running} trial(s).")
@@ -30,7 +31,8 @@ def run(arguments: argparse.Namespace) -> None:
         lines.append(f"The space has no more than these {len(trials)} settings to try.")
     if best.status == "finished":
         score = format_score(best.metric, best.valid_score)
-        command = filter(None, ["snimpi", "train", arguments.graph, "--config", str(out / BEST)])
+        sources = [graph] if isinstance(graph, str) else graph or []
+        command = ["snimpi", "train", *sources, "--config", str(out / BEST)]
         lines.append(f"best: {out / best.name}, with valid {best.metric} {score}")
         lines.append(f"No trial has scored the test nodes. For that, run: {shlex.join(command)}")
     if is_first_rank():

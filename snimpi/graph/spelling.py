@@ -11,6 +11,17 @@ from numpy.typing import NDArray
 MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"])  # in lower case
 # What a spreadsheet calls a row that sums up the others.
 TOTAL = r"(?i)^\W*((.+ |sub-?|grand)?totals?|sum|summe|gesamt\w*|average|avg|mean)\W*(\(.*\))?$"
+# What a spreadsheet would run, or would after `unguarded`.
+FORMULA = re.compile(r"'*\s*(?![+-][\d.]+$)[=+\-@]")
+
+
+def guarded(cell: str) -> str:
+    """Spell a CSV's cell so that a spreadsheet shows it as text. No two cells become one."""
+    return "'" + cell if FORMULA.match(cell) else cell
+
+
+def unguarded(cell: str) -> str:
+    return cell.removeprefix("'") if FORMULA.match(cell) else cell
 
 
 def plain(name: str) -> str:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from snimpi.backends.base import HostArray
 from snimpi.errors import InputError
 from snimpi.graph.readers.text import line_blocks
+from snimpi.graph.spelling import unguarded
 from snimpi.transport.communicator import Communicator
 
 HEADERS = ("id", "ids", "node", "nodes", "node_id", "node id", "nodeid", "name")
@@ -27,11 +28,11 @@ def chosen_rows(
     source, unit = (only, "line") if isinstance(only, str) else ("`only`", "item")
     listed = comm.on_root(lambda: _listed(only))
     own = pa.array(names, pa.large_string() if names.dtype.hasobject else None)
-    found = pc.index_in(own.cast(pa.large_string()), pa.array(list(listed), pa.large_string()))
-    places = found.fill_null(-1).to_numpy()
-    rows = np.flatnonzero(places >= 0).astype(np.int32)
-    known = comm.allreduce(np.bincount(places[rows], minlength=len(listed))) > 0
     ids = list(listed)
+    places, known = _places(own, ids, comm)
+    if any(unguarded(ids[at]) != ids[at] for at in np.flatnonzero(~known)):  # from snimpi's CSV
+        places, known = _places(own, [*map(unguarded, ids)], comm)
+    rows = np.flatnonzero(places >= 0).astype(np.int32)
     headed = bool(ids) and not known[0] and ids[0].casefold() in HEADERS
     if unknown := [ids[at] for at in np.flatnonzero(~known)[int(headed) :]]:
         others = f", and so are {len(unknown) - 1:,} more" if unknown[1:] else ""
@@ -42,6 +43,13 @@ def chosen_rows(
     if not known.any():
         raise InputError(f"{source} lists no node.\nList one id a line.")
     return rows, places[rows].astype(np.int64) - headed, len(ids) - headed
+
+
+def _places(own: Any, ids: list[str], comm: Communicator) -> tuple[HostArray, HostArray]:
+    """Return each own row's place among the `ids`, or -1, and whether any rank has each id."""
+    found = pc.index_in(own.cast(pa.large_string()), pa.array(ids, pa.large_string()))
+    places = found.fill_null(-1).to_numpy()
+    return places, comm.allreduce(np.bincount(places[places >= 0], minlength=len(ids))) > 0
 
 
 def _listed(only: str | Iterable[Any]) -> dict[str, int]:

@@ -13,14 +13,14 @@ import h5py
 import numpy as np
 
 from snimpi.backends.base import HostArray
-from snimpi.disk import replacing, require_own
+from snimpi.disk import cannot_write, replacing, require_own
 from snimpi.errors import InputError
+from snimpi.graph.spelling import guarded
 from snimpi.graph.store.writing import add_to_npz, creating_hdf5
 
 Columns = dict[str, HostArray]
 Append = Callable[[Columns], None]
 
-FORMULA = re.compile(r"\s*(?![+-][\d.]+$)[=+\-@]")  # what a spreadsheet would run
 DATASETS = [{"classes", "node", "label", "probabilities"}, {"targets", "node", "predicted"}]
 EXTRAS = {"embeddings", "split", "labelled", "true_label", "true"}
 TITLES_OF_CLASSES = re.compile(rb'(?s)node,"?label.*,"?probability_')
@@ -69,9 +69,7 @@ def _explained(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(
-            f"{path} cannot be written: {error.strerror or error}.\nGive another --out."
-        ) from error
+        raise cannot_write(path, error) from error
 
 
 @contextmanager
@@ -185,7 +183,7 @@ def _titles(name: str, values: HostArray, classes: HostArray) -> list[str]:
 
 def _cells(values: HostArray) -> HostArray:
     if values.dtype.hasobject:
-        return np.array([["'" + cell if FORMULA.match(cell) else cell] for cell in values], object)
+        return np.array([[guarded(cell)] for cell in values], object)
     return values.reshape(len(values), -1).astype(str).astype(object)
 
 

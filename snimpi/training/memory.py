@@ -52,7 +52,7 @@ def broken_cap(gib: float | None, streams: Streams) -> list[str]:
         return []
     warning = f"A rank peaked at {peak:.2f} GiB, over --memory-gib {gib:g}. Give a lower cap."
     if streams.comm.rank == 0:
-        log.warning("warning: %s", warning)
+        log.warning("warning: %s", warning, extra={"in_summary": True})
     return [warning]
 
 

@@ -48,7 +48,7 @@ def judged_warnings(
         f"{split} {task.metric} {figures}. {cause}"
     )
     if shown:
-        log.warning("warning: %s", warning)
+        log.warning("warning: %s", warning, extra={"in_summary": True})
     return [warning, *about_halo]
 
 

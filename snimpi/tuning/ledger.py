@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from snimpi.disk import require_own
+from snimpi.disk import cannot_write, require_own
 from snimpi.errors import InputError
 from snimpi.options import flag
 from snimpi.runs.files import read_json, replacing, write_json
@@ -65,9 +65,7 @@ class Ledger:
             path.mkdir(parents=True, exist_ok=True)
             self._locks = (path / LOCKS).open("a")
         except OSError as error:
-            raise InputError(
-                f"{path} cannot be used for a search: {error.strerror}.\nGive another --out."
-            ) from error
+            raise cannot_write(path, error) from error
 
     def close(self) -> None:
         self._locks.close()

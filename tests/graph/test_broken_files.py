@@ -5,6 +5,7 @@ import gzip
 import io
 import os
 import pickle
+import re
 import tarfile
 import zipfile
 from pathlib import Path
@@ -126,8 +127,9 @@ def test_broken_input_and_a_full_disk_fail_cleanly_under_a_memory_cap():
     cases |= {f"g.npz {limit}": "Make room" for limit in (100, size // 2, size - 1)}
     before = set(Path().rglob("*"))
     done = finish(start(["-c", CAPPED, *cases]))
-    *messages, rest = done.stderr.split("status 2\n")
+    *messages, rest = re.split(r"status \d\n", done.stderr)
     assert (done.returncode, rest) == (0, ""), done.stderr
+    assert re.findall(r"status (\d)\n", done.stderr) == ["2"] * (len(cases) - 3) + ["1"] * 3
     for message, (case, says) in zip(messages, cases.items(), strict=True):
         assert message.startswith("error: "), case
         assert says in message, case

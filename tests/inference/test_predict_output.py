@@ -102,7 +102,7 @@ def fill_the_disk(path):
     write(path, *blocks)
     for room in np.geomspace(1, path.stat().st_size - 1, 25).round():
         resource.setrlimit(resource.RLIMIT_FSIZE, (int(room), limits[1]))
-        with pytest.raises(snimpi.InputError) as caught:
+        with pytest.raises(snimpi.RunError) as caught:
             write(path, *blocks)
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         messages.append(str(caught.value))

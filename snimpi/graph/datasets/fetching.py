@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from snimpi.disk import scratch_beside
+from snimpi.disk import cannot_write, scratch_beside
 from snimpi.errors import InputError, RunError
 from snimpi.graph.archives import is_archive, unpack
 from snimpi.graph.datasets.catalogue import CATALOGUE, Download
@@ -34,9 +34,7 @@ def fetch(
             with scratch_beside(target) as stage:
                 _move_in(_gather(entry, mirror or entry.address, stage), target)
     except OSError as error:
-        raise InputError(
-            f"{target} cannot be written: {error.strerror}.\nMake room, or choose another --cache."
-        ) from error
+        raise cannot_write(target, error, "Make room, or choose another --cache.") from error
     return target
 
 

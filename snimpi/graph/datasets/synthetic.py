@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from snimpi.disk import replacing
+from snimpi.disk import cannot_write, replacing
 from snimpi.errors import InputError
 from snimpi.graph.arrays import even_bounds
 from snimpi.graph.limits import check_memory
@@ -58,7 +58,7 @@ def generate(out: str | os.PathLike[str], **options: Any) -> Path:
             graph.save(new)
             _require_free(out)
     except OSError as error:
-        raise InputError(f"{out} cannot be written: {error.strerror}.") from error
+        raise cannot_write(out, error) from error
     return out
 
 

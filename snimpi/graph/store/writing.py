@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from snimpi.disk import proves, scratch_beside
+from snimpi.disk import cannot_write, proves, scratch_beside
 from snimpi.errors import InputError
 from snimpi.graph.store.manifest import FORMAT_VERSION, MANIFEST, is_partition, part_file
 
@@ -135,10 +135,8 @@ def staged(out: Path, *, replace: bool) -> Iterator[tuple[Path, Path]]:
             yield stage / "new", stage
             _move_in(stage, target, replace)
     except OSError as error:
-        raise InputError(
-            f"{out} cannot be written: {error.strerror or error}.\n"
-            "Make room there or choose another --out. An earlier partition is unchanged."
-        ) from error
+        cure = "Make room there or choose another --out. An earlier partition is unchanged."
+        raise cannot_write(out, error, cure) from error
 
 
 def _check_replaceable(out: Path) -> None:

@@ -2,9 +2,13 @@
 
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
 
 from snimpi.errors import InputError
 from snimpi.graph.archives import part_files
@@ -12,13 +16,21 @@ from snimpi.graph.labels import NO_LABEL
 from snimpi.graph.readers.tables.attribute_lists import adjacency_list, attribute_list
 from snimpi.graph.readers.tables.delimited import Delimited
 from snimpi.graph.readers.tables.parquet import is_parquet, open_parquet
-from snimpi.graph.readers.tables.table import ENOUGH_ROWS, Table, is_numbered, roles_named
+from snimpi.graph.readers.tables.table import (
+    ENOUGH_ROWS,
+    CellBatch,
+    Table,
+    is_numbered,
+    matches,
+    roles_named,
+)
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.source import report_unused
-from snimpi.graph.spelling import is_integer, is_number, plain
+from snimpi.graph.spelling import is_integer, is_number, plain, unguarded
 
 log = logging.getLogger("snimpi")
 AnyIsNode = Callable[[list[str]], bool]
+OWN_TITLES = re.compile(r"node,(.*,)?(probability_|predicted_|embedding_0|target,score$)")
 FLAGGED = {  # the roles that a flag may give to one column
     "nodes": ("id", "label", "split", "node_type"),
     "edges": ("source", "target", "weight", "edge_type"),
@@ -78,7 +90,19 @@ def open_table(path: Path, options: PartitionOptions, is_node: AnyIsNode | None 
                 "--header both|edges|nodes|none."
             )
         names = text.take_header() if has_header else []
-    return Table(path, names, text.batches, text.width, text.separator, text.opening)
+    read = partial(_unguarded, text) if OWN_TITLES.match(",".join(names)) else text.batches
+    return Table(path, names, read, text.width, text.separator, text.opening)
+
+
+def _unguarded(text: Delimited) -> Iterator[CellBatch]:
+    """Read a CSV that snimpi wrote, without the apostrophes that keep formulas from running."""
+
+    def restored(cells: Any) -> Any:
+        if not matches(cells, "^'").any():
+            return cells
+        return pa.array(map(unguarded, cells.to_pylist()), pa.string())
+
+    return (batch._replace(columns=[*map(restored, batch.columns)]) for batch in text.batches())
 
 
 def _commented_names(text: Delimited) -> list[str]:
