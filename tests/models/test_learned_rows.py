@@ -79,7 +79,7 @@ def test_inexact_training_stays_near_exact_training(outcomes, case):
 
 def test_learned_rows_are_never_all_reduced(outcomes):
     output_layer, scalars = 6 * 3 + 3, 8
-    sent = outcomes["lightgcn", 3].summary["bytes"]["allreduce"]
+    sent = outcomes["lightgcn", 3].summary["bytes"]["weights"]
     assert 0 < sent <= 3 * 6 * 2 * 4 * (output_layer + scalars)
 
 
@@ -98,7 +98,7 @@ def predictions(run):
 
 def test_other_ranks_predict_what_training_scored(outcomes, folder):
     whole, chosen, grown = on_ranks(2, predictions, folder / "gcn")[0]
-    right = (whole["predicted"] == BARE["y"])[BARE["test_mask"]].mean()
+    right = (whole["label"] == BARE["y"])[BARE["test_mask"]].mean()
     assert right == pytest.approx(outcomes["gcn", 3].summary["test_score"])
     np.testing.assert_allclose(chosen["probabilities"], whole["probabilities"][[7, 3]], atol=1e-6)
     np.testing.assert_allclose(grown["probabilities"][:90], whole["probabilities"], atol=1e-6)
