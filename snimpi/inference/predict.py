@@ -83,7 +83,9 @@ def predict(
             with job_comm.together():
                 columns |= truth.stored(part)
         manifest = trained.adopt(folder, contents, part, job_comm)
-        trained = replace(trained, weights=trained.weights_for(columns["node"], part, job_comm))
+        trained = replace(
+            trained, weights=trained.weights_for(columns["node"], manifest, part, job_comm)
+        )
         streams = Streams(HaloOptions(), job_comm, backend, transport).exact()
         rows, places, count = None, part.node_ids, manifest.nodes
         if settings.only is not None:
@@ -114,7 +116,8 @@ def _load(
     folder = comm.on_root(
         lambda: partition_as_trained(graph, typed, trained, comm.size), patient=True
     )
-    return load_part(folder, {name: typed[name] for name in ("split", "split_index")}, comm)
+    split = {name: typed[name] for name in ("split", "split_index")}
+    return load_part(folder, split, comm, relations=MODELS[trained.options.model].reads_types)
 
 
 def _infer(

@@ -5,6 +5,7 @@ from snimpi.models.gat import Gat
 from snimpi.models.gcn import Gcn
 from snimpi.models.lightgcn import LightGcn
 from snimpi.models.model import Model
+from snimpi.models.rgcn import Rgcn
 from snimpi.models.sage import Sage
 
 MODELS: dict[str, type[Model]] = {
@@ -13,4 +14,5 @@ MODELS: dict[str, type[Model]] = {
     "gat": Gat,
     "decoupled": Decoupled,
     "lightgcn": LightGcn,
+    "rgcn": Rgcn,
 }

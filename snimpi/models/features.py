@@ -59,7 +59,13 @@ def normalise(
             check_memory(4 * rows * width, job, "Use --normalize auto or row, or more ranks.")
         features = dense(features)
     scaling = scaling or scaling_of(features, how, manifest, comm)
-    features = _scaled(features, scaling.mean - manifest.column_offsets(), scaling.scale)
+    means, types = (
+        (scaling.mean - manifest.column_offsets())[None],
+        np.zeros(len(part.node_ids), int),
+    )
+    if (owned := _owned_columns(manifest)) is not None and part.node_type is not None:
+        means, types = means * owned, part.node_type
+    features = _scaled(features, means, types, scaling.scale)
     if how == "row" and isinstance(features, np.ndarray):
         for block in _blocks(features):
             block *= inverse(abs(block).sum(1))[:, None]
@@ -80,7 +86,9 @@ def stay_sparse(manifest: Manifest, how: str, extra_entries: int = 0) -> bool:
 
 def scaling_of(features: Features, how: str, manifest: Manifest, comm: Communicator) -> Scaling:
     """Find the scaling from all ranks' rows. A column with an offset is always measured from it."""
-    offsets, nodes = manifest.column_offsets(), manifest.nodes
+    offsets, nodes = manifest.column_offsets(), np.full(manifest.features, manifest.nodes)
+    if (owned := _owned_columns(manifest)) is not None:  # the other types' zeros are no values
+        features, nodes = csr_array(features), np.maximum(1, manifest.node_type_counts @ owned)
     filled, mean, deviation = _statistics(features, nodes, comm)
     if how == "standard":
         return Scaling(offsets + mean, inverse(deviation))
@@ -90,7 +98,7 @@ def scaling_of(features: Features, how: str, manifest: Manifest, comm: Communica
     spread = np.where(filled == 1, deviation, nonzero_size)
     smallest = max(SMALLEST_SPREAD, SMALLEST_RELATIVE_SPREAD * min(size.max(), 1))
     far = (filled == 1) & (abs(offsets + mean) > FARTHEST_MEAN * deviation)
-    tiny = (spread < smallest) & (filled > min(FEW_VALUES / nodes, 0.5))
+    tiny = (spread < smallest) & (filled > np.minimum(FEW_VALUES / nodes, 0.5))
     bad = (size > LARGEST_SIZE) | ((spread > 0) & (far | tiny))
     names = manifest.feature_names
     named = [names[at] if names else f"column {at}" for at in np.flatnonzero(bad)]
@@ -100,8 +108,20 @@ def scaling_of(features: Features, how: str, manifest: Manifest, comm: Communica
     return Scaling(offsets + np.where(centred, mean, 0), scale, named)
 
 
+def _owned_columns(manifest: Manifest) -> HostArray | None:
+    """Return which node type each column belongs to, as types × columns, unless types share any."""
+    if not manifest.node_type_columns or not manifest.node_type_counts:
+        return None
+    (starts, stops), columns = (
+        np.transpose(manifest.node_type_columns),
+        np.arange(manifest.features),
+    )
+    owned = (starts[:, None] <= columns) & (columns < stops[:, None])
+    return owned if (owned.sum(0) <= 1).all() else None
+
+
 def _statistics(
-    features: Features, nodes: int, comm: Communicator
+    features: Features, nodes: HostArray, comm: Communicator
 ) -> tuple[HostArray, HostArray, HostArray]:
     """Return each column's share of non-zero values, its mean and its standard deviation."""
     width = features.shape[1]
@@ -113,28 +133,27 @@ def _statistics(
         columns, values = features.indices, features.data
         counts, sums = (np.bincount(columns, each, width) for each in (None, values))
         filled, mean = comm.allreduce(np.array([counts, sums], np.float64)) / nodes
-        of_zeros = (features.shape[0] - counts) * mean**2
+        of_zeros = (comm.rank == 0) * nodes * (1 - filled) * mean**2
         squares = of_zeros + np.bincount(columns, np.square(values - mean[columns]), width)
     deviation = np.sqrt(comm.allreduce(squares) / nodes)
     rounding = np.maximum(1e-7 * abs(mean), np.finfo(np.float32).tiny)  # which is no spread
     return filled, mean, np.where(deviation > rounding, deviation, 0)
 
 
-def _scaled(features: Features, mean: HostArray, scale: HostArray) -> Features:
-    """Return (features - mean) × scale, computed in float64. Dense features are overwritten."""
-    if not mean.any() and (scale == 1).all():
+def _scaled(features: Features, means: HostArray, types: HostArray, scale: HostArray) -> Features:
+    """Return (features - means[types]) × scale, in float64. Dense features are overwritten."""
+    if not means.any() and (scale == 1).all():
         return features
     if isinstance(features, np.ndarray):
-        for block in _blocks(features):
-            block[:] = (block - mean) * scale
+        for block, own in zip(_blocks(features), _blocks(types, len(scale)), strict=True):
+            block[:] = (block - means[own]) * scale
         return features
-    every_row = csr_array(np.ones((features.shape[0], 1)))
-    centred = features - every_row @ csr_array(mean[None])
+    centred = features - csr_array(means)[types]
     return csr_array(centred @ diags_array(scale), dtype=np.float32).sorted_indices()
 
 
-def _blocks(rows: HostArray) -> list[HostArray]:
-    step = max(1, BLOCK_VALUES // rows.shape[1])
+def _blocks(rows: HostArray, width: int = 0) -> list[HostArray]:
+    step = max(1, BLOCK_VALUES // (width or rows.shape[1]))
     return [rows[start : start + step] for start in range(0, len(rows), step)]
 
 

@@ -39,13 +39,13 @@ class LocalGraph:
         self._streams, self._backend = streams, streams.backend
         self._features, self._normalize = part.features, normalize
         self._shared: dict[Any, Any] = {}
-        self._cut_off = False  # whether the edges from other ranks are left out
+        self.cut_off = False  # whether the edges from other ranks are left out
         self.first_aggregate: Callable[[], Array] | None = None  # if a sampler has begun it
 
     def own_part(self) -> "LocalGraph":
         """Return the graph without the edges between ranks. Its first aggregate still has them."""
         other = copy.copy(self)
-        other._cut_off = True
+        other.cut_off = True
         return other
 
     def shared(self, key: Any, make: Callable[[], T]) -> T:
@@ -54,7 +54,7 @@ class LocalGraph:
         return self._shared[key]  # type: ignore[no-any-return]
 
     def operator(self, weigh: Weigh, multiplied_out: bool = False) -> Operator:
-        return self._operator(weigh, multiplied_out, self._cut_off)
+        return self._operator(weigh, multiplied_out, self.cut_off)
 
     def _operator(self, weigh: Weigh, multiplied_out: bool, cut_off: bool) -> Operator:
         def make() -> Operator:

@@ -12,6 +12,7 @@ from snimpi.backends.base import Array, Dropout, HostArray, Norm
 from snimpi.backends.random import random_key
 from snimpi.halo.block import Block
 from snimpi.halo.operator import Operator
+from snimpi.halo.route import Route
 from snimpi.halo.stream import PreActivation
 from snimpi.halo.streams import Streams
 from snimpi.models.config import ModelConfig
@@ -21,6 +22,7 @@ from snimpi.models.layer import Layer, Tape, unwind
 from snimpi.models.operands import DenseRows, Operand
 from snimpi.models.parameters import Parameters, glorot
 from snimpi.options import Configurable, option
+from snimpi.transport.communicator import Communicator
 
 
 @dataclass(eq=False)
@@ -40,6 +42,7 @@ class Model(Configurable, ABC):
     takes_batches: ClassVar[bool] = True  # whether a step may cover less than the whole graph
     has_root: ClassVar[bool] = False  # whether they use a target's own row beside that sum
     only_learned_rows: ClassVar[bool] = False  # whether it leaves any features unused
+    reads_types: ClassVar[bool] = False  # whether it has weights for each edge type and node type
     defaults: ClassVar[Mapping[str, Any]] = {
         "linear_input": option(False, "a linear layer before the others"),
         "linear_output": option(False, "a linear layer after the others"),
@@ -103,6 +106,10 @@ class Model(Configurable, ABC):
         widens = self.config.widths[0] < self.config.widths[1]
         sums_first = self.linear and 0 in self.config.graph_layers and widens
         return graph.features(may_be_sparse=not sums_first)
+
+    def route(self, graph: LocalGraph, comm: Communicator) -> Route:
+        """Return the route on the whole graph from which sampled steps are drawn."""
+        return graph.operator(self.weigh).forward
 
     def whole_step(
         self, graph: LocalGraph, streams: Streams, output_mask: HostArray | None = None

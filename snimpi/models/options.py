@@ -73,22 +73,27 @@ class ModelOptions(Options):
 
     def model_config(self, features: int, classes: int, types: GraphTypes = UNTYPED) -> ModelConfig:
         """Return the model's shape. Without classes, its result is a hidden row for each node."""
-        settings, width = self.model_settings(), self.embedding or self.hidden
-        learned, first = self._learned_types(types), features
-        if MODELS[self.model].only_learned_rows:
+        kind, settings = MODELS[self.model], self.model_settings()
+        learned, width, inputs = (
+            self._learned_types(features, types),
+            self.embedding or self.hidden,
+            0,
+        )
+        widths = (features, *[self.hidden] * (self._depth - 1), classes or self.hidden)
+        if kind.only_learned_rows:
             widths = (*[width] * (self.layers + 1), *([classes] if classes else []))
-            settings, features = settings | {"linear_output": bool(classes)}, 0
-        else:
-            first, features = (width, features) if learned else (features, 0)
-            widths = (first, *[self.hidden] * (self._depth - 1), classes or self.hidden)
+            settings["linear_output"] = bool(classes)
+        elif learned or (kind.reads_types and features):
+            inputs = sum(stop - start for start, stop in types.columns or [(0, features)])
+            widths = (width, *widths[1:])
         between = self.norm == "layer", self.dropout, self.input_dropout, self.residual
-        return ModelConfig(widths, *between, settings, features, learned, types)
+        return ModelConfig(widths, *between, settings, inputs, learned, types)
 
-    def _learned_types(self, types: GraphTypes) -> tuple[int, ...]:
+    def _learned_types(self, features: int, types: GraphTypes) -> tuple[int, ...]:
         """Types without features get learned rows. If there are none, --embedding gives all one."""
-        every = tuple(range(types.node_count))
-        if MODELS[self.model].only_learned_rows:
+        kind, every = MODELS[self.model], tuple(range(types.node_count))
+        if kind.only_learned_rows:
             return every
-        if self.embedding == 0:
-            return ()
-        return types.featureless or (every if self.embedding else ())
+        if self.embedding is not None:
+            return (types.featureless or every) if self.embedding else ()
+        return types.featureless if features else every if kind.reads_types else ()

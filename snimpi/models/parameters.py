@@ -45,7 +45,8 @@ class Parameters:
         self.backend.copy(self.backend.upload(values), self.values if flat is None else flat)
 
 
-def glorot(seed: int, name: str, inputs: int, outputs: int) -> HostArray:
-    limit = np.sqrt(6 / (inputs + outputs))
+def glorot(seed: int, name: str, *shape: int) -> HostArray:
+    """Return a matrix of this shape, or a stack of matrices."""
+    limit = np.sqrt(6 / sum(shape[-2:]))
     generator = np.random.default_rng(random_key(seed, "weights", name))
-    return generator.uniform(-limit, limit, (inputs, outputs)).astype(np.float32)
+    return generator.uniform(-limit, limit, shape).astype(np.float32)

@@ -151,7 +151,7 @@ class RunFolder:
         if SUMMARY in held and not resumes:
             raise InputError(
                 f"{self.path} holds a finished run with no checkpoint to resume from.\n"
-                f"Give another --out, with --init {self.path / MODEL} to start from its weights."
+                f"Give another --out, with --init {self.path} to start from its weights."
             )
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
+import msgspec
 import numpy as np
 
 from snimpi.backends.base import HostArray
@@ -14,7 +15,7 @@ from snimpi.errors import InputError
 from snimpi.graph import Manifest, Part
 from snimpi.graph.settings import PartitionOptions
 from snimpi.models import MODELS
-from snimpi.models.config import ModelConfig
+from snimpi.models.config import GraphTypes, ModelConfig
 from snimpi.models.features import Scaling, listing, normalise
 from snimpi.models.inputs import learners
 from snimpi.models.options import ModelOptions
@@ -52,6 +53,37 @@ def _two_lists(record: Record, key: str, names: tuple[str, str], width: int, pat
     return both
 
 
+def require_model(run: Path) -> None:
+    if not (run / SETTINGS).is_file() or not (run / MODEL).is_file():
+        raise InputError(
+            f"{run} does not hold a trained model ({SETTINGS} and {MODEL}).\n"
+            "Give the folder that `snimpi train --out` wrote."
+        )
+
+
+def stored_scaling(run: Path, record: Record) -> Scaling | None:
+    """Return the scaling of run.json, or None if the run standardised and did not store by what."""
+    features, width = record.get("features", {}), record["graph"]["features"]
+    standard = record["config"]["normalize"] == "standard"
+    if features.get("mean") is None:
+        return None if standard else Scaling(np.zeros(width), np.ones(width))
+    if not (features["mean"] or features["scale"] or standard):
+        return Scaling(np.zeros(width), np.ones(width))
+    mean, scale = _two_lists(record, "features", ("mean", "scale"), width, run / SETTINGS)
+    return Scaling(mean, scale, features.get("badly_scaled", ()))
+
+
+def stored_types(run: Path, record: Record) -> GraphTypes:
+    try:
+        types = msgspec.convert(record.get("types", {}), GraphTypes)
+    except msgspec.ValidationError as error:
+        raise damaged(run / SETTINGS, "types") from error
+    inside = all(0 <= start <= stop <= record["graph"]["features"] for start, stop in types.columns)
+    if not inside or len(types.columns) != len(types.nodes):
+        raise damaged(run / SETTINGS, "types")
+    return types
+
+
 @dataclass(frozen=True)
 class Trained:
     run: Path
@@ -67,11 +99,7 @@ class Trained:
 
     @classmethod
     def read(cls, run: Path) -> "Trained":
-        if not (run / SETTINGS).is_file() or not (run / MODEL).is_file():
-            raise InputError(
-                f"{run} does not hold a trained model ({SETTINGS} and {MODEL}).\n"
-                "Give the folder that `snimpi train --out` wrote."
-            )
+        require_model(run)
         record = migrate_trained(read_record(run / SETTINGS))
         config, graph = record["config"], record["graph"]
         known = {field.name for field in dataclasses.fields(ModelOptions)}
@@ -83,16 +111,11 @@ class Trained:
         except InputError as error:
             raise InputError(f"{run / SETTINGS} is damaged: {error}") from error
         features, width = record["features"], graph["features"]
-        model_config = options.model_config(graph["features"], graph["classes"])
+        model_config = options.model_config(
+            graph["features"], graph["classes"], stored_types(run, record)
+        )
         if width < 0 or not model_config.widths[0] or len(features["names"]) not in (0, width):
             raise damaged(run / SETTINGS, "features")
-        scaling: Scaling | None = Scaling(np.zeros(width), np.ones(width))
-        if features["mean"] is None:
-            scaling = None
-        elif features["mean"] or features["scale"] or options.normalize == "standard":
-            scaling = Scaling(
-                *_two_lists(record, "features", ("mean", "scale"), width, run / SETTINGS)
-            )
         initial = MODELS[options.model].initial_weights(model_config, 0)
         stored, learned = read_arrays(run / MODEL), model_config.learned_types
         rows = take_rows(run / MODEL, stored, model_config.widths[0]) if learned else {}
@@ -109,7 +132,7 @@ class Trained:
             weights,
             rows,
             features["names"],
-            scaling,
+            stored_scaling(run, record),
             TASKS[task],
             record,
         )
@@ -122,11 +145,13 @@ class Trained:
         shared = comm.broadcast(whole and dataclasses.replace(whole, learned={}))
         return cast(Trained, whole or shared)
 
-    def weights_for(self, names: HostArray, part: Part, comm: Communicator) -> dict[str, HostArray]:
+    def weights_for(
+        self, names: HostArray, manifest: Manifest, part: Part, comm: Communicator
+    ) -> dict[str, HostArray]:
         """Return the weights with this rank's learned rows. `names` are its rows' own ids."""
         if not self.model_config.learned_types:
             return self.weights
-        names = names[learners(self.model_config, part)]
+        names = names[learners(self.model_config, manifest, part)]
         rows = np.zeros((len(names), self.model_config.widths[0]), np.float32)
         new = deal_rows(self.learned, names, rows, comm)
         if new == sum(comm.allgather(len(names))):
@@ -146,6 +171,9 @@ class Trained:
         """Turn the features of `part` into the model's input; return the manifest that says so."""
         assert part.features is not None
         self._require_like_edges(folder, manifest)
+        self._require_known_types(folder, manifest)
+        if self.model_config.learns_inputs and not self.model_config.input_features:
+            return manifest
         notes, offsets = [], manifest.column_offsets()
         if self.names and manifest.feature_names:
             if self.names != manifest.feature_names:
@@ -169,10 +197,14 @@ class Trained:
                 notes += [f"{self.run} lacks its graph's statistics, so those of {folder} stand in"]
         for note in notes if comm.rank == 0 else []:
             log.warning("warning: %s.", note)
+        types = self.model_config.types
+        numbers = types.numbers(types.nodes, manifest.node_type_names)
+        type_columns = [types.columns[each] if each >= 0 else (0, 0) for each in numbers]
         manifest = dataclasses.replace(
             manifest,
             features=self.graph["features"],
             feature_names=self.names or None,
+            node_type_columns=type_columns if types.nodes else None,
             feature_offsets=[(int(at), offsets[at]) for at in np.flatnonzero(offsets)],
         )
         normalise(part, self.options.normalize, manifest, comm, self.scaling)
@@ -191,6 +223,19 @@ class Trained:
                 raise InputError(
                     f"{folder} has {given} edges, but {self.run} was trained on {wanted} ones.\n"
                     f"{cure}, or train on such a graph."
+                )
+
+    def _require_known_types(self, folder: Path, manifest: Manifest) -> None:
+        config, then, now = self.model_config, self.model_config.types, GraphTypes.of(manifest)
+        kinds = [("node", then.nodes, now.nodes)] if config.learns_inputs else []
+        if MODELS[self.options.model].reads_types:
+            kinds += [("edge", then.edges, now.edges)]
+        for kind, known, names in kinds:
+            if known and (then.numbers(known, names) < 0).any():
+                raise InputError(
+                    f"{folder} has the {kind} types {listing(names) or '(none)'}, but {self.run} "
+                    f"has weights for {listing(known)}.\n"
+                    f"Give those types, or train on this graph with --init {self.run}."
                 )
 
     def _columns(self, folder: Path, offered: list[str]) -> list[int]:

@@ -1,42 +1,61 @@
-"""`--init`: an earlier run's weights, matched to this graph's features and classes by name."""
+"""`--init`: an earlier run's weights and scaling, matched to this graph by name."""
 
 import logging
+import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from snimpi.backends.base import HostArray
 from snimpi.graph.part import Manifest
-from snimpi.models.config import ModelConfig
-from snimpi.models.features import listing
+from snimpi.models.config import GraphTypes, ModelConfig
+from snimpi.models.features import Scaling, listing
 from snimpi.models.parameters import LEARNED
 from snimpi.runs.files import read_arrays
 from snimpi.runs.folder import MODEL
 from snimpi.runs.learned_rows import deal_rows, take_rows
 from snimpi.runs.record import SETTINGS, read_record
+from snimpi.runs.trained import stored_scaling, stored_types
 from snimpi.runs.weights import Weights, checked_weights
 from snimpi.transport.communicator import Communicator
 
 log = logging.getLogger("snimpi")
 
 
+class NamedAxis(NamedTuple):
+    """An axis of some weights, along which each place stands for something with a name."""
+
+    what: str
+    weights: str  # a pattern of their names
+    axis: int
+    names: list[Any]
+
+
+def run_of(init: Path) -> Path | None:
+    """Return the run that `--init` names, or that stands beside the model.npz that it names."""
+    run = init.parent if init.name == MODEL else init
+    return run if (run / SETTINGS).is_file() else None
+
+
 def starting_weights(
-    path: Path,
+    init: Path,
     initial: Weights,
     graph: Manifest,
     config: ModelConfig,
     learned_names: HostArray,
     comm: Communicator,
 ) -> dict[str, HostArray]:
-    """Return the file's weights. Names that its run did not have keep their `initial` ones."""
-    shared = {name: value for name, value in initial.items() if name != LEARNED}
+    """Return the stored weights. What their run had no name for keeps its `initial` ones."""
+    path, shared = init, {name: value for name, value in initial.items() if name != LEARNED}
     rows: Weights = {}
     with comm.together():
         if comm.rank == 0:
-            stored = read_arrays(path)
+            stored = read_arrays(path := init / MODEL if init.is_dir() else init)
             rows = take_rows(path, stored, config.widths[0]) if LEARNED in initial else {}
-            shared = _matched(path, stored, shared, graph, config.layers)
+            if run := run_of(init):
+                stored = _matched(run, stored, shared, graph, config)
+            shared = checked_weights(path, stored, shared)
     weights = dict(initial) | comm.broadcast(shared)
     if LEARNED in initial:
         new = deal_rows(rows, learned_names, weights[LEARNED], comm)
@@ -45,24 +64,72 @@ def starting_weights(
     return weights
 
 
+def carried_scaling(run: Path, how: str, fresh: Scaling, graph: Manifest) -> Scaling:
+    """Return the run's scaling for the features that it had, and the `fresh` one for the rest."""
+    record = read_record(run / SETTINGS)
+    if record["config"]["normalize"] != how or not (old := stored_scaling(run, record)):
+        return fresh
+    names = graph.feature_names or []
+    if (places := _places(record.get("features", {}).get("names", []), names)) is None:
+        return old if len(old.mean) == graph.features else fresh
+    new = {names[at] for at in np.flatnonzero(places < 0)}
+    return Scaling(
+        _rearranged(old.mean, fresh.mean, places, 0),
+        _rearranged(old.scale, fresh.scale, places, 0),
+        [name for name in names if name in (fresh if name in new else old).badly_scaled],
+    )
+
+
 def _matched(
-    path: Path, stored: dict[str, HostArray], initial: Weights, graph: Manifest, layers: int
+    run: Path, stored: Weights, initial: Weights, graph: Manifest, config: ModelConfig
 ) -> dict[str, HostArray]:
-    if path.name == MODEL and path.with_name(SETTINGS).is_file():
-        run = read_record(path.with_name(SETTINGS))
-        features = run.get("features", {}).get("names", []), graph.feature_names or []
-        outputs = run["graph"]["label_names"], graph.label_names
-        for (then, now), layer, axis in [(features, 0, 0), (outputs, layers - 1, -1)]:
-            if (places := _places(then, now)) is None:
-                continue
-            for name in (n for n in stored.keys() & initial if n.startswith(f"layers.{layer}.")):
-                if (axis or name.endswith("weight")) and stored[name].shape[axis] == len(then):
-                    stored[name] = _rearranged(stored[name], initial[name], places, axis)
-            if new := [str(now[at]) for at in np.flatnonzero(places < 0)]:
-                log.warning(
-                    "note: %s has no weights for %s, which start fresh.", path, listing(new)
-                )
-    return checked_weights(path, stored, initial)
+    record, weights = read_record(run / SETTINGS), dict(stored)
+    features, classes = record.get("features", {}).get("names", []), record["graph"]["label_names"]
+    earlier = _named_axes(config, features, classes, stored_types(run, record))
+    present = _named_axes(config, graph.feature_names or [], graph.label_names, config.types)
+    for then, (what, pattern, axis, names) in zip(earlier, present, strict=True):
+        concerned = [
+            name
+            for name in weights.keys() & initial
+            if re.fullmatch(pattern, name)
+            and weights[name].ndim == initial[name].ndim
+            and (weights[name].shape[axis], initial[name].shape[axis])
+            == (len(then.names), len(names))
+        ]
+        if not concerned:
+            continue
+        if (places := _places(then.names, names)) is None:
+            if len(names) > 1 and set(map(str, names)).isdisjoint(map(str, then.names)):
+                log.warning("note: %s had other names for its %s: they go by position.", run, what)
+            continue
+        for name in concerned:
+            weights[name] = _rearranged(weights[name], initial[name], places, axis)
+        if new := [str(names[at]) for at in np.flatnonzero(places < 0)]:
+            log.warning(
+                "note: these %s are new to %s, and start fresh: %s.", what, run, listing(new)
+            )
+        if gone := [str(then.names[at]) for at in np.setdiff1d(range(len(then.names)), places)]:
+            log.warning("note: this graph lacks these %s of %s: %s.", what, run, listing(gone))
+    return weights
+
+
+def _named_axes(
+    config: ModelConfig, features: list[str], classes: list[Any], types: GraphTypes
+) -> list[NamedAxis]:
+    first_weights = r"input\.weight" if config.learns_inputs else r"layers\.0\.\w*weight"
+    if config.learns_inputs and types.nodes:
+        features = [
+            f"{kind}:{features[at].removeprefix(f'{kind}:') if features else at - start}"
+            for kind, (start, stop) in zip(types.nodes, types.columns, strict=True)
+            for at in range(start, stop)
+        ]
+    return [
+        NamedAxis("features", first_weights, 0, features),
+        NamedAxis("classes", rf"layers\.{config.layers - 1}\.(?!coefficients).*", -1, classes),
+        NamedAxis("node types", r"input\.bias", 0, list(types.nodes)),
+        NamedAxis("edge types", "relations", 0, list(types.edges)),
+        NamedAxis("relations", r".*\.(relation_weight|coefficients)", 0, types.relations),
+    ]
 
 
 def _places(then: list[Any], now: list[Any]) -> HostArray | None:
@@ -72,7 +139,8 @@ def _places(then: list[Any], now: list[Any]) -> HostArray | None:
     if all(len(set(names)) == len(names) for names in folded):
         earlier, present = folded
     places = {name: place for place, name in enumerate(earlier)}
-    if earlier == present or not places.keys() & present:
+    renamed = len(earlier) == len(present) and places.keys().isdisjoint(present)
+    if earlier == present or renamed or not (earlier and present):
         return None
     return np.array([places.get(name, -1) for name in present])
 

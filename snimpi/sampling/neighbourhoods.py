@@ -11,7 +11,9 @@ from snimpi.halo.streams import Streams
 from snimpi.models.graph import LocalGraph
 from snimpi.models.model import Model, Step
 from snimpi.models.operands import DenseRows
+from snimpi.models.relations import RelationRoute
 from snimpi.sampling.first_aggregate import FirstAggregate
+from snimpi.sampling.relation_sampler import RelationSampler
 from snimpi.sampling.sampler import Fanout, Sampler
 from snimpi.transport.communicator import Communicator
 
@@ -30,7 +32,12 @@ class Neighbourhoods:
 
     def __init__(self, model: Model, graph: LocalGraph, streams: Streams) -> None:
         self._model, self._streams, self._ids = model, streams, graph.host_ids
-        self._sampler = Sampler(graph.operator(model.weigh).forward, self._ids, streams.comm)
+        whole, comm = model.route(graph, streams.comm), streams.comm
+        self._sampler = (
+            RelationSampler(whole, self._ids, comm)
+            if isinstance(whole, RelationRoute)
+            else Sampler(whole, self._ids, comm)
+        )
         self._features, self._first_sums = model.features(graph), None
         if model.aggregates_once(graph):
             self._first_sums = self._source_of_sums(graph)

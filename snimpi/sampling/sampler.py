@@ -64,7 +64,11 @@ class Sampler:
         self, targets: HostArray, fanout: Fanout, key: int, comm: Communicator, kind: str
     ) -> tuple[Route, HostArray]:
         """Return a block's route, and the own rows that are its sources: the targets come first."""
-        local, remote = self.edges(targets, comm.threads, fanout, key)
+        return self._route(targets, *self.edges(targets, comm.threads, fanout, key), comm, kind)
+
+    def _route(
+        self, targets: HostArray, local: csr_array, remote: csr_array, comm: Communicator, kind: str
+    ) -> tuple[Route, HostArray]:
         halo_rows, places = distinct(remote.indices), self._places
         sent, outgoing, incoming = self.request(halo_rows, comm, kind)
         places[targets] = np.arange(len(targets))

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,7 +33,7 @@ from snimpi.training.loop import Run
 from snimpi.training.options import SourceOptions, TrainOptions
 from snimpi.training.probe import Probe
 from snimpi.training.repeats import Repeats, repeats_folder, run_all
-from snimpi.training.resuming import with_own_settings, with_stored_settings
+from snimpi.training.resuming import earlier_scaling, with_own_settings, with_stored_settings
 from snimpi.training.trainer import Trainer
 from snimpi.transport.communicator import Communicator
 from snimpi.transport.devices import open_devices
@@ -94,10 +94,13 @@ class _Loaded(NamedTuple):
 
 
 def _load(graph: Any, options: TrainOptions, comm: Communicator) -> _Loaded:
-    source, manifest, part = load_part(graph, options.of(SourceOptions), comm)
+    source, manifest, part = load_part(
+        graph, options.of(SourceOptions), comm, relations=MODELS[options.model].reads_types
+    )
     require_labels(source, manifest)
     require_inputs(source, options.model_config(manifest.features, 1, GraphTypes.of(manifest)))
-    scaling = normalise(part, options.normalize, manifest, comm)
+    earlier = earlier_scaling(options, manifest, part, comm)
+    scaling = normalise(part, options.normalize, manifest, comm, earlier)
     if comm.rank == 0 and options.normalize == "auto" and scaling.badly_scaled:
         log.warning("note: --normalize auto standardises %s.", listing(scaling.badly_scaled))
     return _Loaded(source, manifest, part, scaling)
@@ -200,6 +203,7 @@ def _set_up(
         **trainer.task.record(),
         "graph": {name: getattr(manifest, name) for name in _GRAPH_FACTS},
         "features": describe_features(manifest, scaling, options.normalize),
+        "types": asdict(trainer.model.config.types),
     }
     if folder:
         log.info(

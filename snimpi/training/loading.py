@@ -16,29 +16,35 @@ log = logging.getLogger("snimpi")
 
 
 def load_part(
-    graph: Any, options: dict[str, Any], comm: Communicator, *, built_in_model: bool = True
+    graph: Any,
+    options: dict[str, Any],
+    comm: Communicator,
+    *,
+    built_in_model: bool = True,
+    relations: bool = False,
 ) -> tuple[Path, Contents, Part]:
     """Return the partition's folder, its manifest and this rank's part. `options` read a source.
 
     Rank 0 partitions the graph if it is not yet, however long that takes. All ranks check their
-    files against one manifest, since the folder may be replaced meanwhile.
+    files against one manifest, since the folder may be replaced meanwhile. A built-in model
+    gets the edges' types only if it asks for `relations`.
     """
     folder = comm.on_root(lambda: ensure_partition(graph, comm.size, **options), patient=True)
     manifest = comm.on_root(lambda: read_manifest(folder))
     with comm.together():
-        part = read_part(folder, comm.rank, comm.size, manifest, typed=not built_in_model)
+        typed = relations or not built_in_model
+        part = read_part(folder, comm.rank, comm.size, manifest, typed=typed)
         index, file = options.get("split_index"), options.get("split")
         manifest, part = with_split(folder, manifest, part, index=index, file=file)
     if built_in_model and part.features is None:
         part.features = np.zeros((len(part.node_ids), 0), np.float32)
-    extras = {
-        "edge_attr": manifest.edge_features,
-        "edge_type": manifest.edge_type_names,
-        "node_type": manifest.node_type_names,
-    }
-    unused = ", ".join(f"`{name}`" for name in extras if extras[name])
-    if built_in_model and unused and comm.rank == 0:
-        log.warning("note: the built-in models do not use %s; snimpi.torch can.", unused)
+    if built_in_model and comm.rank == 0:
+        if manifest.edge_features:
+            log.warning("note: the built-in models do not use `edge_attr`; snimpi.torch can.")
+        if not relations and len(manifest.edge_type_names or ()) > 1:
+            log.warning(
+                "note: this model sums all edge types alike; --model rgcn tells them apart."
+            )
     return folder, manifest, part
 
 

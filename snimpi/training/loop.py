@@ -226,7 +226,9 @@ class Run:
         self._write_model()
         best, predictor = self.trainer.best, self.streams.predictor
         last_stage = self.description["stages"][-1]["first_epoch"] if self.folder else 0
-        summary = {name: each for name, each in self.description.items() if name != "features"}
+        summary = {
+            n: each for n, each in self.description.items() if n not in ("features", "types")
+        }
         self.trainer.whole.fitting  # noqa: B018, so that building it is not timed
         with self.streams.backend.stopwatch.measuring() as seconds:
             final_loss = self.trainer.train_loss()

@@ -68,7 +68,9 @@ class LearningOptions(ScheduleOptions):
     )
     weight_decay: float = option(0.0, "added to the gradient, times the weight", least=0)
     seed: int = option(0, "seed of the weights and of every draw", least=0)
-    init: str | None = option(None, "start from these weights", metavar="MODEL.npz")
+    init: str | None = option(
+        None, "start from this run's model, or from the weights in an .npz", metavar="RUN"
+    )
     eval_every: int = option(10, "epochs from one validation to the next", least=1)
     patience: int | None = option(None, "stop this many epochs after the best score", least=1)
     precision: str = option(

@@ -1,4 +1,4 @@
-"""Typed settings laid over others: those of the run that is resumed, or of a --config file."""
+"""Typed settings laid over others: those of a run that is resumed or begun from, or of --config."""
 
 from collections.abc import Mapping
 from dataclasses import fields, replace
@@ -9,15 +9,20 @@ from typing import Any
 from mpi4py import MPI
 
 from snimpi.errors import InputError
+from snimpi.graph.part import Manifest, Part
 from snimpi.graph.store.manifest import is_partition
 from snimpi.halo.options import PolicyOptions, StreamOptions
 from snimpi.halo.policies import POLICIES
+from snimpi.models.features import Scaling, scaling_of
 from snimpi.models.options import ModelOptions
 from snimpi.options import Options, declared_settings, flag, options_from
 from snimpi.predictor import PredictorOptions
 from snimpi.runs.folder import RunOptions, saved_checkpoints
 from snimpi.runs.record import SETTINGS, SUMMARY, Record, read_record
 from snimpi.runs.trace.options import TraceOptions
+from snimpi.runs.trained import require_model
+from snimpi.runs.warm_start import carried_scaling, run_of
+from snimpi.training.checkpoints import MAY_CHANGE
 from snimpi.training.options import SourceOptions, TrainOptions
 from snimpi.transport.communicator import Communicator
 from snimpi.transport.devices import DeviceOptions
@@ -32,15 +37,17 @@ BUILT_IN_PARTITIONS = "demo-*-????????????"
 def with_stored_settings(
     graph: Any, typed: Record, mpi: MPI.Intracomm | None
 ) -> tuple[Any, Record]:
-    """Return the graph and the keywords of `train`, completed from the run that it resumes."""
+    """Return the graph and the keywords of `train`, completed from --resume's or --init's run."""
     asked = options_from(RunOptions, _of(RunOptions, typed))
-    if not asked.resume:
+    if not asked.resume and not isinstance(typed.get("init"), str | Path):
         return graph, typed
     timeout = options_from(DeviceOptions, {"timeout": typed.get("timeout")}).timeout
     with joined(mpi, timeout) as comm:
-        stored = comm.on_root(lambda: _config_of_job(Path(str(asked.out)), typed))
-    if not stored:
-        return graph, typed
+        out = Path(str(asked.out))
+        stored = comm.on_root(lambda: _config_of_job(out, typed)) if asked.resume else {}
+        if not stored:
+            shape = comm.on_root(lambda: _shape_of_init(typed.get("init")))
+            return graph, _without(shape, *overruled(shape, typed) if shape else ()) | typed
     # The built-in graph is partitioned again, so that it resumes on any number of ranks.
     if graph is None and not Path(stored["graph"]).match(BUILT_IN_PARTITIONS):
         graph = stored["graph"]
@@ -57,6 +64,24 @@ def with_own_settings(run: TrainOptions, typed: Record, comm: Communicator) -> T
         return run
     own = options_from(TrainOptions, _completed(_without(typed, "seeds", "split_index"), stored))
     return replace(own, seed=run.seed, out=run.out, **run.of(SourceOptions))
+
+
+def earlier_scaling(
+    options: TrainOptions, manifest: Manifest, part: Part, comm: Communicator
+) -> Scaling | None:
+    """Return the scaling that belongs to the weights of --init, which a resumed run keeps."""
+
+    def source() -> Path | None:
+        out = Path(str(options.out))
+        stages = _record_of(out).get("stages") if options.resume else None
+        if stages and stages[0]["config"].get("init") and saved_checkpoints(out):
+            return out
+        return run_of(Path(options.init)) if options.init else None
+
+    if part.features is None or not manifest.features or not (run := comm.on_root(source)):
+        return None
+    fresh = scaling_of(part.features, options.normalize, manifest, comm)
+    return comm.on_root(lambda: carried_scaling(run, options.normalize, fresh, manifest))
 
 
 def overruled(base: Record, typed: Record) -> list[str]:
@@ -86,6 +111,15 @@ def _misfits(group: type[Options], base: Record, typed: Record) -> tuple[str, ..
     return tuple(names)  # so that the error is about what was typed
 
 
+def _shape_of_init(init: Any) -> Record:
+    """Return the model's settings, but for dropout, if --init names a run and not just weights."""
+    if not isinstance(init, str | Path) or not (run := Path(init)).is_dir():
+        return {}
+    require_model(run)
+    shape = _without(_of(ModelOptions, read_record(run / SETTINGS)["config"]), *MAY_CHANGE)
+    return {name: value for name, value in shape.items() if value is not None}
+
+
 def _config_of_job(out: Path, typed: Record) -> Record:
     """Return the settings of the run in `out`, or of its repeated runs, with their seeds."""
     if config := _config_of_run(out):
@@ -99,6 +133,8 @@ def _config_of_job(out: Path, typed: Record) -> Record:
                     "Give its --seeds or --split-index again."
                 )
             config = _without(config, "seed") if "seed-" in member.name else config
+            if init := _record_of(member)["stages"][0]["config"].get("init"):
+                config["init"] = init  # for the runs that have yet to begin, and for the scaling
             return config | {name: values for name, values in varied.items() if values}
     return {}
 

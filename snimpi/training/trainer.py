@@ -53,11 +53,10 @@ class Trainer:
         self._comm, self._backend = streams.comm, streams.backend
         kind = MODELS[options.model]
         config = options.model_config(manifest.features, manifest.classes, GraphTypes.of(manifest))
-        weights = kind.initial_weights(config, options.seed) | first_rows(
-            config, part, options.seed
-        )
-        learned = learners(config, part)
+        learned = learners(config, manifest, part)
         self.learned_ids = part.node_ids[learned]
+        weights = kind.initial_weights(config, options.seed)
+        weights |= first_rows(config, self.learned_ids, options.seed)
         with self._comm.together():
             self._learned_names = node_names()[learned] if config.learned_types else learned
         if options.init:

@@ -174,7 +174,7 @@ def test_hetero_data_is_joined_as_pyg_joins_it(tiny_blocks):
 def test_train_says_once_what_it_does_not_use():
     folder = partition(described(), 2, "out", method="range")
     done = snimpi("train", folder, "--epochs", 1, "--halo", "exact", ranks=2)
-    said = "do not use `edge_attr`, `edge_type`, `node_type`"
+    said = "do not use `edge_attr`"
     assert (done.returncode, (done.stdout + done.stderr).count(said)) == (0, 1), done.stderr
 
 
