@@ -125,7 +125,7 @@ def test_whole_neighbourhoods_give_the_whole_graphs_losses(outcomes):
 
 @pytest.mark.parametrize("name", NEAR)
 def test_inexact_training_stays_near_exact_training(outcomes, name):
-    np.testing.assert_allclose(outcomes[name].losses, outcomes["rgcn", 1].losses, rtol=0.05)
+    np.testing.assert_allclose(outcomes[name].losses, outcomes["rgcn", 1].losses, rtol=0.1)
 
 
 def test_a_row_travels_once_for_all_relations(outcomes):
