@@ -82,6 +82,11 @@ class Options:
         """Return this group, with any further settings that the keywords bring in."""
         return cls
 
+    @classmethod
+    def defaults_for(cls, keywords: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the defaults that the keywords put in the place of the declared ones."""
+        return {}
+
 
 def options_from(group: type[Group], keywords: Mapping[str, Any]) -> Group:
     """Return the settings that a caller's keywords name. None stands for a setting's default."""
@@ -91,7 +96,8 @@ def options_from(group: type[Group], keywords: Mapping[str, Any]) -> Group:
         near = difflib.get_close_matches(min(unknown), names, 1)
         hint = f"Did you mean `{near[0]}`?" if near else f"Use: {', '.join(sorted(names))}."
         raise InputError(f"`{min(unknown)}` is not a setting here.\n{hint}")
-    return group(**{name: value for name, value in keywords.items() if value is not None})
+    given = {name: value for name, value in keywords.items() if value is not None}
+    return group(**group.defaults_for(given) | given)
 
 
 def checked(given: Any, rule: Rule, kinds: Collection[Any], name: str) -> Any:

@@ -28,6 +28,7 @@ Shape: TypeAlias = int | tuple[int, ...]
 
 BF16 = np.uint16  # a float32's upper half, for which NumPy has no type
 NEWTON_SCHULZ = [(3.4445, -4.7750, 2.0315)] * 5  # each iteration's factors (Jordan et al. 2024)
+PAIR_LOSSES = ("softmax", "bpr", "bce")  # in the order of the kernels' numbers for them
 PRECISIONS: dict[str, type[np.generic]] = {"float32": np.float32, "bf16": BF16}
 
 
@@ -314,6 +315,30 @@ class Backend(ABC):
             self.combine(b, gram, c, polynomial, polynomial)
             self.matmul(matrix, polynomial, product)
             self.combine(a, matrix, 1, product, matrix)
+
+    # Pairs: each entry of a sparse matrix joins a query (its row) and a target (its column)
+
+    @abstractmethod
+    def multiply(self, x: Array, y: Array, out: Array) -> None:
+        """Overwrite `out`, which may be `x` or `y`, with their product, value by value."""
+
+    @abstractmethod
+    def score_pairs(self, pairs: Sparse, queries: Array, targets: Array) -> None:
+        """Overwrite each entry's value with the dot product of its query and its target."""
+
+    @abstractmethod
+    def pair_loss(self, pairs: Sparse, negatives: int, kind: str, scale: float) -> float:
+        """Return `scale` × the edges' summed loss, and overwrite the scores with its gradient.
+
+        Each query's last entries are its negatives, and `kind` is one of `PAIR_LOSSES`.
+        """
+
+    @abstractmethod
+    def count_above(self, scores: Array, rows: Array, bounds: Array, halves: Array) -> None:
+        """Add to the int64 `halves[i]` how often a score in row `rows[i]` passes a `bounds[i]`.
+
+        A score passes the first of the two bounds by reaching it, and the second by exceeding it.
+        """
 
     # The device
 

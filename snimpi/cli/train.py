@@ -92,7 +92,10 @@ def _outcome(summary: dict[str, Any]) -> str:
     lines = [f"{metric}: test {test}, valid {valid} (epoch {_best_epoch(summary)})"]
     if (baseline := summary.get("baseline_score")) is not None:
         guess = "the training mean" if metric in REGRESSION else "the majority class"
-        lines.append(f"baseline: test {format_score(metric, baseline)} by always answering {guess}")
+        how = "ranking by degree" if "links" in summary else f"always answering {guess}"
+        lines.append(f"baseline: test {format_score(metric, baseline)} by {how}")
+    if ranking := summary.get("ranking"):
+        lines.append("test: " + ", ".join(f"{n} {format_score(n, x)}" for n, x in ranking.items()))
     lines.append(
         f"time: {summary['epoch_seconds']:.3g} s an epoch, {summary['total_seconds']:.1f} s in all"
     )

@@ -18,16 +18,19 @@ from snimpi.graph.store.manifest import Contents
 from snimpi.halo.options import HaloOptions
 from snimpi.halo.streams import Streams
 from snimpi.inference.chosen import chosen_rows
+from snimpi.inference.links import LinkPredictor
 from snimpi.inference.reading import partition_as_trained
 from snimpi.inference.truth import Truth, as_in_training, label_array
 from snimpi.inference.writers import Columns, check_output, writer
 from snimpi.models import MODELS
 from snimpi.models.graph import LocalGraph
 from snimpi.models.parameters import Parameters
-from snimpi.options import Options, option, options_from
+from snimpi.options import Options, flag, option, options_from
 from snimpi.runs.folder import MODEL
 from snimpi.runs.trained import Trained
 from snimpi.sampling.neighbourhoods import Neighbourhoods
+from snimpi.tasks.links.edges import Owners
+from snimpi.tasks.links.scorer import RELATIONS, Scorer
 from snimpi.training.loading import load_part
 from snimpi.training.options import SourceOptions
 from snimpi.transport.communicator import Communicator
@@ -45,6 +48,11 @@ class OutputOptions(Options):
     only: str | list | tuple | np.ndarray | None = option(  # type: ignore[type-arg]
         None, "write only the nodes in this file, one id a line, in its order", metavar="FILE"
     )
+    top: int | None = option(
+        None, "links: write each node's best new targets", least=1, metavar="K"
+    )
+    relation: str | None = option(None, "links: the edge type of --top", metavar="NAME")
+    pairs: str | None = option(None, "links: score the pairs in this file", metavar="FILE")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,9 +77,12 @@ def predict(
     with joined(comm, settings.timeout) as job_comm:
         if out is not None:
             with job_comm.together():
-                _refuse_to_replace(Path(out), [run / MODEL, graph, settings.split, settings.only])
+                _refuse_to_replace(
+                    Path(out), [run / MODEL, graph, settings.split, settings.only, settings.pairs]
+                )
             job_comm.on_root(lambda: check_output(Path(out)))
         trained = Trained.read_on_root(run, job_comm)
+        _require_suitable(settings, trained)
         backend, transport = job_comm.cleanup.enter_context(open_devices(settings, job_comm))
         folder, contents, part = _load(graph, settings, trained, job_comm)
         with job_comm.together():
@@ -88,17 +99,41 @@ def predict(
         )
         streams = Streams(HaloOptions(), job_comm, backend, transport).exact()
         rows, places, count = None, part.node_ids, manifest.nodes
-        if settings.only is not None:
-            rows, places, count = chosen_rows(settings.only, columns["node"], job_comm)
-            columns = {name: column[rows] for name, column in columns.items()}
-        columns |= _infer(trained, manifest, part, streams, rows, settings.embeddings)
-        raw = _in_order(columns, places, count, job_comm)
-        blocks = _spelt_out(raw, trained, truth)
+        if settings.top or settings.pairs:
+            links = LinkPredictor(folder, contents, part, _scorer(trained, manifest, part, streams))
+            answers = (
+                links.top(settings.top, settings.relation, settings.only, columns["node"])
+                if settings.top
+                else links.pairs(str(settings.pairs))
+            )
+            blocks: Iterator[Columns] = map(links.spelt_out, _in_order(*answers, job_comm))
+            count = answers.count * min(settings.top or 1, manifest.nodes)
+        else:
+            if settings.only is not None:
+                rows, places, count = chosen_rows(settings.only, columns["node"], job_comm)
+                columns = {name: column[rows] for name, column in columns.items()}
+            columns |= _infer(trained, manifest, part, streams, rows, settings.embeddings)
+            blocks = _spelt_out(_in_order(columns, places, count, job_comm), trained, truth)
         if out is not None:
             _write(Path(out), blocks, trained, job_comm)
             return None
         arrays = _assemble(blocks, count if job_comm.rank == 0 else 0)
-        return _heading(trained) | arrays if job_comm.rank == 0 else None
+        return (_heading(trained) if trained.task else {}) | arrays if job_comm.rank == 0 else None
+
+
+def _require_suitable(settings: PredictOptions, trained: Trained) -> None:
+    reasons = {"relation": "" if settings.top else "without --top"}
+    if trained.task:
+        reasons |= dict.fromkeys(("top", "pairs"), f"to {trained.run}, which predicts no links")
+    else:
+        reasons["truth"] = f"to {trained.run}, which predicts links"
+    if settings.top or settings.pairs:
+        reasons["embeddings"] = "beside --top or --pairs"
+    if settings.pairs:
+        reasons |= dict.fromkeys(("top", "only"), "beside --pairs")
+    for name, reason in reasons.items():
+        if reason and (given := getattr(settings, name)) is not None and given is not False:
+            raise InputError(f"{flag(name)} means nothing {reason}.\nLeave it out.")
 
 
 def _refuse_to_replace(out: Path, inputs: list[Any]) -> None:
@@ -117,7 +152,8 @@ def _load(
         lambda: partition_as_trained(graph, typed, trained, comm.size), patient=True
     )
     split = {name: typed[name] for name in ("split", "split_index")}
-    return load_part(folder, split, comm, relations=MODELS[trained.options.model].reads_types)
+    relations = MODELS[trained.options.model].reads_types or not trained.task
+    return load_part(folder, split, comm, relations=relations)
 
 
 def _infer(
@@ -142,6 +178,17 @@ def _infer(
     return {name: backend.download(each)[picked] for name, each in outputs.items()}
 
 
+def _scorer(trained: Trained, manifest: Manifest, part: Part, streams: Streams) -> Scorer:
+    rows = streams.backend.upload(_infer(trained, manifest, part, streams, None, False)["logits"])
+    vectors = trained.weights.get(RELATIONS)
+    if vectors is not None:
+        types = trained.model_config.types
+        vectors = streams.backend.upload(
+            vectors[types.numbers(types.edges, manifest.edge_type_names)]
+        )
+    return Scorer(Owners(manifest, part, streams.comm), streams, rows, vectors)
+
+
 def _in_order(
     columns: Columns, places: HostArray, count: int, comm: Communicator
 ) -> Iterator[Columns]:
@@ -156,6 +203,9 @@ def _in_order(
 def _spelt_out(raw: Iterator[Columns], trained: Trained, truth: Truth | None) -> Iterator[Columns]:
     classes = label_array(trained.graph["label_names"])
     for block in raw:
+        if not trained.task:
+            yield {"node": block["node"], "embeddings": block["logits"]}
+            continue
         output = trained.task.output(block.pop("logits"), classes, trained.record)
         first = {"node": block.pop("node"), **output}
         yield first | (truth.spelt_out(block) if truth else {}) | block
@@ -197,8 +247,9 @@ def _assemble(blocks: Iterator[Columns], nodes: int) -> Columns:
                 arrays[name] = np.empty((nodes, *values.shape[1:]), values.dtype)
             arrays[name][start : start + len(values)] = values
         start += len(block["node"])
-    return arrays
+    return {name: values[:start] for name, values in arrays.items()}
 
 
 def _heading(trained: Trained) -> Columns:
-    return {trained.task.heading: label_array(trained.graph["label_names"])}
+    title = trained.task.heading if trained.task else ""
+    return {title: label_array(trained.graph["label_names"])}

@@ -28,7 +28,7 @@ log = logging.getLogger("snimpi")
 
 
 def label_array(names: list[Any]) -> HostArray:
-    return np.array(names, object if isinstance(names[0], str) else None)
+    return np.array(names, object if names and isinstance(names[0], str) else None)
 
 
 def as_in_training(

@@ -21,8 +21,14 @@ from snimpi.graph.store.writing import add_to_npz, creating_hdf5
 Columns = dict[str, HostArray]
 Append = Callable[[Columns], None]
 
-DATASETS = [{"classes", "node", "label", "probabilities"}, {"targets", "node", "predicted"}]
-EXTRAS = {"embeddings", "split", "labelled", "true_label", "true"}
+DATASETS = [
+    {"classes", "node", "label", "probabilities"},
+    {"targets", "node", "predicted"},
+    {"node", "target", "score"},
+    {"node", "embeddings"},
+]
+EXTRAS = {"embeddings", "split", "labelled", "true_label", "true", "rank", "relation"}
+TITLES_OF_LINKS = re.compile(rb"node,((rank,|relation,)?target,score\r\n|embedding_0)")
 TITLES_OF_CLASSES = re.compile(rb'(?s)node,"?label.*,"?probability_')
 TITLES_OF_TARGETS = re.compile(
     rb'node(,predicted_[^,\r]*|,"predicted_([^"]|"")*+")+(,split,"?true_|,embedding_0|\r\n)'
@@ -42,7 +48,7 @@ def check_output(path: Path) -> None:
 def writer(path: Path, classes: HostArray, title: str = "classes") -> Iterator[Append]:
     """Yield a function that appends a block. The file is put in place once it is whole.
 
-    `classes` names the columns of the predictions, and is stored under `title`.
+    `classes` names the columns of the predictions, and is stored under `title` if there are any.
     """
 
     def append(block: Columns) -> None:
@@ -59,9 +65,9 @@ def _holds_predictions(path: Path) -> bool:
     if path.suffix.lower() == ".csv":
         with path.open("rb") as file:
             start = file.read(2**24)
-        return bool(TITLES_OF_CLASSES.match(start) or TITLES_OF_TARGETS.match(start))
+        return any(t.match(start) for t in (TITLES_OF_CLASSES, TITLES_OF_TARGETS, TITLES_OF_LINKS))
     with np.load(path) if zipfile.is_zipfile(path) else h5py.File(path, locking=False) as stored:
-        return set(stored) - EXTRAS in DATASETS
+        return any(names <= set(stored) <= names | EXTRAS for names in DATASETS)
 
 
 @contextmanager
@@ -86,7 +92,7 @@ def _hdf5(path: Path, title: str, classes: HostArray) -> Iterator[Append]:
             check_disk()
 
     with creating_hdf5(path) as (store, check_disk):
-        append({title: classes})
+        append({title: classes} if len(classes) else {})
         yield append
 
 
@@ -103,7 +109,7 @@ def _npz(path: Path, title: str, classes: HostArray) -> Iterator[Append]:
             spools[name].append(values)
 
     with ExitStack() as files:
-        append({title: classes})
+        append({title: classes} if len(classes) else {})
         yield append
         with zipfile.ZipFile(path, "w", compresslevel=1) as archive:
             for name, spool in spools.items():

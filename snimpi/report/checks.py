@@ -11,6 +11,7 @@ TABLES = {
     "per_class": ("precision", "recall", "f1", "support"),
     "per_target": ("r2", "rmse", "mae"),
 }
+RANKINGS = ("ranking", "baseline_ranking")
 
 log = logging.getLogger("snimpi")
 
@@ -54,6 +55,7 @@ def check_results(facts: Record, path: Path) -> None:
         "baseline_score": _is_figure,
         "per_class": lambda found: is_table(found, TABLES["per_class"]),
         "per_target": lambda found: is_table(found, TABLES["per_target"]),
+        **dict.fromkeys(RANKINGS, lambda found: all(map(_is_figure, found.values()))),
         "confusion": is_confusion,
         "sample": is_sample,
         "bytes": lambda found: all(map(_is_size, found.values())),

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from snimpi.backends.base import HostArray
 from snimpi.report import style
-from snimpi.report.checks import TABLES
+from snimpi.report.checks import RANKINGS, TABLES
 from snimpi.report.runs import RunRecord, groups_of
 from snimpi.tasks.metric_names import format_score
 
@@ -31,9 +31,19 @@ class ReportTable:
 
 
 def tables(runs: Sequence[RunRecord]) -> list[ReportTable]:
-    """Return the scores of each class or target, as means over each group of runs."""
+    """Return the scores of each class, target or metric, as means over each group of runs."""
     found = ((key, group) for key in TABLES for group in _having(runs, key))
-    return sorted((_table(key, group) for key, group in found), key=lambda t: t.group[0].number)
+    made = [*(_table(*each) for each in found), *map(_ranking, _having(runs, "ranking"))]
+    return sorted(made, key=lambda table: table.group[0].number)
+
+
+def _ranking(group: list[RunRecord]) -> ReportTable:
+    def cell(key: str, metric: str) -> str:
+        values = [run.facts.get(key, {}).get(metric) for run in group]
+        return "–" if None in values else format_score(metric, statistics.fmean(values))
+
+    rows = [[name, *(cell(key, name) for key in RANKINGS)] for name in group[0].facts["ranking"]]
+    return ReportTable(group, ["metric", "the model", "ranking by degree"], rows, 0)
 
 
 def _table(key: str, group: list[RunRecord]) -> ReportTable:

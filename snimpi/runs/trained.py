@@ -26,7 +26,8 @@ from snimpi.runs.learned_rows import deal_rows, take_rows
 from snimpi.runs.migration import migrate_trained
 from snimpi.runs.record import SETTINGS, Record, damaged, read_record
 from snimpi.runs.weights import Weights, checked_weights
-from snimpi.tasks.base import Task
+from snimpi.tasks.base import NodeTask
+from snimpi.tasks.links.scorer import RELATIONS, relation_weights
 from snimpi.tasks.metric_names import REGRESSION
 from snimpi.tasks.table import TASKS
 from snimpi.transport.communicator import Communicator
@@ -94,7 +95,7 @@ class Trained:
     learned: Weights  # all learned rows and their nodes' ids, if it has any
     names: list[str]
     scaling: Scaling | None  # None if the run standardised, and did not store by what
-    task: type[Task]
+    task: type[NodeTask] | None  # None if it predicts links
     record: Record  # run.json
 
     @classmethod
@@ -117,6 +118,7 @@ class Trained:
         if width < 0 or not model_config.widths[0] or len(features["names"]) not in (0, width):
             raise damaged(run / SETTINGS, "features")
         initial = MODELS[options.model].initial_weights(model_config, 0)
+        initial |= {} if graph["classes"] else relation_weights(model_config)
         stored, learned = read_arrays(run / MODEL), model_config.learned_types
         rows = take_rows(run / MODEL, stored, model_config.widths[0]) if learned else {}
         weights = checked_weights(run / MODEL, stored, initial, own=True)
@@ -133,7 +135,7 @@ class Trained:
             rows,
             features["names"],
             stored_scaling(run, record),
-            TASKS[task],
+            TASKS[task] if graph["classes"] else None,
             record,
         )
 
@@ -228,7 +230,7 @@ class Trained:
     def _require_known_types(self, folder: Path, manifest: Manifest) -> None:
         config, then, now = self.model_config, self.model_config.types, GraphTypes.of(manifest)
         kinds = [("node", then.nodes, now.nodes)] if config.learns_inputs else []
-        if MODELS[self.options.model].reads_types:
+        if MODELS[self.options.model].reads_types or RELATIONS in self.weights:
             kinds += [("edge", then.edges, now.edges)]
         for kind, known, names in kinds:
             if known and (then.numbers(known, names) < 0).any():

@@ -1,4 +1,4 @@
-"""What every task has: a loss on the training nodes, a score on the others, and an output."""
+"""What every task has: a loss on the training split, and a score on the others."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -6,16 +6,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from snimpi.backends.base import Array, Backend, HostArray
+from snimpi.backends.base import PAIR_LOSSES, Array, Backend, HostArray
 from snimpi.errors import InputError
 from snimpi.graph.part import Manifest, Part
 from snimpi.options import Options, flag, option
-from snimpi.tasks.metric_names import LOWER_IS_BETTER
+from snimpi.tasks.metric_names import CUTOFF, LOWER_IS_BETTER, METRIC_NAMES
 from snimpi.tasks.metrics import METRICS
 from snimpi.tasks.totals import total
 from snimpi.transport.communicator import Communicator
 
 LOSSES, CLASS_WEIGHTS = ("mse", "mae"), ("none", "balanced")
+NEGATIVES = {"softmax": 128, "bce": 128, "bpr": 8}  # under bpr, every edge meets each of them
 SMALLEST_GAIN = 0.01  # of the gap from the constant answer's score to a perfect one
 # An undecided model's answers flip at any noise, so flips count only as far as probability moves.
 FLIPS_PER_MOVE = 1.5
@@ -26,20 +27,99 @@ class TaskOptions(Options):
     metric: str | None = option(
         None,
         "the score (default: accuracy, or macro_f1 if one class is far the commonest; micro_f1 if "
-        "multi-label; r2 for regression)",
-        words=METRICS,
+        f"multi-label; r2 for regression; recall@{CUTOFF} for links)",
+        words=METRIC_NAMES,
     )
-    loss: str | None = option(None, "the loss of a regression (default: mse)", words=LOSSES)
+    loss: str | None = option(
+        None,
+        "the loss of a regression (default: mse), or of links (softmax)",
+        words=(*LOSSES, *PAIR_LOSSES),
+    )
     class_weights: str = option(
         "none", "balanced makes each class weigh the same in the loss", words=CLASS_WEIGHTS
     )
+    negatives: int | None = option(
+        None, "links: targets drawn for each source (default: 128; bpr: 8)", least=1, most=2**16
+    )
+    valid_edges: str | None = option(None, "links: the edges that choose the epoch", metavar="FILE")
+    test_edges: str | None = option(None, "links: the edges of the test score", metavar="FILE")
+
+
+@dataclass(frozen=True)
+class Examples:
+    """What the logits of one step stand for."""
+
+    rows: HostArray | None = None  # the own rows, if not all
+    nodes: int | None = None  # the size of the batch, over all ranks
+
+
+WHOLE = Examples()
 
 
 class Task(ABC):
+    defaults: ClassVar[dict[str, Any]]  # of the settings in `TaskOptions`
+    constant_answer = "the constant answer"  # the baseline, for messages
+    metric: str
+    train: HostArray  # marks the own rows that batches are drawn from
+    sizes: dict[str, int]  # how many nodes or edges `valid` and `test` have
+
+    def examples(self, step: int, comm: Communicator, batch: Examples = WHOLE) -> Examples:
+        """Return what a step's loss needs for a batch of training nodes. It touches no device."""
+        return batch
+
+    @abstractmethod
+    def loss(self, logits: Array, out: Array, examples: Examples | None = None) -> None:
+        """Overwrite `out[0]` with this rank's share of the loss, and `logits` with its gradient.
+
+        Without `examples`, the logits stand for all own rows, and the loss is only looked at.
+        """
+
+    @abstractmethod
+    def score(self, logits: Array, split: str, rows: HostArray | None = None) -> float | None:
+        """Score the split `valid` or `test`, or the sample `rows` that the logits stand for.
+
+        The score is None if the split is empty, or if a logit is not finite.
+        """
+
+    @abstractmethod
+    def test_results(self, logits: Array) -> dict[str, Any]:
+        """Return the test score, that of the constant answer, and a breakdown."""
+
+    @abstractmethod
+    def constant_score(self, split: str) -> float | None: ...
+
+    @staticmethod
+    @abstractmethod
+    def disagreement(logits: HostArray, others: HostArray) -> HostArray:
+        """Return for each row one or more measures of how far two sets of logits predict apart.
+
+        The measure with the least mean counts.
+        """
+
+    def record(self) -> dict[str, Any]:
+        """Return what run.json keeps of the task."""
+        return {"metric": self.metric}
+
+    def is_better(self, score: float, other: float) -> bool:
+        return score < other if self.metric in LOWER_IS_BETTER else score > other
+
+    def beats(self, score: float, constant: float, split: str) -> bool:
+        """Whether `score` is better than the `constant` answer's by more than chance explains."""
+        gap = (0 if self.metric in LOWER_IS_BETTER else 1) - constant
+        share = max(SMALLEST_GAIN, self._chance(self.sizes[split]))
+        return self.is_better(score, constant + gap * share)
+
+    def _chance(self, nodes: int) -> float:
+        """Return the share of the gap to a perfect score that about two standard errors close."""
+        return float(2 / np.sqrt(nodes + 4))
+
+
+class NodeTask(Task):
+    """A task whose targets are the nodes' labels."""
+
     labels_are: ClassVar[str]  # for messages, such as "classes"
     heading: ClassVar[str]  # the name under which `predict` writes the labels' names
-    defaults: ClassVar[dict[str, Any]]  # of the settings in `TaskOptions`
-    suitable: ClassVar[dict[str, tuple[str, ...]]]  # the values that those settings may take
+    suitable: ClassVar[dict[str, tuple[str, ...]]]  # the values that the settings may take
 
     has_rare_classes = False
     constant_loss: float  # the training loss of the constant answer
@@ -62,8 +142,9 @@ class Task(ABC):
             split: (backend.upload(np.flatnonzero(mask).astype(np.int32)), part.labels[mask])
             for split, mask in [("valid", part.valid), ("test", part.test)]
         }
+        self.sizes = {"valid": manifest.valid_nodes, "test": manifest.test_nodes}
         self._prepare(part.train, options)
-        self.metric: str = options.metric or self._default_metric()
+        self.train, self.metric = part.train, options.metric or self._default_metric()
         self._whole = backend.upload(self._targets), backend.upload(part.train.astype(np.uint8))
 
     def _default_metric(self) -> str:
@@ -93,49 +174,23 @@ class Task(ABC):
 
     @staticmethod
     @abstractmethod
-    def disagreement(logits: HostArray, others: HostArray) -> HostArray:
-        """Return for each row one or more measures of how far two sets of logits predict apart.
-
-        The measure with the least mean counts.
-        """
-
-    @staticmethod
-    @abstractmethod
     def output(logits: HostArray, names: HostArray, run: dict[str, Any]) -> dict[str, HostArray]:
         """Return the columns that `predict` writes, given the labels' `names` and run.json."""
 
-    def loss(
-        self, logits: Array, out: Array, rows: HostArray | None = None, nodes: int | None = None
-    ) -> None:
-        """Overwrite `out[0]` with this rank's share of the loss, and `logits` with its gradient.
-
-        The logits stand for all own rows, or else for the training nodes `rows`. In that case,
-        `nodes` is the size of the batch over all ranks.
-        """
-        targets, counted = self._whole
+    def loss(self, logits: Array, out: Array, examples: Examples | None = None) -> None:
+        examples = examples or WHOLE
+        (targets, counted), rows, nodes = self._whole, examples.rows, examples.nodes
         if rows is not None:
             targets = self._backend.upload(self._targets[rows])
             counted = self._backend.upload(np.ones(len(rows), np.uint8))
         self._loss(logits, targets, counted, nodes or self._manifest.train_nodes, out)
 
-    def record(self) -> dict[str, Any]:
-        """Return what run.json keeps of the task."""
-        return {"metric": self.metric}
-
-    def is_better(self, score: float, other: float) -> bool:
-        return score < other if self.metric in LOWER_IS_BETTER else score > other
-
     def score(self, logits: Array, split: str, rows: HostArray | None = None) -> float | None:
-        """Score the `valid` or `test` nodes, or the sample `rows` that the logits stand for.
-
-        The score is None if there are no such nodes, or if a logit is not finite.
-        """
         if rows is None:
             return self._score(self._predictions_of(logits, split), self._scored[split][1])
         return self._score(self._predictions(logits), self._labels[rows])
 
     def test_results(self, logits: Array) -> dict[str, Any]:
-        """Return the test score, that of the constant answer, and a breakdown."""
         predictions, labels = self._predictions_of(logits, "test"), self._scored["test"][1]
         results = {
             "test_score": self._score(predictions, labels),
@@ -144,16 +199,6 @@ class Task(ABC):
         if predictions is None or not self._manifest.test_nodes:
             return results
         return results | self._breakdown(predictions, labels)
-
-    def beats(self, score: float, constant: float, split: str) -> bool:
-        """Whether `score` is better than the `constant` answer's by more than chance explains."""
-        nodes = self._manifest.test_nodes if split == "test" else self._manifest.valid_nodes
-        gap = (0 if self.metric in LOWER_IS_BETTER else 1) - constant
-        return self.is_better(score, constant + gap * max(SMALLEST_GAIN, self._chance(nodes)))
-
-    def _chance(self, nodes: int) -> float:
-        """Return the share of the gap to a perfect score that about two standard errors close."""
-        return float(2 / np.sqrt(nodes + 4))
 
     def constant_score(self, split: str) -> float | None:
         labels = self._scored[split][1]

@@ -7,7 +7,7 @@ from scipy.special import entr, softmax
 
 from snimpi.backends.base import Array, HostArray
 from snimpi.errors import InputError
-from snimpi.tasks.base import FLIPS_PER_MOVE, Task, TaskOptions
+from snimpi.tasks.base import FLIPS_PER_MOVE, NodeTask, TaskOptions
 from snimpi.tasks.metric_names import CLASSIFICATION
 from snimpi.tasks.metrics import class_counts
 from snimpi.tasks.totals import total
@@ -17,7 +17,7 @@ CONFUSED_CLASSES = 30  # the most that the confusion matrix keeps apart
 DOMINANT_SHARE = 0.85  # of the labelled nodes; a class that has so many makes the others rare
 
 
-class SingleLabel(Task):
+class SingleLabel(NodeTask):
     labels_are, heading = "classes", "classes"
     defaults: ClassVar = {"metric": "accuracy"}
     suitable: ClassVar = {"metric": CLASSIFICATION, "loss": ()}

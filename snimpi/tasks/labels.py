@@ -6,13 +6,13 @@ import numpy as np
 from scipy.special import entr, expit
 
 from snimpi.backends.base import Array, HostArray
-from snimpi.tasks.base import FLIPS_PER_MOVE, Task, TaskOptions
+from snimpi.tasks.base import FLIPS_PER_MOVE, NodeTask, TaskOptions
 from snimpi.tasks.classes import class_breakdown
 from snimpi.tasks.metric_names import CLASSIFICATION
 from snimpi.tasks.totals import total
 
 
-class MultiLabel(Task):
+class MultiLabel(NodeTask):
     labels_are, heading = "sets of labels", "classes"
     defaults: ClassVar = {"metric": "micro_f1"}
     suitable: ClassVar = {"metric": CLASSIFICATION, "loss": ()}

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from snimpi.backends.base import Array, HostArray
-from snimpi.tasks.base import Task, TaskOptions
+from snimpi.tasks.base import NodeTask, TaskOptions
 from snimpi.tasks.metric_names import REGRESSION
 from snimpi.tasks.metrics import target_scores
 from snimpi.tasks.totals import moments, total
@@ -15,7 +15,7 @@ SAMPLED_NODES, SAMPLED_TARGETS = 500, 4  # whose predictions the summary keeps
 FARTHEST_MEAN = 256  # in standard deviations; beyond it, or 2^24, predictions need float64
 
 
-class Regression(Task):
+class Regression(NodeTask):
     """The model learns targets that are standardised by the training nodes."""
 
     labels_are, heading = "numbers", "targets"

@@ -144,6 +144,7 @@ class TargetScaling(Module):
 
     def __init__(self, trained: Trained) -> None:
         super().__init__()
+        assert trained.task
         example = trained.task.output(np.zeros(1), np.zeros(0), trained.record)["predicted"]
         for name in ("mean", "deviation"):
             values = np.array(trained.record["targets"][name], example.dtype)

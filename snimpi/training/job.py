@@ -25,10 +25,12 @@ from snimpi.runs.counters import RunCounters
 from snimpi.runs.folder import MODEL, RunFolder
 from snimpi.runs.record import Record
 from snimpi.runs.trained import describe_features
+from snimpi.tasks.links.held_out import EdgeSplit
+from snimpi.tasks.links.options import PRIOR
 from snimpi.training.batches import BATCHES
 from snimpi.training.callback import Callback, CallbackError, Function, stop_requests
 from snimpi.training.checkpoints import Checkpoints
-from snimpi.training.loading import load_part, require_inputs, require_labels
+from snimpi.training.loading import load_links, load_part, require_inputs, require_labels
 from snimpi.training.loop import Run
 from snimpi.training.options import SourceOptions, TrainOptions
 from snimpi.training.probe import Probe
@@ -91,19 +93,23 @@ class _Loaded(NamedTuple):
     manifest: Contents
     part: Part  # with its features scaled
     scaling: Scaling
+    edges: EdgeSplit | None  # if the task is to predict links
 
 
 def _load(graph: Any, options: TrainOptions, comm: Communicator) -> _Loaded:
-    source, manifest, part = load_part(
-        graph, options.of(SourceOptions), comm, relations=MODELS[options.model].reads_types
-    )
-    require_labels(source, manifest)
+    edges = None
+    if options.predicts_links:
+        source, manifest, part, edges = load_links(graph, options, comm)
+    else:
+        reading, relations = options.of(SourceOptions), MODELS[options.model].reads_types
+        source, manifest, part = load_part(graph, reading, comm, relations=relations)
+        require_labels(source, manifest)
     require_inputs(source, options.model_config(manifest.features, 1, GraphTypes.of(manifest)))
     earlier = earlier_scaling(options, manifest, part, comm)
     scaling = normalise(part, options.normalize, manifest, comm, earlier)
     if comm.rank == 0 and options.normalize == "auto" and scaling.badly_scaled:
         log.warning("note: --normalize auto standardises %s.", listing(scaling.badly_scaled))
-    return _Loaded(source, manifest, part, scaling)
+    return _Loaded(source, manifest, part, scaling, edges)
 
 
 def _train_repeats(
@@ -180,7 +186,7 @@ def _set_up(
     capped = options.memory_gib is not None
     backend, transport = cleanup.enter_context(open_devices(options, comm, spilling=capped))
     backend.row_type = PRECISIONS[options.precision]
-    source, manifest, part, scaling = load()
+    source, manifest, part, scaling, edges = load()
     if capped:
         backend.spilled_rows = len(part.node_ids)
     with comm.together():
@@ -188,10 +194,12 @@ def _set_up(
     path = comm.broadcast(folder.path if folder else None)
     assert path
 
+    if options.weight_decay is None:
+        options = replace(options, weight_decay=float(f"{PRIOR / manifest.edges:.2g}"))
     options = BATCHES[options.batches].settled(options, manifest)
     streams = open_streams(options, comm, backend, transport, options.seed)
     node_names = partial(read_node_names, source, comm.rank, comm.size, manifest)
-    trainer = Trainer(options, manifest, part, streams, node_names)
+    trainer = Trainer(options, manifest, part, streams, node_names, edges)
     options = replace(options, metric=trainer.task.metric)  # the default may depend on the graph
     # What a setting that is left out comes to, so that typing it is no change.
     defaults = {**trainer.task.defaults, **MODELS[options.model].defaults}
@@ -234,7 +242,7 @@ def _set_up(
         signals,
         trace,
         Callback(callback, comm),
-        Probe(trainer, streams, part.train),
+        Probe(trainer, streams, trainer.task.train),
     )
     if checkpoint:
         run.restore(checkpoint)

@@ -1,6 +1,7 @@
 """Gives each rank its part of the user's graph, for training, prediction and snimpi.torch."""
 
 import logging
+import os
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,12 @@ import numpy as np
 
 from snimpi.errors import InputError
 from snimpi.graph import Manifest, Part, ensure_partition, read_manifest, read_part, with_split
-from snimpi.graph.store.manifest import Contents
+from snimpi.graph.store.manifest import Contents, is_partition
 from snimpi.models.config import ModelConfig
+from snimpi.tasks.links.edges import Owners
+from snimpi.tasks.links.held_out import EdgeSplit, hold_out, read_edges
+from snimpi.tasks.links.options import OF_A_PARTITION
+from snimpi.training.options import SourceOptions, TrainOptions
 from snimpi.transport.communicator import Communicator
 
 log = logging.getLogger("snimpi")
@@ -48,6 +53,24 @@ def load_part(
     return folder, manifest, part
 
 
+def load_links(
+    graph: Any, options: TrainOptions, comm: Communicator
+) -> tuple[Path, Contents, Part, EdgeSplit]:
+    """Do what `load_part` does, and take the held-out edges out of the part."""
+    reading = options.of(SourceOptions)
+    seed, drop_unknown = reading["split_seed"] or 0, bool(reading["drop_unknown"])
+    if comm.on_root(lambda: isinstance(graph, str | os.PathLike) and is_partition(Path(graph))):
+        reading |= dict.fromkeys(OF_A_PARTITION)
+    folder, manifest, part = load_part(graph, reading, comm, relations=True)
+    owners, files = Owners(manifest, part, comm), (options.valid_edges, options.test_edges)
+    given = {
+        split: read_edges(file, folder, manifest, owners, drop_unknown)
+        for split, file in zip(("valid", "test"), files, strict=True)
+        if file
+    }
+    return folder, *hold_out(manifest, part, owners, given, seed)
+
+
 def require_inputs(folder: Path, config: ModelConfig) -> None:
     if not config.widths[0]:
         raise InputError(
@@ -61,7 +84,8 @@ def require_labels(folder: Path, manifest: Manifest) -> None:
     if not manifest.classes:
         raise InputError(
             f"{folder} has no labels to train on.\n"
-            "Partition it again from a source with labels, such as --nodes TABLE --label-column C."
+            "Partition it again from a source with labels, such as --nodes TABLE --label-column C, "
+            "or give --task link to predict its edges."
         )
     if not manifest.train_nodes:
         raise InputError(

@@ -1,6 +1,7 @@
 """Every setting of a training run."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,7 @@ from snimpi.runs.folder import RunOptions
 from snimpi.runs.trace.options import TraceOptions
 from snimpi.sampling.options import StepOptions
 from snimpi.tasks.base import TaskOptions
+from snimpi.tasks.links.options import check_link_settings, link_defaults
 from snimpi.training.optimisers import OPTIMISERS
 from snimpi.training.schedule import ScheduleOptions
 from snimpi.transport.devices import DeviceOptions
@@ -66,7 +68,9 @@ class LearningOptions(ScheduleOptions):
     average: float | None = option(
         None, "score and save a running mean of the weights", least=0, below=1, metavar="DECAY"
     )
-    weight_decay: float = option(0.0, "added to the gradient, times the weight", least=0)
+    weight_decay: float | None = option(
+        None, "added to the gradient, times the weight (default: 0; links: by the edges)", least=0
+    )
     seed: int = option(0, "seed of the weights and of every draw", least=0)
     init: str | None = option(
         None, "start from this run's model, or from the weights in an .npz", metavar="RUN"
@@ -101,11 +105,22 @@ class TrainOptions(
     def __post_init__(self) -> None:
         super().__post_init__()
         self.fanouts(self.layers)
+        check_link_settings(vars(self))
+        if self.weight_decay is None and not self.predicts_links:
+            object.__setattr__(self, "weight_decay", 0.0)
         if self.batches != "whole":
             self._check_batches()
         for name, value in PLAIN_LEARNING.items() if self.batches != "auto" else ():
             if getattr(self, name) is None:
                 object.__setattr__(self, name, value)
+
+    @classmethod
+    def defaults_for(cls, keywords: Mapping[str, Any]) -> dict[str, Any]:
+        return link_defaults(keywords) if keywords.get("task") == "link" else {}
+
+    @property
+    def predicts_links(self) -> bool:
+        return bool(vars(self)["task"] == "link")
 
     def _check_batches(self) -> None:
         batches, sampled = f"--batches {self.batches}", self.batch_size or self.fanout

@@ -22,6 +22,7 @@ from snimpi.runs.record import SETTINGS, SUMMARY, Record, read_record
 from snimpi.runs.trace.options import TraceOptions
 from snimpi.runs.trained import require_model
 from snimpi.runs.warm_start import carried_scaling, run_of
+from snimpi.tasks.links.options import OF_A_PARTITION
 from snimpi.training.checkpoints import MAY_CHANGE
 from snimpi.training.options import SourceOptions, TrainOptions
 from snimpi.transport.communicator import Communicator
@@ -53,7 +54,8 @@ def with_stored_settings(
         graph = stored["graph"]
     if isinstance(graph, str | Path) and is_partition(Path(graph)):
         reading = _of(SourceOptions, stored).keys() - {"split", "split_index"}
-        stored = _without(stored, *reading)
+        kept = OF_A_PARTITION if stored.get("task") == "link" else ()
+        stored = _without(stored, *reading.difference(kept))
     return graph, _completed(typed, stored)
 
 

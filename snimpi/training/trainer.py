@@ -20,6 +20,10 @@ from snimpi.models.model import Step
 from snimpi.models.parameters import LEARNED, Parameters
 from snimpi.runs.learned_rows import with_all_rows
 from snimpi.runs.warm_start import starting_weights
+from snimpi.tasks.base import WHOLE, Task
+from snimpi.tasks.links.held_out import EdgeSplit
+from snimpi.tasks.links.scorer import relation_weights
+from snimpi.tasks.links.task import LinkTask
 from snimpi.tasks.table import TASKS
 from snimpi.training.batches import BATCHES
 from snimpi.training.batches.base import Batch
@@ -47,8 +51,12 @@ class Trainer:
         part: Part,
         streams: Streams,
         node_names: Callable[[], HostArray],
+        edges: EdgeSplit | None = None,
     ) -> None:
-        """`node_names` reads the user's ids of the own rows, by which learned rows are saved."""
+        """`node_names` reads the user's ids of the own rows, by which learned rows are saved.
+
+        With `edges`, the task is to predict those and not the labels.
+        """
         self._options, self._streams = options, streams
         self._comm, self._backend = streams.comm, streams.backend
         kind = MODELS[options.model]
@@ -56,6 +64,7 @@ class Trainer:
         learned = learners(config, manifest, part)
         self.learned_ids = part.node_ids[learned]
         weights = kind.initial_weights(config, options.seed)
+        weights |= relation_weights(config) if edges else {}
         weights |= first_rows(config, self.learned_ids, options.seed)
         with self._comm.together():
             self._learned_names = node_names()[learned] if config.learned_types else learned
@@ -67,11 +76,18 @@ class Trainer:
         if options.average:
             self._scored = kind(config, Parameters(self._backend, weights))
         self.best = Best(weights)
-        self.task = TASKS[manifest.task](manifest, part, self._comm, self._backend, options)
-        self._optimiser = OPTIMISERS[str(options.optimizer)](self.parameters, options.weight_decay)
+        self.task: Task
+        if edges:
+            both = self.parameters, self._scored.parameters
+            self.task = LinkTask(edges, part, streams, options, options.seed, both)
+        else:
+            self.task = TASKS[manifest.task](manifest, part, self._comm, self._backend, options)
+        self._optimiser = OPTIMISERS[str(options.optimizer)](
+            self.parameters, options.weight_decay or 0
+        )
         self._votes = self._backend.upload(np.array([0, 1], np.float32))
         self.whole = WholeGraph(self.model, options, manifest, part, streams)
-        self.batches = BATCHES[options.batches](options, self.whole)
+        self.batches = BATCHES[options.batches](options, self.whole, self.task)
         self.steps = self._whole_steps = 0  # policies count only the second kind as epochs
         self.setup_seconds = self._earlier_setup_seconds = 0.0
         self._halo_begun = False
@@ -127,7 +143,9 @@ class Trainer:
         logits = self._forward(batch.step, tape)
         if self.observer:
             self.observer(logits)
-        self.task.loss(logits, self.parameters.scalars[:1], batch.rows, batch.nodes)
+        drawn = batch.examples is not WHOLE
+        examples = batch.examples if drawn else self.task.examples(self.steps, self._comm)
+        self.task.loss(logits, self.parameters.scalars[:1], examples)
         return logits
 
     def exact_logits(self) -> Array:
@@ -159,11 +177,12 @@ class Trainer:
             sound = all(np.isfinite(value).all() for value in weights.values())
             if all(self._comm.allgather(sound, "control")) if LEARNED in weights else sound:
                 self.best = Best(weights, epoch, score, yardstick, best.score)
-        return {"valid_score": score} | ({"valid_sample": batch.nodes} if batch.nodes else {})
+        sampled = batch.examples.nodes
+        return {"valid_score": score} | ({"valid_sample": sampled} if sampled else {})
 
     def _score(self, batch: Batch) -> float | None:
         logits = self._scored.infer(batch.step, max(0, self._whole_steps - 1))[0]
-        return self.task.score(logits, "valid", batch.rows)
+        return self.task.score(logits, "valid", batch.examples.rows)
 
     def train_loss(self) -> float:
         """Return the loss of the present weights, by exact inference."""

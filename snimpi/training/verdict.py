@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from snimpi.halo.policies import REFERENCE
 from snimpi.models.features import listing
 from snimpi.runs.record import Record
-from snimpi.tasks.base import Task
+from snimpi.tasks.base import NodeTask, Task
 from snimpi.tasks.metric_names import format_score
 from snimpi.training.batches.auto import paying_stages
 from snimpi.training.options import TrainOptions
@@ -44,7 +44,7 @@ def judged_warnings(
         cause = _guessed_cause(summary, task, options)
     figures = " against ".join(format_score(task.metric, each) for each in (score, constant))
     warning = (
-        "This run is no better than the constant answer, beyond chance: "
+        f"This run is no better than {task.constant_answer}, beyond chance: "
         f"{split} {task.metric} {figures}. {cause}"
     )
     if shown:
@@ -55,7 +55,7 @@ def judged_warnings(
 def _known_cause(
     summary: Record, task: Task, options: TrainOptions, unscaled: Sequence[str]
 ) -> str | None:
-    if task.constant_loss == 0:
+    if isinstance(task, NodeTask) and task.constant_loss == 0:
         return "All training nodes have the same labels, so there is nothing to learn."
     if unscaled:
         return f"The likely cause is the scale of {listing(unscaled)}. Use --normalize auto."
@@ -67,6 +67,9 @@ def _known_cause(
 
 
 def _guessed_cause(summary: Record, task: Task, options: TrainOptions) -> str:
+    if not isinstance(task, NodeTask):
+        other = "" if options.model == "lightgcn" else " Try --model lightgcn, or --embedding 64."
+        return f"The edges may be too few to say more than how popular a node is.{other}"
     if task.has_rare_classes and options.class_weights == "none":
         return "The likely cause is that some classes are rare. Try --class-weights balanced."
     loss = summary["final_train_loss"]

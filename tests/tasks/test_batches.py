@@ -15,7 +15,7 @@ def test_a_batch_gives_what_a_split_of_just_its_nodes_gives():
 
 def _compare_batches_with_splits():
     from snimpi.backends.cpu import CpuBackend
-    from snimpi.tasks.base import TaskOptions
+    from snimpi.tasks.base import Examples, TaskOptions
     from snimpi.tasks.table import TASKS
     from snimpi.transport.job import joined
 
@@ -35,7 +35,7 @@ def _compare_batches_with_splits():
             task = kind(manifest, part, comm, CpuBackend(), TaskOptions())
 
             def loss(gradient, *rows_and_nodes, task=task):
-                task.loss(gradient, out := np.ones(1, np.float32), *rows_and_nodes)
+                task.loss(gradient, out := np.ones(1, np.float32), Examples(*rows_and_nodes))
                 return out[0], gradient
 
             whole, gradient = loss(logits.copy())

@@ -17,6 +17,7 @@ from snimpi.sampling.neighbourhoods import Neighbourhoods
 from snimpi.sampling.order import NodeOrder
 from snimpi.sampling.sampler import Fanout
 from snimpi.sampling.work import block_sizes, step_work
+from snimpi.tasks.base import Examples
 from snimpi.training.batches.base import Batch
 from snimpi.training.batches.neighbours import NeighbourBatches, StepPlan
 from snimpi.training.options import PLAIN_LEARNING, TrainOptions
@@ -48,7 +49,8 @@ def paying_stages(options: TrainOptions, graph: Manifest) -> list[Stage]:
     kind = MODELS[options.model]
     config = options.model_config(graph.features, graph.classes, GraphTypes.of(graph))
     whole, stages = step_work(config, graph, block_sizes(kind, config, graph)), list[Stage]()
-    for size, fanout, dropout_share in STAGES if kind.takes_batches and graph.valid_nodes else []:
+    steered = graph.valid_nodes and graph.classes  # by a sample of nodes, which links do not have
+    for size, fanout, dropout_share in STAGES if kind.takes_batches and steered else []:
         size, fanouts = options.batch_size or size, options.fanouts(options.layers, fanout)
         saving = whole / step_work(config, graph, block_sizes(kind, config, graph, size, fanouts))
         pays = saving >= (LEAST_LATER_SAVING if stages else LEAST_SAVING)
@@ -145,7 +147,7 @@ class AutoBatches(NeighbourBatches):
             self._ahead.wait()  # the sampler serves one thread at a time
             fanouts = [each and VALIDATION_SCALE * each for each in self._stage.fanouts]
             drawn = source.draw(rows, fanouts, key, comm, "evaluation")
-            self._samples = {index: Batch(source.step(drawn, "evaluation"), rows, nodes)}
+            self._samples = {index: Batch(source.step(drawn, "evaluation"), Examples(rows, nodes))}
         return self._samples[index]
 
     def end_epoch(self, steps: int, improved: bool | None) -> None:

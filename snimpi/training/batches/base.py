@@ -3,17 +3,16 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from snimpi.backends.base import HostArray
 from snimpi.graph.part import Manifest
 from snimpi.models.model import Step
+from snimpi.tasks.base import WHOLE, Examples, Task
 from snimpi.training.options import TrainOptions
 from snimpi.training.whole_graph import WholeGraph
 
 
 class Batch(NamedTuple):
     step: Step
-    rows: HostArray | None = None  # the own rows that its logits stand for, if not all
-    nodes: int | None = None  # the number of those over all ranks
+    examples: Examples = WHOLE
 
 
 class Batches:
@@ -25,8 +24,8 @@ class Batches:
         """Return the settings, with those filled in that depend on the graph."""
         return options
 
-    def __init__(self, options: TrainOptions, whole: WholeGraph) -> None:
-        self._options, self._whole = options, whole
+    def __init__(self, options: TrainOptions, whole: WholeGraph, task: Task) -> None:
+        self._options, self._whole, self._task = options, whole, task
         self._set_up()
 
     def _set_up(self) -> None:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from snimpi.backends.base import HostArray
 from snimpi.backends.random import random_key
 from snimpi.sampling.ahead import Ahead
 from snimpi.sampling.neighbourhoods import Drawn, Neighbourhoods
 from snimpi.sampling.options import BATCH_SIZE
 from snimpi.sampling.order import NodeOrder
 from snimpi.sampling.sampler import Fanout
+from snimpi.tasks.base import Examples
 from snimpi.training.batches.base import Batch, Batches
 from snimpi.transport.communicator import Communicator
 
@@ -31,7 +31,7 @@ class NeighbourBatches(Batches):
     def _set_up_sampling(self) -> None:
         whole, graph, comm = self._whole, self._whole.training_graph, self._whole.streams.comm
         with whole.setting_up():
-            self._order = NodeOrder(graph.part.train, graph.host_ids, whole.manifest.nodes, comm)
+            self._order = NodeOrder(self._task.train, graph.host_ids, whole.manifest.nodes, comm)
             self._neighbourhoods = Neighbourhoods(whole.model, graph, whole.streams)
             self._ahead = Ahead(self._draw, whole.streams)
 
@@ -49,13 +49,13 @@ class NeighbourBatches(Batches):
         before = streams.comm.counter.by_kind["halo"]
         for number in range(first.number, first.number + steps):
             with streams.backend.stopwatch("sampling"):
-                drawn, rows, nodes = self._ahead.result(first._replace(number=number))
+                drawn, examples = self._ahead.result(first._replace(number=number))
                 self._ahead.begin(first._replace(number=number + 1))
                 step = self._neighbourhoods.step(drawn, "halo")
-            yield Batch(step, rows, nodes)
+            yield Batch(step, examples)
         streams.sampled_bytes += streams.comm.counter.by_kind["halo"] - before
 
-    def _draw(self, plan: StepPlan, comm: Communicator) -> tuple[Drawn, HostArray, int]:
+    def _draw(self, plan: StepPlan, comm: Communicator) -> tuple[Drawn, Examples]:
         """Each pass over the training nodes has its own shuffle, cut into equal batches."""
         count, seed = self._order.count, self._options.seed
         batches = -(-count // plan.batch_size)
@@ -63,4 +63,6 @@ class NeighbourBatches(Batches):
         start, stop = (count * each // batches for each in (index, index + 1))
         rows = self._order.rows(start, stop, random_key(seed, "batches", plan.batch_size, round_))
         key = random_key(seed, "neighbours", plan.number)
-        return self._neighbourhoods.draw(rows, plan.fanouts, key, comm, "halo"), rows, stop - start
+        examples = self._task.examples(plan.number, comm, Examples(rows, stop - start))
+        assert examples.rows is not None
+        return self._neighbourhoods.draw(examples.rows, plan.fanouts, key, comm, "halo"), examples

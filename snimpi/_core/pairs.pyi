@@ -1,0 +1,20 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+_Array = NDArray[Any]
+
+def tickets(first: _Array, second: _Array, key: int) -> _Array: ...
+def with_negatives(
+    starts: _Array, columns: _Array, ids: _Array, pool: _Array, negatives: int, key: int
+) -> tuple[_Array, _Array]: ...
+def scores(
+    starts: _Array, columns: _Array, queries: _Array, rows: _Array, out: _Array, threads: int
+) -> None: ...
+def loss(
+    starts: _Array, scores: _Array, negatives: int, kind: int, scale: float, threads: int
+) -> float: ...
+def count_above(
+    scores: _Array, queries: _Array, bounds: _Array, halves: _Array, threads: int
+) -> None: ...
+def keep_best(scores: _Array, names: _Array, best: _Array, named: _Array) -> None: ...

@@ -1,0 +1,1 @@
+"""Link prediction: held-out edges, the scores of pairs, and ranking."""

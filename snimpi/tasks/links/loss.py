@@ -1,0 +1,139 @@
+"""The loss of training edges against drawn negatives, and its gradient."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from snimpi._core.pairs import with_negatives
+from snimpi.backends.base import Array, HostArray
+from snimpi.backends.random import random_key
+from snimpi.halo.directory import Request, swap_rows
+from snimpi.sampling.order import NodeOrder
+from snimpi.sampling.sampler import distinct, renumbered
+from snimpi.tasks.base import Examples
+from snimpi.tasks.links.edges import Links, Owners
+from snimpi.tasks.links.scorer import Scorer
+from snimpi.tasks.totals import total
+from snimpi.transport.communicator import Communicator
+
+LARGEST_POOL = 2**16  # nodes of a type that a step's negatives come from; every rank fetches them
+PAIRS_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True)
+class _Group:
+    """A step's queries for one type of target. Targets are numbered as they are fetched."""
+
+    queries: HostArray  # by the model's output rows
+    ids: HostArray  # the same on any partition
+    targets: csr_array
+    pool: HostArray
+    key: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairExamples(Examples):
+    request: Request  # for the targets and the pools, which asks for the model's output rows
+    groups: list[_Group]
+    edges: int  # over all ranks
+
+
+class PairLoss:
+    """A query's edges share its negatives, so a step can afford all edges and many negatives."""
+
+    def __init__(
+        self, owners: Owners, links: list[Links], kind: str, negatives: int, seed: int
+    ) -> None:
+        self._owners, self._kind, self._negatives, self._seed = owners, kind, negatives, seed
+        in_use = total([len(each.queries) for each in links], owners.comm, "setup")
+        self._links = {int(kind): links[kind] for kind in np.flatnonzero(in_use)}
+        self._orders = {
+            kind: NodeOrder(owners.types == kind, owners.ids, owners.nodes, owners.comm)
+            for kind in self._links
+        }
+        self._whole: PairExamples | None = None  # kept if only its keys change from step to step
+
+    def examples(
+        self, step: int, comm: Communicator, batch: Examples, kind: str = "halo"
+    ) -> PairExamples:
+        """Draw a step's pools for the edges of the batch's nodes. It touches no device."""
+        keys = [random_key(self._seed, "negatives", step, each) for each in self._links]
+        size = min(max(batch.nodes or LARGEST_POOL, self._negatives), LARGEST_POOL)
+        drawn = self._whole if batch.rows is None else None
+        drawn = drawn or self._draw(batch, size, keys, comm)
+        if batch.rows is None and all(order.count <= size for order in self._orders.values()):
+            self._whole = drawn
+        groups = [replace(group, key=key) for group, key in zip(drawn.groups, keys, strict=True)]
+        return replace(drawn, groups=groups, request=replace(drawn.request, kind=kind))
+
+    def _draw(
+        self, batch: Examples, size: int, keys: list[int], comm: Communicator
+    ) -> PairExamples:
+        owners, relations = self._owners, self._owners.relations
+        links, rows = list(self._links.values()), batch.rows
+        if rows is not None:
+            wanted = np.add.outer(rows * np.int64(relations), range(relations)).ravel()
+            links = [each.where(each.find(wanted)[1]) for each in links]
+        orders = zip(self._orders.values(), keys, strict=True)
+        pools = [self._pool(order, size, key, comm) for order, key in orders]
+        positions = distinct(np.concatenate([*pools, *(each.targets.indices for each in links)]))
+        request = Request.for_rows(positions, owners.offsets, comm, "control")
+        if rows is not None:
+            rows = distinct(np.concatenate([rows, request.asked])).astype(np.int32)
+            request = replace(request, asked=np.searchsorted(rows, request.asked))
+        groups = []
+        for each, pool, key in zip(links, pools, keys, strict=True):
+            nodes, relation = np.divmod(each.queries, relations)
+            places = nodes if rows is None else np.searchsorted(rows, nodes)
+            queries, ids = (at * relations + relation for at in (places, owners.ids[nodes]))
+            pool = np.searchsorted(positions, pool).astype(np.int32)
+            columns = np.searchsorted(positions, each.targets.indices)
+            groups.append(
+                _Group(queries, ids, renumbered(each.targets, columns, len(positions)), pool, key)
+            )
+        edges = int(total([sum(each.targets.nnz for each in links)], comm, "control")[0])
+        return PairExamples(rows, batch.nodes, request=request, groups=groups, edges=edges)
+
+    def _pool(self, order: NodeOrder, size: int, key: int, comm: Communicator) -> HostArray:
+        """Return the positions of so many drawn nodes, or of all, in the order of their ids."""
+        rows = order.rows(0, min(size, order.count), key)
+        own = np.stack([self._owners.ids[rows], np.int64(self._owners.first) + rows])
+        ids, positions = np.hstack(comm.allgather(own, "control"))
+        return np.asarray(positions[np.argsort(ids)])
+
+    def __call__(self, scorer: Scorer, examples: PairExamples, vector_gradient: Array) -> float:
+        """Return this rank's share of the loss, and overwrite the scorer's rows with its gradient.
+
+        The relations' gradient, if they have vectors, is added to `vector_gradient`.
+        """
+        backend, request, loss = scorer.backend, examples.request, 0.0
+        targets = scorer.fetched(request)
+        backend.clear(gradient := backend.empty(scorer.rows.shape))
+        backend.clear(target_gradient := backend.empty(targets.shape))
+        for group in examples.groups:
+            count = len(group.queries)
+            step = max(1, PAIRS_AT_ONCE // (self._negatives + group.targets.nnz // max(1, count)))
+            for span in (slice(start, start + step) for start in range(0, count, step)):
+                matrix, queries = self._pairs(group, span), scorer.query_rows(group.queries[span])
+                backend.score_pairs(pairs := backend.sparse(matrix), queries, targets)
+                loss += backend.pair_loss(pairs, self._negatives, self._kind, 1 / examples.edges)
+                matrix.data = backend.download(pairs.values)
+                backend.spmm(backend.sparse(matrix.T.tocsr()), queries, target_gradient, add=True)
+                backend.spmm(pairs, targets, queries)  # which are now their own gradient
+                scorer.add_gradient(group.queries[span], queries, gradient, vector_gradient)
+        ends = request.incoming, request.outgoing
+        returned = swap_rows(scorer.streams, *ends, request.kind, target_gradient)
+        scorer.add_at(returned, request.asked, gradient)
+        backend.copy(gradient, scorer.rows)
+        return loss
+
+    def _pairs(self, group: _Group, span: slice) -> csr_array:
+        """Return the pattern of some queries' edges, each query's followed by its negatives."""
+        edges = group.targets[span]
+        columns, starts = with_negatives(
+            *(edges.indptr.astype(np.int64), edges.indices.astype(np.int32), group.ids[span]),
+            *(group.pool, self._negatives, group.key),
+        )
+        values = np.empty(len(columns), np.float32)
+        return csr_array((values, columns, starts.astype(np.int32)), edges.shape)
