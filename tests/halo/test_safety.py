@@ -11,8 +11,7 @@ from tests.cluster.support import attempt
 from tests.releases.commands import run_commands
 from tests.support.graphs import random_graph
 from tests.support.launch import on_ranks
-from tests.support.needs import public_data
-from tests.support.runs import read_run, train_all
+from tests.support.runs import read_run
 
 GRAPH = random_graph(900, features=24)
 QUICK = {"epochs": 45, "hidden": 16}
@@ -54,6 +53,23 @@ JOBS = {
     "no origin gat": {"halo": "exact", "epochs": 5, "layers": 4, "model": "gat"},
 }
 
+SEEDS = range(3)
+ATTENTION = {"model": "gat", "hidden": 32, "epochs": 60, "eval_every": 100}
+ON_WORDS = {
+    **{
+        f"corrected {n}": ATTENTION | {"halo": "corrected", "epochs": 100, "seed": n} for n in SEEDS
+    },
+    "exact": ATTENTION | {"halo": "exact"},
+    "sni": ATTENTION | {"halo": "sni"},
+    "stale": ATTENTION | {"halo": "stale", "model": "gcn"},
+}
+
+
+def bags_of_words():
+    """Many features of 0 and 1, as in Amazon's graphs, on which a rate of 0.01 is barely stable."""
+    graph = random_graph(900, degree=10, features=400, classes=8)
+    return graph | {"x": (graph["x"] > 0.4).astype(np.float32)}
+
 
 def run(graph, out, slow_link=False, touchy=False, strict=False, **options):
     """The link's speed is set here, since real waits depend on the other tests."""
@@ -71,7 +87,7 @@ def run(graph, out, slow_link=False, touchy=False, strict=False, **options):
         return attempt(graph, out, **QUICK | options)
 
 
-def run_all(graph, folder):
+def run_all(graph, words, folder):
     results = {name: run(graph, folder / name, **job) for name, job in JOBS.items()}
     run(graph, folder / "resumed", resume=True, **JOBS["harmed"] | {"epochs": 23})
     fast_now = JOBS["harmed"] | {"slow_link": False}
@@ -80,6 +96,8 @@ def run_all(graph, folder):
     run(graph, folder / "mid-probe", resume=True, halo="sampled", epochs=39)
     results["mid-probe"] = run(graph, folder / "mid-probe", resume=True)
     results["needed"] = run(graph, folder / "needed", slow_link=True, halo="corrected", epochs=2)
+    for name, job in ON_WORDS.items():
+        results[f"words {name}"] = run(words, folder / f"words {name}", **job)
     return results | {"exchange": exchange_under_auto()}
 
 
@@ -106,9 +124,9 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def results(folder):
-    return on_ranks(
-        3, run_all, snimpi.partition(GRAPH, 3, folder / "graph", method="random"), folder
-    )[0]
+    graph = snimpi.partition(GRAPH, 3, folder / "graph", method="random")
+    words = snimpi.partition(bags_of_words(), 3, folder / "words", method="random")
+    return on_ranks(3, run_all, graph, words, folder)[0]
 
 
 @pytest.mark.parametrize("name", ["exact", "corrected", "sni", "quantized", "slow"])
@@ -206,18 +224,17 @@ def test_auto_decides_inside_another_trainer_too(results):
     assert results["exchange"] == pytest.approx([1, 1, 1, 0.02, 0.02], abs=0.01)
 
 
-def test_attention_on_random_parts_is_not_ruined_and_stale_rows_are_warned_of(tmp_path):
-    """Unbiased forward noise took this GAT's loss into the thousands."""
-    data = public_data("amazon-computers")
-    cut = {"split": data / "split.npz", "method": "random"}
-    job = {"graph": snimpi.partition(data / "graph.npz", 4, tmp_path / "graph", **cut), "ranks": 4}
-    job |= {"hidden": 64, "epochs": 60, "eval_every": 60}
-    jobs = {halo: job | {"halo": halo, "model": "gat"} for halo in ("exact", "corrected", "sni")}
-    jobs["corrected"]["epochs"] = 200  # to the end: on the way its loss may jump and recover
-    runs = train_all(jobs | {"stale": job | {"halo": "stale"}})
-    corrected, exact_final_loss = runs["corrected"], 0.33
-    assert corrected.losses[20:].max() < corrected.losses[0]
-    assert np.median(corrected.losses[-15:]) < 1.25 * exact_final_loss + 0.05
-    assert runs["sni"].losses[-15:] == pytest.approx(runs["exact"].losses[-15:], rel=0.25)
-    assert corrected.summary["warnings"] == runs["sni"].summary["warnings"] == []
-    assert runs["stale"].summary["warnings"][-1].startswith("stale seems to harm")
+@pytest.mark.parametrize("seed", SEEDS)
+def test_attention_on_random_parts_is_not_ruined(results, folder, seed):
+    """Unbiased forward noise takes this GAT's loss into the hundreds."""
+    losses = read_run(folder / f"words corrected {seed}").losses
+    assert losses[20:].max() < 1.25 * losses[0]
+    assert np.median(losses[-15:]) < 0.55 * losses[0]
+    assert results[f"words corrected {seed}"][0]["warnings"] == []
+
+
+def test_forecast_rows_keep_up_on_random_parts_and_stale_rows_are_warned_of(results, folder):
+    sni, exact = (read_run(folder / f"words {halo}").losses[-15:] for halo in ("sni", "exact"))
+    assert np.median(sni) == pytest.approx(np.median(exact), rel=0.15)
+    assert results["words sni"][0]["warnings"] == []
+    assert results["words stale"][0]["warnings"][-1].startswith("stale seems to harm")
