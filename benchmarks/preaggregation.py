@@ -13,7 +13,7 @@ RANDOM = ("amazon-computers", "coauthor-cs")
 
 def savings(folders):
     """Run by every rank."""
-    from snimpi.halo.cover import preaggregated
+    from snimpi.halo.placement.cover import preaggregated
     from snimpi.halo.operator import Operator
     from snimpi.training.loading import load_part
     from snimpi.transport.job import joined

@@ -354,5 +354,9 @@ class Backend(ABC):
     def seconds_between(self, earlier: Any, later: Any) -> float: ...
 
     @abstractmethod
+    def free_bytes(self, sharers: int) -> int:
+        """How much more of the device's memory this rank may take, if so many ranks share it."""
+
+    @abstractmethod
     def memory_bytes(self) -> tuple[int, int]:
         """What this rank holds of the device's memory, and the most that it has held."""

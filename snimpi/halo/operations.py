@@ -13,9 +13,12 @@ from functools import cached_property, partial
 from snimpi.backends.base import Array, HostArray, Sparse
 from snimpi.errors import InputError
 from snimpi.halo.channel import Role
-from snimpi.halo.cover import preaggregated
 from snimpi.halo.noise import NoiseGradient
 from snimpi.halo.operator import Operator
+from snimpi.halo.placement.halves import Halves, TwoStreams
+from snimpi.halo.placement.laying_out import best_layout, laid_out
+from snimpi.halo.placement.options import Placement
+from snimpi.halo.placement.relay import relayed
 from snimpi.halo.policy import Halo
 from snimpi.halo.route import Route
 from snimpi.halo.stream import PreActivation, Stream
@@ -23,7 +26,7 @@ from snimpi.halo.streams import Streams
 
 
 class Operation:
-    _forward: Stream
+    _forward: Stream | TwoStreams
 
     @property
     def takes_pre_activation(self) -> bool:
@@ -47,14 +50,17 @@ class Aggregate(Operation):
         needs_gradient: bool = True,
         summable: bool = True,
     ) -> None:
-        """Owners pre-aggregate `summable` rows if the user asks, and for lasting evaluation."""
+        """`summable` rows may take any layout. Lasting evaluation always pre-aggregates them."""
         self._streams, self._operator, self._output_mask = streams, operator, output_mask
         self._width, self._role = width, Role(layer, last=last, label=label)
         asked = streams.preaggregate or (streams.lasting and not streams.training)
-        self._summing = summable and asked and streams.comm.size > 1
-        used = _only_rows(streams, operator.forward, output_mask)
-        self._forward = streams.open(self._summed(used), width, self._role, operator.forward, used)
-        _share_node_ids(streams, self._forward, node_ids)
+        self._summing = summable and asked
+        self._placement = streams.placement if summable else Placement()
+        self._routes = self._laid_out(
+            _only_rows(streams, operator.forward, output_mask), self._role
+        )
+        plain = _plain_rows(streams, operator, output_mask)
+        self._forward = self._open(self._routes, self._role, plain, node_ids)
         if streams.training and needs_gradient:
             self._backward  # noqa: B018, so that its state can be loaded
 
@@ -67,22 +73,43 @@ class Aggregate(Operation):
         return self._backward.aggregate(gradient, epoch)
 
     @cached_property
-    def _backward(self) -> Stream:
+    def _backward(self) -> Stream | TwoStreams:
         """Gradients are pulled over the route of Mᵀ, unless the policy returns them."""
-        streams, whole, forward = self._streams, self._operator.backward, self._forward.route
-        used = whole
-        if self._output_mask is not None:
-            used = whole.only_columns(self._output_mask, streams.comm).compact(streams.comm)
+        streams, operator, mask = self._streams, self._operator, self._output_mask
+        used, role = (
+            _only_columns(streams, operator.backward, mask),
+            replace(self._role, backward=True),
+        )
         if streams.backward.policy.returns_gradients:
-            route = forward.derived("transposed", lambda: forward.transpose(used.local))
+            key = "transposed", self._routes
+            routes = used.derived(key, lambda: self._routes.transpose(used.local))
         else:
-            route = self._summed(used)
-        return streams.open(route, self._width, replace(self._role, backward=True), whole, used)
+            routes = self._laid_out(used, role)
+        return self._open(routes, role, _plain_rows(streams, operator, mask, backward=True))
 
-    def _summed(self, route: Route) -> Route:
-        if not self._summing:
-            return route
-        return route.derived("summed", lambda: preaggregated(route, self._streams.comm))
+    def _laid_out(self, route: Route, role: Role) -> Route | Halves:
+        streams = self._streams
+        routes, streams.layouts[role.name] = laid_out(
+            route, self._placement, self._summing, streams.comm
+        )
+        return routes
+
+    def _open(
+        self,
+        routes: Route | Halves,
+        role: Role,
+        plain: tuple[int, int],
+        node_ids: HostArray | None = None,
+    ) -> Stream | TwoStreams:
+        streams, width = self._streams, self._width
+        first = streams.open(
+            routes.expand if isinstance(routes, Halves) else routes, width, role, plain
+        )
+        _share_node_ids(streams, first, node_ids)
+        if isinstance(routes, Route):
+            return first
+        fold = streams.open(routes.fold, width, replace(role, label=f"{role.label}-fold"), (0, 0))
+        return TwoStreams(routes.local, first, fold)
 
 
 class GatherHalo(Operation):
@@ -90,6 +117,8 @@ class GatherHalo(Operation):
 
     Each direction starts an exchange and returns the function that ends it.
     """
+
+    _forward: Stream
 
     def __init__(
         self,
@@ -106,9 +135,13 @@ class GatherHalo(Operation):
         self._streams, self._operator, self._output_mask = streams, operator, output_mask
         self._width, self._resident = width, streams.backend.resident
         self._rows: Array | None = None  # until their gradient has seen their noise
-        self.route = _only_rows(streams, operator.forward, output_mask)
+        self._crossing = self.route = _only_rows(streams, operator.forward, output_mask)
         self._role = role = Role(layer, linear=False, last=last)
-        self._forward = streams.open(self.route, width, role, operator.forward, self.route)
+        self._passing: list[Stream] = []  # under a relay: the rows' way on, and the gradients' back
+        if streams.placement.relay is not False:
+            self._open_relay()
+        plain = _plain_rows(streams, operator, output_mask)
+        self._forward = streams.open(self._crossing, width, role, plain)
         _share_node_ids(streams, self._forward, node_ids)
         if streams.training:
             self._backward  # noqa: B018, so that its state can be loaded
@@ -118,12 +151,30 @@ class GatherHalo(Operation):
     ) -> Callable[[], Halo]:
         self._forward.start(rows, epoch, pre_activation)
         self._rows = None if self._forward.policy.noisy_rows is None else rows
-        return self._forward.finish
+        return partial(self._passed_on, epoch) if self._passing else self._forward.finish
 
     def backward(self, halo_gradient: Array, epoch: int = 0) -> Callable[[Array], None]:
         """Return the function that adds what the peers send back to the own rows' gradient."""
+        if self._passing:
+            halo_gradient = self._passing[1].aggregate(halo_gradient, epoch)
         self._backward.start(halo_gradient, epoch)
         return self._add_returned
+
+    def _open_relay(self) -> None:
+        streams, comm, route = self._streams, self._streams.comm, self.route
+        layout, _ = best_layout(route, streams.placement, comm, on_grid=False)
+        streams.layouts[self._role.name] = layout.name
+        if layout.relay:
+            self._crossing, self.route = route.derived(
+                "relayed", lambda: relayed(route, layout, comm)
+            )
+            ways = [self.route, self.route.derived("returning", self.route.returning)]
+            exact = streams.exact(streams.kind)
+            self._passing = [exact.open(way, self._width, self._role) for way in ways]
+
+    def _passed_on(self, epoch: int) -> Halo:
+        self._passing[0].start(self._forward.finish().rows, epoch)
+        return self._passing[0].finish()
 
     def _add_returned(self, out: Array) -> None:
         rows, self._rows = self._rows, None
@@ -132,7 +183,7 @@ class GatherHalo(Operation):
 
     @cached_property
     def _noise(self) -> NoiseGradient:
-        return NoiseGradient(self._forward.policy, self.route.outgoing)
+        return NoiseGradient(self._forward.policy, self._crossing.outgoing)
 
     def with_edges(self) -> "GatherHalo":
         """Put the edges on the device now, and not when they are first used."""
@@ -154,21 +205,50 @@ class GatherHalo(Operation):
 
     @cached_property
     def _backward(self) -> Stream:
-        whole, used = (
-            r.derived("returning", r.returning) for r in (self._operator.forward, self.route)
-        )
-        return self._streams.open(
-            used, self._width, replace(self._role, backward=True), whole, used
-        )
+        route = self._crossing.derived("returning", self._crossing.returning)
+        plain = _plain_rows(self._streams, self._operator, self._output_mask, returned=True)
+        return self._streams.open(route, self._width, replace(self._role, backward=True), plain)
 
 
-def _only_rows(streams: Streams, route: Route, output_mask: HostArray | None) -> Route:
-    return route if output_mask is None else route.only_rows(output_mask).compact(streams.comm)
+def _only_rows(streams: Streams, route: Route, mask: HostArray | None) -> Route:
+    return _masked(route, mask, "rows", lambda kept: route.only_rows(kept).compact(streams.comm))
+
+
+def _only_columns(streams: Streams, route: Route, mask: HostArray | None) -> Route:
+    comm = streams.comm
+    return _masked(
+        route, mask, "columns", lambda used: route.only_columns(used, comm).compact(comm)
+    )
+
+
+def _masked(
+    route: Route, mask: HostArray | None, side: str, make: Callable[[HostArray], Route]
+) -> Route:
+    """Return the route under the mask. Steps that are given the same array share one."""
+    return route if mask is None else route.derived((side, id(mask)), lambda: (make(mask), mask))[0]
+
+
+def _plain_rows(
+    streams: Streams,
+    operator: Operator,
+    mask: HostArray | None,
+    *,
+    backward: bool = False,
+    returned: bool = False,
+) -> tuple[int, int]:
+    """Count the rows that training would send on plain routes: without the mask, and with it."""
+    if not streams.training:
+        return 0, 0
+    plain = operator.uncached or operator
+    whole, masked = (plain.backward, _only_columns) if backward else (plain.forward, _only_rows)
+    sides = (r.incoming if returned else r.outgoing for r in (whole, masked(streams, whole, mask)))
+    every, used = (side.rows - side.counts[streams.comm.rank] for side in sides)
+    return every, used
 
 
 def _share_node_ids(streams: Streams, stream: Stream, node_ids: HostArray | None) -> None:
     """Tell peers the halo's ids, for its dropout. Pre-aggregated rows cannot be recomputed."""
-    if node_ids is not None and stream.monitor and not streams.preaggregate:
+    if node_ids is not None and stream.monitor and stream.route.sums is None:
         halo_ids = stream.policy.channel.route.spread(node_ids, streams.comm)
         stream.halo_ids = streams.backend.upload(halo_ids)
 
@@ -178,6 +258,12 @@ def _refuse_senseless(streams: Streams) -> None:
         raise InputError(
             "--preaggregate means nothing to a layer that needs each halo row, such as GAT's.\n"
             "Leave it out."
+        )
+    policy = streams.forward.policy
+    if streams.placement.relay and (policy.omits_rows or policy.sends_late):
+        raise InputError(
+            f"--relay passes whole halos on to attention, and --halo {streams.forward.name} leaves "
+            "rows out.\nGive --no-relay, or another policy."
         )
     if streams.backward.policy.repeats_draw and streams.backward != streams.forward:
         name = streams.backward.name

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, hstack
 
 from snimpi.backends.base import HostArray
 from snimpi.backends.factored import Factored, keep_entries
@@ -20,6 +20,7 @@ class Operator:
     forward: Route
     backward: Route  # the same object if the matrix is symmetric
     comm: Communicator
+    uncached: "Operator | None" = None  # by which the saving is measured, if it caches halo rows
 
     @classmethod
     def of_edges(
@@ -58,6 +59,27 @@ class Operator:
     def local(self) -> "Operator":
         """Keep only the edges between own rows."""
         return self._each(lambda route: route.with_peers(np.zeros(self.comm.size, bool)))
+
+    def caching(self, cached: HostArray) -> "Operator":
+        """Take the marked halo rows from the operand, where they follow the own rows.
+
+        Their gradient stays here too, so their owners stop pulling it.
+        """
+        forward, backward, comm = self.forward, self.backward, self.comm
+        own_edges = replace(forward.local).whole  # of a copy, which does not keep the result
+        local = Factored(csr_array(hstack([own_edges, forward.remote[:, cached]], "csr")))
+        taken = forward.tell_owners(cached, comm)
+        sent = forward.keeping(~taken, ~cached)
+        sent.pack.resize(sent.pack.shape[0], local.shape[1])
+        by_peers = (forward.pack.indices.astype(np.int64) * comm.size + forward.outgoing.ranks)[
+            taken
+        ]
+        edges = backward.remote.tocoo()
+        pairs = edges.row.astype(np.int64) * comm.size + backward.incoming.ranks[edges.col]
+        remote = keep_entries(backward.remote, ~np.isin(pairs, by_peers))
+        remote.resize(local.shape[1], remote.shape[1])
+        pulled = replace(backward, local=local.transposed(), remote=remote).compact(comm)
+        return Operator(replace(sent, local=local), pulled, comm, self)
 
     def _each(self, change: Callable[[Route], Route]) -> "Operator":
         forward = change(self.forward)

@@ -64,6 +64,8 @@ class Policy(Configurable, ABC):
     omits_rows: ClassVar[bool] = False  # some halo rows are absent in every epoch
     sends_late: ClassVar[bool] = False  # exchanges end in a later epoch
     spares_own_node: ClassVar[bool] = False  # peers on one node are exact, even in a one-node job
+    takes_any_route: ClassVar[bool] = False  # `auto` may cache rows and move edges under it
+    saves_every_byte: ClassVar[bool] = False  # `auto` does so even where the link is fast
     validation: ClassVar["type[Policy] | None"] = None  # for validations that only choose an epoch
     takes_bf16 = False  # `start` accepts bf16 rows, so they need not be widened first
     takes_origin = False  # `start` prefers pre-activations: rows before the ReLU and the weights

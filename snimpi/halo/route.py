@@ -84,6 +84,20 @@ class Route:
         pieces = self.outgoing.split(values[self.pack.indices])
         return np.concatenate(comm.alltoall(pieces, coming=self.incoming.counts))
 
+    def halo_positions(self, offsets: HostArray, comm: Communicator) -> HostArray:
+        """Return each halo row's place among all ranks' rows, which `offsets` divides."""
+        numbers = self.spread(np.arange(self.pack.shape[1], dtype=np.int32), comm)
+        return np.asarray(offsets[self.incoming.ranks] + numbers)
+
+    def entries(self, offsets: HostArray, comm: Communicator) -> csr_array:
+        """Return the result rows' edges, with those places as their columns."""
+        own, halo = (
+            np.arange(*offsets[comm.rank : comm.rank + 2]),
+            self.halo_positions(offsets, comm),
+        )
+        edges = self.local.whole @ gathering(own, offsets[-1])
+        return csr_array(edges + self.remote @ gathering(halo, offsets[-1])).sorted_indices()
+
     def tell_owners(self, values: HostArray, comm: Communicator) -> HostArray:
         """Given a value per halo row, the value that its receiver gave each boundary row."""
         pieces = self.incoming.split(values)
@@ -109,17 +123,16 @@ class Route:
         """Stop sending the halo rows that no edge uses."""
         used = np.zeros(self.incoming.rows, bool)
         used[self.remote.indices] = True
-        return self._keeping(self.tell_owners(used, comm), used)
+        return self.keeping(self.tell_owners(used, comm), used)
 
     def with_peers(self, kept: HostArray) -> "Route":
         """Exchange only with the ranks that the mask marks, which must mark this one in turn."""
         if kept[list(self.peers)].all():
             return self
-        return self._keeping(
-            np.repeat(kept, self.outgoing.counts), np.repeat(kept, self.incoming.counts)
-        )
+        return self.keeping(kept[self.outgoing.ranks], kept[self.incoming.ranks])
 
-    def _keeping(self, sent: HostArray, used: HostArray) -> "Route":
+    def keeping(self, sent: HostArray, used: HostArray) -> "Route":
+        """Return the route with only the marked boundary rows and halo rows."""
         return Route(
             self.pack[sent],
             self.outgoing.subset(sent),

@@ -45,6 +45,11 @@ class Segments:
     def rows(self) -> int:
         return sum(self.counts)
 
+    @property
+    def ranks(self) -> HostArray:
+        """The peer of each row."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
     @cached_property
     def peers(self) -> Peers:
         return frozenset(peer for peer, _ in self)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from snimpi.backends.base import Array
+from snimpi.backends.factored import Factored
 from snimpi.halo.error_monitor import ErrorMonitor
 from snimpi.halo.policy import Halo, Policy
 from snimpi.halo.route import Route
@@ -66,10 +67,15 @@ class Stream:
     ) -> Array:
         """Return the weighted sum of each target's neighbours."""
         self.start(rows, epoch, pre_activation)
-        out = self._backend.empty((self.route.local.shape[0], self.width), rows.dtype)
-        with self._stopwatch("local_spmm"):  # hides the exchange and the forecast
-            self._backend.spmm(self._backend.resident(self.route.local), rows, out)
+        out = self.multiply(self.route.local, rows)  # hides the exchange and the forecast
         self.finish_into(out)
+        return out
+
+    def multiply(self, edges: Factored, rows: Array) -> Array:
+        """Return the product of own rows with edges that need no halo."""
+        out = self._backend.empty((edges.shape[0], self.width), rows.dtype)
+        with self._stopwatch("local_spmm"):
+            self._backend.spmm(self._backend.resident(edges), rows, out)
         return out
 
     def forget_aggregates(self) -> None:

@@ -14,6 +14,7 @@ from snimpi.halo.channel import Channel, Role
 from snimpi.halo.error_monitor import ErrorMonitor
 from snimpi.halo.harm_check import HarmCheck, link_keeps_up
 from snimpi.halo.options import Choice, HaloOptions, StreamOptions
+from snimpi.halo.placement.options import Placement
 from snimpi.halo.policies import DEFAULT, POLICIES, REFERENCE
 from snimpi.halo.policy import Epoch, Policy, State
 from snimpi.halo.route import Route
@@ -22,6 +23,7 @@ from snimpi.predictor import open_predictor
 from snimpi.predictor.base import Predictor
 from snimpi.transport.base import Transport
 from snimpi.transport.communicator import Communicator
+from snimpi.transport.low_rank import AUTO_RANK, LowRankSum
 
 EXACT = Choice(REFERENCE, POLICIES[REFERENCE], {})
 TAGS_PER_STREAM = 4  # for the far peers, the near peers, the error monitor and the observer
@@ -43,6 +45,8 @@ class Streams:
         self.predictor, self.seed = predictor, seed
         self.forward, self.backward = options.choices()
         self.preaggregate, self.kind = options.preaggregate, "halo"
+        self.placement, self.low_rank = Placement(), LowRankSum(backend, transport, seed)
+        self.layouts: dict[str, str] = {}  # by stream
         self.lasting = True  # False if its streams serve only one step
         self.sampled_bytes = 0  # of such streams in training, which are exact
         self.opened: list[Stream] = []
@@ -61,7 +65,8 @@ class Streams:
         other = copy.copy(self)
         other.forward = other.backward = EXACT
         other.preaggregate, other.kind = False, kind
-        other.opened, other._plain_rows = [], []
+        other.placement = self.placement if kind == "evaluation" else Placement()
+        other.opened, other._plain_rows, other.layouts = [], [], {}
         return other
 
     def for_one_step(self, kind: str) -> "Streams":
@@ -95,8 +100,10 @@ class Streams:
     def training(self) -> bool:
         return self.kind == "halo"
 
-    def open(self, route: Route, width: int, role: Role, *plain: Route) -> Stream:
-        """Open a stream. Savings are measured by the routes `plain`: of all rows, and the used."""
+    def open(
+        self, route: Route, width: int, role: Role, plain: tuple[int, int] | None = None
+    ) -> Stream:
+        """Open a stream. Savings are measured by `plain` counts: of all rows, and those used."""
         choice, tag = self.backward if role.backward else self.forward, next(self._tags)
         peer_groups = [(choice, route)]
         if choice != EXACT and self._near[list(route.peers)].any():
@@ -109,15 +116,19 @@ class Streams:
             each.policy(Channel(side, width, role, tag + number, *means), each.settings)
             for number, (each, side) in enumerate(peer_groups)
         ]
-        every, used = (
-            r.outgoing.rows - r.outgoing.counts[self.comm.rank] for r in plain or [route] * 2
-        )
-        self._plain_rows.append((every, used))
+        sent = route.outgoing.rows - route.outgoing.counts[self.comm.rank]
+        self._plain_rows.append(plain or (sent, sent))
         self.opened.append(Stream(route, policies, tag + TAGS_PER_STREAM - 1))
         monitored = self.training and self.lossy and choice != EXACT and not role.backward
         if monitored and not choice.policy.omits_rows:
             self.opened[-1].monitor = ErrorMonitor(policies[0].channel, tag + 2)
         return self.opened[-1]
+
+    def gradient_rank(self, setting: int | str) -> int | None:
+        """Return the rank at which gradients are summed. `auto` lowers it where rows are coded."""
+        if setting == "auto":
+            return AUTO_RANK if self.codes_validation else None
+        return None if setting == "off" else int(setting)
 
     def plain_bytes(self) -> dict[str, int]:
         """Return the bytes so far had every halo row gone in float32, and had it been `exact`."""
@@ -141,7 +152,13 @@ class Streams:
         if self.lossy and self.forward.name != DEFAULT and link_keeps_up(exact_pass, self.comm):
             notes = [f"The halo costs almost no time here: --halo {REFERENCE} would have done."]
         warnings = [self.harm_check.warning] if self.harm_check.warning else []
-        return {"warnings": warnings, "notes": notes, "halo_chosen": self.findings()}
+        placement = {"cache": self.placement.cache, "layouts": self.layouts}
+        return {
+            "warnings": warnings,
+            "notes": notes,
+            "halo_chosen": self.findings(),
+            "placement": placement,
+        }
 
     def findings(self) -> dict[str, Any]:
         return {key: value for each in self._policies for key, value in each.findings().items()}
@@ -152,7 +169,7 @@ class Streams:
 
     def export_state(self) -> State:
         self.drain()
-        return {
+        return self.low_rank.export_state() | {
             f"{name}/{key}": value
             for name, keeper in self._keepers.items()
             for key, value in keeper.export_state().items()
@@ -166,6 +183,7 @@ class Streams:
             for policy in self._policies:
                 policy.restart()
             return
+        self.low_rank.load_state(state)
         for name, keeper in self._keepers.items():
             prefix = f"{name}/"
             keeper.load_state(

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,9 +12,11 @@ from snimpi.backends.base import Array, HostArray
 from snimpi.graph.part import Manifest, Part
 from snimpi.halo.operations import Aggregate
 from snimpi.halo.operator import Operator
+from snimpi.halo.route import Route
 from snimpi.halo.streams import Streams
 from snimpi.models.features import Features, dense, stay_sparse
 from snimpi.models.operands import DenseRows, Operand, SparseRows
+from snimpi.models.remote_features import RemoteFeatures
 
 T = TypeVar("T")
 Weigh = Callable[[Operator], Operator]  # from the adjacency to the matrix that a model sums by
@@ -36,8 +39,8 @@ class LocalGraph:
         assert part.features is not None
         self.manifest, self.part, self.subgraph = manifest, part, subgraph
         self.host_ids, self.node_ids = part.node_ids, streams.backend.upload(part.node_ids)
-        self._streams, self._backend = streams, streams.backend
-        self._features, self._normalize = part.features, normalize
+        self.streams, self._backend = streams, streams.backend
+        self._features, self.normalize = part.features, normalize
         self._shared: dict[Any, Any] = {}
         self.cut_off = False  # whether the edges from other ranks are left out
         self.first_aggregate: Callable[[], Array] | None = None  # if a sampler has begun it
@@ -58,7 +61,7 @@ class LocalGraph:
 
     def _operator(self, weigh: Weigh, multiplied_out: bool, cut_off: bool) -> Operator:
         def make() -> Operator:
-            part, comm = self.part, self._streams.comm
+            part, comm = self.part, self.streams.comm
             edges = Operator.of_edges(part.edges, part.offsets, self.manifest.directed, comm)
             edges = edges if self.subgraph is None else edges.subgraph(self.subgraph)
             weighed = weigh(edges.local() if cut_off else edges)
@@ -69,12 +72,12 @@ class LocalGraph:
     @property
     def sparse(self) -> bool:
         """Whether the features are cheaper to use as a sparse matrix."""
-        return stay_sparse(self.manifest, self._normalize)
+        return stay_sparse(self.manifest, self.normalize)
 
     def aggregating_once_pays(self) -> bool:
         """Whether a dense product with aggregated features beats two sparse ones each epoch."""
         entries = self.manifest.edges + self.manifest.nodes
-        return not stay_sparse(self.manifest, self._normalize, entries)
+        return not stay_sparse(self.manifest, self.normalize, entries)
 
     def features(self, *, may_be_sparse: bool) -> Operand:
         backend, features = self._backend, self._features
@@ -88,22 +91,54 @@ class LocalGraph:
         )
         return self.shared(("aggregated", weigh), make)
 
-    def _aggregate(self, operator: Operator) -> Array:
-        backend, setup, width = self._backend, self._streams.exact("setup"), self._features.shape[1]
+    @cached_property
+    def remote_features(self) -> RemoteFeatures:
+        return RemoteFeatures(self._features, self.part.offsets, self.streams.comm)
 
-        def aggregated(features: Features) -> Array:
-            aggregate = Aggregate(setup, operator, features.shape[1], 0)
-            return aggregate.forward(
-                backend.cast(backend.upload(dense(features)), backend.row_type)
+    def summed_features(self, route: Route) -> Array:
+        """Return the route's product with the features. Only those new to this rank travel."""
+        backend = self._backend
+        halo = self.remote_features.of(route.halo_positions(self.part.offsets, self.streams.comm))
+
+        def product(own: Array, columns: slice) -> Array:
+            out = backend.rows(route.local.shape[0], own.shape[1])
+            backend.spmm(backend.resident(route.local), own, out)
+            backend.spmm(
+                backend.resident(route.remote), self._on_device(halo, columns), out, add=True
             )
+            return out
+
+        return self._by_columns(route.local.shape[0], product)
+
+    def _aggregate(self, operator: Operator) -> Array:
+        if self.streams.comm.size > 1 and (
+            self.remote_features.sparse or self.remote_features.fetched
+        ):
+            return self.summed_features(operator.forward)
+        setup = self.streams.exact("setup")
+        return self._by_columns(
+            len(self.host_ids),
+            lambda own, _: Aggregate(setup, operator, own.shape[1], 0).forward(own),
+        )
+
+    def _on_device(self, features: Features, columns: slice) -> Array:
+        some = features if features.shape[1] <= COLUMNS_AT_ONCE else features[:, columns]
+        return self._backend.cast(self._backend.upload(dense(some)), self._backend.row_type)
+
+    def _by_columns(self, rows: int, product: Callable[[Array, slice], Array]) -> Array:
+        """Join the `product`'s results for a few of the own features' columns at a time."""
+        backend, width = self._backend, self._features.shape[1]
+
+        def piece(start: int) -> Array:
+            columns = slice(start, start + COLUMNS_AT_ONCE)
+            return product(self._on_device(self._features, columns), columns)
 
         if width <= COLUMNS_AT_ONCE:
-            result = aggregated(self._features)
+            result = piece(0)
         else:
-            whole = np.empty(self._features.shape, backend.row_type)
+            whole = np.empty((rows, width), backend.row_type)
             for start in range(0, width, COLUMNS_AT_ONCE):
-                columns = slice(start, start + COLUMNS_AT_ONCE)
-                whole[:, columns] = backend.download(aggregated(self._features[:, columns]))
+                whole[:, start : start + COLUMNS_AT_ONCE] = backend.download(piece(start))
             result = backend.store(whole)
         backend.trim()
         return result

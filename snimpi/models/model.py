@@ -12,9 +12,11 @@ from snimpi.backends.base import Array, Dropout, HostArray, Norm
 from snimpi.backends.random import random_key
 from snimpi.halo.block import Block
 from snimpi.halo.operator import Operator
+from snimpi.halo.placement.choice import CachedRow
 from snimpi.halo.route import Route
 from snimpi.halo.stream import PreActivation
 from snimpi.halo.streams import Streams
+from snimpi.models.caching import CachingGraph, cached_row
 from snimpi.models.config import ModelConfig
 from snimpi.models.graph import LocalGraph
 from snimpi.models.inputs import InputTerms, input_weights
@@ -115,19 +117,39 @@ class Model(Configurable, ABC):
         self, graph: LocalGraph, streams: Streams, output_mask: HostArray | None = None
     ) -> Step:
         """Build the lasting step on all own rows. `output_mask` marks the logits that are used."""
-        blocks = [Block(streams, graph.node_ids) for _ in self.layers]
         once, on_graph = self.aggregates_once(graph), self.config.graph_layers
+        first, caching = self._first_to_exchange(graph), graph
+        if first is not None and streams.placement.cache and streams.comm.size > 1:
+            make = partial(CachingGraph, graph, self.weigh, streams.placement)
+            caching = graph.shared("caching", lambda: make(with_features=self.has_root or not once))
+        blocks = [
+            Block(streams, (caching if index < (first or 0) else graph).node_ids)
+            for index in range(self.config.layers)
+        ]
         if once:
-            blocks[0].aggregated = graph.aggregated_features(self.weigh)
+            blocks[0].aggregated = caching.aggregated_features(self.weigh)
         for index in on_graph[once:]:
-            block = blocks[index]
-            block.operator = graph.operator(self.weigh, self.graph_layer.needs_entries)
-            block.source_ids = graph.host_ids
+            block, source = blocks[index], caching if index == first else graph
+            block.operator = source.operator(self.weigh, self.graph_layer.needs_entries)
+            all_cached = source is not graph and streams.placement.cache == 1
+            block.source_ids = None if all_cached else graph.host_ids
             block.output_mask = output_mask if index == on_graph[-1] else None
             self.layers[index].open(block)
-        if (inputs := self.features(graph)) is None:
+        if (inputs := self.features(caching)) is None:
             inputs = DenseRows(self._backend, blocks[0].aggregated)
-        return Step(inputs, graph.node_ids, blocks)
+        return Step(inputs, caching.node_ids, blocks)
+
+    def cached_row(self, graph: LocalGraph, route: Route) -> CachedRow | None:
+        """Return what caching a halo row costs and saves, or None if this model caches nothing."""
+        if (first := self._first_to_exchange(graph)) is None:
+            return None
+        return cached_row(self.config, graph, route, first, has_root=self.has_root)
+
+    def _first_to_exchange(self, graph: LocalGraph) -> int | None:
+        """Return the layer whose halo can be cached, since it is made from constant inputs."""
+        if self.config.learns_inputs:
+            return None
+        return next(iter(self.config.graph_layers[self.aggregates_once(graph) :]), None)
 
     def forward(self, step: Step, number: int, epoch: int, tape: Tape, share: float = 1) -> Array:
         """Return the logits under that `share` of step `number`'s dropout. Policies go by `epoch`.

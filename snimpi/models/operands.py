@@ -1,6 +1,6 @@
 """What a layer multiplies by its weight: dense rows, or sparse features."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -46,6 +46,7 @@ class SparseRows:
     transposed: Sparse
     on_host: csr_array
     dropout: Dropout | None = None  # which the matrices have had, and `on_host` has not
+    firsts: dict[int, "SparseRows"] = field(default_factory=dict)  # by count, without dropout
 
     @classmethod
     def of(cls, backend: Backend, rows: csr_array) -> "SparseRows":
@@ -60,7 +61,9 @@ class SparseRows:
     def first(self, count: int) -> "SparseRows":
         if count == len(self):
             return self
-        rows, dropout = SparseRows.of(self.backend, self.on_host[:count]), self.dropout
+        if count not in self.firsts:
+            self.firsts[count] = SparseRows.of(self.backend, self.on_host[:count])
+        rows, dropout = self.firsts[count], self.dropout
         return (
             rows.dropped(replace(dropout, node_ids=dropout.node_ids[:count])) if dropout else rows
         )
@@ -78,7 +81,7 @@ class SparseRows:
         )
         self.backend.sparse_dropout(self.matrix, dropout, matrix)
         self.backend.sparse_dropout(self.transposed, dropout, transposed, transposed=True)
-        return SparseRows(self.backend, matrix, transposed, self.on_host, dropout)
+        return SparseRows(self.backend, matrix, transposed, self.on_host, dropout, self.firsts)
 
 
 @dataclass(frozen=True)

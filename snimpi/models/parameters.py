@@ -24,6 +24,11 @@ class Parameters:
             first_shared = end if name == LEARNED else first_shared
         self.values, flat = backend.zeros(end), backend.zeros(end + SCALARS)
         self.gradients, self.scalars, self.message = flat[:end], flat[end:], flat[first_shared:]
+        self.matrices = {  # where they lie in the message
+            name: (self.places[name].start - first_shared, *shape)
+            for name, shape in self.shapes.items()
+            if len(shape) == 2 and name != LEARNED
+        }
         self.load(initial)
 
     def __getitem__(self, name: str) -> Array:

@@ -59,10 +59,7 @@ def to_slices(group: Group, offsets: HostArray, rank: int, moved: list[HostArray
 
 def replicated(route: Route, offsets: HostArray, holders: int, comm: Communicator) -> csr_array:
     """Return the route's whole matrix on the first `holders` ranks, and no rows on the others."""
-    own, nodes = np.arange(*offsets[comm.rank : comm.rank + 2]), int(offsets[-1])
-    rows = route.local.whole @ gathering(own, nodes)
-    rows += route.remote @ gathering(route.spread(own, comm), nodes)
-    rows.sort_indices()
+    rows = route.entries(offsets, comm)
     lengths, columns, values = (
         np.concatenate(comm.alltoall([each] * holders + [each[:0]] * (comm.size - holders)))
         for each in (

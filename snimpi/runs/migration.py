@@ -24,6 +24,10 @@ SETTINGS_BEFORE_THEY_EXISTED = {
     "exact_validation": True,
     "batches": "whole",
     "optimizer": "adam",
+    "cache": 0.0,
+    "layout": "rows",
+    "relay": False,
+    "gradient_rank": "off",
     "embedding": 0,
 }
 # The policies of 0.1.0 that used no predictor. Importing them to ask would load MPI for a report.

@@ -17,6 +17,8 @@ from snimpi.disk import scratch_beside, sync
 from snimpi.errors import InputError
 from snimpi.graph.store.manifest import Contents
 from snimpi.halo.options import HaloOptions
+from snimpi.halo.placement.options import Placement
+from snimpi.halo.streams import Streams
 from snimpi.models.options import ModelOptions
 from snimpi.models.parameters import LEARNED
 from snimpi.options import flag
@@ -25,7 +27,6 @@ from snimpi.runs.folder import CHECKPOINTS, epochs_of, first_stranger, saved_che
 from snimpi.runs.migration import migrate_checkpoint
 from snimpi.runs.record import Record, changes
 from snimpi.training.options import TrainOptions
-from snimpi.transport.communicator import Communicator
 
 KEPT = 2
 LEARNED_IDS = "learned_ids"
@@ -52,8 +53,9 @@ class Checkpoints:
         graph: Contents,
         node_ids: HostArray,
         learned_ids: HostArray,
-        comm: Communicator,
+        streams: Streams,
     ) -> None:
+        comm, placed = streams.comm, [streams.placement] * (streams.placement != Placement())
         self._run, self._folder, self._comm = run, run / CHECKPOINTS, comm
         self._defaults, self._task, self._learned_ids = defaults, graph.task, learned_ids
         record = json.loads(json.dumps(options.record()))  # as it will be read back
@@ -65,7 +67,7 @@ class Checkpoints:
             "graph": graph.fingerprint,
             "model": {name: record[name] for name in [*model, "metric", "inductive", "optimizer"]},
             "streams": halo | {"input_dropout": bool(options.input_dropout), "seed": options.seed},
-            "layout": hashlib.sha256(repr((rows, comm.node_of)).encode()).hexdigest(),
+            "layout": hashlib.sha256(repr((rows, comm.node_of, *placed)).encode()).hexdigest(),
         }
 
     def save(self, checkpoint: Checkpoint) -> None:

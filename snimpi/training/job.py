@@ -204,7 +204,7 @@ def _set_up(
     # What a setting that is left out comes to, so that typing it is no change.
     defaults = {**trainer.task.defaults, **MODELS[options.model].defaults}
     ids = part.node_ids, trainer.learned_ids
-    checkpoints = Checkpoints(path, options, defaults, manifest, *ids, comm)
+    checkpoints = Checkpoints(path, options, defaults, manifest, *ids, streams)
     checkpoint = checkpoints.newest() if options.resume else None
     description: dict[str, Any] = {
         "config": options.record() | {"graph": str(source), "out": str(path)},
@@ -212,6 +212,7 @@ def _set_up(
         "graph": {name: getattr(manifest, name) for name in _GRAPH_FACTS},
         "features": describe_features(manifest, scaling, options.normalize),
         "types": asdict(trainer.model.config.types),
+        "placement": trainer.whole.placement,
     }
     if folder:
         log.info(

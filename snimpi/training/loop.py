@@ -233,6 +233,7 @@ class Run:
         with self.streams.backend.stopwatch.measuring() as seconds:
             final_loss = self.trainer.train_loss()
         verdict = self.streams.conclude(Epoch.of(self._done, _finite(final_loss), seconds))
+        verdict["placement"]["gradient_rank"] = self.trainer.gradient_rank
         verdict["notes"] += advice(self.options, self.trainer, self._done, status)
         if self._ended_by_callback:
             verdict["notes"].append(f"The callback ended the run after {self._done} epochs.")

@@ -9,6 +9,7 @@ from snimpi.backends.base import PRECISIONS
 from snimpi.errors import InputError
 from snimpi.graph.settings import PartitionOptions
 from snimpi.halo.options import HaloOptions, StreamOptions
+from snimpi.halo.placement.options import PlacementOptions
 from snimpi.halo.policies import DEFAULT, REFERENCE
 from snimpi.models import MODELS
 from snimpi.models.options import ModelOptions
@@ -22,6 +23,7 @@ from snimpi.tasks.links.options import check_link_settings, link_defaults
 from snimpi.training.optimisers import OPTIMISERS
 from snimpi.training.schedule import ScheduleOptions
 from snimpi.transport.devices import DeviceOptions
+from snimpi.transport.low_rank import GradientOptions
 
 PLAIN_LEARNING = {"optimizer": "adam", "lr": 0.01}
 
@@ -98,6 +100,8 @@ class TrainOptions(
     StepOptions,
     LearningOptions,
     StreamOptions,
+    PlacementOptions,
+    GradientOptions,
     MachineOptions,
     RunOptions,
     TraceOptions,
@@ -158,6 +162,8 @@ GROUPS: dict[str, type[Options]] = {
     "steps (--batches auto also chooses --optimizer, --lr and --average)": StepOptions,
     "learning": LearningOptions,
     "halo (each policy has its own defaults)": HaloOptions,
+    "placement (all exact; auto chooses by counts, memory and the link)": PlacementOptions,
+    "the weights' gradients": GradientOptions,
     "predictor": PredictorOptions,
     "machine": MachineOptions,
     "run folder": RunOptions,

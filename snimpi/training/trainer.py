@@ -105,6 +105,10 @@ class Trainer:
         self.setup_seconds = self._earlier_setup_seconds + self.whole.setup_seconds
         return self._whole_steps if whole else None
 
+    @property
+    def gradient_rank(self) -> int | None:
+        return self._streams.gradient_rank(self._options.gradient_rank)
+
     def rate(self, epoch: int) -> float:
         return self._options.lr_at(epoch) * self.batches.rate_factor(self.steps)
 
@@ -130,7 +134,9 @@ class Trainer:
         unwind(tape := Tape(), self._loss_gradient(batch, tape))
         self._backend.copy(self._votes[int(wants_to_stop()) :][:1], parameters.scalars[1:])
         with self._backend.stopwatch("allreduce"):
-            self._streams.transport.allreduce(parameters.message)
+            self._streams.low_rank.allreduce(
+                parameters.message, parameters.matrices, self.gradient_rank
+            )
         self._optimiser.update(rate, self.steps)
         if self._options.average:
             average(self._scored.parameters, parameters, self._options.average, self.steps)
@@ -242,6 +248,8 @@ class Trainer:
         self._halo_begun = progress["halo_begun"] and self._streams in self.whole.uses
         if self._halo_begun:
             self._streams.load_state(halo)
+        elif halo:
+            self._streams.low_rank.load_state(halo)
 
     def _flat_state(self) -> dict[str, Array]:
         mean, square = self._optimiser.moments

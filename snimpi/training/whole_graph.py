@@ -11,6 +11,7 @@ from snimpi.halo.streams import Streams
 from snimpi.models.graph import LocalGraph
 from snimpi.models.model import Model, Step
 from snimpi.training.options import TrainOptions
+from snimpi.training.placing import place
 
 
 class WholeGraph:
@@ -27,6 +28,8 @@ class WholeGraph:
         self.graph = self.training_graph = LocalGraph(manifest, part, streams, options.normalize)
         if options.inductive:
             self.training_graph = LocalGraph(manifest, part, streams, options.normalize, part.train)
+        with self.setting_up():
+            self.placement = place(options, model, self.training_graph, streams)
 
     @contextmanager
     def setting_up(self) -> Iterator[None]:

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from snimpi.backends.factored import Factored
 from snimpi.halo.channel import Role
-from snimpi.halo.cover import _split, covering_sources
+from snimpi.halo.placement.cover import _split, covering_sources
 from snimpi.halo.operations import GatherHalo
 from snimpi.halo.operator import expanding
 from snimpi.halo.route import Route, gathering

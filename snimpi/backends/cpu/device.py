@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from snimpi.backends.base import Array, Backend, Copy, HostArray, Shape, Sparse, size_in_bytes
 from snimpi.backends.cpu.pool import Pool, aligned_zeros
+from snimpi.graph.limits import memory_limit
 
 
 class _Finished:
@@ -77,6 +78,9 @@ class CpuDevice(Backend):
 
     def seconds_between(self, earlier: Any, later: Any) -> float:
         return float(later - earlier)
+
+    def free_bytes(self, sharers: int) -> int:
+        return memory_limit() // sharers - resident_bytes("VmRSS")
 
     def memory_bytes(self) -> tuple[int, int]:
         return resident_bytes("VmRSS"), resident_bytes("VmHWM")

@@ -1,7 +1,7 @@
 """The default policy: `exact` if the link keeps up, else `corrected`, sending more on harm."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -26,7 +26,7 @@ UNDECIDED, EXACT = -1, len(LEVELS)
 class Auto(Policy):
     """Only the first choice depends on the clock, so a resumed run goes on as an unbroken one."""
 
-    spares_own_node: ClassVar[bool] = True
+    spares_own_node = takes_any_route = True
     validation = Corrected.validation
 
     @classmethod

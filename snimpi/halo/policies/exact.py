@@ -5,7 +5,7 @@ from snimpi.halo.policy import Halo, Policy
 
 
 class Exact(Policy):
-    takes_bf16 = True
+    takes_bf16 = takes_any_route = True
 
     def start(self, rows: Array, epoch: int) -> None:
         channel = self.channel

@@ -7,7 +7,7 @@ from snimpi.halo.policy import Cost, Halo, Settings
 
 
 class Local(Exact):
-    omits_rows = True
+    omits_rows, takes_any_route = True, False
 
     @classmethod
     def cost(cls, settings: Settings, width: int, role: Role) -> Cost:

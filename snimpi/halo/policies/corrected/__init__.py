@@ -34,7 +34,7 @@ class Corrected(Policy):
         "bits": option(1, "bits per value sent", among=STEPS, per_direction=True),
     }
     validation = _Validating
-    takes_origin = True
+    takes_origin = takes_any_route = saves_every_byte = True
 
     @classmethod
     def cost(cls, settings: Settings, width: int, role: Role) -> Cost:

@@ -45,9 +45,7 @@ def _split(edges: csr_array) -> tuple[csr_array, tuple[HostArray, ...], Sums]:
 
     Return the targets of each row sent, the recipe by which the peer makes them, and their sums.
     """
-    # Only the targets that this peer reaches, or the work would grow as peers × own rows.
-    targets, columns = np.unique(edges.indices, return_inverse=True)
-    reached = csr_array((edges.data, columns, edges.indptr), shape=(edges.shape[0], len(targets)))
+    targets, reached = _reached(edges)
     kept = covering_sources(reached)
     sums = keep_entries(reached, np.repeat(~kept, np.diff(edges.indptr))).T.tocsr()
     lengths = np.diff(sums.indptr).astype(np.int32)
@@ -56,6 +54,19 @@ def _split(edges: csr_array) -> tuple[csr_array, tuple[HostArray, ...], Sums]:
     facts = Sums(np.append(ones, lengths[summed]).astype(int), np.append(ones, sums.sum(1)[summed]))
     spread = vstack([edges[kept], gathering(targets[summed], edges.shape[1])], format="csr")
     return spread, recipe, facts
+
+
+def cover_size(edges: csr_array) -> int:
+    """Count the rows that one peer's edges (sources × targets) take when pre-aggregated."""
+    reached = _reached(edges)[1]
+    graph = _pattern(reached.indices, reached.indptr, reached.shape)
+    return int(np.count_nonzero(maximum_bipartite_matching(graph) >= 0))
+
+
+def _reached(edges: csr_array) -> tuple[HostArray, csr_array]:
+    """Keep only the targets that have edges, or the work would grow as peers × own rows."""
+    targets, columns = np.unique(edges.indices, return_inverse=True)
+    return targets, csr_array((edges.data, columns, edges.indptr), (edges.shape[0], len(targets)))
 
 
 def covering_sources(edges: csr_array) -> HostArray:

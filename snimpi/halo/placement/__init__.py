@@ -1,0 +1,1 @@
+"""Exact ways to send fewer rows: cached dependencies, layouts of the edges, and relays."""
