@@ -56,9 +56,11 @@ class Aggregate(Operation):
         asked = streams.preaggregate or (streams.lasting and not streams.training)
         self._summing = summable and asked
         self._placement = streams.placement if summable else Placement()
-        self._routes = self._laid_out(
-            _only_rows(streams, operator.forward, output_mask), self._role
-        )
+        forward = self._placement
+        if node_ids is not None and streams.lossy and streams.training and forward.layout == "auto":
+            forward = replace(forward, layout="rows")  # sums cannot travel as pre-activations
+        used = _only_rows(streams, operator.forward, output_mask)
+        self._routes = self._laid_out(used, forward, self._role)
         plain = _plain_rows(streams, operator, output_mask)
         self._forward = self._open(self._routes, self._role, plain, node_ids)
         if streams.training and needs_gradient:
@@ -84,14 +86,12 @@ class Aggregate(Operation):
             key = "transposed", self._routes
             routes = used.derived(key, lambda: self._routes.transpose(used.local))
         else:
-            routes = self._laid_out(used, role)
+            routes = self._laid_out(used, self._placement, role)
         return self._open(routes, role, _plain_rows(streams, operator, mask, backward=True))
 
-    def _laid_out(self, route: Route, role: Role) -> Route | Halves:
+    def _laid_out(self, route: Route, placement: Placement, role: Role) -> Route | Halves:
         streams = self._streams
-        routes, streams.layouts[role.name] = laid_out(
-            route, self._placement, self._summing, streams.comm
-        )
+        routes, streams.layouts[role.name] = laid_out(route, placement, self._summing, streams.comm)
         return routes
 
     def _open(

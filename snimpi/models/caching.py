@@ -90,10 +90,10 @@ def cached_row(
         for index, (a, b) in enumerate(pairwise([inputs, *widths[1:]]))
     ]
     products = products[: layer + (widths[-2] > widths[-1])]
-    setup = graph.remote_features.row_bytes if has_root or not once else 0
-    if once:
+    setup = graph.remote_features.row_bytes
+    if once:  # the features travel in any case
         rows = comm.allreduce(np.array([max(1, route.incoming.rows)]))[0]
-        setup += min(_sum_bytes(graph, rows, rows * manifest.edges / manifest.nodes)) / rows
+        setup = min(_sum_bytes(graph, rows, rows * manifest.edges / manifest.nodes)) / rows
     return CachedRow(
         width=min(widths[-2:]),
         flops=3 * sum(products) + ROW_FLOPS * sum(widths[1:-1]),

@@ -39,7 +39,7 @@ class Decoupled(Model):
         "hops": option(0, "aggregations; 0 for as many as --layers", least=0, most=1000),
     }
 
-    takes_batches = False
+    takes_batches = takes_layouts = False
     weigh = staticmethod(Gcn.weigh)
 
     def whole_step(

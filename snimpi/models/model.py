@@ -42,6 +42,7 @@ class Model(Configurable, ABC):
     graph_layer: ClassVar[type[Layer]] = Layer
     linear: ClassVar[bool] = False  # whether its layers only sum their neighbours
     takes_batches: ClassVar[bool] = True  # whether a step may cover less than the whole graph
+    takes_layouts: ClassVar[bool] = True  # whether its rows may be cached, relayed or laid out
     has_root: ClassVar[bool] = False  # whether they use a target's own row beside that sum
     only_learned_rows: ClassVar[bool] = False  # whether it leaves any features unused
     reads_types: ClassVar[bool] = False  # whether it has weights for each edge type and node type

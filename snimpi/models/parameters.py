@@ -1,5 +1,6 @@
 """A model's weights and gradients, each in one flat array so that one call updates or sums all."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -25,9 +26,9 @@ class Parameters:
         self.values, flat = backend.zeros(end), backend.zeros(end + SCALARS)
         self.gradients, self.scalars, self.message = flat[:end], flat[end:], flat[first_shared:]
         self.matrices = {  # where they lie in the message
-            name: (self.places[name].start - first_shared, *shape)
+            name: (self.places[name].start - first_shared, math.prod(shape[:-1]), shape[-1])
             for name, shape in self.shapes.items()
-            if len(shape) == 2 and name != LEARNED
+            if len(shape) > 1 and name != LEARNED
         }
         self.load(initial)
 

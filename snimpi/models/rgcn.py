@@ -116,6 +116,7 @@ class RgcnLayer(Layer):
 class Rgcn(Model):
     graph_layer = RgcnLayer
     has_root = reads_types = True
+    takes_layouts = False
     defaults: ClassVar[Mapping[str, Any]] = {
         **Model.defaults,
         "bases": option(0, "matrices that each relation mixes; 0 gives each its own", least=0),

@@ -21,7 +21,7 @@ def place(options: TrainOptions, model: Model, graph: LocalGraph, streams: Strea
     policies = [streams.forward.name, streams.backward.name]
     given = asked | {"policies": policies, "nodes": comm.node_of, "cap": options.memory_gib}
     streams.placement = by_hand(options)
-    free = may_choose(streams) and not options.trace and model.takes_batches
+    free = may_choose(streams) and not options.trace and model.takes_layouts
     if free and (options.batches in ("whole", "auto") or options.correct_every):
         # The choice depends on the clock, so a resumed run must not make it again.
         earlier = comm.on_root(lambda: _chosen_before(options, given))
@@ -51,7 +51,7 @@ def _refuse_senseless(options: TrainOptions, model: Model, ranks: int) -> None:
     sampled = options.batches not in ("whole", "auto") and not options.correct_every
     conflicts = [
         (sampled and (cache or routed), f"--batches {options.batches} takes no whole-graph step"),
-        (not model.takes_batches and (cache or routed), f"{name} has routes of its own"),
+        (not model.takes_layouts and (cache or routed), f"{name} has routes of its own"),
         (model.config.learns_inputs and cache, f"the inputs of {name} change in every step here"),
         (options.memory_gib and cache, "it spends the memory that --memory-gib saves"),
         (options.trace and routed, "--trace follows rows from their owners to their targets"),

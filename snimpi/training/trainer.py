@@ -199,14 +199,13 @@ class Trainer:
     def results(self) -> dict[str, Any]:
         """Return the summary's scores, by exact inference. The best weights replace the present."""
         self._scored.parameters.load(self.best.weights)
-        valid = self.best.score
-        if valid is not None:  # it may have come from coded rows or from a sample
-            valid = self._score(Batch(self.whole.validation))
-        if not self.scores_test:
-            return {"valid_score": valid, "test_score": None}
-        logits = self._scored.infer(self.whole.testing)[0]
+        step = self.whole.testing if self.scores_test else self.whole.validation
+        logits, valid = self._scored.infer(step)[0], self.best.score
         self._backend.trim()  # scoring copies the logits, and need not raise the peak
-        return {"valid_score": valid, **self.task.test_results(logits)}
+        if valid is not None:  # it may have come from coded rows or from a sample
+            valid = self.task.score(logits, "valid", None)
+        tested = self.task.test_results(logits) if self.scores_test else {"test_score": None}
+        return {"valid_score": valid, **tested}
 
     def best_model(self) -> Mapping[str, HostArray]:
         """Return, on rank 0, what model.npz holds. All ranks call this."""

@@ -63,7 +63,8 @@ class WholeGraph:
 
     @cached_property
     def testing(self) -> Step:
-        return self._step(self.graph, self._test, self.streams.exact())
+        """The last pass, which scores the validation nodes too."""
+        return self._step(self.graph, self._valid | self._test, self.streams.exact())
 
     def build_all(self, *, training: bool = True) -> None:
         """Build every step now, so that the rest of the graph can be freed."""

@@ -16,6 +16,7 @@ from snimpi.transport.link import flops_per_byte
 EDGE_FLOPS = 16  # an edge's time for one value, as so many operations of a dense product
 CODING_FLOPS = 450  # likewise the time to code a value and its gradient
 EXACT_PREFERENCE = 1.5  # how much more time an exact saving may take than a lossy one
+EVALUATION_SHARE = 0.035  # of an exact row, which coded validations and probes send in a mean epoch
 EDGE_BYTES = 16  # in the cached layer's own copies of the edges
 MEMORY_SHARE = 0.6  # of the free memory, which the rows and the cache together may take
 
@@ -81,6 +82,7 @@ def _caching_pays(
         4 * row.width * each.policy.cost(each.settings, row.width, Role(1, bool(back))).size
         for back, each in enumerate(choices)
     )
+    coded += crossing * EVALUATION_SHARE * 4 * row.width
     setup = row.setup_bytes / epochs
     if price == math.inf:
         return bool(setup < coded)
