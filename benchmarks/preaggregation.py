@@ -13,8 +13,8 @@ RANDOM = ("amazon-computers", "coauthor-cs")
 
 def savings(folders):
     """Run by every rank."""
-    from snimpi.halo.placement.cover import preaggregated
     from snimpi.halo.operator import Operator
+    from snimpi.halo.placement.cover import preaggregated
     from snimpi.training.loading import load_part
     from snimpi.transport.job import joined
 

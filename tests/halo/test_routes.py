@@ -8,9 +8,9 @@ from scipy.sparse import csr_array
 
 from snimpi.backends.factored import Factored
 from snimpi.halo.channel import Role
-from snimpi.halo.placement.cover import _split, covering_sources
 from snimpi.halo.operations import GatherHalo
 from snimpi.halo.operator import expanding
+from snimpi.halo.placement.cover import _split, covering_sources
 from snimpi.halo.route import Route, gathering
 from snimpi.halo.segments import Segments
 from tests.halo.rig import NODES, OFFSETS, WIDTH, error, matrix, noise, observe, rig
