@@ -7,7 +7,7 @@ from pathlib import Path
 
 from snimpi.backends.base import PRECISIONS
 from snimpi.cli.flags import add_flags, given
-from snimpi.cli.output import table
+from snimpi.cli.output import layouts_text, table
 from snimpi.errors import InputError
 from snimpi.graph import read_manifest, read_part
 from snimpi.graph.limits import in_units
@@ -19,6 +19,7 @@ from snimpi.halo.options import PolicyOptions
 from snimpi.halo.policies import FORECASTING, REFERENCE
 from snimpi.models.options import ModelOptions
 from snimpi.options import Options, option
+from snimpi.planning.layouts import layout_rows
 from snimpi.planning.models import ModelCost
 from snimpi.planning.workload import workload_of
 
@@ -28,6 +29,7 @@ class InfoOptions(Options):
     layers: int = option(3, "of the GCN whose memory is estimated", least=1)
     hidden: int = option(128, "its width", least=1)
     precision: str = option("float32", "of its rows", words=PRECISIONS)
+    ranks_per_node: int = option(1, "for the rows that each layout sends between nodes", least=1)
     check: bool = option(False, "read every part and verify its checksums")
     json: bool = option(False, "print JSON")
 
@@ -51,6 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
     size = ModelOptions(layers=options.layers, hidden=options.hidden)
     model = ModelCost(contents, size, contents.parts, options.precision)
     parts = [_figures(contents, part, model) for part in range(contents.parts)]
+    layouts = layout_rows(folder, contents, contents.parts, options.ranks_per_node)
     if options.json:
         fields = dataclasses.asdict(contents).items()
         whole = {
@@ -58,10 +61,11 @@ def run(arguments: argparse.Namespace) -> None:
             for name, value in fields
             if not name.startswith(("part_", "digests", "lacks_"))
         }
-        print(json.dumps(whole | {"per_part": parts}, indent=2))
+        print(json.dumps(whole | {"per_part": parts, "layout_rows": layouts}, indent=2))
     else:
         print(f"{summary(contents)}\n\n{table([_cells(part) for part in parts])}\n")
         print(f"Bytes: estimated memory of a rank, for a {options.layers} x {options.hidden} GCN.")
+        print(layouts_text(layouts), end="")
 
 
 def _figures(contents: Contents, part: int, model: ModelCost) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 import io
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from snimpi.errors import RunError
@@ -46,3 +47,9 @@ def table(rows: list[dict[str, str]]) -> str:
     columns = [[title, *(row[title] for row in rows)] for title in rows[0]]
     padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
     return "\n".join("  ".join(line) for line in zip(*padded, strict=True))
+
+
+def layouts_text(rows: Mapping[str, int]) -> str:
+    """Return a table of the rows that each layout sends, or nothing if they were not counted."""
+    cells = [{"layout": name, "rows sent in an aggregation": f"{n:,}"} for name, n in rows.items()]
+    return f"\n{table(cells)}\n" if cells else ""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from snimpi.cli.flags import add_flags, given
-from snimpi.cli.output import table
+from snimpi.cli.output import layouts_text, table
 from snimpi.errors import InputError
 from snimpi.graph import read_manifest
 from snimpi.graph.limits import in_units
@@ -15,6 +15,7 @@ from snimpi.graph.store.manifest import Contents, is_partition
 from snimpi.models.options import ModelOptions
 from snimpi.options import Options, flag, options_from
 from snimpi.planning.counts import PUBLIC, Counts, unpartitioned
+from snimpi.planning.layouts import layout_rows
 from snimpi.planning.projection import MOST_RANKS, expected_choice, project, recommend
 from snimpi.planning.rates import PlanOptions, measured_rates, preset_rates
 from snimpi.planning.sampled_step import project_step
@@ -128,6 +129,7 @@ def _plan(
     projections = project(graph, options, ranks)
     own = workloads(contents, ranks, options.cut_share)
     step = project_step(contents, options, ranks)
+    counted = isinstance(graph, Path) and options.cut_share is None
     real = "measured" if ranks == contents.parts else "extrapolated"
     return {
         "ranks": ranks,
@@ -135,6 +137,9 @@ def _plan(
         "cut_share": sum(s.cut_edges for s in own) / (sum(s.edges for s in own) or 1),
         "recommended": recommend(projections, options),
         "auto_would_choose": expected_choice(projections),
+        "layout_rows": layout_rows(graph, contents, ranks, options.ranks_per_node)
+        if counted
+        else {},
         "sampled_step": step and dataclasses.asdict(step),
         "policies": {name: dataclasses.asdict(each) for name, each in projections.items()},
     }
@@ -169,4 +174,4 @@ def _text(plan: dict[str, Any]) -> str:
             f"{step['seconds']:.3g} s and sends {in_units(step['halo_bytes'])}, once its first "
             "aggregation is there."
         )
-    return text
+    return f"{text}\n{layouts_text(plan['layout_rows'])}".rstrip()

@@ -183,7 +183,6 @@ class Streams:
             for policy in self._policies:
                 policy.restart()
             return
-        self.low_rank.load_state(state)
         for name, keeper in self._keepers.items():
             prefix = f"{name}/"
             keeper.load_state(

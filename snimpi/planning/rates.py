@@ -84,6 +84,7 @@ class PlanOptions(PolicyOptions, ModelOptions, StepOptions):
     spmm_gbs: float = option(30.0, "GB/s of cached rows that its SpMM reads", above=0)
     memory_gbs: float = option(5.0, "GB/s of rows that it copies in memory", above=0)
     dpu_gbs: float = option(2.0, "GB/s of rows that a DPU delivers to all its ranks", above=0)
+    ranks_per_node: int = option(1, "for the rows that each layout sends between nodes", least=1)
     ranks_per_dpu: int = option(1, "ranks that share a DPU", least=1)
     memory_gib: float | None = option(None, "GiB that a rank may use", above=0)
     near_memory_gbs: float | None = option(

@@ -32,12 +32,13 @@ from snimpi.training.options import SourceOptions
 from snimpi.transport.communicator import Communicator
 from snimpi.transport.devices import open_devices
 from snimpi.transport.job import joined
+from snimpi.transport.low_rank import GradientOptions
 
 log = logging.getLogger("snimpi")
 
 
 @dataclass(frozen=True, kw_only=True)
-class LoadOptions(SourceOptions, ExchangeOptions):
+class LoadOptions(SourceOptions, ExchangeOptions, GradientOptions):
     normalize: str = option("none", "how to scale the features", words=NORMALIZATIONS)
 
 
@@ -80,9 +81,8 @@ def load(
         streams = open_streams(settings, job_comm, backend, transport, settings.seed)
         policies = streams.forward, streams.backward, settings.halo_scope, settings.preaggregate
         named = [(each.name, dict(each.settings)) for each in policies[:2]]
-        steps = Steps(
-            streams, repr((identity, job_comm.rank, job_comm.node_of, named, policies[2:]))
-        )
+        identity = repr((identity, job_comm.rank, job_comm.node_of, named, policies[2:]))
+        steps = Steps(streams, identity, settings.gradient_rank)
         result = _graph_of(manifest, part, steps)
         job.push(lambda failure, *_: steps.close() if failure is None else None)
         JOBS.open[kept := job.pop_all()] = job_comm.size

@@ -16,12 +16,13 @@ from snimpi.torch.steps import Steps, after_backward
 
 ROUNDING = 1e-4  # by which ranks may differ in a value that they compute alike
 SAMPLE = 2**16  # entries, by which the ranks tell whether they hold the same tensor
+MOST_MATRIX_ROWS = 2048  # a longer weight is a table of embeddings, whose gradient has no low rank
 WHOLE_NUMBERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 LOSS_CURE = (
     "Take each term that depends on nodes or edges through `graph.mean`.\n"
     "A count such as `len(x)` or `mask.sum()` is one rank's alone."
 )
-_ADOPTED: Any = WeakIdKeyDictionary()  # of each replica: its `Replicas` and its hook
+_ADOPTED: Any = WeakIdKeyDictionary()  # of each replica: its `Replicas`, its hook and its name
 _OWN: Any = WeakIdKeyDictionary()  # the trained tensors of which each rank has its own
 _UNDER_WAY: set["Replicas"] = set()  # those that this backward pass has reached
 
@@ -44,7 +45,8 @@ class Replicas:
         release(new)  # from a graph that is closed
         for parameter in new:
             trained = parameter.requires_grad  # it may be thawed later
-            _ADOPTED[parameter] = self, parameter.requires_grad_().register_hook(self._begin)  # type: ignore[no-untyped-call]
+            hook = parameter.requires_grad_().register_hook(self._begin)  # type: ignore[no-untyped-call]
+            _ADOPTED[parameter] = self, hook, str(next(self.steps.replica_numbers))
             parameter.requires_grad_(trained)
             self._parameters.append(parameter)
 
@@ -123,7 +125,17 @@ def summed(parameters: list[Tensor], gradients: list[Any], steps: Steps) -> list
     for piece, gradient in zip(pieces, gradients, strict=True):
         if gradient is not None and len(piece):
             piece.copy_(gradient.to_dense().reshape(-1))
-    sum_in_place(as_array(flat), steps)
+    if flat.dtype == torch.float32:
+        starts = np.cumsum([0, *sizes]).tolist()
+        matrices = {
+            _ADOPTED[each][2]: (start, len(each), size // len(each))
+            for each, start, size in zip(parameters, starts, sizes, strict=False)
+            if size and each.dim() > 1 and len(each) <= MOST_MATRIX_ROWS
+        }
+        rank = steps.streams.gradient_rank(steps.gradient_rank)
+        steps.streams.low_rank.allreduce(as_array(flat), matrices, rank)
+    else:
+        sum_in_place(as_array(flat), steps)
 
     def whole(parameter: Tensor, gradient: Any, piece: Tensor, kind: set[Any]) -> Tensor | None:
         if False in kind:

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import itertools
 import logging
 import pickle
 from collections import Counter
@@ -69,11 +70,14 @@ class Steps:
     A *site* is a module's first, second, ... exchange in a step. Each has streams of its own.
     """
 
-    def __init__(self, streams: Streams, identity: str = "") -> None:
+    def __init__(
+        self, streams: Streams, identity: str = "", gradient_rank: int | str = "off"
+    ) -> None:
         """`identity` says whose state fits: that of this rank, partition and policy."""
         self.streams, self.comm, self._identity = streams, streams.comm, identity
         self.exact = {kind: streams.exact(kind) for kind in (streams.kind, "evaluation", "setup")}
         self.model: Module | None = None  # the latest in use, whose mode holds between calls
+        self.gradient_rank, self.replica_numbers = gradient_rank, itertools.count()
         self.epoch, self.closed = 0, False
         self.loss: float | None = None  # of the backward pass under way
         self.sites: list[str] = []  # in the order of their layer numbers
@@ -176,6 +180,7 @@ class Steps:
                 {key.partition("/")[2]: arrays.pop(key) for key in harm_check}
             )
             self._saved = list(state["sites"]), arrays
+            self.streams.low_rank.load_state(arrays)
         else:
             self.note(
                 "note: the policies begin anew, since this state is of another rank, partition "

@@ -247,8 +247,7 @@ class Trainer:
         self._halo_begun = progress["halo_begun"] and self._streams in self.whole.uses
         if self._halo_begun:
             self._streams.load_state(halo)
-        elif halo:
-            self._streams.low_rank.load_state(halo)
+        self._streams.low_rank.load_state(halo or {})
 
     def _flat_state(self) -> dict[str, Array]:
         mean, square = self._optimiser.moments

@@ -68,6 +68,12 @@ def read_part(
     )
 
 
+def read_edges(folder: Path, rank: int, ranks: int, manifest: Contents) -> csr_array:
+    """Return only the edges of the rank's part."""
+    files = _RankParts(folder, rank, ranks, manifest)
+    return files.csr("edges", manifest.part_edges, manifest.nodes, manifest.weighted)
+
+
 def read_node_names(
     folder: str | os.PathLike[str], rank: int, ranks: int, manifest: Contents | None = None
 ) -> NDArray[Any]:

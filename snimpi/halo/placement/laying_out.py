@@ -4,12 +4,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from snimpi.backends.base import HostArray
 from snimpi.halo.placement.cover import cover_size, preaggregated
 from snimpi.halo.placement.halves import Halves
-from snimpi.halo.placement.layout import Layout, grids, groups_of, has_relays
+from snimpi.halo.placement.layout import Layout, grids, groups_of, has_relays, reached
 from snimpi.halo.placement.options import Placement
 from snimpi.halo.route import Route
 from snimpi.transport.communicator import Communicator
@@ -65,20 +63,17 @@ def best_layout(
         for relay in (relays if has_relays(comm.node_of) else [False])
         for columns in (shapes if on_grid else [1])
     ]
-    expanded = route.pack.indices, route.outgoing.ranks, np.full(route.outgoing.rows, comm.rank)
-    targets, owners = route.derived("reached", lambda: reached(route.remote, route.incoming.ranks))
-    folded, groups = (targets, np.full(len(targets), comm.rank), owners), groups_of(comm.node_of)
+    expanded = np.stack(np.broadcast_arrays(route.pack.indices, route.outgoing.ranks, comm.rank))
+    targets, owners = reached(route.remote, route.incoming.ranks)
+    folded, groups = (
+        np.stack(np.broadcast_arrays(targets, comm.rank, owners)),
+        groups_of(comm.node_of),
+    )
     counts = comm.allreduce(
         np.array([each.rows_sent(expanded, folded, groups) for each in layouts])
     )
     best = np.argmin(counts / np.where([each.relay for each in layouts], WORTHWHILE, 1))
     return layouts[best], int(counts[best])
-
-
-def reached(edges: csr_array, owners: HostArray) -> tuple[HostArray, HostArray]:
-    """Return each target row with each rank that it has an edge from. `owners` has the columns'."""
-    entries, ranks = edges.tocoo(), owners.max(initial=0) + 1
-    return np.divmod(np.unique(entries.row.astype(np.int64) * ranks + owners[entries.col]), ranks)
 
 
 def _saved_by_cover(routes: Route | Halves, comm: Communicator) -> int:

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from snimpi.backends.base import HostArray
-
-Pairs = tuple[HostArray, HostArray, HostArray]  # rows, and the owners of their targets and sources
 
 
 @dataclass(frozen=True)
@@ -45,10 +44,11 @@ class Layout:
         relays = members[(sizes.cumsum() - sizes)[nodes] + sources % sizes[nodes]]
         return np.where(nodes == node_of[sources], holders, relays)
 
-    def rows_sent(self, expanded: Pairs, folded: Pairs, group_of: HostArray) -> int:
+    def rows_sent(self, expanded: HostArray, folded: HostArray, group_of: HostArray) -> int:
         """Count the source rows and partial sums that leave their group of ranks in one product.
 
-        `expanded` lists the cut edges' source rows, and `folded` their target rows.
+        `expanded` has three rows: the cut edges' sources, and the owners of their targets and of
+        their sources. `folded` has the same, with the edges' targets in the first place.
         """
 
         def crossing(rows: HostArray, owners: HostArray, holders: HostArray) -> int:
@@ -57,6 +57,12 @@ class Layout:
 
         sources = crossing(expanded[0], expanded[2], self.holders(*expanded[1:]))
         return sources + crossing(folded[0], folded[1], self.holders(*folded[1:]))
+
+
+def reached(edges: csr_array, owners: HostArray) -> tuple[HostArray, HostArray]:
+    """Return each target row with each rank that it has an edge from. `owners` has the columns'."""
+    entries, ranks = edges.tocoo(), owners.max(initial=0) + 1
+    return np.divmod(np.unique(entries.row.astype(np.int64) * ranks + owners[entries.col]), ranks)
 
 
 def grids(ranks: int) -> list[int]:
