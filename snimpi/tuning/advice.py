@@ -43,7 +43,7 @@ class Adviser:
         for attempt in range(DRAWS):
             drawn = study.ask(self._distributions).params
             rounded = {name: _rounded(drawn[name], each) for name, each in self._space.items()}
-            settings = fitting(rounded, self._given)
+            settings = fitting({n: v for n, v in rounded.items() if v is not None}, self._given)
             if all(settings != trial.settings for trial in earlier):
                 return Trial(number, drawn, settings)
             study.sampler = optuna.samplers.RandomSampler(seed ^ attempt)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from snimpi.errors import InputError, StoppedError
+from snimpi.models import MODELS
 from snimpi.options import Options, option, options_from
 from snimpi.runs.folder import METRICS, new_folder, read_metrics, saved_checkpoints
 from snimpi.runs.record import SETTINGS, Record, read_record
@@ -19,6 +20,7 @@ from snimpi.training.callback import stop_requests
 from snimpi.training.job import Series
 from snimpi.training.options import TrainOptions
 from snimpi.training.repeats import Repeats
+from snimpi.training.resuming import with_stored_settings
 from snimpi.transport.communicator import Communicator
 from snimpi.transport.job import joined
 from snimpi.tuning import spaces
@@ -43,13 +45,18 @@ def tune(graph: Any, asked: SearchOptions, keywords: Record) -> tuple[Path, list
         raise InputError("Tuning needs Optuna.\nInstall it with: pip install 'snimpi[tune]'")
     if keywords.get("overwrite"):
         raise InputError("A search is never overwritten.\nRemove it, or give another --out.")
-    repeats, given = Repeats.taken_from(keywords | {"out": None, "resume": None})
-    given = {name: value for name, value in given.items() if value is not None}
+    typed = {name: value for name, value in keywords.items() if name not in ("out", "resume")}
+    repeats, given = Repeats.taken_from(with_stored_settings(graph, typed, None)[1])
     with (
         stop_requests() as signals,
         joined(None, options_from(TrainOptions, given).timeout) as comm,
     ):
         return _Search(graph, asked, given, repeats, comm, signals).execute()
+
+
+def _form_of_graph(options: TrainOptions) -> tuple[str, bool]:
+    """Return what a loaded graph depends on, of all that a search may vary."""
+    return options.normalize, MODELS[options.model].reads_types
 
 
 class _Search:
@@ -66,11 +73,11 @@ class _Search:
         options = options_from(TrainOptions, given)
         own_space = comm.on_root(lambda: asked.space and spaces.read(Path(asked.space), given))
         self._load = partial(Series, graph, repeats=repeats, comm=comm, signals=signals)
-        self._series, self._normalize = self._load(options), options.normalize
+        self._series, self._form = self._load(options), _form_of_graph(options)
         manifest = self._series.manifest
         if not manifest.valid_nodes:
             raise InputError("The graph has no validation nodes to rank by.\nGive another --split.")
-        space = own_space or spaces.built_in(options, manifest.task, given)
+        space = own_space or spaces.built_in(options, manifest, given)
         self._out = comm.on_root(lambda: Path(asked.out or new_folder()))
         search = {"graph": manifest.fingerprint, "space": space, "given": self._recorded(options)}
         with comm.together():
@@ -122,9 +129,9 @@ class _Search:
         """Train the trial's runs, and fill in its outcome. Only its first run may be pruned."""
         folder, comm = self._out / trial.name, self._comm
         options = options_from(TrainOptions, self._given | trial.settings | {"out": folder})
-        if options.normalize != self._normalize:
+        if _form_of_graph(options) != self._form:
             del self._series  # so that the graph is never held twice
-            self._series, self._normalize = self._load(options), options.normalize
+            self._series, self._form = self._load(options), _form_of_graph(options)
         runs, trial.curve = [options], {}
         if self._repeats:
             runs = self._repeats.members(options, self._series.manifest.splits, folder)

@@ -10,9 +10,14 @@ import msgspec
 
 from snimpi.disk import read_toml
 from snimpi.errors import InputError
+from snimpi.graph import Manifest
+from snimpi.models import MODELS
+from snimpi.models.options import ModelOptions
 from snimpi.options import flag, options_from
 from snimpi.runs.folder import RunOptions
 from snimpi.runs.record import Record
+from snimpi.tasks.links.options import PRIOR
+from snimpi.training.checkpoints import MAY_CHANGE
 from snimpi.training.options import MachineOptions, SourceOptions, TrainOptions
 
 
@@ -31,7 +36,7 @@ class Range(msgspec.Struct, forbid_unknown_fields=True):
             self.low = float(self.low)
 
 
-Choices = list[bool | int | float | str]
+Choices = list[bool | int | float | str | None]  # None stands for the default
 Space = dict[str, Range | Choices]
 
 # Each space holds the defaults of `train`, which the first trial takes.
@@ -45,26 +50,40 @@ COMMON: Space = {
     "norm": ["none", "layer"],
     "residual": [False, True],
 }
-OF_MODEL: dict[str, Space] = {
-    "gat": {"heads": [1, 2, 4, 8]},
-    "decoupled": {"hops": [0, 5, 10], "alpha": [0.0, 0.1, 0.2, 0.5]},
-}
 OF_TASK: dict[str, Space] = {
     "labels": {"class_weights": ["none", "balanced"]},
     "regression": {"loss": ["mse", "mae"]},
+    "link": {"layers": Range(1, 3), "negatives": [None, 64, 512]},
+}
+OF_MODEL: dict[str, Space] = {  # an empty list takes a setting out
+    "gat": {"heads": [1, 2, 4, 8]},
+    "decoupled": {"hops": [0, 5, 10], "alpha": [0.0, 0.1, 0.2, 0.5]},
+    "lightgcn": {"lr": Range(0.01, 0.2, log=True), "layers": Range(1, 4), "dropout": []},
+    "rgcn": {"bases": [0, 2, 8]},
 }
 
 # The settings of a job, which may differ from one job of a search to the next.
 OF_JOB = {field.name for group in (MachineOptions, RunOptions) for field in fields(group)}
 # Trials that differed in one of these settings would not compare.
-SHARED = {*OF_JOB, *(field.name for field in fields(SourceOptions)), "metric", "seed", "seeds"}
+SHARED = {*OF_JOB, *(field.name for field in fields(SourceOptions))}
+SHARED |= {"metric", "seed", "seeds", "init", "valid_edges", "test_edges"}
 
 
-def built_in(options: TrainOptions, task: str, given: Record) -> Space:
+def built_in(options: TrainOptions, manifest: Manifest, given: Record) -> Space:
     """Return the space for the model and the task, less what the `given` settings decide."""
-    space = COMMON | OF_MODEL.get(options.model, {}) | OF_TASK.get(task, {})
-    decided = {*given, *(["lr"] if options.batches == "auto" else [])}
-    space = {name: each for name, each in space.items() if name not in decided}
+    task = "link" if options.predicts_links else manifest.task
+    space = COMMON | OF_TASK.get(task, {}) | OF_MODEL.get(options.model, {})
+    if options.predicts_links:  # whose default depends on the graph
+        around = (float(f"{factor * PRIOR / manifest.edges:.2g}") for factor in (0.1, 0.3, 3))
+        space["weight_decay"] = [None, *around]
+    idle = {
+        "lr": options.batches == "auto",
+        "negatives": options.loss == "bpr",
+        "hidden": options.embedding and MODELS[options.model].only_learned_rows,
+    }
+    shape = options.of(ModelOptions).keys() - set(MAY_CHANGE) if options.init else ()
+    decided = {*given, *shape, *filter(idle.get, idle)}
+    space = {name: each for name, each in space.items() if each and name not in decided}
     usable = {name: each for name, each in space.items() if not _refusal(name, space, given)}
     if not usable:
         raise InputError("The flags leave nothing to search.\nDrop some of them, or give --space.")

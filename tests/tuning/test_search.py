@@ -44,6 +44,9 @@ COMMANDS = {
     "rmse": f"tune numbers.npz {SMALL} --task regression --metric rmse --seeds 0:2 --trials 3 "
     "--halo stale --interval 2 --out rmse",
     "rmse again": "train numbers.npz --config rmse/best.toml --threads 1 --out rmse-again",
+    "links": f"tune graph.npz {SMALL} --task link --model lightgcn --trials 3 --out links",
+    "links again": "train graph.npz --config links/best.toml --threads 1 --out links-again",
+    "warm": "tune graph.npz --init again --epochs 2 --trials 2 --threads 1 --out warm",
 }
 
 
@@ -185,6 +188,17 @@ def test_lowest_mean_error_over_the_seeds_wins(folder, outcomes):
     assert mean(folder / "rmse-again") == min(means) < max(means)
     best = tomllib.loads((folder / "rmse/best.toml").read_text())
     assert (best["seeds"], best["interval"], "threads" in best) == ([0, 1], 2, False)
+
+
+def test_links_are_tuned_without_their_test_edges(folder, outcomes):
+    runs = [summary(run) for run in folder.glob("links/trial-*")]
+    assert [(run["test_score"], "ranking" in run) for run in runs] == [(None, False)] * 3
+    assert summary(folder / "links-again")["valid_score"] == max(r["valid_score"] for r in runs)
+
+
+def test_search_from_an_earlier_run_keeps_its_model(folder, outcomes):
+    earlier, trial = (summary(folder / run)["config"] for run in ("again", "warm/trial-1"))
+    assert all(trial[name] == earlier[name] for name in ("model", "layers", "hidden", "norm"))
 
 
 def hang_in_the_first_trial(line):

@@ -1,9 +1,11 @@
 """Spaces, the draws from them, and the ledger's guard against a trial that kills its jobs."""
 
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
+from snimpi.options import options_from
 from tests.support.launch import on_ranks
 
 BAD = {
@@ -39,10 +41,10 @@ def draws(space, given, count):
     from snimpi.training.options import TrainOptions
     from snimpi.tuning.advice import Adviser
 
-    adviser, trials = Adviser(space, given, TrainOptions(**given)), []
+    adviser, trials = Adviser(space, given, options_from(TrainOptions, given)), []
     for number in range(count):
         trials.append(adviser.draw(number, trials))
-    return [TrainOptions(**given | trial.settings).record() for trial in trials]
+    return [options_from(TrainOptions, given | trial.settings).record() for trial in trials]
 
 
 def findings(folder):
@@ -60,11 +62,13 @@ def findings(folder):
         except InputError as error:
             found[text] = str(error)
     found["built in"] = {}
-    for given in [*({"model": model} for model in MODELS), {"layers": 2}, {"batches": "auto"}]:
-        options = TrainOptions(**given)
-        space = spaces.built_in(options, "classes", given)
+    cases = [{"model": model, **task} for model in MODELS for task in ({}, {"task": "link"})]
+    for given in [*cases, {"layers": 2}, {"batches": "auto"}, {"init": "model.npz"}]:
+        options = options_from(TrainOptions, given)
+        space = spaces.built_in(options, SimpleNamespace(task="classes", edges=600), given)
         defaults = options.record() | options.model_settings()
-        found["built in"][str(*given.values())] = defaults, list(space), draws(space, given, 4)
+        name = " ".join(map(str, given.values()))
+        found["built in"][name] = defaults, list(space), draws(space, given, 3)
     found["claims"] = []
     for _ in range(4):  # each job dies before it records anything
         with closing(Ledger(folder, {})) as ledger:
@@ -97,6 +101,8 @@ def test_built_in_spaces_begin_at_the_defaults_and_leave_out_what_is_decided(fou
     assert ("heads" in searched["gat"], "heads" in searched["gcn"]) == (True, False)
     assert not {"layers", "residual"} & set(searched["2"])
     assert "lr" not in searched["auto"]
+    assert searched["model.npz"] == ["lr", "dropout", "input_dropout", "weight_decay"]
+    assert not {"dropout", "norm", "residual"} & set(searched["lightgcn link"])
 
 
 def test_trial_in_which_three_jobs_died_is_given_up(found):
