@@ -102,7 +102,7 @@ def _path_or_arrays(source: Any) -> Any:
 
         return NetworkxGraph(source, "The graph in memory")
     if hasattr(source, "edge_types") and hasattr(source, "node_types"):
-        return Heterogeneous(source)
+        return Heterogeneous.in_memory(source)
     return Path(source) if _is_path(source) else named_arrays(source)
 
 

@@ -11,6 +11,7 @@ METHOD_NAMES = ("metis", "random", "range", "streaming")
 FORMAT_NAMES = (
     *("npz", "hdf5", "planetoid", "ogb", "reddit", "graphsaint", "igb"),
     *("mtx", "metis", "snap", "table", "konect", "graphml", "gml", "adjlist", "mat"),
+    *("gexf", "pajek", "pyg"),
 )
 # The first that fits a table best is taken: decimal commas fit "," as well as ";".
 SEPARATORS = {

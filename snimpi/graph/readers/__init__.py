@@ -57,11 +57,25 @@ FORMATS = {
     "table": Format(
         "tables.graph.read", (".csv", ".tsv", ".tab", ".cites", ".parquet", ".pq"), options=_TABLE
     ),
-    "konect": Format("tables.graph.read_konect", options=_TABLE),
+    "konect": Format("tables.graph.read_konect", (".konect",), options=_TABLE),
     "graphml": Format("formats.networks.read_graphml", (".graphml",), options=_TABLE),
     "gml": Format("formats.networks.read_gml", (".gml",), options=_TABLE),
     "adjlist": Format("formats.networks.read_adjacency_list", (".adjlist",), options=_TABLE),
     "mat": Format("formats.matlab.read", (".mat",), options=_NAMED),
+    "gexf": Format("formats.networks.read_gexf", (".gexf",), options=_TABLE),
+    "pajek": Format("formats.pajek.read", (".net", ".paj", ".pajek"), options=_TABLE),
+    "pyg": Format("formats.pyg.read", (".pt", ".pth"), options=_NAMED),
+}
+# What to do with files that no reader takes, by their suffixes.
+WAYS_IN = {
+    (".pkl", ".pickle", ".gpickle", ".joblib"): "A pickle can run code. If you trust it, load it "
+    "in Python and give its graph to snimpi.partition",
+    (".bin", ".dgl"): "If it is DGL's, give torch_geometric.utils.from_dgl(graph) to "
+    "snimpi.partition",
+    (".json",): "If it is NetworkX's, give networkx.node_link_graph(data) to snimpi.partition",
+    (".xlsx", ".xls", ".ods"): "Save the sheets of edges and of nodes as CSV",
+    (".npy",): "Save the edges with numpy.savez, as `edge_index`",
+    (".dot", ".gv", ".gt", ".gephi", ".rds", ".cys"): "Export the graph as GraphML",
 }
 
 
@@ -137,8 +151,12 @@ def _locate(path: Path, options: PartitionOptions) -> tuple[str, Path]:
         return "konect", path
     if options.nodes:
         return "table", path
+    for suffixes, way in WAYS_IN.items():
+        if suffix in suffixes:
+            raise InputError(f"{path}: snimpi reads no {suffix} file as a graph.\n{way}.")
     raise InputError(
-        f"{path}: its name does not tell its layout.\nGive --format, one of {', '.join(FORMATS)}."
+        f"{path}: its name does not tell its layout.\nGive --format, one of {', '.join(FORMATS)}; "
+        "or save the edges as CSV."
     )
 
 

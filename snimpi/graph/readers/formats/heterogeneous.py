@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import accumulate
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,23 +16,37 @@ from snimpi.graph.readers.named import from_named_arrays, listed_edges
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.source import Edges, Source, report_unused
 
-NAME = "The graph in memory"
-
 
 class Heterogeneous:
-    def __init__(self, graph: Any) -> None:
-        self.counts = {kind: graph[kind].num_nodes for kind in graph.node_types}
-        for kind in [*self.counts, *(end for each in graph.edge_types for end in each[::2])]:
-            if self.counts.get(kind) is None:
-                raise InputError(f"{NAME}: `{kind}` has no `x` and no `num_nodes`. Set either.")
-        self.stores = {kind: named_arrays(each) for kind, each in graph.to_dict().items()}
-        self.relations = list(graph.edge_types)
+    def __init__(self, stores: dict[Any, Any], name: str) -> None:
+        """`stores` is what the graph's `to_dict` returns."""
+        self.name, self.stores = name, {key: named_arrays(each) for key, each in stores.items()}
+        self.notes = [f"the graph's `{key}`" for key in self.stores.pop("_global_store", ())]
+        self.relations = [key for key in self.stores if isinstance(key, tuple)]
+        kinds = [key for key in self.stores if not isinstance(key, tuple)]
+        kinds += [end for relation in self.relations for end in relation[::2]]
+        self.counts = {kind: self._count(kind) for kind in kinds}
+
+    @classmethod
+    def in_memory(cls, graph: Any) -> Self:
+        stores = graph.to_dict()
+        for kind in graph.node_types:
+            stores[kind]["num_nodes"] = graph[kind].num_nodes
+        return cls(stores, "The graph in memory")
+
+    def _count(self, kind: str) -> int:
+        store = self.stores.get(kind, {})
+        if "num_nodes" in store:
+            return int(store["num_nodes"].item())
+        if "x" not in store or not store["x"].shape:
+            raise InputError(f"{self.name}: `{kind}` has no `x` and no `num_nodes`. Set either.")
+        return int(store["x"].shape[0])
 
     def read(self, options: PartitionOptions) -> Source:
-        report_unused(NAME, [f"the graph's `{k}`" for k in self.stores.get("_global_store", ())])
+        report_unused(self.name, self.notes)
         types = {kind: self._nodes(kind, options) for kind in self.counts}
         return replace(
-            joined(NAME, types, regression=options.regression, apart=False),
+            joined(self.name, types, regression=options.regression, apart=False),
             edges=self._edges(options),
             directed=True,
             edge_type_names=["__".join(relation) for relation in self.relations],
@@ -45,7 +59,7 @@ class Heterogeneous:
             nothing.nodes = 0  # a type may be empty, though a graph may not
             return nothing
         bare = {"edge_index": np.zeros((2, 0), int), "num_nodes": np.array(self.counts[kind])}
-        arrays = Arrays(self.stores[kind] | bare, f"{NAME}: `{kind}`")
+        arrays = Arrays(self.stores[kind] | bare, f"{self.name}: `{kind}`")
         nodes = from_named_arrays(arrays, options)
         masks = (mask for split in nodes.splits for mask in split.values())
         for values in (nodes.features, nodes.labels, *masks):
@@ -55,7 +69,7 @@ class Heterogeneous:
 
     def _edges(self, options: PartitionOptions) -> Iterator[Edges]:
         firsts = dict(zip(self.counts, accumulate(self.counts.values(), initial=0), strict=False))
-        stores = [Arrays(self.stores[each], f"{NAME}: {each}") for each in self.relations]
+        stores = [Arrays(self.stores[each], f"{self.name}: {each}") for each in self.relations]
         weighted = options.weighted is not False and any(each.find("weights") for each in stores)
         openings = (next(listed_edges(each, weighted=weighted), None) for each in stores)
         width = max((run.width for run in openings if run), default=0)
@@ -73,4 +87,5 @@ class Heterogeneous:
                     padded(run.attributes, count, width) if width else None,
                 )
             arrays.used.discard("edge_type")  # the relation is the type
+            arrays.used.add("num_nodes")  # which an `adj_t` implies
             arrays.account()

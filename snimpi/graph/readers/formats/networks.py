@@ -69,20 +69,36 @@ def _column(values: list[Any]) -> Any:
 
 
 def read_graphml(path: Path, options: PartitionOptions, scratch: Path) -> Source:
-    with _networkx(path) as networkx:
+    with networkx_reading(path) as networkx:
         graph = networkx.read_graphml(path)
     return NetworkxGraph(graph, path).read(options, scratch)
 
 
 def read_gml(path: Path, options: PartitionOptions, scratch: Path) -> Source:
-    """Read GML. A node's `label` is its id if each has one of its own, as NetworkX writes it."""
-    with _networkx(path) as networkx:
-        graph = networkx.parse_gml(_lines(path), label=None)
-    labels = {str(label) for _, label in graph.nodes(data="label") if label is not None}
-    if len(labels) == len(graph):
-        ids = {node: str(data.pop("label")) for node, data in graph.nodes.items()}
-        graph = networkx.relabel_nodes(graph, ids)
+    with networkx_reading(path) as networkx:
+        graph = _named_by_labels(networkx.parse_gml(_lines(path), label=None), networkx)
     return NetworkxGraph(graph, path).read(options, scratch)
+
+
+def read_gexf(path: Path, options: PartitionOptions, scratch: Path) -> Source:
+    with networkx_reading(path) as networkx:
+        graph = _named_by_labels(networkx.read_gexf(path), networkx)
+    if graph.graph.pop("mode", None) == "dynamic":
+        raise InputError(f"{path} is a graph that changes with time. Export one moment of it.")
+    for *_, data in [*graph.nodes(data=True), *graph.edges(data=True)]:
+        data.pop("viz", None)  # how it is drawn
+    for *_, data in graph.edges(data=True):
+        data.pop("id", None)
+    return NetworkxGraph(graph, path).read(options, scratch)
+
+
+def _named_by_labels(graph: Any, networkx: Any) -> Any:
+    """Make each node's `label` its id if each has one of its own, as NetworkX writes it."""
+    labels = {str(label) for _, label in graph.nodes(data="label") if label is not None}
+    if len(labels) < len(graph):
+        return graph
+    ids = {node: str(data.pop("label")) for node, data in graph.nodes.items()}
+    return networkx.relabel_nodes(graph, ids)
 
 
 def read_adjacency_list(path: Path, options: PartitionOptions, scratch: Path) -> Source:
@@ -97,7 +113,7 @@ def read_adjacency_list(path: Path, options: PartitionOptions, scratch: Path) ->
             f"{path}: {fault}.\nWrite one line per node: its id, then its neighbours', between "
             "blanks. Save ids that hold blanks as GraphML, and read edges with --format snap."
         )
-    with _networkx(path) as networkx:
+    with networkx_reading(path) as networkx:
         graph = networkx.DiGraph(dict.fromkeys(nodes, ()) | {row[0]: row[1:] for row in rows})
     return NetworkxGraph(graph, path).read(options, scratch)
 
@@ -107,7 +123,7 @@ def _lines(path: Path) -> Iterable[str]:
 
 
 @contextmanager
-def _networkx(path: Path) -> Iterator[Any]:
+def networkx_reading(path: Path) -> Iterator[Any]:
     """Yield NetworkX, and report its failure to read `path` as bad input."""
     try:
         import networkx
