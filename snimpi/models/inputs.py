@@ -4,17 +4,17 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, hstack
 
 from snimpi.backends.base import Array, Backend, Dropout, HostArray
 from snimpi.backends.random import random_key
 from snimpi.graph.part import Manifest, Part
 from snimpi.halo.route import gathering
 from snimpi.models.config import ModelConfig
-from snimpi.models.features import BLOCK_VALUES, SPARSE_COST, dense
+from snimpi.models.features import BLOCK_VALUES, SPARSE_COST
 from snimpi.models.graph import LocalGraph
 from snimpi.models.layer import Tape
-from snimpi.models.operands import DenseRows, Operand, SparseRows, TypedRows
+from snimpi.models.operands import DenseRows, Operand, SparseRows
 from snimpi.models.parameters import LEARNED, Parameters, glorot
 
 INPUT_WEIGHT, INPUT_BIAS = "input.weight", "input.bias"
@@ -26,42 +26,35 @@ class InputTerms:
     """The input layer's result is the sum of these operands, each times its weight."""
 
     backend: Backend
-    features: Operand | TypedRows | None
-    lookups: dict[str, SparseRows]  # by the weight from which they pick a row for each node
+    operands: dict[str, Operand]  # by the weight's name
 
     @classmethod
-    def of(cls, config: ModelConfig, graph: LocalGraph, backend: Backend) -> "InputTerms":
-        def make() -> InputTerms:
-            types, features, picks = node_types(config, graph.manifest, graph.part), None, {}
-            if config.input_features:
-                features = _features(config, graph, types, backend)
-                picks[INPUT_BIAS] = gathering(types, config.types.node_count)
-            if config.learned_types:
-                rows = learners(config, graph.manifest, graph.part)
-                picks[LEARNED] = gathering(rows, len(types)).T.tocsr()
-            return cls(backend, features, {n: SparseRows.of(backend, m) for n, m in picks.items()})
-
-        return graph.shared("input layer", make)
+    def of(cls, config: ModelConfig, graph: LocalGraph) -> "InputTerms":
+        backend, operands = graph.streams.backend, dict[str, Operand]()
+        types = node_types(config, graph.manifest, graph.part)
+        if config.input_features:
+            operands[INPUT_WEIGHT] = _side_by_side(config, graph, types)
+            operands[INPUT_BIAS] = SparseRows.of(backend, gathering(types, config.types.node_count))
+        if config.learned_types:
+            rows = learners(config, graph.manifest, graph.part)
+            operands[LEARNED] = SparseRows.of(backend, gathering(rows, len(types)).T.tocsr())
+        return cls(backend, operands)
 
     def take(self, rows: HostArray) -> "InputTerms":
-        features = None if self.features is None else self.features.take(rows)
-        return InputTerms(
-            self.backend, features, {n: m.take(rows) for n, m in self.lookups.items()}
-        )
+        return InputTerms(self.backend, {n: each.take(rows) for n, each in self.operands.items()})
 
     def rows(self, parameters: Parameters, dropout: Dropout | None, tape: Tape) -> DenseRows:
         """Return the first layer's input, and add the backward pass to the tape."""
-        backend, added = self.backend, dict(self.lookups)
-        first = added.popitem() if self.features is None else (INPUT_WEIGHT, self.features)
-        out = backend.rows(len(first[1]), parameters.shapes[first[0]][1])
-        first[1].times(parameters[first[0]], out)
-        for name, lookup in added.items():
-            lookup.times(parameters[name], out, add=True)
+        backend, (name, operand), *others = self.backend, *self.operands.items()
+        out = backend.rows(len(operand), parameters.shapes[name][1])
+        operand.times(parameters[name], out)
+        for name, operand in others:
+            operand.times(parameters[name], out, add=True)
 
         def backward(gradient: Array) -> None:
             of_rows = DenseRows(backend, backend.cast(gradient, backend.row_type))
             gradient = (of_rows.dropped(dropout) if dropout else of_rows).rows
-            for name, operand in [first, *added.items()]:
+            for name, operand in self.operands.items():
                 operand.weight_gradient(gradient, parameters.gradient(name))
 
         tape.append(backward)
@@ -104,22 +97,18 @@ def node_types(config: ModelConfig, manifest: Manifest, part: Part) -> HostArray
     return config.types.numbers(config.types.nodes, manifest.node_type_names)[part.node_type]
 
 
-def _features(
-    config: ModelConfig, graph: LocalGraph, types: HostArray, backend: Backend
-) -> Operand | TypedRows:
-    """Return the features, with each type's own columns in the form that is cheapest for them."""
-    if not config.types.nodes:
+def _side_by_side(config: ModelConfig, graph: LocalGraph, types: HostArray) -> Operand:
+    """Return the features with columns of its own for each node type, as tables give them."""
+    columns = [column for span in config.types.columns for column in range(*span)]
+    if columns in ([], [*range(graph.manifest.features)]):
         return graph.features(may_be_sparse=True)
-    assert graph.part.features is not None
-    pieces, end = dict[int, tuple[slice, Operand]](), 0
-    for each, (start, stop) in enumerate(config.types.columns):
-        own = graph.part.features[types == each][:, start:stop]
-        part, end = slice(end, end + stop - start), end + stop - start
-        if SPARSE_COST * (own != 0).sum() < math.prod(own.shape):
-            pieces[each] = part, SparseRows.of(backend, csr_array(own))
-        elif start < stop:
-            pieces[each] = part, DenseRows(backend, backend.store(np.ascontiguousarray(dense(own))))
-    return TypedRows(backend, types, pieces)
+    backend, features = graph.streams.backend, csr_array(graph.part.features)
+    spans = enumerate(config.types.columns)
+    spread = hstack([features[:, a:b] * (types == each)[:, None] for each, (a, b) in spans], "csr")
+    spread.eliminate_zeros()
+    if SPARSE_COST * spread.nnz < math.prod(spread.shape):
+        return SparseRows.of(backend, spread)
+    return DenseRows(backend, backend.store(spread.toarray()))
 
 
 def _mixed(bits: HostArray) -> HostArray:

@@ -24,7 +24,6 @@ from snimpi.models.layer import Layer, Tape, unwind
 from snimpi.models.operands import DenseRows, Operand
 from snimpi.models.parameters import Parameters, glorot
 from snimpi.options import Configurable, option
-from snimpi.transport.communicator import Communicator
 
 
 @dataclass(eq=False)
@@ -103,14 +102,14 @@ class Model(Configurable, ABC):
     def features(self, graph: LocalGraph) -> Operand | InputTerms | None:
         """Return the features as the first layer takes them, or None if it only takes their sum."""
         if self.config.learns_inputs:
-            return InputTerms.of(self.config, graph, self._backend)
+            return graph.shared("input layer", lambda: InputTerms.of(self.config, graph))
         if self.aggregates_once(graph):
             return graph.features(may_be_sparse=True) if self.has_root else None
         widens = self.config.widths[0] < self.config.widths[1]
         sums_first = self.linear and 0 in self.config.graph_layers and widens
         return graph.features(may_be_sparse=not sums_first)
 
-    def route(self, graph: LocalGraph, comm: Communicator) -> Route:
+    def route(self, graph: LocalGraph) -> Route:
         """Return the route on the whole graph from which sampled steps are drawn."""
         return graph.operator(self.weigh).forward
 

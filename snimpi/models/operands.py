@@ -1,9 +1,7 @@
 """What a layer multiplies by its weight: dense rows, or sparse features."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
-import numpy as np
 from scipy.sparse import csr_array
 
 from snimpi.backends.base import Array, Backend, Dropout, HostArray, Sparse
@@ -82,42 +80,6 @@ class SparseRows:
         self.backend.sparse_dropout(self.matrix, dropout, matrix)
         self.backend.sparse_dropout(self.transposed, dropout, transposed, transposed=True)
         return SparseRows(self.backend, matrix, transposed, self.on_host, dropout, self.firsts)
-
-
-@dataclass(frozen=True)
-class TypedRows:
-    """Features that meet another part of the weight for each node type."""
-
-    backend: Backend
-    types: HostArray  # of each row
-    pieces: dict[int, tuple[slice, "Operand"]]  # by type: its part of the weight, and its rows
-
-    def __len__(self) -> int:
-        return len(self.types)
-
-    @cached_property
-    def _places(self) -> dict[int, Array]:
-        found = {each: np.flatnonzero(self.types == each).astype(np.int32) for each in self.pieces}
-        return {each: self.backend.upload(rows) for each, rows in found.items()}
-
-    def take(self, rows: HostArray) -> "TypedRows":
-        types, pieces = self.types[rows], {}
-        for each, (part, operand) in self.pieces.items():
-            within = np.flatnonzero(self.types == each).searchsorted(rows[types == each])
-            pieces[each] = part, operand.take(within.astype(np.int32))
-        return TypedRows(self.backend, types, pieces)
-
-    def times(self, weight: Array, out: Array) -> None:
-        self.backend.clear(out)  # a type may have no features
-        for each, (part, operand) in self.pieces.items():
-            operand.times(weight[part], product := self.backend.rows(len(operand), out.shape[1]))
-            self.backend.scatter(product, self._places[each], out)
-
-    def weight_gradient(self, gradient: Array, out: Array) -> None:
-        for each, (part, operand) in self.pieces.items():
-            own = self.backend.rows(len(operand), gradient.shape[1])
-            self.backend.gather(gradient, self._places[each], own)
-            operand.weight_gradient(own, out[part])
 
 
 Operand = DenseRows | SparseRows

@@ -36,10 +36,10 @@ class RelationRoute(Route):
 
 
 def relation_route(
-    graph: LocalGraph, types: GraphTypes, comm: Communicator, used: HostArray | None = None
+    graph: LocalGraph, types: GraphTypes, used: HostArray | None = None
 ) -> RelationRoute:
     """Return the route of the means into the own rows that are `used`, or into all."""
-    offsets, rows = graph.part.offsets, len(graph.host_ids)
+    comm, offsets, rows = graph.streams.comm, graph.part.offsets, len(graph.host_ids)
     sources, targets, relations, weights = _edges(graph, types)
     kept = np.ones(len(targets), bool) if used is None else used[targets]
     if graph.cut_off:

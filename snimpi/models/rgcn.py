@@ -1,7 +1,7 @@
 """R-GCN (Schlichtkrull et al. 2018): `H W + Σ mean_r(H) W_r + b`, summed over the relations r."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from snimpi.models.parameters import Parameters
 from snimpi.models.relations import RelationRoute, relation_route
 from snimpi.models.sage import Sage
 from snimpi.options import option
-from snimpi.transport.communicator import Communicator
 
 
 class RelationWeights:
@@ -131,9 +130,9 @@ class Rgcn(Model):
             return {"bases": (bases, *matrix), "coefficients": (relations, bases)}
         return {"relation_weight": (relations, *matrix)}
 
-    def route(self, graph: LocalGraph, comm: Communicator) -> RelationRoute:
+    def route(self, graph: LocalGraph) -> RelationRoute:
         key = "relations", graph.cut_off
-        return graph.shared(key, lambda: relation_route(graph, self.config.types, comm))
+        return graph.shared(key, lambda: relation_route(graph, self.config.types))
 
     def whole_step(
         self, graph: LocalGraph, streams: Streams, output_mask: HostArray | None = None
@@ -147,9 +146,9 @@ class Rgcn(Model):
         blocks = [Block(streams, graph.node_ids) for _ in self.layers]
         for index in on_graph:
             if index == on_graph[-1] and output_mask is not None:
-                route = relation_route(graph, self.config.types, comm, output_mask)
+                route = relation_route(graph, self.config.types, output_mask)
             else:
-                route = self.route(graph, comm)
+                route = self.route(graph)
             blocks[index].operator, blocks[index].source_ids = route.both_ways(comm), graph.host_ids
             self.layers[index].open(blocks[index])
-        return Step(InputTerms.of(self.config, graph, self._backend), graph.node_ids, blocks)
+        return Step(cast(InputTerms, self.features(graph)), graph.node_ids, blocks)

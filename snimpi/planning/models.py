@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import chain, compress, pairwise
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from snimpi.halo.channel import Role
 from snimpi.halo.options import Choice
 from snimpi.halo.policy import Policy
 from snimpi.models import MODELS
-from snimpi.models.config import ModelConfig
+from snimpi.models.config import GraphTypes, ModelConfig
 from snimpi.models.features import SPARSE_COST, stay_sparse
 from snimpi.models.graph import COLUMNS_AT_ONCE
 from snimpi.models.layer import Layer
@@ -27,6 +27,7 @@ GPU_EDGE_BYTES = 20  # there the matrices are multiplied out
 CUT_EDGE_BYTES = 64  # in the routes of training, validation and test
 ATTENTION_EDGE_BYTES, SLICED_EDGE_BYTES = 30, 12  # in those models' own copies of the edges
 ATTENTION_COST = 4  # of an edge, against an SpMM's; from CPU epochs on products-like
+LEARNED_COPIES = 5  # the rows, their gradient, two moments and the best rows
 PROCESS_BYTES = 115 << 20  # Python, NumPy, SciPy, HDF5 and MPI
 
 
@@ -50,7 +51,8 @@ class ModelCost:
 
     @cached_property
     def config(self) -> ModelConfig:
-        return self.options.model_config(self.contents.features, self.contents.classes)
+        graph = self.contents
+        return self.options.model_config(graph.features, graph.classes, GraphTypes.of(graph))
 
     @property
     def value_bytes(self) -> int:
@@ -66,8 +68,8 @@ class ModelCost:
         """Whether the features are aggregated before training, and never again."""
         config, graph = self.config, self.contents
         sparse = stay_sparse(graph, self.options.normalize, graph.edges + graph.nodes)
-        every_epoch = config.input_dropout or (sparse and config.widths[0] >= config.widths[1])
-        return self.model.linear and 0 in config.graph_layers and not every_epoch
+        every_epoch = sparse and config.widths[0] >= config.widths[1]
+        return self.model.first_sum_is_constant(config) and not every_epoch
 
     def takes(self, policy: type[Policy]) -> bool:
         return True
@@ -75,11 +77,12 @@ class ModelCost:
     def exchanges(self, load: Workload) -> list[PlannedExchange]:
         """Return an epoch's streams. A first layer that sums first needs no gradient."""
         widths, layers = self.config.widths, self.config.graph_layers[self.aggregates_once :]
+        always = self.attends or self.config.learns_inputs
         return [
             self._exchange(load, index, backward)
             for index in layers
             for backward in (False, True)
-            if index or not backward or self.attends or widths[0] >= widths[1]
+            if index or not backward or always or widths[0] >= widths[1]
         ]
 
     def hops(self) -> list[tuple[int, Workload]]:
@@ -90,7 +93,8 @@ class ModelCost:
         """Return an epoch's dense work. Row kernels count as multiply-adds that take as long."""
         widths, skipping = self.config.widths, SKIPPING_COST if self.on_cpu else 1
         first, *later = (self._products(i) * a * b for i, (a, b) in enumerate(pairwise(widths)))
-        if not self.aggregates_once and stay_sparse(self.contents, self.options.normalize):
+        takes_features = not (self.aggregates_once or self.config.learns_inputs)
+        if takes_features and stay_sparse(self.contents, self.options.normalize):
             entries = self.contents.feature_entries / self.contents.nodes
             first = round(self._products(0) * SPARSE_COST * entries * widths[1])
         products = (1 + skipping) * first + (1 + 2 * skipping) * sum(later)
@@ -99,9 +103,9 @@ class ModelCost:
     def weights(self) -> int:
         config = self.config
         own = (self.model.layer_shapes(config, index).values() for index in config.graph_layers)
-        return sum(map(math.prod, chain(*own))) + sum(
-            (a + 1) * b for a, b in pairwise(config.widths)
-        )
+        plain = (self._products(i) > 0 for i in range(config.layers))
+        shapes = [(a + 1, b) for a, b in compress(pairwise(config.widths), plain)]
+        return sum(map(math.prod, chain(shapes, *own))) + config.input_features * config.widths[0]
 
     def memory_bytes(self, load: Workload, choices: tuple[Choice, Choice]) -> float:
         """Return a rank's peak memory under these forward and backward policies."""
@@ -112,6 +116,8 @@ class ModelCost:
             kept += copies * each.width * each.load.halo_rows
         if kept:  # and a layer's rows before their activation
             kept += self.options.hidden * load.rows
+        if self.config.learned_types:
+            kept += LEARNED_COPIES * self.config.widths[0] * load.rows
         return PROCESS_BYTES + self._exact_bytes(load) + FLOAT * kept
 
     def _exact_bytes(self, load: Workload) -> float:
@@ -147,7 +153,9 @@ class ModelCost:
         return buffers * self.value_bytes * hidden + FLOAT * max(0, 2 * config.widths[-1] - hidden)
 
     def _products(self, layer: int) -> int:
-        return 1 + (self.model.has_root and layer in self.config.graph_layers)
+        if layer not in self.config.graph_layers:
+            return 1
+        return 0 if self.model.only_learned_rows else 1 + self.model.has_root
 
     def _exchange(self, load: Workload, layer: int, backward: bool) -> PlannedExchange:
         """Return one stream. The last graph layer works only on the edges into training nodes.
@@ -162,7 +170,9 @@ class ModelCost:
         widths = self.config.widths[layer : layer + 2]
         if self.attends:  # which sends the transformed rows, and not the narrower side
             return PlannedExchange(widths[1], role, moved, ATTENTION_COST * edges)
-        return PlannedExchange(min(widths), role, moved, edges)
+        return PlannedExchange(
+            widths[0] if self.model.reads_types else min(widths), role, moved, edges
+        )
 
 
 class SlicedCost(ModelCost):

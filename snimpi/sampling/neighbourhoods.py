@@ -32,7 +32,7 @@ class Neighbourhoods:
 
     def __init__(self, model: Model, graph: LocalGraph, streams: Streams) -> None:
         self._model, self._streams, self._ids = model, streams, graph.host_ids
-        whole, comm = model.route(graph, streams.comm), streams.comm
+        whole, comm = model.route(graph), streams.comm
         self._sampler = (
             RelationSampler(whole, self._ids, comm)
             if isinstance(whole, RelationRoute)

@@ -1,5 +1,7 @@
 """A tiny typed graph as tables: authors and papers with features of their own, and bare venues."""
 
+import os
+
 import numpy as np
 
 COUNTS = {"author": 36, "paper": 30, "venue": 4}
@@ -47,4 +49,5 @@ def write_library(folder, edge_types=tuple(ENDS)):
 def predictions(run, source):
     import snimpi
 
+    os.chdir(run.parent)  # where the partition goes
     return [snimpi.predict(run, only=only, **source) for only in (None, ["author-7", "venue-1"])]

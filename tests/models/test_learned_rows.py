@@ -1,5 +1,7 @@
 """Learned rows live with their owners, and yet no result depends on who those are."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -91,6 +93,7 @@ def test_graph_without_features_is_told_of_embedding(outcomes):
 def predictions(run):
     import snimpi
 
+    os.chdir(run.parent)  # where the partitions go
     grown = BARE | {"edge_index": np.append(BARE["edge_index"], [[90], [91]], 1)}
     graphs = [(BARE, None), (BARE, [7, 3]), ({"edge_index": grown["edge_index"]}, None)]
     return [snimpi.predict(run, graph, only=only) for graph, only in graphs]

@@ -19,6 +19,8 @@ SETTINGS = {
 }
 RUNS = [(model, name, "nccl") for model in MODELS for name in SETTINGS]
 RUNS += [("decoupled", "exact", "mpi"), ("sage", "sampled", "nccl"), ("gat", "sampled", "mpi")]
+RUNS += [("rgcn", "bases", "nccl"), ("lightgcn", "sni", "nccl")]
+SETTINGS["bases"] = SETTINGS["exact"] | {"bases": 2, "embedding": 6, "epochs": 2}
 SETTINGS["sampled"] = SETTINGS["exact"] | {"batches": "neighbours", "batch_size": 8, "fanout": 2}
 SETTINGS["sampled"] |= {"input_dropout": 0, "epochs": 1, "optimizer": "muon", "average": 0.9}
 

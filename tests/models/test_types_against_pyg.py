@@ -17,6 +17,7 @@ from tests.models.library import (
     predictions,
     write_library,
 )
+from tests.support.graphs import random_graph
 from tests.support.launch import on_ranks
 from tests.support.runs import train_all
 
@@ -30,7 +31,7 @@ SAMPLED = {"batches": "neighbours", "batch_size": 12, "fanout": 2, "epochs": 2, 
 ALIKE = {"sampled": SAMPLED, "inductive": {"inductive": True, "input_dropout": 0.2}}
 NEAR = {
     "bf16": {"precision": "bf16"},
-    "corrected": {"halo": "corrected"},
+    "corrected": {"halo": "corrected", "ratio": 1, "bits": 8},
     "sni": {"halo": "sni", "warmup": 2, "interval": 2},
 }
 FIRST = dict(zip(COUNTS, np.cumsum([0, *COUNTS.values()]), strict=False))
@@ -55,6 +56,11 @@ def outcomes(folder):
     jobs["in full"] = rgcn | {"batches": "neighbours", "fanout": "all", "epochs": 2}
     jobs["sage"] = job | {"model": "sage", "embedding": 8, "linear_output": True}
     jobs["like sage"] = jobs["sage"] | {"model": "rgcn"}
+    plain, kinds = random_graph(30, features=3), np.arange(30) % 2
+    spread = np.hstack([plain["x"] * (kinds == kind)[:, None] for kind in (0, 1)])
+    once = {"model": "rgcn", "hidden": 8, "epochs": 1, "ranks": 2}
+    jobs["shared columns"] = once | {"graph": plain | {"node_type": kinds}}
+    jobs["spread"] = once | {"graph": plain | {"x": spread}}
     jobs["rgcn", 3]["out"] = folder / "run"
     jobs["fewer types"] = write_library(folder, ["appears_in", "writes"]) | {"ranks": 2}
     jobs["fewer types"] |= {"init": folder / "run", "lr": 0, "epochs": 1}
@@ -125,7 +131,7 @@ def test_whole_neighbourhoods_give_the_whole_graphs_losses(outcomes):
 
 @pytest.mark.parametrize("name", NEAR)
 def test_inexact_training_stays_near_exact_training(outcomes, name):
-    np.testing.assert_allclose(outcomes[name].losses, outcomes["rgcn", 1].losses, rtol=0.1)
+    np.testing.assert_allclose(outcomes[name].losses, outcomes["rgcn", 1].losses, rtol=0.05)
 
 
 def test_a_row_travels_once_for_all_relations(outcomes):
@@ -147,3 +153,8 @@ def test_other_ranks_predict_pygs_probabilities(outcomes, folder):
     for got in on_ranks(2, predictions, folder / "run", write_library(folder))[0]:
         places = [NAMES.index(node) for node in got["node"]]
         np.testing.assert_allclose(got["probabilities"], expected[places], atol=1e-5)
+
+
+def test_types_that_share_columns_get_input_weights_of_their_own(outcomes):
+    """Their features spread over separate columns by hand must give the same first loss."""
+    np.testing.assert_allclose(outcomes["shared columns"].losses, outcomes["spread"].losses, 1e-5)
