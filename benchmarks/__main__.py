@@ -24,7 +24,7 @@ SCORED = (
     "safety",
     "policies",
     "torch_scores",
-    "preaggregation",
+    "placement",
     "models",
 )
 

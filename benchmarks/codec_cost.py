@@ -11,7 +11,7 @@ from benchmarks import harness
 
 JOBS = {
     "exact": {"halo": "exact"},
-    "corrected": {"halo": "corrected"},
+    "corrected": {"halo": "corrected"} | harness.PLAIN,
     "sni": {"halo": "sni", "warmup": 2},
 }
 SETTLING_EPOCHS = 2

@@ -19,6 +19,8 @@ OUT = ROOT / "build" / "benchmarks"
 DATA = Path(os.environ.get("SNIMPI_DATA", ROOT.parent / "shared" / "data"))
 MPIRUN = shutil.which("mpirun", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
 
+# For figures that are to show a policy alone.
+PLAIN = {"cache": 0, "layout": "rows", "relay": False, "gradient_rank": "off"}
 CUTS = {
     "blogcatalog": "metis",
     "amazon-computers": "random",
@@ -73,11 +75,13 @@ def over_seeds(job, ranks, seeds):
     return train_all([job | {"seed": seed} for seed in range(seeds)], ranks)
 
 
-def kept_runs(jobs, ranks, seeds, run=True):
+def kept_runs(jobs, ranks, seeds, run=True, plain=True):
     """For each key of `jobs`, a public graph's name and options, the summaries over the seeds.
 
     Runs are kept under build/benchmarks/runs/ and not repeated: delete it after a change.
     """
+
+    jobs = {key: (graph, (PLAIN if plain else {}) | job) for key, (graph, job) in jobs.items()}
 
     def folder(graph, job, seed):
         name = hashlib.sha256(json.dumps([graph, ranks, job, seed], sort_keys=True).encode())

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 import snimpi
-from benchmarks.harness import MPIRUN, OUT, ROOT, report
+from benchmarks.harness import MPIRUN, OUT, PLAIN, ROOT, report
 
 ROWS, DEGREE, REACH, FEATURES = 4000, 8, 1000, 32
 COLLECTIVES = ("Iallreduce", "Iallgather", "Iallgatherv", "Ialltoall", "Ibcast", "Igather")
@@ -68,6 +68,7 @@ def measure(graph, run):
 
     began = time.thread_time()
     options = {"halo": "corrected", "hidden": 32, "epochs": 2, "metric": "roc_auc", "threads": 1}
+    options |= PLAIN
     train(graph, comm=counting(MPI.COMM_WORLD), out=run, callback=note, **options)
     peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
     if everyone := MPI.COMM_WORLD.gather(at_first_epoch | {"peak": peak}):

@@ -4,7 +4,7 @@ import argparse
 import json
 import statistics
 
-from benchmarks.harness import OUT, generated_graph, public_graph, report, train_all
+from benchmarks.harness import OUT, PLAIN, generated_graph, public_graph, report, train_all
 from benchmarks.link import shaped_link
 from snimpi.halo.policies import POLICIES
 from snimpi.planning.projection import PAYLOAD_SHARE, project
@@ -14,7 +14,9 @@ from snimpi.transport.counters import KINDS
 WARMUP, INTERVAL = 2, 5  # the warm-up's length does not change what a later epoch costs
 SHAPES = ("products-like", "reddit-like")
 ROUNDS = {0: 1, 1000: 3, 100: 1}  # by Mbit/s; on the slowest link the machine's noise hardly shows
-CASES = {halo: {"halo": halo} for halo in POLICIES} | {
+CASES = {halo: {"halo": halo} | ({} if halo == "auto" else PLAIN) for halo in POLICIES} | {
+    "exact, cache 1": {"halo": "exact"} | PLAIN | {"cache": 1},
+    "exact, placed": {"halo": "exact"},
     "sni, published": {"halo": "sni", "forecaster": "trend", "drift": "none"},
     "sni, corrected gradients": {"halo": "sni", "halo_backward": "corrected"},
     "stale, interval 2": {"halo": "stale", "interval": 2},
@@ -113,7 +115,7 @@ def race(megabits):
     rows = []
     with shaped_link(megabits) as link:
         for name in ("blogcatalog", "amazon-computers"):
-            job = {"graph": public_graph(name, 2), "hidden": 64}
+            job = {"graph": public_graph(name, 2), "hidden": 64} | PLAIN
             runs = train_all([job | {"halo": halo} for halo in RACED], 2, link.launcher)
             target = runs[0]["valid_score"] - 0.005
             rows += [

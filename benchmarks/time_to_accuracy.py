@@ -14,6 +14,7 @@ from pathlib import Path
 
 from benchmarks.harness import (
     DATA,
+    PLAIN,
     generated,
     partitioned,
     percent,
@@ -112,7 +113,7 @@ def race_on_a_link(_):
     job, target = {"graph": products(1, 2)}, PRODUCTS_TARGET
     corrected = {"halo": "corrected", "epochs": 12, "eval_every": 1, "exact_validation": True}
     with shaped_link(1000) as link:
-        (whole,) = train_all([job | corrected], 2, link.launcher)
+        (whole,) = train_all([job | corrected | PLAIN], 2, link.launcher)
         times = {"auto": auto_seconds(job, target, 2, link.launcher)}
     race("link", times | {"whole, corrected": whole_seconds(whole, target)})
 

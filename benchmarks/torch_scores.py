@@ -58,7 +58,8 @@ def train(name, folder, policy, seed, epochs):
     import snimpi.torch as st
     from examples.residual_sage import roc_aucs
 
-    graph = st.load(folder, halo=policy, seed=seed, normalize=CASES[name][2])
+    options = {"seed": seed, "normalize": CASES[name][2], "gradient_rank": "off"}
+    graph = st.load(folder, halo=policy, **options)
     torch.manual_seed(seed)
     model = st.distribute(make_model(name, graph.num_features, graph.num_classes), graph)
     adam, scores = torch.optim.Adam(model.parameters(), CASES[name][3]), []

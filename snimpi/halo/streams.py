@@ -23,7 +23,7 @@ from snimpi.predictor import open_predictor
 from snimpi.predictor.base import Predictor
 from snimpi.transport.base import Transport
 from snimpi.transport.communicator import Communicator
-from snimpi.transport.low_rank import AUTO_RANK, LowRankSum
+from snimpi.transport.low_rank import LowRankSum, Matrices, auto_rank
 
 EXACT = Choice(REFERENCE, POLICIES[REFERENCE], {})
 TAGS_PER_STREAM = 4  # for the far peers, the near peers, the error monitor and the observer
@@ -124,10 +124,10 @@ class Streams:
             self.opened[-1].monitor = ErrorMonitor(policies[0].channel, tag + 2)
         return self.opened[-1]
 
-    def gradient_rank(self, setting: int | str) -> int | None:
+    def gradient_rank(self, setting: int | str, matrices: Matrices) -> int | None:
         """Return the rank at which gradients are summed. `auto` lowers it where rows are coded."""
         if setting == "auto":
-            return AUTO_RANK if self.codes_validation else None
+            return auto_rank(matrices) if self.codes_validation else None
         return None if setting == "off" else int(setting)
 
     def plain_bytes(self) -> dict[str, int]:

@@ -132,7 +132,7 @@ def summed(parameters: list[Tensor], gradients: list[Any], steps: Steps) -> list
             for each, start, size in zip(parameters, starts, sizes, strict=False)
             if size and each.dim() > 1 and len(each) <= MOST_MATRIX_ROWS
         }
-        rank = steps.streams.gradient_rank(steps.gradient_rank)
+        rank = steps.streams.gradient_rank(steps.gradient_rank, matrices)
         steps.streams.low_rank.allreduce(as_array(flat), matrices, rank)
     else:
         sum_in_place(as_array(flat), steps)

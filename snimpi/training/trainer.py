@@ -107,7 +107,7 @@ class Trainer:
 
     @property
     def gradient_rank(self) -> int | None:
-        return self._streams.gradient_rank(self._options.gradient_rank)
+        return self._streams.gradient_rank(self._options.gradient_rank, self.parameters.matrices)
 
     def rate(self, epoch: int) -> float:
         return self._options.lr_at(epoch) * self.batches.rate_factor(self.steps)

@@ -16,6 +16,7 @@ from snimpi.options import Options, option
 from snimpi.transport.base import Transport
 
 AUTO_RANK = 8
+LONG_SIDE = 4096  # of a matrix whose factors would be most of a run's bytes at that rank
 LEAST_SAVING = 1.5  # times fewer values, without which a matrix travels whole
 REVIVAL = 1e-9  # of the first factor, added so that a direction that has fallen to zero returns
 PREFIX = "low rank/"  # of the state's keys
@@ -32,6 +33,11 @@ class GradientOptions(Options):
         words=("off", "auto"),
         least=1,
     )
+
+
+def auto_rank(matrices: Matrices) -> int:
+    longest = max((max(shape) for _, *shape in matrices.values()), default=0)
+    return AUTO_RANK if longest < LONG_SIDE else AUTO_RANK // 2
 
 
 @dataclass
