@@ -25,6 +25,7 @@ SCORED = (
     "policies",
     "torch_scores",
     "placement",
+    "warm_start",
     "models",
 )
 
