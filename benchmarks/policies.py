@@ -50,7 +50,6 @@ def row(graph, name, runs):
         "Final loss": statistics.fmean(run["final_train_loss"] or float("nan") for run in runs),
         "Halo, MB": round(sent["halo"] / 1e6),
         "Times fewer": sent["halo_under_exact"] / sent["halo"] if sent["halo"] else "",
-        "Total, MB": round(harness.total_bytes(runs[0]) / 1e6),
         "Warned": f"{sum(bool(run['warnings']) for run in runs)} of {len(runs)}",
     }
 

@@ -45,7 +45,7 @@ def savings(runs, exact):
     if not runs or not exact:
         return ""
     halo = exact[0]["bytes"]["halo"] / runs[0]["bytes"]["halo"]
-    return f"{halo:.3g}, {harness.total_bytes(exact[0]) / harness.total_bytes(runs[0]):.1f}"
+    return f"{halo:.3g}"
 
 
 def row(graph, model, runs):
