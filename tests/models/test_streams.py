@@ -5,8 +5,8 @@ import pytest
 
 from snimpi import InputError
 from snimpi.halo.policies import POLICIES
+from snimpi.models.architectures.slices import groups
 from snimpi.models.options import ModelOptions
-from snimpi.models.slices import groups
 from tests.models.cases import MODELS, job
 from tests.support.runs import train_all
 

@@ -11,12 +11,12 @@ from snimpi.errors import InputError
 from snimpi.halo.block import Block
 from snimpi.halo.operations import GatherHalo
 from snimpi.halo.operator import Operator
+from snimpi.models.architectures.scores import VECTORS, Scorer
 from snimpi.models.config import ModelConfig
 from snimpi.models.layer import Layer, Tape
 from snimpi.models.model import Model
 from snimpi.models.operands import Operand
 from snimpi.models.parameters import Parameters
-from snimpi.models.scores import VECTORS, Scorer
 from snimpi.options import option
 
 

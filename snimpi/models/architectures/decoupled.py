@@ -14,13 +14,13 @@ from snimpi.halo.operations import Aggregate
 from snimpi.halo.operator import Operator
 from snimpi.halo.route import Route
 from snimpi.halo.streams import Streams
+from snimpi.models.architectures.gcn import Gcn
+from snimpi.models.architectures.slices import groups, replicated, to_slices
 from snimpi.models.config import ModelConfig
-from snimpi.models.gcn import Gcn
 from snimpi.models.graph import LocalGraph
 from snimpi.models.layer import Tape
 from snimpi.models.model import Model, Step
 from snimpi.models.operands import Operand
-from snimpi.models.slices import groups, replicated, to_slices
 from snimpi.options import option
 
 Move = Callable[[Array, int], Array]

@@ -12,6 +12,7 @@ from snimpi.halo.operations import Aggregate
 from snimpi.halo.route import gathering
 from snimpi.halo.segments import Segments
 from snimpi.halo.streams import Streams
+from snimpi.models.architectures.sage import Sage
 from snimpi.models.config import ModelConfig
 from snimpi.models.graph import LocalGraph
 from snimpi.models.inputs import InputTerms
@@ -20,7 +21,6 @@ from snimpi.models.model import Model, Step
 from snimpi.models.operands import DenseRows, Operand, SparseRows
 from snimpi.models.parameters import Parameters
 from snimpi.models.relations import RelationRoute, relation_route
-from snimpi.models.sage import Sage
 from snimpi.options import option
 
 
