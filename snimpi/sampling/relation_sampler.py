@@ -31,6 +31,7 @@ class RelationSampler(Sampler):
     ) -> tuple[RelationRoute, HostArray]:
         means = self._means_of[targets].tocoo()
         order = np.argsort(means.col)
-        edges = self.edges(np.int32(self._nodes + means.col[order]), comm.threads, fanout, key)
+        rows = self._nodes + means.col[order].astype(np.int32)
+        edges = self.edges(rows, comm.threads, fanout, key)
         route, sources = self._route(targets, *edges, comm, kind)
         return RelationRoute.of(route, self._relations[means.col[order]], means.row[order]), sources
