@@ -18,7 +18,7 @@ def checked_weights(
 
     The file may leave out LayerNorm's weights, unless it is a run's `own` model.
     """
-    cure = "Give the --model, --layers, --hidden, --embedding, --heads and --norm that it was trained with."
+    cure = "Give the --model, --layers, --hidden and other sizes that it was trained with."
     if own:
         cure = "It does not fit the run.json beside it. Restore both, or train again."
     for name in sorted(stored.keys() - initial.keys()):
