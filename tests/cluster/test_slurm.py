@@ -55,6 +55,7 @@ def jobs(slurm):
     submit("train-daemon", "daemon run")
     submit("sweep", "a sweep", "--array=0,2")
     submit("sweep", "by lines", "--array=0-1", flags=["--runs", "my runs.txt"])
+    submit("tune", "a search", "--array=0-1", flags=["--trials", 3])
     wait_until(lambda: slurm.states()[cpu] in {"PENDING", *ENDED}, pause=0.3)
     settings.write_text(f"epochs = {len(metrics.read_text().splitlines()) + 5}")
     time.sleep(3)  # Slurm refuses a launch in the second in which it revoked the last one
@@ -73,7 +74,7 @@ def summary(slurm, run):
 
 def test_every_job_completes(slurm, jobs):
     logs = "\n".join(path.read_text() for path in slurm.cwd.glob("*.out"))
-    assert list(slurm.states().values()) == ["COMPLETED"] * 7, logs
+    assert list(slurm.states().values()) == ["COMPLETED"] * 9, logs
     assert "by random" in logs
 
 
@@ -102,6 +103,13 @@ def test_sweep_trains_each_line_of_a_file(slurm, jobs):
     config = summary(slurm, run)["config"]
     assert (run.name, config["hidden"], config["halo"]) == ("hidden_4_halo_auto", 4, "auto")
     assert (config["epochs"], config["checkpoint_every"]) == (24, "10m")
+
+
+def test_jobs_of_an_array_share_the_trials_of_a_search(slurm, jobs):
+    trials = json.loads((slurm.cwd / "a search/trials.json").read_text())["trials"]
+    assert [trial["status"] for trial in trials] == ["finished"] * 3
+    logs = "".join(path.read_text() for path in slurm.cwd.glob("snimpi-tune-*.out"))
+    assert logs.count("on 2 rank(s)") == 3
 
 
 def test_sweep_refuses_to_leave_out_lines_past_its_own_array(slurm):

@@ -3,6 +3,7 @@
 import json
 import shutil
 from contextlib import chdir
+from copy import deepcopy
 from unittest.mock import patch
 
 import numpy as np
@@ -39,11 +40,10 @@ def write_graph(folder, name, columns, nodes=40):
 
 def outcome(run, graph):
     try:
-        snimpi.predict(run, graph, "out.npz")
+        found = snimpi.predict(run, graph)  # on rank 0
     except snimpi.InputError as error:
         return str(error)
-    with np.load("out.npz") as found:
-        return dict(zip(found["node"].tolist(), found["probabilities"][:, 0].tolist(), strict=True))
+    return found and dict(zip(found["node"].tolist(), found["probabilities"][:, 0], strict=True))
 
 
 def predict_all(folder):
@@ -124,7 +124,11 @@ def damages(table, path=()):
 
 
 def predict_from_damaged_runs(folder):
-    with chdir(folder):
+    from snimpi.graph import read_part
+    from snimpi.training import loading
+
+    part = read_part(folder / "apart", 0, 1)  # once, since reading takes half of a prediction
+    with chdir(folder), patch.object(loading, "read_part", lambda *_, **__: deepcopy(part)):
         run, results = shutil.copytree("run", folder / "damaged"), []
         for key, record in damages(json.loads((run / "run.json").read_text())):
             (run / "run.json").write_text(json.dumps(record))
