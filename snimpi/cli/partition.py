@@ -10,9 +10,8 @@ from snimpi.graph.settings import PartitionOptions
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_source(parser, "SOURCE", "a graph's file or folder")
-    parser.add_argument(
-        "--parts", type=int, required=True, metavar="K", help="serves any rank count that divides K"
-    )
+    serves = "serves any rank count that divides K (default: as many as --like has)"
+    parser.add_argument("--parts", type=int, metavar="K", help=serves)
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: partitions/NAME-K")
     add_flags(parser, PartitionOptions, "reading and cutting")
 

@@ -16,7 +16,9 @@ from snimpi.graph.datasets.catalogue import CATALOGUE
 from snimpi.graph.datasets.fetching import fetch
 from snimpi.graph.datasets.synthetic import built_in_graph
 from snimpi.graph.limits import MOST_PARTS
+from snimpi.graph.partitioning.predecessor import read_as_before
 from snimpi.graph.readers import read_source, source_files
+from snimpi.graph.readers.feature_files import add_labels
 from snimpi.graph.readers.formats.heterogeneous import Heterogeneous
 from snimpi.graph.readers.memory import is_networkx, named_arrays
 from snimpi.graph.settings import PartitionOptions
@@ -28,11 +30,11 @@ from snimpi.options import flag
 log = logging.getLogger("snimpi")
 HOME = Path("partitions")
 # Raise it whenever a source would be read or stored differently, so that `train` partitions anew.
-IMPORT_VERSION = 8
+IMPORT_VERSION = 9
 
 
 def partition(
-    source: Any, parts: int, out: str | os.PathLike[str] | None = None, **options: Any
+    source: Any, parts: int | None = None, out: str | os.PathLike[str] | None = None, **options: Any
 ) -> Path:
     """Split a graph into `parts` files under `out` (by default partitions/NAME-PARTS).
 
@@ -40,7 +42,13 @@ def partition(
     under PyG's names, a PyG `Data` or `HeteroData`, or a NetworkX graph. The options are the flags
     of `snimpi partition`. An earlier partition at `out` is replaced once the new one is whole.
     """
-    settings, source = PartitionOptions.from_keywords(**options), _path_or_arrays(source)
+    source, settings = _settled(source, options)
+    if settings.like:
+        if parts not in (None, old := read_manifest(settings.like).parts):
+            raise InputError(f"{settings.like} has {old} parts, which --like keeps. Drop --parts.")
+        parts = old
+    if parts is None:
+        raise InputError("The number of parts is missing. Give --parts K, or --like OLD.")
     if isinstance(source, Path) and is_partition(source):
         raise InputError(f"{source} is a partition already. Give the graph that it was made from.")
     folder = Path(out) if out is not None else HOME / f"{_short_name(source)}-{parts}"
@@ -55,10 +63,10 @@ def ensure_partition(source: Any, ranks: int, **options: Any) -> Path:
     is left to `with_split`, and so is `split` if the source is a partition.
     """
     name = "demo" if source is None else None
-    settings = dataclasses.replace(PartitionOptions.from_keywords(**options), split_index=None)
     if isinstance(source, str) and source in CATALOGUE and not Path(source).exists():
         source = fetch(source)
-    source = _path_or_arrays(built_in_graph() if source is None else source)
+    source, settings = _settled(built_in_graph() if source is None else source, options)
+    settings = dataclasses.replace(settings, split_index=None)
     if isinstance(source, Path) and is_partition(source):
         given = [key for key, value in options.items() if value is not None]
         if given := [key for key in given if key not in ("split", "split_index")]:
@@ -68,13 +76,26 @@ def ensure_partition(source: Any, ranks: int, **options: Any) -> Path:
             )
         parts_of_rank(source, read_manifest(source).parts, 0, ranks)
         return source
-    stamp = _stamp(source, settings)
-    folder = HOME / f"{name or _short_name(source)}-{ranks}-{stamp}"
+    parts = read_manifest(settings.like).parts if settings.like else ranks
+    parts_of_rank(settings.like, parts, 0, ranks)
+    folder = HOME / f"{name or _short_name(source)}-{parts}-{_stamp(source, settings)}"
     if is_partition(folder):
         log.info("Reusing the partition in %s.", folder)
     else:
-        _build(source, ranks, folder, settings, replace=False)
+        _build(source, parts, folder, settings, replace=False)
     return folder
+
+
+def _settled(source: Any, options: dict[str, Any]) -> tuple[Any, PartitionOptions]:
+    """Return the source and its settings, with what --like and a folder's files add to them."""
+    settings, source = PartitionOptions.from_keywords(**options), _path_or_arrays(source)
+    if settings.like:
+        settings = PartitionOptions.from_keywords(**read_as_before(options))
+    if isinstance(source, Path) and (source / "graph.npz").is_file():
+        split, source = source / "split.npz", source / "graph.npz"
+        if split.is_file() and settings.split is None and settings.split_index is None:
+            settings = dataclasses.replace(settings, split=str(split))
+    return source, settings
 
 
 def _build(source: Any, parts: int, out: Path, options: PartitionOptions, *, replace: bool) -> None:
@@ -85,6 +106,8 @@ def _build(source: Any, parts: int, out: Path, options: PartitionOptions, *, rep
     try:
         with staged(out, replace=replace) as (folder, scratch):
             graph = read_source(source, options, scratch)
+            if options.labels:
+                add_labels(graph, Path(options.labels))
             contents = Build(graph, int(parts), options, scratch).write(folder)
     except MemoryError as error:
         raise InputError(
@@ -124,7 +147,9 @@ def _short_name(source: Any) -> str:
 def _stamp(source: Any, options: PartitionOptions) -> str:
     """Return a hash that changes whenever the source, a file beside it or an option does."""
     digest = hashlib.sha256(repr((FORMAT_VERSION, IMPORT_VERSION, options.given())).encode())
-    extras = options.split, options.assignment, options.features, *options.node_tables
+    digest.update(read_manifest(options.like).identity.encode() if options.like else b"")
+    extras = [options.split, options.assignment, options.features, options.labels]
+    extras += options.node_tables
     files = [file for name in extras if name for file in part_files(Path(name))]
     if isinstance(source, Path | list):
         for path in source if isinstance(source, list) else [source]:

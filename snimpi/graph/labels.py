@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from snimpi.errors import InputError
 from snimpi.graph.settings import PartitionOptions
-from snimpi.graph.source import Source, reading
+from snimpi.graph.source import Source, reading, report_unused
 from snimpi.graph.spelling import MISSING, as_integer, is_number, plain
 
 log = logging.getLogger("snimpi")
@@ -51,7 +51,16 @@ def classes_of(
         log.warning("%s: the labels make %s. %s", source.name, fact, NUMBERS)
     classes = np.full(source.nodes, -1, np.int32)
     classes[known] = np.searchsorted(names, labels[known])
-    return classes if len(names) else None, names.tolist(), known
+    return classes if len(names) else None, _named(names.tolist(), source), known
+
+
+def _named(labels: list[Any], source: Source) -> list[Any]:
+    """Return the source's names for numbered classes, if it has a different one for each."""
+    names = dict(enumerate(source.class_names or ()))
+    if len({names.get(label) for label in labels} - {None, ""}) == len(labels):
+        return [names[label] for label in labels]
+    report_unused(source.name, ["`class_names` (not a name for each label)"] * bool(names))
+    return labels
 
 
 def _like_quantities(classes: NDArray[Any], labelled: int) -> bool:

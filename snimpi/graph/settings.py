@@ -2,12 +2,13 @@
 
 import dataclasses
 import numbers
+from itertools import combinations
 from typing import Any
 
 from snimpi.errors import InputError
 from snimpi.options import Options, flag, option, options_from
 
-METHOD_NAMES = ("metis", "random", "range", "streaming")
+METHOD_NAMES = ("metis", "random", "range", "streaming", "hypergraph")
 FORMAT_NAMES = (
     *("npz", "hdf5", "planetoid", "ogb", "reddit", "graphsaint", "igb"),
     *("mtx", "metis", "snap", "table", "konect", "graphml", "gml", "adjlist", "mat"),
@@ -24,13 +25,17 @@ SEPARATORS = {
 }
 OF_NODES = ("id_column", "label_column", "feature_columns", "split_column", "node_type_column")
 # These say how to cut a graph, or name one graph's files and split. All others say how to read it.
-NOT_FOR_READING = ("method", "assignment", "seed", "nodes", "features", "split", "split_index")
+NOT_FOR_READING = (
+    *("method", "assignment", "like", "seed"),
+    *("nodes", "features", "labels", "split", "split_index"),
+)
 JOINED_BY_COMMAS = (
     *("feature_columns", "edge_attr_columns", "label_column", "unlabelled"),
     *("source_type", "target_type"),
 )
 EXCLUSIVE = [
-    ("method", "assignment"),
+    *combinations(("method", "assignment", "like"), 2),
+    ("labels", "label_column"),
     ("split", "split_column"),
     ("split", "split_index"),
     ("features", "feature_columns"),
@@ -45,6 +50,9 @@ class PartitionOptions(Options):
 
     method: str | None = option(None, "how to cut the graph (default: metis)", words=METHOD_NAMES)
     assignment: str | None = option(None, "take each node's part from a .part file", metavar="FILE")
+    like: str | None = option(
+        None, "read as this partition was, and keep its nodes' parts and split", metavar="OLD"
+    )
     seed: int = option(0, "seed of the method", least=0, below=2**31)
     task: str = option(
         "classification",
@@ -56,6 +64,11 @@ class PartitionOptions(Options):
     split: str | None = option(None, "node ids under train, valid and test", metavar="FILE")
     split_index: int | None = option(None, "which of several splits to use (default: 0)", least=0)
     split_seed: int = option(0, "seed of the 60/20/20 split of a graph that has none", least=0)
+    split_by: str = option(
+        "id", "what decides a node's set in that split: its id, or its place", words=("id", "order")
+    )
+    labels: str | None = option(None, "a label per node: .npy, or a line each", metavar="FILE")
+    class_names: bool = option(True, "name the classes as an array `class_names` does")
     features: str | None = option(
         None,
         "features: a row per node (.npy, sparse .npz) or a list per id (.json)",

@@ -51,6 +51,7 @@ class Source:
     feature_names: Iterable[str] | None = None  # one for each feature; read once
     labels: NDArray[Any] | None = None  # numbers or text; NaN, -1 or "" for none
     labels_are_cells: bool = False  # text that stands for numbers, if all of it does
+    class_names: list[str] | None = None  # of labels that are numbers from 0
     target_names: list[str] | None = None  # of a regression, if the source names them
     splits: list[Split] = field(default_factory=list)
     node_names: NDArray[Any] | None = None  # the user's ids, unless they are the indices

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from snimpi.errors import InputError
 from snimpi.graph.arrays import check_indices, check_rows, open_npz
+from snimpi.graph.default_split import drawn_split
 from snimpi.graph.labels import classes_of
 from snimpi.graph.quantities import quantities_of
 from snimpi.graph.settings import PartitionOptions
@@ -35,7 +36,8 @@ class Targets:
     splits: NDArray[np.uint8]  # a column for each, `packed`
 
 
-def targets_of(source: Source, options: PartitionOptions) -> Targets:
+def targets_of(source: Source, options: PartitionOptions, earlier: NDArray[Any] | None) -> Targets:
+    """`earlier` holds each node's `packed` split in an older graph, or -1 if it had no label."""
     if (given := source.labels) is not None:
         check_rows(
             f"{source.name}: the labels have", given, source.nodes, "nodes", flat=not given.size
@@ -50,7 +52,9 @@ def targets_of(source: Source, options: PartitionOptions) -> Targets:
         name, splits = options.split, [read_split(options.split, source.nodes, source.node_names)]
     elif not splits and options.split_index is not None:
         raise InputError(f"{name} holds no split for --split-index. Use --split-seed to draw one.")
-    splits = splits or [_drawn_split(known, options.split_seed)]
+    if not splits:
+        drawn = packed(drawn_split(known, source.node_names, options))
+        splits = [unpacked(drawn if earlier is None else np.where(earlier < 0, drawn, earlier))]
     check_split_index(name, len(splits), options.split_index or 0)
     columns = [packed(masks_of(split, known, name)) for split in splits]
     return Targets(labels, names, known, np.stack(columns, axis=1))
@@ -71,14 +75,6 @@ def packed(masks: Split) -> NDArray[np.uint8]:
 
 def unpacked(bits: NDArray[np.uint8]) -> dict[str, Any]:
     return {key: bits & (1 << at) != 0 for at, key in enumerate(SPLITS)}
-
-
-def _drawn_split(known: NDArray[np.bool_], seed: int) -> Split:
-    nodes = np.random.default_rng(seed).permutation(np.flatnonzero(known))
-    if len(nodes):
-        log.info("No split was given: drew 60/20/20 of the labelled nodes with seed %d.", seed)
-    train = len(nodes) * 3 // 5
-    return dict(zip(SPLITS, np.split(nodes, [train, train + len(nodes) // 5]), strict=True))
 
 
 def masks_of(split: Split, known: NDArray[np.bool_], name: str) -> Split:

@@ -13,9 +13,11 @@ from snimpi.graph.settings import NOT_FOR_READING, PartitionOptions
 
 Record = dict[str, Any]
 
+EARLIER_READING = {"split_by": "order", "class_names": False}
 # What each setting was in effect before it existed. List every new setting here whose default
 # would change a run that was stored without it.
 SETTINGS_BEFORE_THEY_EXISTED = {
+    **EARLIER_READING,
     "lr_schedule": "constant",
     "lr_warmup": 0,
     "lr_period": None,
@@ -67,6 +69,8 @@ def migrate_trained(record: Record) -> Record:
     if graph.get("reading") is None:  # also if this release trained on an older partition
         names = [each.name for each in fields(PartitionOptions) if each.name not in NOT_FOR_READING]
         graph["reading"] = {name: config[name] for name in names if config.get(name) is not None}
+    earlier = {name: then for name, then in EARLIER_READING.items() if config[name] == then}
+    graph["reading"] = earlier | graph["reading"]
     if "weighted" not in graph:
         graph["weighted"] = True if config.get("weight_column") else config.get("weighted")
         with suppress(InputError):

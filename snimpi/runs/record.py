@@ -88,6 +88,7 @@ def with_stage(earlier: list[Record], stage: Record, defaults: Record) -> list[R
     """Return the `earlier` stages, and `stage` too unless it merely continues the last of them."""
     if earlier and earlier[-1].get("ranks", stage["ranks"]) == stage["ranks"]:
         changed = changes(earlier[-1]["config"], stage["config"], defaults)
-        if changed.keys() <= {*UNREMARKABLE, "epochs", "graph", "init"}:
+        # A partition has the last two built in, so a run that resumes from it leaves them out.
+        if changed.keys() <= {*UNREMARKABLE, "epochs", "graph", "init", "split_by", "class_names"}:
             return earlier
     return [*earlier, stage]

@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,11 @@ from scipy.sparse import csr_array, issparse
 from snimpi.errors import InputError
 from snimpi.graph.limits import index_type
 from snimpi.graph.partitioning.adjacency import Adjacency, EdgeList
+from snimpi.graph.partitioning.balancing import even_out, place_new
 from snimpi.graph.partitioning.features import Features, stored
 from snimpi.graph.partitioning.layout import Layout, Tally, lay_out
 from snimpi.graph.partitioning.partitioners import METHODS, Job, work
+from snimpi.graph.partitioning.predecessor import Predecessor
 from snimpi.graph.partitioning.typed_edges import TypedEdges, ends_of_types
 from snimpi.graph.readers.formats.metis import read_assignment
 from snimpi.graph.settings import PartitionOptions
@@ -40,7 +42,9 @@ class Build:
         if options.directed and source.symmetric:
             log.warning("%s stores undirected edges, so --directed changes nothing.", source.name)
         self.method = "assignment" if options.assignment else options.method or "metis"
-        self.targets = targets_of(source, options)
+        self.before = Predecessor(Path(options.like), source) if options.like else None
+        self.method = self.before.old.method if self.before else self.method
+        self.targets = targets_of(source, options, self.before.split if self.before else None)
         self.digests: list[str] = []
         self._read_edges()
         self._read_features()
@@ -97,11 +101,24 @@ class Build:
         if self.parts == 1:
             return np.zeros(self.source.nodes, np.int64)
         costs = work(1, self.graph.degrees)
-        job = Job(self.symmetric, costs, self.parts, self.options.seed, self.scratch)
-        return METHODS[self.method](job)
+        job = Job(self.symmetric, self.graph, costs, self.parts, self.options.seed, self.scratch)
+        if self.before:
+            place_new(job, owners := self.before.owners.copy())
+        else:
+            owners = METHODS[self.method](job).astype(np.int64)
+        counts = self.source.node_type_counts if self.method != "random" else None
+        for first, last in pairwise(accumulate(counts or (), initial=0)):
+            # Slack for its heaviest node, or a type of a few hubs would be torn from their edges.
+            even_out(job, owners, np.arange(first, last), costs[first:last].max(initial=0))
+        if counts or self.before:
+            even_out(job, owners, np.arange(len(owners)), costs.min())
+        return owners
 
     def write(self, folder: Path) -> Contents:
-        layout = lay_out(self.symmetric, self._owners(), self.parts, self.scratch)
+        owners = self._owners()
+        if self.before:
+            self.before.report(owners, self.targets.splits[:, self.split_index], self.targets.known)
+        layout = lay_out(self.symmetric, owners, self.parts, self.scratch)
         fingerprints = [each["fingerprint"] for each in self.splits]
         names = [] if self.source.node_names is None else self.source.node_names.tolist()
         placed = [digest([layout.node_ids]), layout.offsets, *fingerprints, names]

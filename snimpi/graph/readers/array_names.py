@@ -21,6 +21,7 @@ USUAL = {
     "edge_attr": ("edge_attr", "edge_feat", "edge_features"),
     "edge_type": ("edge_type",),
     "node_type": ("node_type",),
+    "class_names": ("class_names",),
     "count": ("num_nodes",),
     "features": ("x", "node_features", "attr_matrix"),
     "labels": ("y", "node_labels", "labels"),

@@ -1,23 +1,27 @@
-"""--features: a matrix in an .npy or .npz file, or JSON that maps each id to its features."""
+"""--features and --labels: what a source lacks, from an array, JSON or text beside it."""
 
 import json
 import logging
+import re
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array, issparse
 
 from snimpi.errors import InputError
-from snimpi.graph.arrays import load_sparse, open_npy, open_npz
+from snimpi.graph.arrays import check_rows, load, load_sparse, open_npy, open_npz
 from snimpi.graph.readers.lists import column_flags, lists_name_columns
+from snimpi.graph.readers.text import line_blocks, unexpected
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.source import Source, reading, report_unused
-from snimpi.graph.spelling import find_names
+from snimpi.graph.spelling import find_names, plain
 from snimpi.graph.spool import moved_rows
 
 log = logging.getLogger("snimpi")
+LABEL_HEADERS = ("label", "labels", "class", "classes", "y", "target", "category")
 
 
 def is_keyed(path: Path) -> bool:
@@ -41,6 +45,33 @@ def add_features(graph: Source, options: PartitionOptions, scratch: Path) -> Non
         graph.features = matrix.tocsr()[rows]
     else:
         graph.features = moved_rows(matrix, rows.argsort(), scratch)
+
+
+def add_labels(graph: Source, path: Path) -> None:
+    """Give the nodes the file's labels, in the order of their table or else of their numbers."""
+    rows, names = graph.table_rows, graph.node_names
+    if rows is None and names is not None and names.dtype == object:
+        raise InputError(
+            f"{graph.name} has ids of text, so the order of {path} is unclear.\n"
+            "Give the labels beside their ids, with --nodes."
+        )
+    if graph.labels is not None:
+        report_unused(graph.name, ["its own labels, which --labels replaces"])
+    graph.labels_are_cells = path.suffix.lower() not in (".npy", ".npz")
+    labels = _label_lines(path) if graph.labels_are_cells else load(open_matrix(path))
+    check_rows(f"{path}: the labels have", labels, graph.nodes, "nodes")
+    graph.labels, graph.target_names = labels if rows is None else labels[rows], None
+
+
+def _label_lines(path: Path) -> NDArray[Any]:
+    labels = []
+    for number, line in (each for block in line_blocks(path) for each in block.numbered()):
+        label = line.strip().rstrip(",;\t")
+        if re.match(r'[^"]*[,;|\t]|"[^"]*"\s*\S|[-0-9.]+ +\S', label):
+            raise unexpected(path, number, line, "one label (give a table to --nodes)")
+        labels += [label.strip('" ')] if label else []
+    headed = labels and plain(labels[0]) in LABEL_HEADERS and labels[0] not in labels[1:]
+    return np.array(labels[1:] if headed else labels, object)
 
 
 def open_matrix(path: Path) -> Any:

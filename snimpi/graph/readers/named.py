@@ -25,6 +25,7 @@ from snimpi.graph.arrays import (
     pieces,
     row_blocks,
 )
+from snimpi.graph.labels import label_text
 from snimpi.graph.limits import check_node_count
 from snimpi.graph.readers.array_names import USUAL, Arrays
 from snimpi.graph.settings import PartitionOptions
@@ -73,9 +74,10 @@ def from_named_arrays(arrays: Arrays, options: PartitionOptions) -> Source:
     check_node_count(name, nodes)
     splits = _splits(arrays, nodes)
     node_types = arrays.take_fitting("node_type", nodes)
+    class_names = _class_names(arrays) if options.class_names and not options.labels else None
     filled = {
         "features": features is not None or options.features,
-        "labels": labels is not None,
+        "labels": labels is not None or options.labels,
         "split": (splits and len(splits[0]) == len(SPLITS)) or options.split,
     }
     arrays.account(*(role for role in filled if not filled[role]), nodes=nodes)
@@ -86,9 +88,16 @@ def from_named_arrays(arrays: Arrays, options: PartitionOptions) -> Source:
         symmetric="edges" in arrays and "node_features" in arrays,
         features=features,
         labels=None if labels is None else load(labels),
+        class_names=class_names,
         splits=splits,
         node_types=None if node_types is None else load(node_types).ravel(),
     )
+
+
+def _class_names(arrays: Arrays) -> list[str] | None:
+    shape = getattr(arrays.held.get("class_names"), "shape", ())
+    names = arrays.take_fitting("class_names", shape[0]) if shape else None
+    return None if names is None else [*map(label_text, load(names).ravel().tolist())]
 
 
 def _integers(array: Any, count: int, what: str) -> list[int]:

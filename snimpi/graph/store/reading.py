@@ -91,11 +91,15 @@ def read_node_names(
     return np.concatenate(names)
 
 
+def read_positions(folder: str | os.PathLike[str], contents: Contents) -> NDArray[np.int64]:
+    """Return the positions of all nodes, in source order."""
+    files = _RankParts(Path(folder), 0, 1, contents)
+    return files.rows("node_ids", np.int64, within=(0, contents.nodes)).argsort()
+
+
 def read_names_by_id(folder: str | os.PathLike[str], contents: Contents) -> NDArray[Any]:
     """Return the user's own ids of all nodes, in source order."""
-    files = _RankParts(Path(folder), 0, 1, contents)
-    order = files.rows("node_ids", np.int64, within=(0, contents.nodes)).argsort()
-    return np.asarray(read_node_names(folder, 0, 1, contents)[order])
+    return np.asarray(read_node_names(folder, 0, 1, contents)[read_positions(folder, contents)])
 
 
 def read_nodes(
@@ -107,7 +111,7 @@ def read_nodes(
         raise InputError(
             f"{folder} does not record which nodes are labelled.\nRun `snimpi partition` again."
         )
-    order = files.rows("node_ids", np.int64, within=(0, contents.nodes)).argsort()
+    order = read_positions(folder, contents)
     split = packed({key: files.flags(key) for key in SPLITS})
     return read_node_names(folder, 0, 1, contents)[order], labelled[order], split[order]
 

@@ -31,6 +31,7 @@ from snimpi.graph.spelling import is_integer, is_number, plain, unguarded
 log = logging.getLogger("snimpi")
 AnyIsNode = Callable[[list[str]], bool]
 OWN_TITLES = re.compile(r"node,(.*,)?(probability_|predicted_|embedding_0|target,score$)")
+NAME_OF_IDS = r"[A-Za-z_ ]+([_ -](?i:id)|Id|ID)|(?i:(user|item)(id|s)?)"
 FLAGGED = {  # the roles that a flag may give to one column
     "nodes": ("id", "label", "split", "node_type"),
     "edges": ("source", "target", "weight", "edge_type"),
@@ -154,7 +155,8 @@ def _edges_have_header(text: Delimited, any_is_node: AnyIsNode) -> bool | None:
     paths = all("/" in row[0] for row in text.sample)  # as knowledge graphs' ids often are
     if paths or any({*first[:2]} & {*row[:2]} for row in rest):
         return False
-    return True if "id" in roles_named(first) else None
+    named = all(re.fullmatch(NAME_OF_IDS, cell) for cell in first[:2])
+    return True if named or "id" in roles_named(first) else None
 
 
 def _starts_with_edge(rows: list[list[str]]) -> bool:
