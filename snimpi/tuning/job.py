@@ -69,7 +69,7 @@ class _Search:
         comm: Communicator,
         signals: list[int],
     ) -> None:
-        self._asked, self._given, self._repeats, self._comm = asked, given, repeats, comm
+        self._asked, self._repeats, self._comm = asked, repeats, comm
         options = options_from(TrainOptions, given)
         own_space = comm.on_root(lambda: asked.space and spaces.read(Path(asked.space), given))
         self._load = partial(Series, graph, repeats=repeats, comm=comm, signals=signals)
@@ -78,6 +78,7 @@ class _Search:
         if not manifest.valid_nodes:
             raise InputError("The graph has no validation nodes to rank by.\nGive another --split.")
         space = own_space or spaces.built_in(options, manifest, given)
+        self._given = spaces.unsearched(given, space)
         self._out = comm.on_root(lambda: Path(asked.out or new_folder()))
         search = {"graph": manifest.fingerprint, "space": space, "given": self._recorded(options)}
         with comm.together():
@@ -85,7 +86,7 @@ class _Search:
                 from snimpi.tuning.advice import Adviser
 
                 self._ledger = comm.cleanup.enter_context(closing(Ledger(self._out, search)))
-                self._adviser = Adviser(space, given, options)
+                self._adviser = Adviser(space, self._given, options)
 
     def _recorded(self, options: TrainOptions) -> Record:
         """Return the given settings that shape a result, as a file holds them."""

@@ -106,9 +106,13 @@ def read(path: Path, given: Record) -> Space:
     if not space or not all(space.values()):
         raise InputError(f"{path} is empty, or has an empty list.\nWrite `hidden = [64, 128]`.")
     for name in space:
-        if refusal := _refusal(name, space, given):
+        if refusal := _refusal(name, space, unsearched(given, space)):
             raise InputError(f"{path}: {flag(name)} cannot be searched so.\n{refusal}")
     return space
+
+
+def unsearched(given: Record, space: Space) -> Record:
+    return {name: value for name, value in given.items() if name not in space}
 
 
 def fitting(drawn: Record, given: Record) -> Record:

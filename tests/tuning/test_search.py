@@ -40,7 +40,7 @@ COMMANDS = {
     "no validation": "tune unsplit.npz --out none",
     "few": f"tune graph.npz {SMALL} --space few.toml --out few",
     "unsuitable": f"tune graph.npz {SMALL} --space losses.toml --out models",
-    "models": f"tune graph.npz {SMALL} --space models.toml --out models",
+    "models": f"tune graph.npz {SMALL} --space models.toml --model gat --heads 4 --out models",
     "rmse": f"tune numbers.npz {SMALL} --task regression --metric rmse --seeds 0:2 --trials 3 "
     "--halo stale --interval 2 --out rmse",
     "rmse again": "train numbers.npz --config rmse/best.toml --threads 1 --out rmse-again",
@@ -177,7 +177,7 @@ def test_small_space_is_tried_once_and_divergence_ends_only_its_trial(folder, ou
 
 def test_setting_is_left_out_where_it_does_not_fit(folder, outcomes):
     settings = [each["settings"] for each in trials(folder / "models")]
-    assert settings == [{"model": "gcn"}, {"model": "gat", "heads": 2}]
+    assert settings == [{"model": "gat", "heads": 2}, {"model": "gcn"}]
 
 
 def test_lowest_mean_error_over_the_seeds_wins(folder, outcomes):
