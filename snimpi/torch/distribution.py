@@ -122,7 +122,7 @@ class Distribution:
                 return method.run(args, kwargs), self._mode
         finally:
             self._mode = None
-            if graph._edge_attr is not None and not graph._edge_attr_read:
+            if graph._edge_attr_is_unread:
                 steps.note("note: the graph has `edge_attr`, which this model is not given.")
 
     def _run_together(

@@ -6,11 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from snimpi.errors import InputError
 from snimpi.halo.directory import Directory, Request
+from snimpi.models.features import listing
 from snimpi.torch.adapters import products
 from snimpi.torch.adapters.edges import EdgeIndex
 from snimpi.torch.constants import keep
@@ -22,6 +24,7 @@ from snimpi.torch.steps import CALLS
 
 NODE_MEMBERS = "x", "y", "train_mask", "val_mask", "test_mask", "node_ids", "node_type"
 EDGE_MEMBERS = "edge_weight", "edge_attr", "edge_type"
+Relation = tuple[str, str, str]  # the sources' type, a name, and the targets' type
 
 
 class Graph:
@@ -36,6 +39,7 @@ class Graph:
     val_mask: Tensor
     test_mask: Tensor
     node_ids: Tensor  # each own node's index in the source
+    node_names: NDArray[Any]  # the user's own id of each
     node_type: Tensor
     edge_index: Tensor  # into the own nodes; a source from `num_nodes` up is in the halo
     edge_weight: Tensor
@@ -50,6 +54,7 @@ class Graph:
         self._edges = EdgeIndex.of(shard.edges, shard)
         self._edge_attr, self._edge_attr_read = members.pop("edge_attr"), False
         self._batched: Any = WeakIdKeyDictionary()  # the tensors of the loaders' batches
+        self._types: dict[str | Relation, Graph] = {}
         vars(self).update(members, edge_index=self._edges)
         self.rank, self.ranks, self.device = shard.comm.rank, shard.comm.size, shard.device
         self.num_nodes, self.total_nodes = shard.own, int(shard.offsets[-1])
@@ -66,6 +71,36 @@ class Graph:
     @edge_attr.setter
     def edge_attr(self, values: Tensor) -> None:
         self._edge_attr = values
+
+    def __getitem__(self, key: str | Relation) -> "Graph":
+        """Return the nodes of one type, or the edges of one relation, as `HeteroData` does."""
+        if key not in self._typed:
+            raise InputError(
+                f"The graph has no {key!r}, only {listing([*map(repr, self._types)])}."
+            )
+        return self._types[key]
+
+    @property
+    def node_types(self) -> list[str]:
+        return [key for key in self._typed if isinstance(key, str)]
+
+    @property
+    def edge_types(self) -> list[Relation]:
+        return [key for key in self._typed if isinstance(key, tuple)]
+
+    def metadata(self) -> tuple[list[str], list[Relation]]:
+        return self.node_types, self.edge_types
+
+    def collect(self, name: str) -> dict[Any, Any]:
+        """Return a member of each node type, or of each relation, that has it."""
+        keys = self.edge_types if name.startswith("edge_") else self.node_types
+        return {key: each for key in keys if (each := getattr(self[key], name)) is not None}
+
+    x_dict = property(lambda self: self.collect("x"))
+    y_dict = property(lambda self: self.collect("y"))
+    edge_index_dict = property(lambda self: self.collect("edge_index"))
+    edge_weight_dict = property(lambda self: self.collect("edge_weight"))
+    edge_attr_dict = property(lambda self: self.collect("edge_attr"))
 
     def mean(self, values: Tensor) -> Tensor:
         """Return the mean of all ranks' entries. It is the same on each, and differentiable."""
@@ -85,7 +120,7 @@ class Graph:
             edges, weights = products.gcn_norm(edges, weights, self.num_nodes)
         out = products.aggregate(rows, edges, weights, mean=how == "mean" and weights is None)
         if how == "mean" and weights is not None:
-            sums = weights.new_zeros(self.num_nodes).index_add_(0, edges[1], weights)
+            sums = weights.new_zeros(len(out)).index_add_(0, edges[1], weights)
             out = out / sums.where(sums != 0, 1).view(-1, *[1] * (rows.dim() - 1))
         return out if CALLS else mark(out, self._shard, 0)
 
@@ -137,6 +172,20 @@ class Graph:
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self  # a model that holds the graph can be copied
+
+    @property
+    def _typed(self) -> "dict[str | Relation, Graph]":
+        if not self._types:
+            raise InputError(
+                "The graph has no node types.\nLoad a HeteroData or a table for each type, or give "
+                "`node_type_column`."
+            )
+        return self._types
+
+    @property
+    def _edge_attr_is_unread(self) -> bool:
+        read = any(each._edge_attr_read for each in (self, *self._types.values()))
+        return self._edge_attr is not None and not read
 
     @cached_property
     def _directory(self) -> Directory:

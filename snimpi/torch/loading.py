@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,8 @@ from threadpoolctl import threadpool_limits
 from snimpi.backends.base import Backend
 from snimpi.backends.cpu import CpuBackend
 from snimpi.errors import InputError
-from snimpi.graph import Manifest, Part
+from snimpi.graph import Manifest, Part, read_node_names
+from snimpi.graph.store.manifest import Contents
 from snimpi.halo.dropin import ExchangeOptions
 from snimpi.halo.streams import open_streams
 from snimpi.models.features import NORMALIZATIONS, dense, listing, normalise
@@ -27,6 +28,7 @@ from snimpi.torch.graph import Graph
 from snimpi.torch.job import JOBS
 from snimpi.torch.shard import Shard
 from snimpi.torch.steps import Steps
+from snimpi.torch.typed import by_type
 from snimpi.training.loading import load_part
 from snimpi.training.options import SourceOptions
 from snimpi.transport.communicator import Communicator
@@ -74,16 +76,18 @@ def load(
         if job_comm.size > 1:
             drop_edges_apart(job_comm.rank)
         _suit_torch_to(backend, settings)
-        manifest, part, identity = _read(graph, settings, job_comm)
-        with job_comm.together():
-            manifest = _renumber(manifest, part, "edge_type", edge_type_names)
-            manifest = _renumber(manifest, part, "node_type", node_type_names)
+        manifest, part, node_names = _read(graph, settings, job_comm)
         streams = open_streams(settings, job_comm, backend, transport, settings.seed)
         policies = streams.forward, streams.backward, settings.halo_scope, settings.preaggregate
         named = [(each.name, dict(each.settings)) for each in policies[:2]]
-        identity = repr((identity, job_comm.rank, job_comm.node_of, named, policies[2:]))
-        steps = Steps(streams, identity, settings.gradient_rank)
-        result = _graph_of(manifest, part, steps)
+        identity = manifest.identity, job_comm.rank, job_comm.node_of, named, policies[2:]
+        steps = Steps(streams, repr(identity), settings.gradient_rank)
+        result = _graph_of(manifest, part, node_names, steps)
+        if manifest.node_type_counts:
+            result._types = by_type(result, manifest, part)
+        with job_comm.together():
+            _renumber(result, "edge_type", edge_type_names)
+            _renumber(result, "node_type", node_type_names)
         job.push(lambda failure, *_: steps.close() if failure is None else None)
         JOBS.open[kept := job.pop_all()] = job_comm.size
     result.close = partial(JOBS.close, kept)
@@ -99,7 +103,7 @@ def _suit_torch_to(backend: Backend, settings: LoadOptions) -> None:
         torch.set_num_threads(backend.threads)  # torch counts the cores of the node's other ranks
 
 
-def _read(graph: Any, settings: LoadOptions, comm: Communicator) -> tuple[Manifest, Part, str]:
+def _read(graph: Any, settings: LoadOptions, comm: Communicator) -> tuple[Contents, Part, Any]:
     source = {field.name: getattr(settings, field.name) for field in fields(SourceOptions)}
     folder, manifest, part = load_part(graph, source, comm, built_in_model=False)
     if settings.normalize != "none" and not manifest.features:
@@ -111,28 +115,28 @@ def _read(graph: Any, settings: LoadOptions, comm: Communicator) -> tuple[Manife
         if comm.rank == 0 and scaling.badly_scaled and settings.normalize != "row":
             verb = "standardises" if settings.normalize == "auto" else "would standardise"
             log.warning("note: normalize='auto' %s %s.", verb, listing(scaling.badly_scaled))
-    return manifest, part, manifest.identity
+    with comm.together():
+        return manifest, part, read_node_names(folder, comm.rank, comm.size, manifest)
 
 
-def _renumber(manifest: Manifest, part: Part, kind: str, names: Sequence[Any] | None) -> Manifest:
-    """Give each of the part's types of this `kind` the number that its name has in `names`."""
+def _renumber(graph: Graph, kind: str, names: Sequence[Any] | None) -> None:
+    """Give each of the graph's types of this `kind` the number that its name has in `names`."""
     if names is None:
-        return manifest
+        return
     field, numbers = f"{kind}_names", {str(name): at for at, name in enumerate(names)}
-    if not (own := getattr(manifest, field)):
+    if not (own := getattr(graph, field)):
         raise InputError(f"The graph has no `{kind}`. Give `{kind}_column`, or drop `{field}`.")
     if unknown := [str(name) for name in own if str(name) not in numbers]:
         raise InputError(
             f"The graph has types that `{field}` lacks: {listing(unknown)}.\n"
             "Remove them from the graph, or add them to the names and train again."
         )
-    if (types := getattr(part, kind)) is not None:
-        setattr(part, kind, np.array([numbers[str(name)] for name in own], np.int64)[types])
-    changes: dict[str, Any] = {field: list(names)}
-    return replace(manifest, **changes)
+    if (types := getattr(graph, kind)) is not None:
+        setattr(graph, kind, types.new_tensor([numbers[str(name)] for name in own])[types])
+    setattr(graph, field, list(names))
 
 
-def _graph_of(manifest: Manifest, part: Part, steps: Steps) -> Graph:
+def _graph_of(manifest: Manifest, part: Part, node_names: Any, steps: Steps) -> Graph:
     typed = part.typed_edges
     if typed is None:
         entries = part.edges.tocoo(copy=False)
@@ -159,6 +163,7 @@ def _graph_of(manifest: Manifest, part: Part, steps: Steps) -> Graph:
         for name, array in arrays.items()
     }
     members |= {
+        "node_names": node_names,
         "num_classes": manifest.classes,
         "node_type_names": manifest.node_type_names,
         "edge_type_names": manifest.edge_type_names,

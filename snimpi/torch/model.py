@@ -4,12 +4,14 @@ import inspect
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import numpy as np
+from torch.fx import GraphModule
 from torch.nn import Module
 from torch.nn.parameter import is_lazy
-from torch_geometric.nn import MessagePassing
+from torch_geometric.nn import HANConv, HeteroDictLinear, MessagePassing
 
 from snimpi.errors import InputError
-from snimpi.torch.adapters.layers import Messages, Method
+from snimpi.torch.adapters.layers import Messages, Method, copy_whole
 from snimpi.torch.checks.dry_run import UnfitError, forget_caches
 from snimpi.torch.distribution import Distribution
 from snimpi.torch.graph import EDGE_MEMBERS, NODE_MEMBERS, Graph
@@ -29,6 +31,7 @@ def distribute(model: M, graph: Graph, *, check: bool = True) -> M:
         distribute(compiled, graph, check=check)
         return model
     _require_same_shapes(model.to(graph.device), graph)
+    _require_every_type(model, graph)
     forget_caches(model)
     distribution = Distribution(type(model).__name__, graph, check)
     release(model.parameters())  # from an earlier graph
@@ -45,7 +48,8 @@ def distribute(model: M, graph: Graph, *, check: bool = True) -> M:
 
 def _wrap(model: Module, distribution: Distribution) -> None:
     """Wrap each module's `forward`, and the model's own public methods, such as `encode`."""
-    methods = () if isinstance(model, MessagePassing) else inspect.getmembers(type(model))
+    library = isinstance(model, MessagePassing | GraphModule)
+    methods = () if library else inspect.getmembers(type(model))
     public = [
         name
         for name, value in methods
@@ -57,9 +61,19 @@ def _wrap(model: Module, distribution: Distribution) -> None:
             original = getattr(module, attribute)
             original = original.__wrapped__ if isinstance(original, Method) else original
             vars(module)[attribute] = Method(distribution, name, module, attribute, original)
+        if isinstance(module, GraphModule):  # from `to_hetero`, with a class of its own
+            type(module).__deepcopy__ = copy_whole  # type: ignore[method-assign,assignment]
+        if isinstance(module, HeteroDictLinear) and hasattr(module, "_hook"):
+            module._forward_pre_hooks[module._hook.id] = _initialise_lazily
         if isinstance(module, MessagePassing):
             for attribute in ("propagate", "edge_updater"):
                 vars(module)[attribute] = Messages(module, attribute, name)
+
+
+def _initialise_lazily(layer: Any, given: Any) -> None:
+    """PyG finds a type's width from its first row, but a rank may own no node of the type."""
+    rows = {name: x.new_empty(1, x.shape[-1]) for name, x in given[0].items()}
+    layer.initialize_parameters(layer, [rows])
 
 
 def _guess_arguments(model: Module, graph: Graph) -> tuple[Any, ...]:
@@ -70,6 +84,17 @@ def _guess_arguments(model: Module, graph: Graph) -> tuple[Any, ...]:
         return ()
     members = tuple(getattr(graph, name) for name in names)
     return () if any(each is None for each in members) else members
+
+
+def _require_every_type(model: Module, graph: Graph) -> None:
+    """`HANConv` skips its mean over a type that a rank lacks, so the others would wait for ever."""
+    if any(isinstance(each, HANConv) for each in model.modules()):
+        for name in graph.node_types:
+            if not np.diff(graph[name]._shard.offsets).all():
+                raise InputError(
+                    f"HANConv cannot be distributed, since a rank owns no node of type {name}.\n"
+                    "Use fewer ranks, or HGTConv."
+                )
 
 
 def _require_same_shapes(model: Module, graph: Graph) -> None:

@@ -175,7 +175,7 @@ def settle(new: list[tuple[Tensor, bool]], shard: Shard, *, used: bool) -> None:
     and does not come with True, which says that it serves as a layer's weight. Replicas that have
     been `used` already must be equal, and others get rank 0's values.
     """
-    comm, counts = shard.comm, [(shard.own,), shard.edges.shape[1:]]
+    comm, counts = shard.comm, [(count,) for count in shard.row_counts]
     own = [(tuple(x.shape), x.shape[:1] in counts and not weight) for x, weight in new]
     everyone = comm.allgather(own, "control")
     if len(set(map(len, everyone))) > 1:

@@ -1,6 +1,7 @@
 """One rank's shard of the graph, and how tensors of its own rows reach across the ranks.
 
-Nodes are numbered with the own rows first and then the halo's.
+Nodes are numbered with the own rows first and then the halo's. A typed graph has a further shard
+for each relation, whose rows are those of the relation's sources.
 """
 
 import math
@@ -14,8 +15,9 @@ from torch import Tensor
 
 from snimpi.backends.base import Array, HostArray
 from snimpi.errors import InputError
+from snimpi.halo.directory import Request
 from snimpi.halo.operations import Aggregate, GatherHalo
-from snimpi.halo.operator import Operator
+from snimpi.halo.operator import Operator, expanding
 from snimpi.torch.constants import constant
 from snimpi.torch.functions import as_tensor, device_of, linear, on_host, swap
 from snimpi.torch.steps import Steps, current_call
@@ -34,9 +36,16 @@ class Shard:
         sources: HostArray,
         targets: HostArray,
         node_ids: HostArray,
+        target_offsets: HostArray | None = None,
     ) -> None:
-        """The edges lead from positions, which `offsets` divides among the ranks, to own rows."""
+        """The edges lead from positions, which `offsets` divides among the ranks, to own rows.
+
+        If the targets are other nodes than the sources, `target_offsets` divides them.
+        """
         self.steps, self.comm, self.offsets = steps, steps.comm, offsets
+        self.target_offsets = offsets if target_offsets is None else target_offsets
+        self.targets = int(np.diff(self.target_offsets)[self.comm.rank])
+        self.bipartite = self.target_offsets is not offsets
         self.backend = steps.streams.backend
         self.device = device_of(self.backend)
         self.node_ids = torch.from_numpy(node_ids).to(self.device)
@@ -51,14 +60,27 @@ class Shard:
         self.edges = torch.from_numpy(edges).to(self.device)
         self._cut = self.operator(torch.from_numpy(edges[:, cut]), None, symmetric=True)
         self.products: dict[tuple[str, int], object] = {}  # the latest of each site
+        self.stacked: dict[tuple[Shard, ...], Shard] = {}  # of several that begin with this one
+
+    @property
+    def row_counts(self) -> set[int]:
+        """How many rows a tensor of own nodes or edges may have: of all, or of one type."""
+        return {n for each in (self, *self.steps.typed) for n in (each.own, each.edges.shape[1])}
 
     def operator(self, edges: Tensor, weights: Tensor | None, *, symmetric: bool) -> Operator:
         sources, targets = on_host(edges)
         values = np.ones(len(sources), np.float32) if weights is None else on_host(weights.float())
-        small = np.int32 if self.offsets[-1] < 2**31 else np.int64
+        small = np.int32 if max(self.offsets[-1], self.target_offsets[-1]) < 2**31 else np.int64
         entries = values, (targets.astype(small), self.positions.astype(small)[sources])
-        matrix = csr_array(entries, shape=(self.own, self.offsets[-1]))
-        return Operator.of_edges(matrix, self.offsets, not symmetric, self.comm)
+        matrix = csr_array(entries, shape=(self.targets, self.offsets[-1]))
+        if symmetric or not self.bipartite:
+            return Operator.of_edges(matrix, self.offsets, not symmetric, self.comm)
+        request = Request.for_rows(self.positions[sources], self.offsets, self.comm, "setup")
+        targets = request.tell(targets + self.target_offsets[self.comm.rank])
+        entries = request.tell(values), (request.asked.astype(small), targets.astype(small))
+        reverse = csr_array(entries, shape=(self.own, self.target_offsets[-1]))
+        forward = expanding(matrix, self.offsets, self.comm)
+        return Operator(forward, expanding(reverse, self.target_offsets, self.comm), self.comm)
 
     def aggregate(self, rows: Tensor, operator: Operator, *, exact: bool) -> Tensor:
         """Return `operator @ rows`, with the exchange hidden behind the local edges."""
@@ -67,7 +89,7 @@ class Shard:
         def product(operation: Aggregate) -> Tensor:
             forward = partial(operation.forward, epoch=steps.epoch)
             backward = partial(operation.backward, epoch=steps.epoch)
-            return linear(flat, steps, forward, backward).view(rows.shape)
+            return linear(flat, steps, forward, backward).view(self.targets, *rows.shape[1:])
 
         if known := constant(rows):
             once = partial(steps.exactly, Aggregate, operator, flat.shape[1], "setup")
@@ -87,7 +109,7 @@ class Shard:
         else:
             exact = not rows.requires_grad or self.steps.streams.forward.policy.omits_rows
         fetched = call.fetched if call else {}
-        key = id(rows), rows.is_inference() or rows._version, dim, exact
+        key = self, id(rows), rows.is_inference() or rows._version, dim, exact
         if key not in fetched:
             fetched[key] = rows, self._extend(rows, dim, exact=exact)
         return fetched[key][1]  # type: ignore[no-any-return]
@@ -111,8 +133,8 @@ class Shard:
         if not self.steps.streams.forward.policy.repeats_draw:
             return present.float()
         drawn = present.new_zeros(self.comm.size, dtype=torch.float32)
-        drawn.index_add_(0, self._owners, present.float())
-        return (self._owners.bincount(minlength=len(drawn)) / drawn.clamp(min=1))[self._owners]
+        drawn.index_add_(0, self.owners, present.float())
+        return (self.owners.bincount(minlength=len(drawn)) / drawn.clamp(min=1))[self.owners]
 
     @cached_property
     def all_ids(self) -> Tensor:
@@ -130,7 +152,7 @@ class Shard:
         return "halo" if self.steps.training else "evaluation"
 
     @cached_property
-    def _owners(self) -> Tensor:
+    def owners(self) -> Tensor:
         owners = np.searchsorted(self.offsets, self.positions, "right") - 1
         return torch.from_numpy(owners).to(self.device)
 

@@ -78,6 +78,7 @@ class Steps:
         self.exact = {kind: streams.exact(kind) for kind in (streams.kind, "evaluation", "setup")}
         self.model: Module | None = None  # the latest in use, whose mode holds between calls
         self.gradient_rank, self.replica_numbers = gradient_rank, itertools.count()
+        self.typed: list[Any] = []  # the shard of each node type and relation
         self.epoch, self.closed = 0, False
         self.loss: float | None = None  # of the backward pass under way
         self.sites: list[str] = []  # in the order of their layer numbers

@@ -31,8 +31,7 @@ def run_scripts(folder):
     for script, *arguments in [
         ["residual_sage.py", "graph.npz", "--halo", "corrected"],
         ["link_prediction.py", "graph.npz", "--halo", "sni"],
-        ["rgcn.py"],
-        ["embeddings.py", "featureless.npz"],
+        ["heterogeneous.py", "likes.csv", "--nodes", "user.csv", "--target", "user"],
         ["manual.py"],
     ]:
         sys.argv = [script, *arguments, "--epochs", "40"]
@@ -47,7 +46,10 @@ def run_scripts(folder):
 def printed(tmp_path_factory):
     folder, graph = tmp_path_factory.mktemp("examples"), clustered_graph()
     np.savez(folder / "graph.npz", **graph)
-    np.savez(folder / "featureless.npz", edge_index=graph["edge_index"], y=graph["y"])
+    likes = [f"{user},{item % 20}" for user, item in graph["edge_index"].T]  # no one has features
+    (folder / "likes.csv").write_text("\n".join(["user_id,item_id", *likes]))
+    users = [f"{user},{label}" for user, label in enumerate(graph["y"])]
+    (folder / "user.csv").write_text("\n".join(["id,label", *users]))
     manual = blocks("README.md", "python") + blocks("docs/pytorch.md", "python")
     (folder / "manual.py").write_text("\n".join(manual))
     return on_ranks(2, run_scripts, folder)[0]
@@ -58,8 +60,7 @@ def printed(tmp_path_factory):
     [
         ("residual_sage.py", 90),
         ("link_prediction.py", 75),
-        ("rgcn.py", 90),
-        ("embeddings.py", 90),
+        ("heterogeneous.py", 90),
         ("manual.py", 0.85),
     ],
 )

@@ -28,7 +28,7 @@ def run_job(home):
 
     from tests.pytorch import checking, layers_on_ranks, models
 
-    for name in ("graph", "habits", "batches"):
+    for name in ("graph", "habits", "batches", "typed"):
         importlib.import_module(f"tests.pytorch.{name}_on_ranks")  # which lists its checks
 
     world, results = MPI.COMM_WORLD, {}

@@ -102,6 +102,8 @@ def _marked(result: Any, name: str, args: Any, kwargs: Any) -> Any:
     if not marked or result is args[0]:
         return result
     shard, edges = marked[0].shard, all(isinstance(each, EdgeIndex) for each in marked)
+    if any(each.shard is not shard for each in marked):  # whose halos are numbered differently
+        raise InputError("The `edge_index` of different relations or graphs cannot be joined.")
     dim = argument(args, kwargs, 1, "dim", 0)
     if name == "unbind":
         targets = edges and dim == 0

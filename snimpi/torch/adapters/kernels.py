@@ -12,14 +12,16 @@ from snimpi.torch.steps import Steps, in_backward
 
 
 class FastKernels:
-    def __init__(self, steps: Steps, node_ids: Tensor) -> None:
-        self._steps, self._backend, self._node_ids = steps, steps.streams.backend, node_ids
+    def __init__(self, steps: Steps, node_ids: list[Tensor]) -> None:
+        """`node_ids` holds the ids of all own nodes, and then of each type's."""
+        self._steps, self._backend = steps, steps.streams.backend
+        self._node_ids = {len(ids): ids for ids in reversed(node_ids)}
 
     def dropout(self, rows: Tensor, p: float, training: bool, inplace: bool) -> Tensor | None:
         """Drop entries without keeping a mask, and alike on any partition. None if it cannot."""
         if not (self._suit(rows) and training and 0 < p < 1) or inplace:
             return None
-        draw = Dropout(p, int(torch.randint(2**62, ())), as_array(self._node_ids))
+        draw = Dropout(p, int(torch.randint(2**62, ())), as_array(self._node_ids[len(rows)]))
 
         def drop(array: Array) -> Array:
             out = self._backend.empty(array.shape)
@@ -42,7 +44,7 @@ class FastKernels:
         return functional.linear(input, weight, bias)
 
     def _suit(self, rows: Tensor) -> bool:
-        own = _is_plain(rows) and rows.dim() == 2 and len(rows) == len(self._node_ids)
+        own = _is_plain(rows) and rows.dim() == 2 and len(rows) in self._node_ids
         return own and not may_run_again()
 
 

@@ -10,14 +10,14 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from inspect import Parameter
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module
 from torch_geometric.nn import MeanAggregation, MessagePassing, SumAggregation, aggr
 
-from snimpi.torch.adapters import products
+from snimpi.torch.adapters import products, relations
 from snimpi.torch.adapters.edges import EdgeIndex
 from snimpi.torch.steps import calling, current_call
 
@@ -28,6 +28,11 @@ ORDERED = (
     aggr.LCMAggregation,
     aggr.PatchTransformerAggregation,
 )
+# PyG's functions that a distributed module's code finds replaced, and what replaces each.
+REPLACED: dict[str, tuple[Any, Any]] = {
+    "gcn_norm": (products.PYG_GCN_NORM, products.gcn_norm),
+    "construct_bipartite_edge_index": (relations.PYG_JOIN, relations.join),
+}
 HOOKS = [
     f"_{step}_forward{when}_hooks"
     for step in ("propagate", "message", "aggregate")
@@ -35,16 +40,19 @@ HOOKS = [
 ]
 
 
+def copy_whole(original: Any, memo: Any) -> Any:
+    """Make a deep copy with all the attributes, whatever the class would do."""
+    other = memo[id(original)] = object.__new__(type(original))
+    vars(other).update(copy.deepcopy(vars(original), memo))
+    return other
+
+
 class _StandIn:
     """An attribute of a module in place of a method. A deep copy of the module has its own."""
 
     module: Module
     attribute: str
-
-    def __deepcopy__(self, memo: Any) -> Self:
-        other = memo[id(self)] = object.__new__(type(self))
-        vars(other).update(copy.deepcopy(vars(self), memo))
-        return other
+    __deepcopy__ = copy_whole
 
     def __reduce__(self) -> Any:
         """Pickle the class's own method, so that a saved model is plain PyG again."""
@@ -78,17 +86,22 @@ class Method(_StandIn):
         return self.host.enter(self, args, kwargs)
 
     def run(self, args: Any, kwargs: Any) -> Any:
-        """Call the method, whose code then finds a `gcn_norm` that remembers its results."""
+        """Call the method, whose code then finds our versions of the `REPLACED` functions."""
         homes = [vars(sys.modules.get(kind.__module__, sys)) for kind in type(self.module).__mro__]
-        homes = [names for names in homes if names.get("gcn_norm") is products.PYG_GCN_NORM]
-        for names in homes:
-            names["gcn_norm"] = products.gcn_norm
+        found = [
+            (names, name)
+            for name, (pygs, _) in REPLACED.items()
+            for names in homes
+            if names.get(name) is pygs
+        ]
+        for names, name in found:
+            names[name] = REPLACED[name][1]
         try:
             with calling(self.name, self.module):
                 return self.__wrapped__(*args, **kwargs)
         finally:
-            for names in homes:
-                names["gcn_norm"] = products.PYG_GCN_NORM
+            for names, name in found:
+                names[name] = REPLACED[name][0]
 
 
 def _pass_messages(
@@ -165,7 +178,7 @@ def _fused(layer: Any, edges: EdgeIndex, size: Any, given: dict[str, Any]) -> Te
         or kind.aggregate is not MessagePassing.aggregate
         or not kind.propagate.__module__.endswith(("_propagate", ".message_passing"))  # PyG's
         or layer.node_dim not in (0, -2)
-        or any(each not in (None, edges.shard.own) for each in size or ())
+        or any(each not in (None, edges.shard.own, edges.shard.targets) for each in size or ())
         or not given.keys() >= set(updates)
         or layer.explain
         or any(getattr(layer, hooks) for hooks in HOOKS)

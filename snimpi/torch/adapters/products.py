@@ -63,7 +63,7 @@ def _constants(edges: Tensor, weights: Tensor | None) -> list[Constant]:
 
 
 def _inverse_degrees(edges: EdgeIndex) -> Any:
-    return inverse(np.bincount(on_host(edges)[1], minlength=edges.shard.own))
+    return inverse(np.bincount(on_host(edges)[1], minlength=edges.shard.targets))
 
 
 @dataclass
@@ -81,7 +81,7 @@ class _Product:
         shard, (sources, targets) = edges.shard, on_host(edges)
         values = np.ones(len(sources), np.float32) if weights is None else on_host(weights.float())
         values = values * _inverse_degrees(edges)[targets] if mean else values
-        matrix = csr_array((values, (targets, sources)), shape=(shard.own, shard.nodes))
+        matrix = csr_array((values, (targets, sources)), shape=(shard.targets, shard.nodes))
         return cls(shard, edges.clone(), None if weights is None else weights.clone(), mean, matrix)
 
     def fits(self, edges: Tensor, weights: Tensor | None, mean: bool) -> bool:
@@ -108,7 +108,7 @@ def _aggregate_by_torch(
     """Sum with a row for each edge, since the SpMM is of float32."""
     sent = rows[edges[0]]
     sent = sent if weights is None else sent * weights.view(-1, *[1] * (rows.dim() - 1))
-    return scatter(sent, edges[1], 0, len(rows), "mean" if mean else "sum")  # type: ignore[no-any-return]
+    return scatter(sent, edges[1], 0, edges.shard.targets, "mean" if mean else "sum")  # type: ignore[no-any-return]
 
 
 def _aggregate_changing(
@@ -128,4 +128,4 @@ def _aggregate_changing(
     if present is not None:
         flat = flat * shard.rescaling(present)[:, None]
     result = linear(flat, shard.steps, product.times, partial(product.times, transposed=True))
-    return result.view(rows.shape)
+    return result.view(shard.targets, *rows.shape[1:])

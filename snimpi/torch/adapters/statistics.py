@@ -44,10 +44,10 @@ class WholeGraphStatistics(TorchFunctionMode):
 
     def __init__(self, shard: Shard, places: Places) -> None:
         self.shard, self.steps, self.places = shard, shard.steps, places
-        edges = shard.edges.shape[1]
-        self.sizes = {shard.own, edges, shard.own + edges}
+        shards = [shard, *self.steps.typed]
+        self.sizes = shard.row_counts | {each.own + each.edges.shape[1] for each in shards}
         self.unvisited: dict[Hashable, str] = {}  # with the module's name if rows seem to be mixed
-        self._kernels = FastKernels(shard.steps, shard.node_ids)
+        self._kernels = FastKernels(shard.steps, [each.node_ids for each in shards])
 
     def __torch_function__(
         self, func: Function, types: Any, args: Any = (), kwargs: Any = None

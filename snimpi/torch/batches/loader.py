@@ -171,6 +171,11 @@ def _seeds_of(input_nodes: Any, graph: Graph) -> tuple[HostArray, HostArray, Hos
     The numbers rise, and end with a -1. They follow a list that all ranks share, or else the ids.
     """
     comm, own_ids = graph._shard.comm, on_host(graph.node_ids).astype(np.int64)
+    if isinstance(input_nodes, str | tuple) and isinstance(next(iter(input_nodes), 0), str):
+        raise InputError(
+            "NeighborLoader gives no batches by type.\nGive a mask such as `graph.train_mask`, "
+            "and use a layer that takes `edge_type`, such as RGCNConv."
+        )
     given = np.ones(graph.num_nodes, bool) if input_nodes is None else input_nodes
     given = on_host(given) if isinstance(given, Tensor) else np.asarray(given)
     masked = given.dtype == bool

@@ -1,4 +1,7 @@
-"""A tiny graph with the same members as the user's, whole on each rank and split over all."""
+"""A tiny graph with the same members as the user's, whole on each rank and split over all.
+
+In a typed graph, each node type gets all of the tiny graph's nodes, and each relation its edges.
+"""
 
 import copy
 import itertools
@@ -29,6 +32,11 @@ class _ProbeShard(Graph):
         return super().rows(own_rows, torch.as_tensor(node_ids) % self.total_nodes)
 
 
+def _members(graph: Graph) -> dict[str, Any]:
+    names = *NODE_MEMBERS, *EDGE_MEMBERS
+    return {name: vars(graph).get(name, vars(graph).get(f"_{name}")) for name in names}
+
+
 class ProbeGraph:
     """A graph whose counts of nodes and edges are none of `widths`, so shapes tell them apart."""
 
@@ -46,14 +54,13 @@ class ProbeGraph:
         self.own_nodes = slice(first, first + self.rows)
         self.own_edges = slice(*np.searchsorted(self._edges[1], [first, first + self.rows]))
         self._made: dict[int, tuple[Any, slice]] = {}  # by the real value's id: whole, own shard
-        self._members = {
-            name: vars(graph).get(name, vars(graph).get(f"_{name}"))
-            for name in (*NODE_MEMBERS, *EDGE_MEMBERS)
-        }
-        for name, value in self._members.items():
-            if value is not None:
-                self._make(value, "nodes" if name in NODE_MEMBERS else "edges")
-        self._made[id(graph.node_ids)] = torch.arange(self.nodes).to(graph.device), self.own_nodes
+        self._graphs = [graph, *graph._types.values()]
+        for each in self._graphs:
+            for name, value in _members(each).items():
+                if value is not None:
+                    self._make(value, "nodes" if name in NODE_MEMBERS else "edges")
+            ids = torch.arange(self.nodes).to(graph.device)
+            self._made[id(each.node_ids)] = ids, self.own_nodes
         self.involved = self._make_arguments()
 
     def build(self, comm: Communicator) -> tuple[Graph, Any]:
@@ -83,11 +90,16 @@ class ProbeGraph:
                 keep(result)
             return result
 
-        graph = _ProbeShard(shard, {name: tiny(value) for name, value in self._members.items()})
-        graph.edge_index = tiny(real._edges)
-        for name, value in vars(real).items():
-            vars(graph).setdefault(name, value)
-        vars(graph).pop("_directory", None)
+        def tiny_graph(real: Graph) -> Graph:
+            graph = _ProbeShard(shard, {name: tiny(each) for name, each in _members(real).items()})
+            graph.edge_index = tiny(real._edges)
+            graph._types = {key: tiny_graph(each) for key, each in real._types.items()}
+            for name, value in vars(real).items():
+                vars(graph).setdefault(name, value)
+            vars(graph).pop("_directory", None)
+            return graph
+
+        graph = tiny_graph(real)
         return graph, tree_map(tiny, self._arguments)
 
     def _random_edges(self) -> Any:
@@ -105,25 +117,32 @@ class ProbeGraph:
             for leaf in tree_leaves(self._arguments)
             for each in (tree_leaves(leaf.to_dict()) if isinstance(leaf, Data) else [leaf])
         ]
-        edges = [
-            each.shape[1] for each in (*leaves, self._real._edges) if isinstance(each, EdgeIndex)
-        ]
+        edges = [each.shape[1] for each in leaves if isinstance(each, EdgeIndex)]
 
-        def kinds(value: Any) -> set[str]:
+        def kinds(value: Any) -> set[tuple[str, int]]:
+            """Say whose nodes or edges the value may count: the graph's (0), or a type's."""
             size = len(value) if isinstance(value, Tensor) and value.dim() else value
             if type(size) is not int or isinstance(value, EdgeIndex):
                 return set()
-            fits = {"nodes": size == self._real.num_nodes, "edges": size in edges}
-            return {kind for kind, fit in fits.items() if fit}
+            return {
+                (kind, number)
+                for number, each in enumerate(self._graphs)
+                for kind, sizes in [
+                    ("nodes", [each.num_nodes]),
+                    ("edges", [*edges, each._edges.shape[1]]),
+                ]
+                if size in sizes
+            }
 
         everyone = self._comm.allgather([kinds(each) for each in leaves])
         agreed = [set.intersection(*each) for each in zip(*everyone, strict=True)]
         self._counts = set()
-        for value, kind in zip(leaves, agreed, strict=True):
-            if type(value) is int and "nodes" in kind:
+        for value, fitting in zip(leaves, agreed, strict=True):
+            kind = max((kind for kind, _ in fitting), default=None)
+            if type(value) is int and kind == "nodes":
                 self._counts.add(id(value))
             elif isinstance(value, Tensor) and not isinstance(value, EdgeIndex):
-                self._make(value, max(kind, default=None))
+                self._make(value, kind)
         return not leaves or any(agreed) or any(isinstance(x, EdgeIndex | Graph) for x in leaves)
 
     def _make(self, value: Tensor, kind: str | None) -> None:

@@ -1,0 +1,1 @@
+"""A trained built-in model as a module of PyG layers."""
