@@ -29,11 +29,11 @@ def write_table(path, header, rows):
     return path
 
 
-def write_library(folder, edge_types=tuple(ENDS)):
-    """Return the `graph` and `nodes` of a job."""
+def write_library(folder, edge_types=tuple(ENDS), unit=1, origin=0):
+    """Return the `graph` and `nodes` of a job. `unit` and `origin` rescale the papers' features."""
     splits = ["train"] * 24 + ["valid"] * 6 + ["test"] * 6
     authors = zip(range(36), LABELS, splits, *FEATURES["author"].T, strict=True)
-    papers = zip(range(30), *FEATURES["paper"].T, strict=True)
+    papers = zip(range(30), *(origin + unit * FEATURES["paper"].T), strict=True)
     return {
         "graph": [
             write_table(folder / f"{name}.csv", [f"{end}_id" for end in ENDS[name]], PAIRS[name])

@@ -7,6 +7,7 @@ from torch.nn.functional import cross_entropy
 from torch_geometric.nn import LightGCN, RGCNConv
 from torch_geometric.utils import coalesce
 
+from snimpi.runs.files import read_json
 from tests.models.library import (
     COUNTS,
     ENDS,
@@ -61,6 +62,9 @@ def outcomes(folder):
     once = {"model": "rgcn", "hidden": 8, "epochs": 1, "ranks": 2}
     jobs["shared columns"] = once | {"graph": plain | {"node_type": kinds}}
     jobs["spread"] = once | {"graph": plain | {"x": spread}}
+    (folder / "years").mkdir()
+    jobs["years"] = once | write_library(folder / "years", unit=8, origin=2000)
+    jobs["years"]["out"] = folder / "years" / "run"
     jobs["rgcn", 3]["out"] = folder / "run"
     jobs["fewer types"] = write_library(folder, ["appears_in", "writes"]) | {"ranks": 2}
     jobs["fewer types"] |= {"init": folder / "run", "lr": 0, "epochs": 1}
@@ -158,3 +162,11 @@ def test_other_ranks_predict_pygs_probabilities(outcomes, folder):
 def test_types_that_share_columns_get_input_weights_of_their_own(outcomes):
     """Their features spread over separate columns by hand must give the same first loss."""
     np.testing.assert_allclose(outcomes["shared columns"].losses, outcomes["spread"].losses, 1e-5)
+
+
+def test_a_column_is_standardised_by_the_nodes_of_its_own_type(outcomes, folder):
+    features = read_json(folder / "years" / "run" / "run.json")["features"]
+    years = 2000 + 8 * FEATURES["paper"]
+    np.testing.assert_allclose(features["mean"][4:], years.mean(0), rtol=1e-6)
+    np.testing.assert_allclose(features["scale"][4:], 1 / years.std(0), rtol=1e-4)
+    assert outcomes["years"].losses[0] < 3  # the other types' zeros have not moved
