@@ -85,6 +85,13 @@ def _matched(
 ) -> dict[str, HostArray]:
     record, weights = read_record(run / SETTINGS), dict(stored)
     features, classes = record.get("features", {}).get("names", []), record["graph"]["label_names"]
+    reordered = record["config"].get("split_by") == "order" and not record["config"].get("split")
+    if reordered and graph.train_nodes and record["graph"]["fingerprint"] != graph.fingerprint:
+        log.warning(
+            "note: if %s drew its own split, its training nodes may be test nodes now. "
+            "Read the graph with --like and that run's partition to keep them apart.",
+            run,
+        )
     earlier = _named_axes(config, features, classes, stored_types(run, record))
     present = _named_axes(config, graph.feature_names or [], graph.label_names, config.types)
     for then, (what, pattern, axis, names) in zip(earlier, present, strict=True):
@@ -103,7 +110,9 @@ def _matched(
                 log.warning("note: %s had other names for its %s: they go by position.", run, what)
             continue
         for name in concerned:
-            weights[name] = _rearranged(weights[name], initial[name], places, axis)
+            # A new feature starts at zero, so that the model's answers start as they were.
+            fresh = initial[name] * (what != "features")
+            weights[name] = _rearranged(weights[name], fresh, places, axis)
         if new := [str(names[at]) for at in np.flatnonzero(places < 0)]:
             log.warning(
                 "note: these %s are new to %s, and start fresh: %s.", what, run, listing(new)

@@ -32,6 +32,7 @@ from snimpi.transport.job import joined
 RIVALS = {"seed": "seeds", "seeds": "seed", "split": "split_index", "split_index": "split"}
 DIRECTIONS = ("halo", "halo_backward")
 SCHEDULE_SHAPE = ("lr_period", "lr_factor")
+WARM_SLOWDOWN = 10  # a new optimiser's steps at the full rate would undo what the weights hold
 BUILT_IN_PARTITIONS = "demo-*-????????????"
 
 
@@ -47,8 +48,8 @@ def with_stored_settings(
         out = Path(str(asked.out))
         stored = comm.on_root(lambda: _config_of_job(out, typed)) if asked.resume else {}
         if not stored:
-            shape = comm.on_root(lambda: _shape_of_init(typed.get("init")))
-            return graph, _without(shape, *overruled(shape, typed) if shape else ()) | typed
+            base = comm.on_root(lambda: _settings_of_init(typed.get("init")))
+            return graph, _without(base, *overruled(base, typed) if base else ()) | typed
     # The built-in graph is partitioned again, so that it resumes on any number of ranks.
     if graph is None and not Path(stored["graph"]).match(BUILT_IN_PARTITIONS):
         graph = stored["graph"]
@@ -113,13 +114,16 @@ def _misfits(group: type[Options], base: Record, typed: Record) -> tuple[str, ..
     return tuple(names)  # so that the error is about what was typed
 
 
-def _shape_of_init(init: Any) -> Record:
-    """Return the model's settings, but for dropout, if --init names a run and not just weights."""
+def _settings_of_init(init: Any) -> Record:
+    """Return the model's shape and a rate for it, if --init names a run and not just weights."""
     if not isinstance(init, str | Path) or not (run := Path(init)).is_dir():
         return {}
     require_model(run)
-    shape = _without(_of(ModelOptions, read_record(run / SETTINGS)["config"]), *MAY_CHANGE)
-    return {name: value for name, value in shape.items() if value is not None}
+    first = read_record(run / SETTINGS)["stages"][0]["config"]
+    settings = _without(_of(ModelOptions, first), *MAY_CHANGE)
+    if isinstance(rate := first.get("lr"), float) and rate:  # it falls once, and not every week
+        settings["lr"] = rate if first.get("init") else rate / WARM_SLOWDOWN
+    return {name: value for name, value in settings.items() if value is not None}
 
 
 def _config_of_job(out: Path, typed: Record) -> Record:

@@ -85,6 +85,7 @@ def from_runs(tmp_path_factory):
         "unbroken": later,
         "begun": resumed | {"epochs": 2},
         "resumed": resumed | {"init": None, "resume": True},
+        "third": later | {"init": folder / "resumed", "epochs": 1},
         "other width": later | {"hidden": 16},
         "no run": later | {"init": folder},
     }
@@ -106,6 +107,12 @@ def test_old_nodes_and_columns_keep_their_weights(from_runs):
     assert len(rows) == 90
     np.testing.assert_array_equal([rows[n] for n in first["learned_nodes"]], first["learned_rows"])
     np.testing.assert_array_equal(later["input.weight"][[2, 3, 0]], first["input.weight"])
+    assert not later["input.weight"][1].any()
+
+
+def test_rate_falls_to_a_tenth_once(from_runs):
+    rates = [from_runs[2][run].summary["config"]["lr"] for run in ("first", "unbroken", "third")]
+    assert rates == [0.01, 0.001, 0.001]
 
 
 def test_resumed_run_keeps_the_scaling_that_it_began_with(from_runs):
