@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from snimpi.backends.base import HostArray
 from snimpi.graph.part import Manifest, Part
 from snimpi.halo.directory import Request
+from snimpi.tasks.totals import total
 from snimpi.transport.communicator import Communicator
 
 
@@ -78,6 +79,9 @@ class Owners:
             rows = np.repeat(np.arange(len(self.ids)), np.diff(part.edges.indptr))
             sources, relations = part.edges.indices.astype(np.int64), None
         return Edges(sources, rows + self.first, 0 * rows if relations is None else relations)
+
+    def count(self, edges: Edges) -> int:
+        return int(total([len(edges.sources)], self.comm, "setup")[0])
 
     def look_up(self, values: HostArray, positions: HostArray) -> HostArray:
         """Given a value for each own row, return those at any positions."""

@@ -3,7 +3,9 @@
 import hashlib
 import logging
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,9 +20,11 @@ from snimpi.halo.directory import Directory
 from snimpi.tasks.links.edges import Edges, Links, Owners
 from snimpi.tasks.totals import total
 
+SPLITS = ("test", "valid", "train")  # in the order of their tickets
 TEST_SHARE, VALID_SHARE = 0.1, 0.05
 MOST_VALIDATED = 10_000  # queries, each of which is scored against every candidate
 OF_TYPED_EDGES = ("typed_weights", "edge_attr", "edge_type", "edge_reversed")
+NO_LABELS: dict[str, Any] = {"classes": 0, "label_names": [], "regression": False}
 
 log = logging.getLogger("snimpi")
 
@@ -47,7 +51,7 @@ def read_edges(
             raise InputError(f"{file} does not tell its edges' types.\nAdd a column `edge_type`.")
         table = np.stack([sources, targets, 0 * sources if types is None else types])
         if unknown := np.count_nonzero((table < 0).any(0)):
-            log.warning("note: %s has %d edge(s) with an unknown id, which go.", file, unknown)
+            log.warning("note: %s has %d edge(s) with unknown ids, not scored.", file, unknown)
         table = table[:, (table >= 0).all(0)]
 
     owners.comm.on_root(read, patient=True)
@@ -58,77 +62,65 @@ def read_edges(
 def hold_out(
     manifest: Contents, part: Part, owners: Owners, given: dict[str, Edges], seed: int
 ) -> tuple[Contents, Part, EdgeSplit]:
-    """Return the graph without its held-out edges. Each split that is not `given` is drawn.
-
-    Two nodes have one ticket, so an edge is held out together with its reverse and its parallels.
-    """
-    comm, stored, key = owners.comm, owners.in_edges(part), random_key(seed, "held out")
+    """Return the graph without its held-out edges. Each split that is not `given` is drawn."""
+    stored, tickets_of = owners.in_edges(part), partial(_tickets, owners, seed)
     both_ways = not manifest.directed and part.edge_type is None
-
-    def tickets_of(edges: Edges) -> HostArray:
-        ids = (owners.look_up(owners.ids, each) for each in (edges.sources, edges.targets))
-        return tickets(next(ids), next(ids), key)
-
-    def count(edges: Edges) -> int:
-        return int(total([len(edges.sources)], comm, "setup")[0])
-
-    # A drawn edge is stored in both directions, and is scored in the one that the user gave.
-    as_given = stored.sources < stored.targets if both_ways else np.ones(len(stored.sources), bool)
+    # An undirected edge is stored twice. A typed one is scored only as the user gave it.
+    once = stored.sources < stored.targets if both_ways else np.ones(len(stored.sources), bool)
     if part.edge_type is not None and part.edge_reversed is not None:
-        as_given = ~part.edge_reversed
-    test_share, valid_share = TEST_SHARE * ("test" not in given), VALID_SHARE
+        once = ~part.edge_reversed
+    test_end, valid_share = TEST_SHARE * ("test" not in given), VALID_SHARE * ("valid" not in given)
     if given:  # the user's training edges are kept as far as possible
-        enough = MOST_VALIDATED / max(1, count(stored.where(as_given)))
-        valid_share = min(VALID_SHARE, enough) * ("valid" not in given)
-    drawn = tickets_of(stored)
-    trains = drawn >= test_share + valid_share
-    edges = {
-        "test": stored.where(as_given & (drawn < test_share)),
-        "valid": stored.where(as_given & (drawn >= test_share) & ~trains),
-    }
-    counts, known = {"train": count(stored.where(as_given & trains)), "left_out": 0}, stored
-    for split in filter(given.__contains__, ("test", "valid")):
-        seen = owners.among(given[split], known)
-        edges[split], known = given[split].where(~seen), known.joined(given[split])
-        counts["left_out"] += _left_out(split, count(given[split].where(seen)), count(given[split]))
+        valid_share = min(valid_share, MOST_VALIDATED / max(1, owners.count(stored.where(once))))
+    roles = np.digitize(tickets_of(stored), [test_end, test_end + valid_share])
+    edges = {split: stored.where(once & (roles == role)) for role, split in enumerate(SPLITS)}
+    scored, left_out = _unseen(given, stored, owners)
+    edges |= scored
+    counts = {split: owners.count(each) for split, each in edges.items()} | {"left_out": left_out}
     if not counts["train"]:
         raise InputError("The graph has no edge to train on.\nGive a graph with more edges.")
-    counts |= {split: count(each) for split, each in edges.items()}
-    if counts["left_out"] and comm.rank == 0:
-        note = "note: %s held-out edge(s) are also in the graph, or in both files, and not scored."
-        log.warning(note, f"{counts['left_out']:,}")
 
-    sums = [
-        total([(tickets_of(e) * 2**20).astype(int).sum()], comm, "setup") for e in edges.values()
-    ]
-    fingerprint = hashlib.sha256(manifest.fingerprint.encode() + np.array(sums).tobytes())
-    links = {s: owners.links(e.joined(e.turned()) if both_ways else e) for s, e in edges.items()}
-    links["train"] = owners.links(stored.where(trains))
+    trains, held_out = roles == SPLITS.index("train"), [edges["valid"], edges["test"]]
+    sums = total([np.floor(tickets_of(e) * 2**20).sum() for e in held_out], owners.comm, "setup")
+    fingerprint = hashlib.sha256(manifest.fingerprint.encode() + sums.tobytes()).hexdigest()
+    edges = {split: e.joined(e.turned()) if both_ways else e for split, e in edges.items()}
+    links = {s: owners.links(e) for s, e in (edges | {"train": stored.where(trains)}).items()}
     if part.typed_edges is not None:
-        kept = {name: getattr(part, name) for name in OF_TYPED_EDGES}
-        kept = {name: values[trains] for name, values in kept.items() if values is not None}
-        part = replace(part, typed_edges=tuple(each[trains] for each in part.typed_edges), **kept)  # type: ignore[arg-type]
-        trains = tickets_of(owners.in_edges(part, typed=False)) >= test_share + valid_share
-    every = np.ones(len(part.node_ids), bool)  # the loss and the scores may need any node's row
-    part = replace(
-        part, edges=keep_entries(part.edges, trains), train=every, valid=every, test=every
-    )
-    manifest = replace(
-        manifest,
-        classes=0,
-        label_names=[],
-        multilabel=False,
-        regression=False,  # type: ignore[arg-type]
-        valid_nodes=counts["valid"],
-        fingerprint=fingerprint.hexdigest()[: len(manifest.fingerprint)],
-    )
+        part = _with_typed_edges(part, trains)
+        trains = tickets_of(owners.in_edges(part, typed=False)) >= test_end + valid_share
+    part = replace(part, edges=keep_entries(part.edges, trains))
+    part.train = part.valid = part.test = np.ones(len(part.node_ids), bool)  # any row is needed
+    manifest = replace(manifest, **NO_LABELS, valid_nodes=counts["valid"], fingerprint=fingerprint)
     return manifest, part, EdgeSplit(owners, links, counts)
 
 
-def _left_out(split: str, seen: int, listed: int) -> int:
-    if seen == listed:
-        raise InputError(
-            f"--{split}-edges has no edge that is not in the graph or in another held-out file.\n"
-            "Give a graph of the training edges alone, and a file of other edges."
-        )
-    return seen
+def _tickets(owners: Owners, seed: int, edges: Edges) -> HostArray:
+    """Two nodes have one ticket, so an edge is held out with its reverse and its parallels."""
+    sources, targets = (owners.look_up(owners.ids, ends) for ends in edges[:2])
+    return tickets(sources, targets, random_key(seed, "held out"))
+
+
+def _unseen(given: dict[str, Edges], known: Edges, owners: Owners) -> tuple[dict[str, Edges], int]:
+    """Return the given edges that can be scored, and the number of those that are `known`."""
+    unseen, left_out = {}, 0
+    for split in [split for split in SPLITS if split in given]:
+        seen = owners.among(given[split], known)
+        unseen[split], known = given[split].where(~seen), known.joined(given[split])
+        left_out += owners.count(given[split].where(seen))
+        if not owners.count(unseen[split]):
+            raise InputError(
+                f"--{split}-edges has no edge that is not in the graph or in the other file.\n"
+                "Give a graph of the training edges alone, and a file of other edges."
+            )
+    if left_out and owners.comm.rank == 0:
+        note = "note: %d held-out edge(s) are also in the graph, or in both files, and not scored."
+        log.warning(note, left_out)
+    return unseen, left_out
+
+
+def _with_typed_edges(part: Part, kept: HostArray) -> Part:
+    assert part.typed_edges is not None
+    sources, rows = part.typed_edges
+    present = [name for name in OF_TYPED_EDGES if getattr(part, name) is not None]
+    columns = {name: getattr(part, name)[kept] for name in present}
+    return replace(part, typed_edges=(sources[kept], rows[kept]), **columns)

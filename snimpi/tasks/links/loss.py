@@ -47,10 +47,10 @@ class PairLoss:
     ) -> None:
         self._owners, self._kind, self._negatives, self._seed = owners, kind, negatives, seed
         in_use = total([len(each.queries) for each in links], owners.comm, "setup")
-        self._links = {int(kind): links[kind] for kind in np.flatnonzero(in_use)}
+        self._links = {int(each): links[each] for each in np.flatnonzero(in_use)}  # by target type
         self._orders = {
-            kind: NodeOrder(owners.types == kind, owners.ids, owners.nodes, owners.comm)
-            for kind in self._links
+            each: NodeOrder(owners.types == each, owners.ids, owners.nodes, owners.comm)
+            for each in self._links
         }
         self._whole: PairExamples | None = None  # kept if only its keys change from step to step
 

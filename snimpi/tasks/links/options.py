@@ -6,10 +6,13 @@ from typing import Any
 from snimpi.backends.base import PAIR_LOSSES
 from snimpi.errors import InputError
 from snimpi.options import flag
-from snimpi.tasks.metric_names import CLASSIFICATION, RANKING
+from snimpi.tasks.metric_names import RANKING
 
 # These settings of a source also serve a partition, since edges are held out after it is loaded.
 OF_A_PARTITION = ("task", "split_seed", "drop_unknown")
+OF_LINKS = ("negatives", "valid_edges", "test_edges")
+OF_NODES = ("class_weights", "inductive", "split", "split_index")
+WORDS = {"metric": RANKING, "loss": PAIR_LOSSES, "class_weights": ("none",)}  # that links take
 PRIOR = 0.6  # the weight decay, times the stored edges: more edges need less of it
 DEFAULTS = {"hidden": 64, "layers": 2, "dropout": 0.0}
 LIGHTGCN_DEFAULTS = {"hidden": 64, "epochs": 100, "lr": 0.1, "lr_schedule": "cosine"}
@@ -23,26 +26,14 @@ def link_defaults(keywords: Mapping[str, Any]) -> dict[str, Any]:
 
 def check_link_settings(settings: dict[str, Any]) -> None:
     """Refuse the settings of links without --task link, and those of nodes with it."""
-    metric, loss, link = settings["metric"], settings["loss"], settings["task"] == "link"
-    if link:
-        misfits = {name: settings[name] for name in ("inductive", "split", "split_index")}
-        misfits["class_weights"] = settings["class_weights"] != "none"
-        misfits |= {"metric": metric and metric not in RANKING}
-        misfits |= {"loss": loss and loss not in PAIR_LOSSES}
-        misfits |= {
-            n: settings[n] and settings["batches"] == "auto" for n in ("batch_size", "fanout")
-        }
-    else:
-        misfits = {name: settings[name] for name in ("negatives", "valid_edges", "test_edges")}
-        misfits |= {"metric": metric in RANKING and metric not in CLASSIFICATION}
-        misfits |= {"loss": loss in PAIR_LOSSES}
-    sampled = "Give --batches neighbours, since auto takes whole-graph steps for links"
-    cures = {"metric": f"Use {', '.join(RANKING)}", "loss": f"Use {', '.join(PAIR_LOSSES)}"}
-    cures |= {"batch_size": sampled, "fanout": sampled}
-    for name in filter(misfits.get, misfits):
-        given = flag(name) if settings[name] is True else f"{flag(name)} {settings[name]}"
-        if link:
-            raise InputError(
-                f"{given} does not suit --task link.\n{cures.get(name, 'Leave it out')}."
-            )
-        raise InputError(f"{given} serves link prediction.\nLeave it out, or give --task link.")
+    link = settings["task"] == "link"
+    for name in ("metric", "loss", *(OF_NODES if link else OF_LINKS)):
+        value, words = settings[name], WORDS.get(name, ())
+        given = flag(name) if value is True else f"{flag(name)} {value}"
+        if link and value and value not in words:
+            cure = f"Use {', '.join(words)}" if words else "Leave it out"
+            raise InputError(f"{given} does not suit --task link.\n{cure}.")
+        if not link and value and (name in OF_LINKS or (value in words and value != "roc_auc")):
+            raise InputError(f"{given} serves link prediction.\nLeave it out, or give --task link.")
+    if link and settings["batches"] == "auto" and (settings["batch_size"] or settings["fanout"]):
+        raise InputError("--batches auto samples nothing for links.\nGive --batches neighbours.")
