@@ -174,11 +174,11 @@ def test_pairs_find_their_type_and_direction():
     assert pairs_in("e.csv", unknown, keep_unknown=True)[1] == (None, "bought", "item-1")
 
 
-@pytest.mark.parametrize("header", ["", "head\trelation\ttail\n"])
-def test_triples_and_further_triples(header):
+@pytest.mark.parametrize(("header", "end"), [("", "\t\n"), ("head\trelation\ttail\n", "\n")])
+def test_triples_and_further_triples(header, end):
     trees = [("oak", "is", "tree"), ("elm", "is", "tree"), ("leaf", "of", "oak")]
     trees += [("bark", "of", "elm"), ("tree", "is", "plant")]
-    write({"train.txt": header + lines(trees, "\t")})
+    write({"train.txt": header + lines(trees, "\t").replace("\n", end)})
     partition("train.txt", 2, "out")
     assert facts()[0] == sorted(trees)
     assert pairs_in("test.txt", header + "leaf\tof\telm\n") == [("leaf", "of", "elm")]

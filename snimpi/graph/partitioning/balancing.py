@@ -14,9 +14,9 @@ MOST_ROUNDS = 30  # of moves out of parts that have too much work
 STEP = 0.01  # of the mean work: an excess under this leaves in one round
 
 
-def place_new(job: Job, owners: NDArray[np.int64]) -> None:
+def with_new_nodes(job: Job, earlier: NDArray[np.int64]) -> NDArray[np.int64]:
     """Give each node whose owner is -1 the part of most of its neighbours, or else a light one."""
-    new = np.flatnonzero(owners < 0)
+    owners, new = earlier.copy(), np.flatnonzero(earlier < 0)
     for _ in range(PLACING_ROUNDS if len(new) else 0):
         counts, best = _strongest(_pull(job, owners, new))
         owners[new] = np.where(counts, best, -1)
@@ -24,6 +24,7 @@ def place_new(job: Job, owners: NDArray[np.int64]) -> None:
     for node in np.flatnonzero(owners < 0):
         owners[node] = part = loads.argmin()
         loads[part] += job.costs[node]
+    return owners
 
 
 def even_out(job: Job, owners: NDArray[np.int64], members: NDArray[Any], slack: float) -> None:
@@ -48,7 +49,8 @@ def even_out(job: Job, owners: NDArray[np.int64], members: NDArray[Any], slack: 
                 part = best[at] if gains[at] else loads.argmin()
                 if loads[part] + costs[at] <= capacity:
                     owners[nodes[at]] = part
-                    loads[[home, part]] += -costs[at], costs[at]
+                    loads[home] -= costs[at]
+                    loads[part] += costs[at]
         if (owners[nodes] == homes).all():
             return
 

@@ -15,7 +15,7 @@ from scipy.sparse import csr_array, issparse
 from snimpi.errors import InputError
 from snimpi.graph.limits import index_type
 from snimpi.graph.partitioning.adjacency import Adjacency, EdgeList
-from snimpi.graph.partitioning.balancing import even_out, place_new
+from snimpi.graph.partitioning.balancing import even_out, with_new_nodes
 from snimpi.graph.partitioning.features import Features, stored
 from snimpi.graph.partitioning.layout import Layout, Tally, lay_out
 from snimpi.graph.partitioning.partitioners import METHODS, Job, work
@@ -103,7 +103,7 @@ class Build:
         costs = work(1, self.graph.degrees)
         job = Job(self.symmetric, self.graph, costs, self.parts, self.options.seed, self.scratch)
         if self.before:
-            place_new(job, owners := self.before.owners.copy())
+            owners = with_new_nodes(job, self.before.owners)
         else:
             owners = METHODS[self.method](job).astype(np.int64)
         counts = self.source.node_type_counts if self.method != "random" else None

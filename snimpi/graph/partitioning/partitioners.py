@@ -20,7 +20,7 @@ from snimpi.graph.partitioning.communities import Level, community_order
 ROW_COST = 50  # a row's dense products take about as long as aggregating this many edges
 IMBALANCE = 1.03  # the most work that a part may take on, over the mean; METIS's too
 METIS_BYTES_PER_ENTRY = 100  # at its peak, for each edge and each node
-HYPERGRAPH_BYTES_PER_ENTRY = 400  # likewise
+HYPERGRAPH_BYTES_PER_ENTRY = 300  # likewise
 
 
 def work(rows: Any, edges: Any) -> Any:

@@ -73,9 +73,9 @@ def warn_of_ratings(table: Table, options: PartitionOptions) -> None:
 
 def are_surely_triples(table: Table, columns: list[list[str]]) -> bool:
     """Whether each row has a word between two ids, and some ids occur on both sides of it."""
-    if table.width != 3 or not table.is_text(1):
+    if not (table.is_text(1) and all(map(table.is_empty, range(3, table.width)))):
         return False
-    heads, middles, tails = map(set, columns)
+    heads, middles, tails = map(set, columns[:3])
     linked = middles.isdisjoint(heads | tails) and _overlap(heads, tails) > 0.02
     return linked and _are_triples(table, columns)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from typing import Any
 
 import pyarrow as pa
 
@@ -47,7 +48,7 @@ def open_edges(path: Path, options: PartitionOptions, is_node: AnyIsNode) -> Tab
 def with_own_columns(tables: list[Table], options: PartitionOptions) -> list[PartitionOptions]:
     """Return the settings for each of several tables, less the columns that only others have."""
 
-    def own(table: Table, name: str) -> str | None:
+    def own(table: Table, name: str) -> Any:
         if table.has(given := getattr(options, name)):
             return str(given)
         kept = (c for c in given.split(",") if table.has(c) or not any(t.has(c) for t in tables))

@@ -87,12 +87,14 @@ class _Nodes:
 def _open(path: Path, manifest: Contents, nodes: _Nodes) -> EdgeTable:
     reading = manifest.reading or {}
     kept = ("format", "separator", "header", "decimal", "comments", *COLUMNS)
-    told = {name: reading.get(name) for name in kept}
+    told: dict[str, Any] = {name: reading.get(name) for name in kept}
     if {".csv", ".tsv", ".parquet"} & {*path.suffixes}:
         told["format"] = None
     options = PartitionOptions.from_keywords(**told, weighted=False, same_ids=True)
     table = open_edges(path, options, nodes.holds_any)
-    columns = {c: told[c] if told[c] and table.has(told[c]) else None for c in COLUMNS}
+    columns: dict[str, Any] = {
+        c: told[c] if told[c] and table.has(told[c]) else None for c in COLUMNS
+    }
     relations = {*map(str, manifest.edge_type_names or ())}
     middles = {*table.sample[1]} if table.width > 2 and table.is_text(1) else set()
     if not table.names and not any(columns.values()) and middles & relations:
