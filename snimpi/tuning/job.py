@@ -73,8 +73,8 @@ class _Search:
         options = options_from(TrainOptions, given)
         own_space = comm.on_root(lambda: asked.space and spaces.read(Path(asked.space), given))
         self._load = partial(Series, graph, repeats=repeats, comm=comm, signals=signals)
-        self._series, self._form = self._load(options), _form_of_graph(options)
-        manifest = self._series.manifest
+        self._series: Series | None = self._load(options)
+        self._form, manifest = _form_of_graph(options), self._series.manifest
         if not manifest.valid_nodes:
             raise InputError("The graph has no validation nodes to rank by.\nGive another --split.")
         space = own_space or spaces.built_in(options, manifest, given)
@@ -130,8 +130,8 @@ class _Search:
         """Train the trial's runs, and fill in its outcome. Only its first run may be pruned."""
         folder, comm = self._out / trial.name, self._comm
         options = options_from(TrainOptions, self._given | trial.settings | {"out": folder})
-        if _form_of_graph(options) != self._form:
-            del self._series  # so that the graph is never held twice
+        if not self._series or _form_of_graph(options) != self._form:
+            self._series = None  # so that the graph is never held twice
             self._series, self._form = self._load(options), _form_of_graph(options)
         runs, trial.curve = [options], {}
         if self._repeats:
@@ -161,9 +161,8 @@ class _Search:
         if not trial.curve:  # a resumed run has earlier epochs
             trial.metric = read_record(Path(line["out"], SETTINGS))["metric"]
             lines = [*read_metrics(Path(line["out"], METRICS)), line]
-        trial.curve |= {
-            r["epoch"]: r["valid_score"] for r in lines if r.get("valid_score") is not None
-        }
+        scored = (each for each in lines if each.get("valid_score") is not None)
+        trial.curve |= {each["epoch"]: each["valid_score"] for each in scored}
         in_time = self._asked.prune and UNPRUNED_SHARE * epochs <= line["epoch"] + 1 < epochs
         if in_time and self._is_behind(trial):
             trial.status = "pruned"

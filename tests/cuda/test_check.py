@@ -37,6 +37,7 @@ def machine(tmp_path):
         command = [tmp_path / "python/bin/python", "-m", "tests.cuda.check", *flags]
         env = {"PATH": str(tools), "OUT": str(tmp_path), "SNIMPI_DATA": str(tmp_path / "nothing")}
         env |= {"HOME": str(tmp_path), "CUDA_VISIBLE_DEVICES": ""}
+        env["OMP_WAIT_POLICY"] = "passive"  # eight steps share the cores, so none may spin
         done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
         return done, (tmp_path / "gpu-check.md").read_text()
 
