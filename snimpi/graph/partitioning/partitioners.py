@@ -84,7 +84,7 @@ def by_hypergraph(job: Job) -> NDArray[Any]:
     pins = (edges + eye_array(nodes, dtype=bool)).tocsc()
     nets = [net.tolist() for net in np.split(pins.indices, pins.indptr[1:-1]) if len(net) > 1]
     mtkahypar.set_seed(job.seed)
-    context = library.context_from_preset(mtkahypar.PresetType.DETERMINISTIC)
+    context = library.context_from_preset(mtkahypar.PresetType.DETERMINISTIC_QUALITY)
     context.set_partitioning_parameters(job.parts, IMBALANCE - 1, mtkahypar.Objective.KM1)
     scale = int(job.costs.sum()) // 2**30 + 1  # the library adds up weights in 32 bits
     weights = np.maximum(job.costs // scale, 1).tolist(), [1] * len(nets)
