@@ -12,7 +12,7 @@ from tests.cluster.support import on_first_rank
 from tests.predictor.support import own_daemons
 from tests.support.graphs import random_graph
 from tests.support.launch import on_ranks
-from tests.support.runs import read_run
+from tests.support.runs import PLAIN, read_run
 
 EPOCHS, BREAK = 10, 6
 MODELS = {"gcn": {}, "sage": {}, "gat": {"heads": 2}, "decoupled": {"alpha": 0.1}}
@@ -26,7 +26,7 @@ CASES = [
 
 
 def job(model, policy):
-    common = {"model": model, "halo": policy, "hidden": 16, "threads": 1}
+    common = {"model": model, "halo": policy, "hidden": 16, "threads": 1} | PLAIN
     common["eval_every"] = BREAK  # a run's last epoch is validated too, and may be its best
     return common | MODELS[model] | (SCHEDULE if policy in ("sni", "stale") else {})
 

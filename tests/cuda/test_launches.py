@@ -7,6 +7,7 @@ import pytest
 from tests.cuda.gpu import REAL, install
 from tests.support.graphs import random_graph
 from tests.support.launch import on_ranks
+from tests.support.runs import PLAIN
 
 pytestmark = pytest.mark.skipif(REAL, reason="only the stand-in counts")
 
@@ -35,6 +36,7 @@ def count_launches(folder):
     found = {}
     for halo in ("exact", "corrected"):
         settings = {"method": "random", "layers": 3, "hidden": 16, "epochs": 5, "eval_every": 99}
+        settings |= PLAIN
         snimpi.train(random_graph(60), halo=halo, device="cuda", out=folder / halo, **settings)
         found[halo] = min(epochs[-4:-1], key=Counter.total)
     return found

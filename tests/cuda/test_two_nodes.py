@@ -15,7 +15,7 @@ from snimpi.models import MODELS
 from tests.cuda.gpu import REAL, install_with_driver
 from tests.support.graphs import random_graph
 from tests.support.launch import on_ranks
-from tests.support.runs import read_run
+from tests.support.runs import PLAIN, read_run
 
 pytestmark = pytest.mark.skipif(REAL, reason="the stand-in does the counting")
 
@@ -60,7 +60,7 @@ def train_cases(folder):
         mock.patch("snimpi.halo.policies.auto.link_keeps_up", return_value=False),
     ):
         for policy, model in CASES:
-            options = COMMON | SETTINGS.get(policy, {}) | {"halo": policy, "model": model}
+            options = COMMON | PLAIN | SETTINGS.get(policy, {}) | {"halo": policy, "model": model}
             options |= {"layers": 3 if model == "gcn" else 2}
             out, epochs = f"{policy}-{model}", {}
             short = 0 if model != "gcn" else 2**15  # messages that count as too short to align

@@ -11,7 +11,7 @@ from tests.cluster.support import attempt
 from tests.releases.commands import run_commands
 from tests.support.graphs import random_graph
 from tests.support.launch import on_ranks
-from tests.support.runs import read_run
+from tests.support.runs import PLAIN, read_run
 
 GRAPH = random_graph(900, features=24)
 QUICK = {"epochs": 45, "hidden": 16}
@@ -34,10 +34,10 @@ class Shuffled(snimpi.Policy):
 
 JOBS = {
     **{
-        halo: {"halo": halo}
+        halo: {"halo": halo} | PLAIN
         for halo in ("exact", "corrected", "sni", "quantized", "sampled", "local", "auto")
     },
-    "exact validation": {"halo": "corrected", "exact_validation": True},
+    "exact validation": {"halo": "corrected", "exact_validation": True} | PLAIN,
     "frozen": {"halo": "stale", "warmup": 1, "interval": 1000, "checkpoint_every": 45},
     "own": {"halo": Shuffled, "halo_backward": "exact"},
     "rate too high": {"halo": "quantized", "bits": 16, "lr": 15, "lr_warmup": 200, "epochs": 70},

@@ -20,13 +20,13 @@ from tests.cluster.support import attempt, signalled, small_partition
 from tests.support.graphs import random_graph
 from tests.support.launch import on_ranks
 from tests.support.needs import program
-from tests.support.runs import read_run
+from tests.support.runs import PLAIN, read_run
 
 EPOCHS = 6
 SNI = {"halo": "sni", "warmup": 2, "interval": 3, "epochs": 10, "trace": True}
 # With weights that stand still, every row can be worked out from the saved model.
 STILL = {"lr": 0, "dropout": 0, "layers": 2, "epochs": 3, "trace": True}
-VARIANTS = {halo: {"halo": halo} for halo in POLICIES} | {
+VARIANTS = {halo: {"halo": halo} | PLAIN for halo in POLICIES} | {
     "sums": {"halo": "stale", "preaggregate": True}
 }
 VARIANTS |= {model: {"model": model, "halo": "exact"} for model in MODELS if model != "gcn"}

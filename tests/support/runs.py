@@ -11,6 +11,9 @@ import numpy as np
 
 from tests.support.launch import on_ranks
 
+# For tests of a policy alone. On several nodes, the clock would otherwise choose the routes.
+PLAIN = {"cache": 0, "layout": "rows", "relay": False, "gradient_rank": "off"}
+
 
 @dataclass
 class Outcome:
