@@ -1,4 +1,4 @@
-"""On one GPU: the SpMM against cuSPARSE, the epoch against PyG, the tunings, and the policies.
+"""On one GPU: the SpMM against cuSPARSE, PyG by the epoch and to an accuracy, tunings, policies.
 
 The targets are 1.2 times cuSPARSE's best algorithm and 3 times PyG. It needs no METIS.
 """
@@ -6,6 +6,7 @@ The targets are 1.2 times cuSPARSE's best algorithm and 3 times PyG. It needs no
 import argparse
 import itertools
 import json
+import math
 import statistics
 import subprocess
 import sys
@@ -146,14 +147,46 @@ def own_epoch(folder, epochs, precision):
     return float(np.diff(stamps[SETTLING - 1 :]).mean()), summary["peak_gpu_bytes"]
 
 
+def from_pyg(*words):
+    """Return what a function of gpu_peers.py measures in a process of its own, or None."""
+    command = [sys.executable, "-m", "benchmarks.gpu_peers", *map(str, words)]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    if done.returncode:
+        print(f"PyG could not be timed: {done.stderr.strip().splitlines()[-1:]}", file=sys.stderr)
+    return None if done.returncode else json.loads(done.stdout)
+
+
+def own_seconds(folder, batches, target):
+    """Return the set-up and the epochs until the exact validation score reaches the target."""
+    records = []
+
+    def reached(record):
+        records.append(record)
+        return record.get("valid_score", -1) >= target
+
+    job = GCN | {"batches": batches, "eval_every": 1, "exact_validation": True, "epochs": 100}
+    with tempfile.TemporaryDirectory() as out:
+        summary = snimpi.train(folder, out=Path(out, "run"), callback=reached, **job)
+    spent = summary["setup_seconds"] + sum(record["seconds"] for record in records)
+    return spent if summary["valid_score"] >= target else math.inf
+
+
+def accuracy_rows(folder, smaller, options):
+    times = {}
+    for batches in ("auto", "whole"):
+        own_seconds(smaller, batches, 0)  # which compiles the kernels
+        times[f"snimpi, {batches}"] = own_seconds(folder, batches, options.target)
+    peers = from_pyg("accuracy", folder, options.peer, options.target) or {"not run": ABSENT}
+    auto = times["snimpi, auto"]
+    for name, spent in (times | {f"PyG, {name}": each for name, each in peers.items()}).items():
+        ratio = ABSENT if spent == ABSENT else spent / auto
+        yield {"system": name, f"seconds to {options.target:.1%}": spent, "times auto's": ratio}
+
+
 def epoch_row(title, folder, precision, options):
     epochs = SETTLING + options.repeats
     own, own_bytes = own_epoch(folder, epochs, precision)
-    command = [sys.executable, "-m", "benchmarks.gpu_peers", folder, options.peer, str(epochs)]
-    done = subprocess.run([*command, precision], cwd=ROOT, capture_output=True, text=True)
-    peer = None if done.returncode else json.loads(done.stdout)
-    if peer is None:
-        print(f"PyG could not be timed: {done.stderr.strip().splitlines()[-1:]}", file=sys.stderr)
+    peer = from_pyg("epoch", folder, options.peer, epochs, precision)
     return {
         "graph": f"{title}, {precision}",
         "epoch ms": 1000 * own,
@@ -186,11 +219,12 @@ def policy_rows(folder, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    add, parts = parser.add_argument, ["graphs", "spmm", "sweep", "policies", "epoch"]
+    add, parts = parser.add_argument, ["graphs", "spmm", "sweep", "policies", "epoch", "accuracy"]
     add("part", nargs="?", choices=parts, help="only this; `graphs` generates what all of them use")
     add("--prepare", action="store_true", help=argparse.SUPPRESS)  # the earlier name for `graphs`
     add("--size", type=float, default=1, help="multiplies every graph's scale")
     add("--repeats", type=int, default=9, help="timed runs or epochs; a third of that in the sweep")
+    add("--target", type=float, default=0.795, help="the validation accuracy of `accuracy`")
     add("--peer", choices=["cuda", "cpu"], default="cuda", help="where PyG runs")
     add("--precision", nargs="+", choices=PRECISIONS, default=list(PRECISIONS), help="of `epoch`")
     add("--block", type=int, nargs="+", default=[64, 128, 256], help="threads")
@@ -208,6 +242,8 @@ def main():
         for (shape, _), (title, folder) in zip(LARGE, large.items(), strict=True):
             rows = [epoch_row(title, folder, each, options) for each in options.precision]
             report(f"gpu-epoch-{shape}", rows)
+    if "accuracy" in wanted:
+        report("gpu-accuracy", list(accuracy_rows(next(iter(large.values())), split, options)))
 
 
 if __name__ == "__main__":

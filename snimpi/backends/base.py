@@ -92,6 +92,7 @@ class Backend(ABC):
     row_type: type[np.generic] = np.float32  # of activations, their gradients and exact messages
     spilled_rows = -1  # buffers of so many rows may lie outside the device's memory
     allowance = 0  # bytes of them that do not
+    sharers = 1  # the ranks that use this device's memory
 
     def __init__(self) -> None:
         self.stopwatch = Stopwatch(self.stamp, self.seconds_between)
@@ -354,8 +355,8 @@ class Backend(ABC):
     def seconds_between(self, earlier: Any, later: Any) -> float: ...
 
     @abstractmethod
-    def free_bytes(self, sharers: int) -> int:
-        """How much more of the device's memory this rank may take, if so many ranks share it."""
+    def free_bytes(self) -> int:
+        """How much more of the device's memory this rank may take."""
 
     @abstractmethod
     def memory_bytes(self) -> tuple[int, int]:

@@ -105,6 +105,16 @@ class Policy(Configurable, ABC):
         """The boundary rows as peers last used them, if the gradient must allow for their noise."""
         return None
 
+    def kept_bytes(self) -> float:
+        """Return the size of the lasting copies that this stream has, or may come to have."""
+        channel = self.channel
+        copies = self.cost(self.settings, channel.width, channel.role).kept
+        return 4 * copies * channel.width * max(channel.incoming.rows, channel.outgoing.rows)
+
+    @classmethod
+    def keep_less(cls, policies: Sequence[Self], comm: Communicator) -> None:
+        """Every rank calls this with all its instances, if their copies would not fit."""
+
     def send_more(self) -> bool:
         """Return True if the stream now sends more. Every rank asks when harm is suspected."""
         return False

@@ -139,12 +139,15 @@ class Streams:
         return {name: count + self.sampled_bytes for name, count in plain.items()}
 
     def end_epoch(self, epoch: Epoch) -> None:
-        for kind in dict.fromkeys(type(each) for each in self._policies):
-            kind.end_epoch(
-                [each for each in self._policies if type(each) is kind], epoch, self.comm
-            )
+        for kind, policies in self._by_kind.items():
+            kind.end_epoch(policies, epoch, self.comm)
         if self.lossy:
             self.harm_check.end_epoch(epoch)
+
+    def keep_less(self) -> None:
+        """Ask the policies to do without their lasting copies. All ranks call this."""
+        for kind, policies in self._by_kind.items():
+            kind.keep_less(policies, self.comm)
 
     def conclude(self, exact_pass: Epoch) -> dict[str, Any]:
         """Return the halo's part of the summary, given the times of a last exact pass."""
@@ -196,6 +199,11 @@ class Streams:
     @property
     def _policies(self) -> list[Policy]:
         return [stream.policy for stream in self.opened]
+
+    @property
+    def _by_kind(self) -> dict[type[Policy], list[Policy]]:
+        kinds = dict.fromkeys(map(type, self._policies))
+        return {kind: [each for each in self._policies if type(each) is kind] for kind in kinds}
 
 
 def open_streams(

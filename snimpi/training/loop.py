@@ -75,8 +75,9 @@ class Run:
         return summary
 
     def _go_on(self) -> Record:
-        if self.options.memory_gib:
-            apply_cap(self.options.memory_gib, self.trainer.model.config, self.trainer.whole.uses)
+        if cap := self.options.memory_gib:
+            saves = bool(self.options.checkpoint_every or self.options.resume)
+            apply_cap(cap, self.trainer.model.config, self.trainer.whole.uses, saves=saves)
         with self._comm.together():
             if self.folder:
                 self._record_stage()

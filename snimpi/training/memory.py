@@ -20,8 +20,11 @@ MESSAGE_COPIES = 2  # the pool keeps blocks of several sizes, and policies widen
 log = logging.getLogger("snimpi")
 
 
-def apply_cap(gib: float, config: ModelConfig, uses: Sequence[Streams]) -> None:
-    """Set the backend's allowance, or refuse the cap. All ranks call this after set-up."""
+def apply_cap(gib: float, config: ModelConfig, uses: Sequence[Streams], *, saves: bool) -> None:
+    """Set the backend's allowance, or refuse the cap. All ranks call this after set-up.
+
+    A run that `saves` checkpoints copies its policies' state to the host between two epochs.
+    """
     backend, comm = uses[0].backend, uses[0].comm
     streams = [stream for use in uses for stream in use.opened]
     for stream in streams:
@@ -29,10 +32,18 @@ def apply_cap(gib: float, config: ModelConfig, uses: Sequence[Streams]) -> None:
     gc.collect()
     backend.trim()
     held, peak = backend.memory_bytes()
-    needed = held + WORKING_BYTES + sum(map(_state_bytes, streams))
-    needed += _operand_bytes(config, backend.spilled_rows, streams)
-    needed += MESSAGE_COPIES * max(map(_message_bytes, streams), default=0)
-    least = max(comm.allgather(max(needed, peak)))
+    held += WORKING_BYTES + sum(map(_saved_halo_bytes, streams))
+    held += MESSAGE_COPIES * max(map(_message_bytes, streams), default=0)
+    operands = _operand_bytes(config, backend.spilled_rows, streams)
+
+    def needed() -> float:
+        kept = sum(stream.policy.kept_bytes() for stream in streams)
+        return held + kept + max(operands, kept if saves and backend.name == "cpu" else 0)
+
+    if any(comm.allgather(needed() > gib * GIB and needed() > held + operands)):
+        for use in uses:
+            use.keep_less()
+    least = max(comm.allgather(max(needed(), peak)))
     if least > gib * GIB:
         enough = math.ceil(102 * least / GIB) / 100  # the next start may differ by a few pages
         raise InputError(
@@ -40,7 +51,7 @@ def apply_cap(gib: float, config: ModelConfig, uses: Sequence[Streams]) -> None:
             f"do is {enough:g}.\nGive that, or use more ranks, --precision bf16 or a smaller "
             "--hidden."
         )
-    backend.allowance = int(gib * GIB - needed)
+    backend.allowance = int(gib * GIB - needed())
 
 
 def broken_cap(gib: float | None, streams: Streams) -> list[str]:
@@ -62,12 +73,10 @@ def _operand_bytes(config: ModelConfig, rows: int, streams: Sequence[Stream]) ->
     return FLOAT * rows * max(*widths, *config.widths[1:], SCORING_COPIES * config.widths[-1])
 
 
-def _state_bytes(stream: Stream) -> float:
-    policy = stream.policy
-    copies = policy.cost(policy.settings, stream.width, stream.role).kept
-    saved = not stream.role.linear and not stream.role.backward  # for the backward pass
-    halo_rows = copies * policy.channel.incoming.rows + saved * stream.route.incoming.rows
-    return FLOAT * stream.width * halo_rows
+def _saved_halo_bytes(stream: Stream) -> int:
+    """Attention saves its halo for the backward pass."""
+    saved = not stream.role.linear and not stream.role.backward
+    return FLOAT * stream.width * saved * stream.route.incoming.rows
 
 
 def _message_bytes(stream: Stream) -> int:

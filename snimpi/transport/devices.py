@@ -65,6 +65,7 @@ def open_devices(
     _warn_if_nothing_overlaps(comm)
     with comm.together() if spilling else nullcontext():  # each node has its own TMPDIR
         backend = (SpillingBackend if spilling else CpuBackend)(comm.threads)
+    backend.sharers = comm.node_size
     with backend.running():
         yield backend, MpiTransport(comm)
 
@@ -123,7 +124,9 @@ def _open_gpus(
 def _between_gpus(
     options: DeviceOptions, comm: Communicator, backend: "CudaBackend", everyone: list[gpus.Gpu]
 ) -> Transport:
-    count, obstacle = len({gpu.address for gpu in everyone}), None
+    addresses = [gpu.address for gpu in everyone]
+    count, obstacle = len(set(addresses)), None
+    backend.sharers = addresses.count(addresses[comm.rank])
     if count < comm.size:
         obstacle = f"{comm.size} ranks share {count} GPU(s)", "Start one rank per GPU"
     elif not all(gpu.has_nccl for gpu in everyone):

@@ -1,7 +1,7 @@
-"""`make gpu-check`: one visit to a machine with a GPU, which builds, tests, measures and reports.
+"""`make gpu-check`: builds, tests, measures and reports on a machine with a GPU.
 
-It needs only the standard library to start, and no network. A step that fails, lacks something or
-runs out of time is recorded, and the others still run.
+It needs only the standard library to start, and no network. Each part ends within 8 minutes. A
+step that fails, lacks something or runs out of time is recorded, and the others still run.
 """
 
 import argparse
@@ -24,9 +24,10 @@ from tests.support.launch import ROOT, environment
 TAIL_LINES = 120
 GRACE_SECONDS = 3  # for mpirun to end its ranks
 TINY = "--size 0.00005 --repeats 1 --peer cpu --block 128 --piece 16 512 --in-flight 4"
-TINY += " --precision float32"  # on a CPU, torch has no sparse product in bf16
+TINY += " --target 0 --precision float32"  # on a CPU, torch has no sparse product in bf16
 ALWAYS = "packages", "MPI", "GPU"
-TIMED = "spmm", "epoch", "sweep", "policies"
+TIMED = "spmm", "epoch", "accuracy", "sweep", "policies"
+PART_SECONDS = 460  # with the survey, the build and the graphs, where those fall to the part
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,8 @@ class Step:
     needs: tuple = ALWAYS
 
 
-def stages(rehearsal):
-    """Steps within a stage run side by side. Those that are timed have a stage to themselves."""
+def parts(rehearsal):
+    """Return each part's stages. A stage's steps run side by side, so a timed one is alone."""
 
     def tests(*files, only="", rehearsed):
         pytest = [sys.executable, "-m", "pytest", "-q", "-rs", "--tb=short", "-o", "addopts="]
@@ -49,52 +50,75 @@ def stages(rehearsal):
         return [sys.executable, "-m", "benchmarks.gpu", name, *TINY.split() * rehearsal]
 
     def kernels(only, rehearsed):
-        files = "cuda/test_operations", "cuda/test_device_predictor", "cuda/test_tuning"
-        return tests(*files, "halo/test_codecs", only=only, rehearsed=rehearsed)
+        files = "operations", "losses", "pairs", "device_predictor", "tuning"
+        files = *(f"cuda/test_{name}" for name in files), "halo/test_codecs"
+        return tests(*files, only=only, rehearsed=rehearsed)
 
     def sanitized(tool, only):
         # CuPy's own probing of the driver would count as errors.
         flags = f"--tool={tool}", "--error-exitcode=1", "--report-api-errors=no"
-        command = ["compute-sanitizer", *flags, *kernels(f"({only}) and not 32_bit", "slices")]
-        return Step(tool, 170, command, (*ALWAYS, "sanitizer"))
+        command = kernels(f"({only}) and not 32_bit", "slices")
+        return Step(tool, 280, ["compute-sanitizer", *flags, *command], (*ALWAYS, "sanitizer"))
 
-    build = (
-        ["-c", "import snimpi._core.kernels"]
-        if rehearsal
-        else ["setup.py", "-q", "build_ext", "-i"]
-    )
-    runs = "cuda/test_training", "cuda/test_ordering"
-    front_end = "pytorch/test_front_end", "cuda/test_dlpack"
+    setup = ["setup.py", "-q", "build_ext", "-i"]
+    setup = ["-c", "import snimpi._core.kernels"] if rehearsal else setup
+    build = [Step("build", 240, [sys.executable, *setup], ("packages", "compiler", "Python.h"))]
+    graphs = [Step("graphs", 200, benchmark("graphs"))]
+    runs = "cuda/test_training", "cuda/test_ordering", "training/test_memory_cap"
     on_gpu = "not test_codecs or cuda or device or gpu"
-    with_torch = *ALWAYS, "torch"
-    return [
-        [Step("build", 240, [sys.executable, *build], ("packages", "compiler", "Python.h"))],
-        [
-            Step("graphs", 170, benchmark("graphs")),
-            Step("kernels", 170, kernels(on_gpu, "without_entries")),
-            Step("training", 170, tests(*runs, rehearsed="while_work_is_queued")),
-            Step("models", 170, tests("models/test_on_cuda", rehearsed="definition and 3-5")),
-            Step("bf16", 170, tests("cuda/test_bf16", rehearsed="dense_products")),
-            Step(
-                "torch", 170, tests(*front_end, only="not failure", rehearsed="dlpack"), with_torch
-            ),
-            sanitized("memcheck", on_gpu),
-            # Only the codecs use shared memory, which is all that racecheck watches.
-            sanitized("racecheck", "test_codecs and (device or gpu)"),
+    front_end = tests(
+        "pytorch/test_front_end", "cuda/test_dlpack", only="not failure", rehearsed="dlpack"
+    )
+    shared_gpu = tests("cuda/test_shared_gpu", rehearsed="")
+    return {
+        "tests": [
+            build,
+            [
+                Step("kernels", 280, kernels(on_gpu, "without_entries")),
+                Step(
+                    "training",
+                    280,
+                    tests(*runs, only="not memory_cap or a_gpu", rehearsed="while_work_is_queued"),
+                ),
+                Step("models", 280, tests("models/test_on_cuda", rehearsed="definition and 3-5")),
+                Step("bf16", 280, tests("cuda/test_bf16", rehearsed="dense_products")),
+                sanitized("memcheck", on_gpu),
+                # Only the codecs use shared memory, which is all that racecheck watches.
+                sanitized("racecheck", "test_codecs and (device or gpu)"),
+            ],
+            [Step("nccl", 90, shared_gpu, (*ALWAYS, "NCCL"))],
         ],
-        [Step("spmm", 45, benchmark("spmm"))],
-        [Step("epoch", 120, benchmark("epoch"))],
-        [Step("nccl", 60, tests("cuda/test_shared_gpu", rehearsed=""), (*ALWAYS, "NCCL"))],
-        [Step("sweep", 120, benchmark("sweep"))],
-        [Step("policies", 60, benchmark("policies"))],
-    ]
+        "methods": [
+            build,
+            [
+                Step("steps", 330, tests("cuda/test_methods", rehearsed="muon")),
+                Step("torch", 330, front_end, (*ALWAYS, "torch")),
+            ],
+        ],
+        "speed": [
+            *(build, graphs),
+            [Step("spmm", 60, benchmark("spmm"))],
+            [Step("epoch", 200, benchmark("epoch"))],
+        ],
+        "race": [build, graphs, [Step("accuracy", 240, benchmark("accuracy"))]],
+        "tuning": [
+            *(build, graphs),
+            [Step("policies", 90, benchmark("policies"))],
+            [Step("sweep", 150, benchmark("sweep"))],
+        ],
+    }
+
+
+def step_names(stages):
+    return [step.name for stage in stages for step in stage]
 
 
 class Visit:
     """Runs steps, and rewrites the results as each one ends."""
 
     def __init__(self, results, seconds):
-        self._results, self._deadline = results, time.monotonic() + seconds
+        self._results, self._seconds = results, seconds
+        self._deadline = time.monotonic() + seconds
         self._sections, self.verdicts, self.missing = [], {}, []
 
     def record(self, name, verdict, text="", seconds=0):
@@ -103,6 +127,14 @@ class Visit:
         self._sections.append(f"## {heading}\n" + f"\n```\n{text.rstrip()}\n```\n" * bool(text))
         self._results.write_text("\n".join(["# GPU check\n", *self._sections]), "utf-8")
         print(heading, flush=True)
+
+    def run_part(self, stages, wanted):
+        """Run those of the `wanted` steps that have not run. The next part gets a new deadline."""
+        wanted = wanted - self.verdicts.keys()
+        if wanted & set(step_names(stages)) - {"build", "graphs"} or wanted <= {"build", "graphs"}:
+            for stage in stages:
+                self.run([step for step in stage if step.name in wanted])
+            self._deadline = time.monotonic() + self._seconds
 
     def run(self, steps):
         with ThreadPoolExecutor(max(1, len(steps))) as pool:
@@ -179,23 +211,30 @@ def unpack(wheels, site):
         _prepend("LD_LIBRARY_PATH", library.parent)
 
 
-def arguments(names):
+def arguments():
+    steps = [name for stages in parts(False).values() for name in step_names(stages)]
+    names = list(dict.fromkeys([*parts(False), *steps]))
     parser = argparse.ArgumentParser("python -m tests.cuda.check", description=__doc__)
     add = parser.add_argument
-    add("--only", nargs="+", choices=names, default=names, metavar="STEP", help=", ".join(names))
-    add("--seconds", type=float, default=570, help="for the whole visit (default: 570)")
+    add("--only", nargs="+", choices=names, default=names, metavar="NAME", help=", ".join(names))
+    add("--seconds", type=float, default=PART_SECONDS, help="for each part (default: %(default)s)")
     add("--wheels", type=Path, default="build/wheels", help="carried along (default: build/wheels)")
     add("--rehearse", action="store_true", help="on the stand-in, at tiny sizes, with no build")
     return parser.parse_args()
 
 
 def chosen(only):
-    """A timed step would otherwise spend its own time limit on making the graphs."""
-    return {"build", *only} | ({"graphs"} if set(only) & set(TIMED) else set())
+    """Return the steps that these parts and steps stand for, with those that they need.
+
+    A timed step would otherwise spend its own time limit on making the graphs.
+    """
+    named = (step_names(parts(False).get(name, [])) or [name] for name in only)
+    steps = {"build"}.union(*named)
+    return steps | ({"graphs"} if steps & set(TIMED) else set())
 
 
 def main():
-    options = arguments([step.name for stage in stages(False) for step in stage])
+    options = arguments()
     results = Path(os.environ.get("OUT", ROOT / "build"), "gpu-check.md")
     results.parent.mkdir(parents=True, exist_ok=True)
     visit = Visit(results, options.seconds)
@@ -216,12 +255,11 @@ def main():
         print(text := "\n".join(lines))
         verdict = f"lacks {', '.join(visit.missing)}" if visit.missing else "passed"
         visit.record("machine", verdict, text, time.monotonic() - began)
-        if "GPU" not in visit.missing:
-            for stage in stages(options.rehearse):
-                steps = [step for step in stage if step.name in chosen(options.only)]
-                if options.rehearse:  # the limits are a GPU's
-                    steps = [replace(step, seconds=options.seconds) for step in steps]
-                visit.run(steps)
+        wanted = set() if "GPU" in visit.missing else chosen(options.only)
+        for stages in parts(options.rehearse).values():
+            if options.rehearse:  # the limits are a GPU's
+                stages = [[replace(step, seconds=options.seconds) for step in s] for s in stages]
+            visit.run_part(stages, wanted)
     unmet = [name for name, verdict in visit.verdicts.items() if verdict != "passed"]
     print(f"Not passed: {', '.join(unmet)}." if unmet else "Passed.", f"See {results}")
     return bool(unmet)

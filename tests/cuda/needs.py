@@ -6,13 +6,16 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 from pathlib import Path
 
-from tests.support.launch import finish, start
+from tests.support.launch import ROOT, finish, start
 
-# The check needs neither METIS nor anything that downloads. pip takes these names too.
-PACKAGES = ["numpy", "scipy", "h5py", "pyarrow", "mpi4py", "threadpoolctl", "tqdm", "jinja2"]
-PACKAGES += ["matplotlib", "setuptools", "Cython", "pytest", "pytest_timeout"]
+_PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+UNUSED = ("pymetis", "pooch", "requests")  # the check neither calls METIS nor downloads
+PACKAGES = [each.partition(">=")[0] for each in _PROJECT["dependencies"]]
+PACKAGES = [name for name in PACKAGES if name not in UNUSED]
+PACKAGES += ["setuptools", "Cython", "pytest", "pytest_timeout"]  # pip takes these names too
 PATIENCE = 90  # seconds; a first import from a cold disk is slow
 RANKS = """
 from mpi4py import MPI

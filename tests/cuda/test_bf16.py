@@ -1,5 +1,7 @@
 """The GPU's kernels on bf16 and on factored matrices, and its training beside the CPU's."""
 
+from itertools import cycle
+
 import numpy as np
 import pytest
 
@@ -10,7 +12,7 @@ from tests.support.graphs import random_graph
 from tests.support.runs import train_all
 
 WIDTHS = [1, 5, 16, 47] + [128, 145] * REAL
-POLICIES = dict(zip(MODELS, ["corrected", "sni", "exact", "pipelined"], strict=True))
+POLICIES = dict(zip(MODELS, cycle(["corrected", "sni", "exact", "pipelined"]), strict=False))
 
 
 @pytest.mark.parametrize("width", WIDTHS)

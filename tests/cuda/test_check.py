@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cuda.check import Step, Visit, chosen, stages
+from tests.cuda.check import PART_SECONDS, Step, Visit, chosen, parts, step_names
 from tests.support.launch import ROOT
 from tests.support.needs import missing, program
 
@@ -66,8 +66,10 @@ def test_the_whole_visit_passes_on_one_gpu_with_a_carried_mpi(machine, tmp_path)
     (tmp_path / "bin/compute-sanitizer").chmod(0o755)
     done, results = machine("--rehearse", "--seconds", "1200", "--wheels", tmp_path / "wheels")
     assert done.returncode == 0, results + done.stderr
-    steps = {step.name for stage in stages(rehearsal=False) for step in stage}
-    assert set(re.findall(r"^## (\w+): passed", results, re.M)) == {"wheels", "machine", *steps}
+    steps = {name for stages in parts(rehearsal=False).values() for name in step_names(stages)}
+    passed = re.findall(r"^## (\w+): passed", results, re.M)
+    assert sorted(passed) == sorted({"wheels", "machine", *steps})
+    assert len(re.findall(r"\| (snimpi|PyG), [^|]+ \| [\d.e+-]+ \|", results)) == 4
     assert re.search(r"sanitizer --tool=racecheck\n.*\n\d+ passed", results)
     assert len(re.findall(r"× [\d.]+ \| 128 \| (16|512) \| 4 \|", results)) == 4
     assert len(re.findall(r"times PyG.*\n.*\n\| [^|]+( \| [\d.e+-]+){5}", results)) == 2
@@ -86,7 +88,19 @@ def test_it_says_first_what_is_missing_and_how_to_bring_it(machine):
 
 def test_a_timed_step_that_is_chosen_alone_has_its_graphs_made_first():
     assert chosen(["epoch"]) == {"build", "graphs", "epoch"}
-    assert chosen(["kernels"]) == {"build", "kernels"}
+    assert chosen(["kernels", "methods"]) == {"build", "kernels", "steps", "torch"}
+
+
+def test_a_part_ends_at_its_deadline_with_the_build_and_the_next_has_its_own(tmp_path):
+    def part(*steps):
+        return [[Step(name, 9, ["sleep", seconds])] for name, seconds in [("build", "1"), *steps]]
+
+    visit, wanted = Visit(tmp_path / "results", 1.6), {"build", "late", "never", "next"}
+    for stages in [part(), part(("late", "1"), ("never", "0")), part(("next", "0"))]:
+        visit.run_part(stages, wanted)
+    verdicts = ["passed", "ran out of time", "not run, for lack of time", "passed"]
+    assert list(visit.verdicts.values()) == verdicts
+    assert PART_SECONDS < 8 * 60
 
 
 HANGING = """

@@ -6,9 +6,6 @@ from scipy.sparse import csr_array
 
 from snimpi.backends.base import PAIR_LOSSES
 from snimpi.backends.cpu import CpuBackend
-from tests.cuda.gpu import install
-from tests.links.graphs import job, triples
-from tests.support.runs import train_all
 
 
 @pytest.mark.parametrize("kind", PAIR_LOSSES)
@@ -24,10 +21,3 @@ def test_scores_and_slopes_match_beyond_one_warp(cuda, kind):
         scores, loss = backend.download(pairs.values), backend.pair_loss(pairs, negatives, kind, 2)
         results.append([*scores, loss, *backend.download(pairs.values)])
     np.testing.assert_allclose(*results, rtol=1e-4, atol=1e-4)
-
-
-def test_a_link_run_matches_the_cpu(tmp_path):
-    typed = job(tmp_path, "facts", triples(), ranks=2, epochs=2)
-    runs = train_all({on: typed | {"device": on} for on in ("cpu", "cuda")}, prepare=install)
-    np.testing.assert_allclose(runs["cuda"].losses, runs["cpu"].losses, rtol=1e-5)
-    assert runs["cuda"].summary["ranking"] == pytest.approx(runs["cpu"].summary["ranking"])

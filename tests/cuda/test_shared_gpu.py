@@ -8,7 +8,14 @@ from tests.cuda.gpu import REAL, install
 from tests.support.graphs import random_graph
 from tests.support.runs import train_all
 
-POLICIES = {"exact": 1e-4, "pipelined": 1e-4, "corrected": 0.05}  # and how far losses may differ
+CASES = {  # the settings, and how far losses may differ
+    "exact": ({"halo": "exact"}, 1e-4),
+    "pipelined": ({"halo": "pipelined"}, 1e-4),
+    "corrected": ({"halo": "corrected"}, 0.05),
+    "sampled": ({"batches": "neighbours", "batch_size": 16, "steps_per_epoch": 1}, 1e-4),
+    "placed": ({"cache": 0.5, "layout": "grid", "gradient_rank": 2}, 1e-3),
+    "links": ({"task": "link", "negatives": 5}, 1e-3),
+}
 LOOPBACK = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", "NCCL_DEBUG": "WARN"}
 
 
@@ -26,9 +33,9 @@ def test_two_ranks_on_one_gpu_train_as_cpus_do():
     job = {"graph": random_graph(120), "method": "random", "ranks": 2, "hidden": 16, "timeout": 40}
     job["epochs"] = 12 if REAL else 3
     places = {"cpu": {"device": "cpu"}, "nccl": {"device": "cuda", "transport": "nccl"}}
-    jobs = {(at, halo): job | places[at] | {"halo": halo} for at in places for halo in POLICIES}
+    jobs = {(at, name): job | places[at] | CASES[name][0] for at in places for name in CASES}
     outcomes = train_all(jobs, env=LOOPBACK, prepare=share_one_gpu)
-    for halo, tolerance in POLICIES.items():
-        found, expected = outcomes["nccl", halo], outcomes["cpu", halo]
-        np.testing.assert_allclose(found.losses, expected.losses, rtol=tolerance, err_msg=halo)
+    for name, (_, tolerance) in CASES.items():
+        found, expected = outcomes["nccl", name], outcomes["cpu", name]
+        np.testing.assert_allclose(found.losses, expected.losses, rtol=tolerance, err_msg=name)
         assert found.summary["transport"] == "nccl"

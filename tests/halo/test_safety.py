@@ -45,6 +45,10 @@ JOBS = {
     "fast": SLOW | {"slow_link": False},
     "slow": SLOW,
     "harmed": SLOW | {"touchy": True},
+    "one rank is full": SLOW | {"epochs": 5, "free": (1 << 30, 1 << 30, 100_000)},
+    "capped": SLOW | {"epochs": 5, "memory_gib": 1, "spare": 1 << 20},
+    "capped lower": SLOW | {"epochs": 5, "memory_gib": 1, "spare": 200_000},
+    "capped corrected": {"halo": "corrected", "epochs": 5, "memory_gib": 1, "spare": 200_000},
     "origin": {"halo": "sni", "interval": 1, "epochs": 5, "layers": 4},
     "origin gat": {"halo": "sni", "interval": 1, "epochs": 5, "layers": 4, "model": "gat"},
     "origin normed": {"halo": "sni", "interval": 1, "epochs": 5} | NORMED,
@@ -71,16 +75,27 @@ def bags_of_words():
     return graph | {"x": (graph["x"] > 0.4).astype(np.float32)}
 
 
-def run(graph, out, slow_link=False, touchy=False, strict=False, **options):
-    """The link's speed is set here, since real waits depend on the other tests."""
+def run(graph, out, slow_link=False, touchy=False, strict=False, free=(), spare=0, **options):
+    """The link's speed is set here, since real waits depend on the other tests.
+
+    So are the bytes that each rank has `free`, or has to `spare` under a cap of 1 GiB.
+    """
+    from mpi4py import MPI
+
+    from snimpi.backends.cpu.device import CpuDevice
     from snimpi.halo import harm_check
     from snimpi.halo.policy import Epoch
+    from snimpi.training.memory import WORKING_BYTES
+
+    held, rank = (2**30 - WORKING_BYTES - spare,) * 2, MPI.COMM_WORLD.rank
 
     def timed(number, loss, seconds):
         return Epoch(number, loss, 1, 0.5 if slow_link else 0.01)
 
     with (
         patch.object(Epoch, "of", timed),
+        patch.object(CpuDevice, "free_bytes", lambda _: free[rank]) if free else nullcontext(),
+        patch.object(CpuDevice, "memory_bytes", lambda _: held) if spare else nullcontext(),
         patch.object(harm_check, "HARMFUL_LAG", 0.001) if touchy else nullcontext(),
         patch.object(harm_check, "HARMFUL_DISAGREEMENT", 0.001) if strict else nullcontext(),
     ):
@@ -212,6 +227,19 @@ def test_auto_codes_on_a_slow_link_and_sends_more_where_rows_lag(results):
     assert harmed["halo_chosen"] != slow["halo_chosen"]
     assert harmed["bytes"]["halo"] > slow["bytes"]["halo"]
     assert harmed["warnings"] == []
+
+
+@pytest.mark.parametrize("name", ["one rank is full", "capped lower"])
+def test_auto_stays_exact_on_a_slow_link_if_its_copies_would_not_fit(results, name):
+    summary, said = results[name]
+    assert set(summary["halo_chosen"].values()) == {"exact"}
+    assert summary["bytes"]["halo"] == summary["bytes"]["halo_under_exact"]
+    assert said.count("--halo auto stays exact") == 1
+
+
+def test_auto_codes_under_a_cap_that_has_room_and_corrected_is_refused_without(results):
+    assert results["capped"][0]["halo_chosen"] == results["slow"][0]["halo_chosen"]
+    assert "is too little" in str(results["capped corrected"][0])
 
 
 def test_auto_resumes_bit_for_bit_whatever_the_link_does_then(results, folder):

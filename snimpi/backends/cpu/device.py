@@ -79,8 +79,8 @@ class CpuDevice(Backend):
     def seconds_between(self, earlier: Any, later: Any) -> float:
         return float(later - earlier)
 
-    def free_bytes(self, sharers: int) -> int:
-        return memory_limit() // sharers - resident_bytes("VmRSS")
+    def free_bytes(self) -> int:
+        return memory_limit() // self.sharers - resident_bytes("VmRSS")
 
     def memory_bytes(self) -> tuple[int, int]:
         return resident_bytes("VmRSS"), resident_bytes("VmHWM")

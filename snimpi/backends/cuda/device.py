@@ -202,8 +202,8 @@ class CudaDevice(Backend):
         self.wait(later)
         return float(cupy.cuda.get_elapsed_time(earlier, later)) / 1000
 
-    def free_bytes(self, sharers: int) -> int:
-        return int(runtime.memGetInfo()[0] // sharers)
+    def free_bytes(self) -> int:
+        return int(runtime.memGetInfo()[0] // self.sharers)
 
     def memory_bytes(self) -> tuple[int, int]:
         return self._pool.total_bytes() + self._large.total_bytes(), self._peak

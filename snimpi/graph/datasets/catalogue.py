@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 class Download(NamedTuple):
     address: str
-    files: dict[str, str | None]  # each one's SHA-256, where one was computed from a real copy
+    files: dict[str, str | None]  # each one's SHA-256 from a real copy, or its publisher's MD5
 
 
 _PLANETOID = "https://github.com/kimiyoung/planetoid/raw/master/data"
@@ -55,6 +55,10 @@ CATALOGUE = {
     "ogbn-arxiv": Download(_OGB, {"arxiv.zip": None}),
     "ogbn-products": Download(_OGB, {"products.zip": None}),
     "ogbn-papers100m": Download(_OGB, {"papers100M-bin.zip": None}),
-    "igb-small": Download(_IGB, {"igb_homogeneous_small.tar.gz": None}),
-    "igb-medium": Download(_IGB, {"igb_homogeneous_medium.tar.gz": None}),
+    "igb-small": Download(
+        _IGB, {"igb_homogeneous_small.tar.gz": "md5:6781c699723529902ace0a95cafe6fe4"}
+    ),
+    "igb-medium": Download(
+        _IGB, {"igb_homogeneous_medium.tar.gz": "md5:4640df4ceee46851fd18c0a44ddcc622"}
+    ),
 }

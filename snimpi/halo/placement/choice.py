@@ -94,9 +94,6 @@ def _caching_pays(
 
 
 def _affordable_rows(row: CachedRow, route: Route, streams: Streams) -> float:
-    sharers = (
-        1 if streams.transport.name == "nccl" else streams.comm.node_size
-    )  # NCCL never shares a GPU
     edges = EDGE_BYTES * (route.local.nnz + route.remote.nnz)
-    room = MEMORY_SHARE * streams.backend.free_bytes(sharers) - edges
+    room = MEMORY_SHARE * streams.backend.free_bytes() - edges
     return max(0, room / row.memory_bytes - route.local.shape[0])

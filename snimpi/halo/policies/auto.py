@@ -1,5 +1,6 @@
 """The default policy: `exact` if the link keeps up, else `corrected`, sending more on harm."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -21,6 +22,7 @@ LEVELS: list[Settings] = [
     {"ratio": 1, "bits": 8},
 ]
 UNDECIDED, EXACT = -1, len(LEVELS)
+OWN_COPIES = 2  # of the own rows in float32: before their activation, and widened from bf16
 
 
 class Auto(Policy):
@@ -70,10 +72,26 @@ class Auto(Policy):
         if undecided and undecided[0]._epochs >= TIMED_EPOCH:
             far = any(policy.channel.incoming.rows for policy in policies)
             level = EXACT if link_keeps_up(epoch, comm, uses_link=far) else 0
+            if level != EXACT and not all(comm.allgather(_has_room(undecided), "control")):
+                cls.keep_less(undecided, comm)
+                return
             for policy in undecided:
                 policy._go_to(level)
                 policy._inner.restart()
                 policy._just_chosen = True
+
+    def kept_bytes(self) -> float:
+        return 0 if self._level == EXACT else super().kept_bytes()
+
+    @classmethod
+    def keep_less(cls, policies: Sequence[Self], comm: Communicator) -> None:
+        if comm.rank == 0 and any(policy._level != EXACT for policy in policies):
+            logging.getLogger("snimpi").warning(
+                "note: --halo auto stays exact, since the copies that corrected keeps would not "
+                "fit in memory. More ranks, or more memory, would let it send less."
+            )
+        for policy in policies:
+            policy._go_to(EXACT)
 
     def send_more(self) -> bool:
         if self.codes_validation:
@@ -110,3 +128,11 @@ class Auto(Policy):
             self._inner.spend(**LEVELS[level])
         else:
             self._inner = Corrected(self.channel, LEVELS[level])
+
+
+def _has_room(policies: Sequence[Auto]) -> bool:
+    """Return whether this rank can code, now that exact epochs have taken what they need."""
+    own = max(4 * each.channel.width * each.channel.route.pack.shape[1] for each in policies)
+    kept, backend = sum(policy.kept_bytes() for policy in policies), policies[0].backend
+    saved = kept if backend.name == "cpu" else 0  # a checkpoint copies them to the host
+    return not kept or kept + saved + OWN_COPIES * own <= backend.free_bytes()
