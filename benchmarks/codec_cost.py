@@ -1,6 +1,6 @@
-"""What a policy costs where bytes are nearly free: its epoch beside `exact`'s, in shared memory.
+"""What a policy costs where bytes are nearly free: its epoch and memory beside `exact`'s.
 
-python -m benchmarks.codec_cost PARTITION [--ranks 2] [--rounds 3]
+python -m benchmarks.codec_cost PARTITION [--ranks 2] [--rounds 3] [--halos corrected sni]
 """
 
 import argparse
@@ -26,7 +26,9 @@ def row(name, runs, exact):
     seconds = median(lambda epoch: epoch["seconds"])
     split = {part: median(lambda e, p=part: e["time"][p]) for part in runs[0]["metrics"][0]["time"]}
     ratio = seconds / median(lambda epoch: epoch["seconds"], exact)
-    return {"`--halo`": name, "Epoch, s": seconds, "Against exact": ratio} | split
+    peak, least = (max(run["peak_rss_bytes"] for run in each) for each in (runs, exact))
+    memory = {"Peak, GiB": peak / 2**30, "Peak against exact": peak / least}
+    return {"`--halo`": name, "Epoch, s": seconds, "Against exact": ratio} | memory | split
 
 
 def main():
@@ -34,11 +36,13 @@ def main():
     parser.add_argument("partition", type=Path)
     for name, default in [("ranks", 2), ("rounds", 3), ("epochs", 12), ("hidden", 128)]:
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--halos", nargs="+", choices=[*JOBS][1:], default=[*JOBS][1:])
     given = parser.parse_args()
     common = {"graph": given.partition.resolve(), "threads": 1, "hidden": given.hidden}
     common |= {"epochs": given.epochs, "eval_every": given.epochs}
-    runs = harness.train_all([common | job for job in JOBS.values()] * given.rounds, given.ranks)
-    by_job = {name: runs[place :: len(JOBS)] for place, name in enumerate(JOBS)}
+    by_job = {name: [] for name in ["exact", *given.halos]}
+    for name in [*by_job] * given.rounds:  # a peak is a process's, so each run has its own
+        by_job[name] += harness.train_all([common | JOBS[name]], given.ranks)
     harness.report("codec-cost", [row(n, each, by_job["exact"]) for n, each in by_job.items()])
 
 

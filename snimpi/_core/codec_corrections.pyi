@@ -2,17 +2,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 _Floats = NDArray[np.float32]
+_Halves = NDArray[np.uint16]
+_Rows = _Floats | _Halves
 _Index = NDArray[np.int32]
 _Bytes = NDArray[np.uint8]
 
 def score(
-    rows: _Floats, index: _Index, forecast: _Floats, weights: _Floats, out: _Floats, threads: int
+    rows: _Rows, index: _Index, forecast: _Halves, weights: _Floats, out: _Floats, threads: int
 ) -> None: ...
 def move(
-    rows: _Floats | None,
+    rows: _Rows | None,
     index: _Index | None,
-    forecast: _Floats,
+    forecast: _Halves,
     moves: object,
+    key: int,
     shapes: _Floats,
     weights: _Floats | None,
     message: _Bytes,
@@ -29,9 +32,9 @@ def choose(
     threads: int,
 ) -> None: ...
 def encode(
-    rows: _Floats,
+    rows: _Rows,
     index: _Index,
-    forecast: _Floats,
+    forecast: _Halves,
     chosen: _Index,
     layout: object,
     code: object,
@@ -44,8 +47,8 @@ def decode(
     layout: object,
     code: object,
     key: int,
-    rows: _Floats,
+    rows: _Halves,
     chosen: _Index,
-    renewed: _Floats | None,
+    renewed: _Halves | None,
     threads: int,
 ) -> None: ...

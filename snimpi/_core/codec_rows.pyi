@@ -24,7 +24,7 @@ def pick(
     values: _Floats,
     index: _Index,
     scales: _Floats,
-    rows: _Floats,
+    rows: _Floats | NDArray[np.uint16],
     out: _Floats,
     threads: int,
 ) -> None: ...

@@ -3,8 +3,9 @@
 """What `quantized` and `sampled` do to rows."""
 
 from cython.parallel cimport prange
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
 
+from snimpi._core.rows cimport Rows, as_rows
 from snimpi._core.simd cimport Level, share_start, simd_detect, threads_for
 
 import numpy as np
@@ -21,6 +22,10 @@ cdef extern from "codec/quantize.h" nogil:
         Level, const float *, const int32_t *, Quantized, uint64_t, int64_t, int64_t, int32_t *
     )
     void dequantize_rows(Level, Quantized, int64_t, int64_t, float *, int32_t *)
+
+
+cdef extern from "simd/rows.h" nogil:
+    float widened(uint16_t)
 
 
 cdef enum:
@@ -61,12 +66,11 @@ def dequantize(
 
 def pick(
     const int64_t[::1] starts, const int32_t[::1] columns, const float[::1] values,
-    const int32_t[::1] index, const float[::1] scales, const float[:, ::1] rows, float[:, ::1] out,
-    int threads,
+    const int32_t[::1] index, const float[::1] scales, rows, float[:, ::1] out, int threads,
 ):
+    cdef Rows own = as_rows(rows, False)
     cdef Py_ssize_t i, e, j, width = out.shape[1]
     cdef float weight
-    cdef const float *row
     cdef float *total
     threads = threads_for(index.shape[0] * width, threads)
     for i in prange(index.shape[0], nogil=True, schedule="guided", num_threads=threads):
@@ -75,6 +79,9 @@ def pick(
             total[j] = 0
         for e in range(starts[index[i]], starts[index[i] + 1]):
             weight = scales[i] * values[e]
-            row = &rows[columns[e], 0]
-            for j in range(width):
-                total[j] += weight * row[j]
+            if own.bf16:
+                for j in range(width):
+                    total[j] += weight * widened((<uint16_t *>own.values)[columns[e] * width + j])
+            else:
+                for j in range(width):
+                    total[j] += weight * (<float *>own.values)[columns[e] * width + j]

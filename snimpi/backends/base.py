@@ -93,6 +93,7 @@ class Backend(ABC):
     spilled_rows = -1  # buffers of so many rows may lie outside the device's memory
     allowance = 0  # bytes of them that do not
     sharers = 1  # the ranks that use this device's memory
+    piece_values = 1 << 25  # in a piece of rows that goes through several operations at once
 
     def __init__(self) -> None:
         self.stopwatch = Stopwatch(self.stamp, self.seconds_between)

@@ -90,7 +90,11 @@ class Sample:
 
 
 class Codec(ABC):
-    """Messages are flat uint8. An `index` is int32, and picks the rows to send from `rows`."""
+    """Messages are flat uint8. An `index` is int32, and picks the rows to send from `rows`.
+
+    Forecasts are bf16, and each change to one is rounded at random by the `key`, alike at both
+    ends. The `rows` that an `index` picks may be bf16 too, except in `quantize`.
+    """
 
     @abstractmethod
     def score(self, rows: Array, index: Array, forecast: Array, weights: Array, out: Array) -> None:
@@ -108,6 +112,7 @@ class Codec(ABC):
         self,
         forecast: Array,
         moves: Moves,
+        key: int,
         message: Array,
         owner: tuple[Array, Array, Array, Array] | None = None,
     ) -> None:

@@ -37,7 +37,7 @@ class ErrorMonitor:
             return
         if halo.rows is not None:
             self._backend.gather(halo.rows, self._index, used := channel.empty(len(self._index)))
-        sent = channel.some_boundary(self._backend.cast(rows), self._sent_index, self._ones)
+        sent = channel.some_boundary(rows, self._sent_index, self._ones)
         fetch = partial(self._beside_truth, sent, used, halo.present)
         if gpu := channel.transport.waits_on:  # queued now, they reach the host with the loss
             coming = [None if each is None else gpu.download_later(each) for each in fetch()]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from snimpi.backends.base import Array
+from snimpi.backends.base import BF16, Array
 from snimpi.backends.factored import Factored
 from snimpi.halo.error_monitor import ErrorMonitor
 from snimpi.halo.policy import Halo, Policy
@@ -125,7 +125,7 @@ class Stream:
         with self._stopwatch("policy"):
             halos = [group.policy.finish() for group in self._groups]
             if self._pre_activation:
-                recomputed = self._pre_activation.recompute(halos[0].rows, self.halo_ids)
+                recomputed = self._recomputed(self._pre_activation, halos[0].rows)
                 halos[0] = replace(halos[0], rows=recomputed, changed=True)
             if self.monitor:
                 self.monitor.observe(self._rows, halos[0], self._epoch)
@@ -134,6 +134,15 @@ class Stream:
                 self.observer(self._backend.cast(self._rows), self._merged(halos), self._epoch)
         del self._rows, self._offered, self._pre_activation
         return halos
+
+    def _recomputed(self, origin: PreActivation, rows: Array) -> Array:
+        """Recompute the halo piece by piece, so that only the result is as large as it."""
+        backend, step = self._backend, -(-self._backend.piece_values // self.width)
+        assert self.halo_ids is not None
+        out = backend.empty(rows.shape, BF16 if rows.dtype == BF16 else backend.row_type)
+        for piece in (slice(first, first + step) for first in range(0, len(rows), step)):
+            backend.convert(origin.recompute(rows[piece], self.halo_ids[piece]), out[piece])
+        return out
 
     def _merged(self, halos: Sequence[Halo]) -> Halo:
         backend, whole = self._backend, self.route.incoming

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
+from snimpi.backends.base import BF16
 from snimpi.backends.codec import Code, Corrections, Sample, codec_of
 from snimpi.backends.cpu import CpuBackend
 from snimpi.halo.policies.corrected.slots import Slots
@@ -27,32 +28,41 @@ def backend(request):
         yield cuda
 
 
+def narrow(values):
+    """Forecasts are given to these tests as float32, whose lower halves this drops."""
+    return (values.view(np.uint32) >> 16).astype(BF16)
+
+
+def wide(halves):
+    return (halves.astype(np.uint32) << 16).view(np.float32)
+
+
 def encode(backend, rows, forecast, code, ratio, key=1, counts=None):
     """The message, and the owner's forecast afterwards."""
     codec, up = codec_of(backend), backend.upload
     slots = Slots(backend, Segments(counts or (len(rows),)), ratio, code, 0, sending=True)
     index = up(np.arange(len(rows), dtype=np.int32)[::-1].copy())
-    rows, forecast = up(rows[::-1].copy()), up(forecast.copy())
+    rows, forecast = up(rows[::-1].copy()), up(narrow(forecast))
     scores, chosen = backend.zeros(len(rows)), backend.zeros(slots.count, np.int32)
     message = up(np.full(slots.message.rows, 0xA5, np.uint8))
     codec.score(rows, index, forecast, up(np.ones(len(rows), np.float32)), scores)
     codec.choose(scores, slots.layout, code, key, message, chosen)
     codec.encode(rows, index, forecast, chosen, slots.layout, code, key, message)
-    return backend.download(message), backend.download(forecast)
+    return backend.download(message), wide(backend.download(forecast))
 
 
 def decode(backend, message, forecast, code, ratio, key=1, counts=None):
     """The estimate, and the receiver's forecast afterwards."""
     slots = Slots(backend, Segments(counts or (len(forecast),)), ratio, code, 0, sending=True)
-    renewed = backend.zeros((slots.count, code.width))
-    found, rows = Corrections(backend.zeros(slots.count, np.int32), renewed), forecast.copy()
+    renewed = backend.zeros((slots.count, code.width), BF16)
+    found, rows = Corrections(backend.zeros(slots.count, np.int32), renewed), narrow(forecast)
     rows = backend.upload(rows)
     codec_of(backend).decode(backend.upload(message), slots.layout, code, key, rows, found)
     chosen, renewed = map(backend.download, vars(found).values())
     assert (np.diff(chosen) > 0).all()
-    after = forecast.copy()
+    after = narrow(forecast)
     after[chosen] = renewed
-    return backend.download(rows), after
+    return wide(backend.download(rows)), wide(after)
 
 
 def estimate(backend, rows, bits, ratio=1, key=1):
@@ -195,6 +205,7 @@ def test_both_ends_take_the_same_common_move_on_different_devices(width, count):
     segments, sampled = Segments((9, 0, count - 9)), np.arange(1, count, dtype=np.int32)
     mean, direction, start = rng.standard_normal((3, 1, width), np.float32)
     masses, before = np.float32(rng.random(count)), rng.standard_normal((count, width), np.float32)
+    before = wide(narrow(before))
     fit = masses[sampled, None] / np.square(masses[sampled]).sum()
     along = rng.standard_normal(count)
     along -= masses * (along[sampled] @ fit)  # so that `mean` is the sample's
@@ -204,25 +215,48 @@ def test_both_ends_take_the_same_common_move_on_different_devices(width, count):
     def move(backend, message=None):
         slots, up = Slots(backend, segments, 0.1, code, 0, sending=True), backend.upload
         codec, moves = codec_of(backend), slots.moves(masses)
-        forecast, scores = up(before.copy()), backend.zeros(count)
+        forecast, scores = up(narrow(before)), backend.zeros(count)
         if message is None:
             sent = backend.zeros(slots.message.rows, np.uint8)
             sample = Sample(*map(up, (sampled, fit, -masses[sampled, None], start)))
             codec.fit_shapes(up(rows[sampled]), forecast, sample, moves, 3, sent)
             owner = rows, np.arange(count, dtype=np.int32), np.ones(count, np.float32)
-            codec.move(forecast, moves, sent, (*map(up, owner), scores))
+            codec.move(forecast, moves, 3, sent, (*map(up, owner), scores))
         else:
-            codec.move(forecast, moves, sent := up(message))
+            codec.move(forecast, moves, 3, sent := up(message))
         return [backend.download(each) for each in (sent, forecast, scores)]
 
     with cuda_backend() as cuda:
         for sending, receiving in [(CPU, cuda), (cuda, CPU)]:
             message, owner, scores = move(sending)
             assert move(receiving, message)[1].tobytes() == owner.tobytes()
-            left = np.linalg.norm(rows - owner, axis=1)
+            left = np.linalg.norm(rows - wide(owner), axis=1)
             np.testing.assert_allclose(scores, left, rtol=1e-4, atol=1e-6)
-            # A row's own move is coded to within a fifth, and the shapes have 8 bits.
-            assert (left < 0.21 * np.linalg.norm(own, axis=1) + 0.02 * np.linalg.norm(mean)).all()
+            # A row's own move is coded to within a fifth, and shapes and forecasts have 8 bits.
+            rounding = 0.02 * np.linalg.norm(mean) + np.linalg.norm(rows, axis=1) / 128
+            assert (left < 0.21 * np.linalg.norm(own, axis=1) + rounding).all()
+
+
+@pytest.mark.parametrize("width", [7, 47])
+def test_changes_far_below_a_forecasts_last_digit_are_kept_on_average(width):
+    before, code = np.full((4000, width), 1.5, np.float32), Code(width, 8, 1, 1, True)
+    change = np.linspace(-1e-3, 1e-3, width, dtype=np.float32)  # the last digit is worth 8e-3
+    rows, ones = before + change, np.ones((len(before), 1), np.float32)
+    slots, codec = Slots(CPU, Segments((len(rows),)), 1, code, 0, sending=True), codec_of(CPU)
+    moves, message = slots.moves(ones[:, 0]), np.zeros(slots.message.rows, np.uint8)
+    sample = Sample(np.arange(len(rows), dtype=np.int32), ones / len(rows), -ones, before[:1])
+    codec.fit_shapes(rows.copy(), moved := narrow(before), sample, moves, 3, message)
+    codec.move(moved, moves, 3, message)
+    for after in (wide(moved), encode(CPU, rows, before, code, 1)[1]):
+        np.testing.assert_allclose((after - before).mean(0), change, atol=2e-4)
+
+
+def test_own_rows_of_bf16_are_coded_as_their_values_are(backend):
+    rows, forecast = wide(narrow(np.random.default_rng(9).standard_normal((2, 50, 47), np.float32)))
+    plain, halves = (
+        encode(backend, r, forecast, Code(47, 2, 1), 0.5) for r in (rows, narrow(rows))
+    )
+    assert plain[0].tobytes() == halves[0].tobytes()
 
 
 @pytest.mark.parametrize("rank", [0, 2, 4])
@@ -249,7 +283,7 @@ def test_the_gpu_draws_the_rows_that_the_cpu_draws(erring, tracking):
         message, chosen = map(backend.download, out)
         found = Corrections(backend.zeros(slots.count, np.int32), None)
         codec_of(backend).decode(
-            out[0], slots.layout, code, 9, backend.zeros((rows.rows, 1)), found
+            out[0], slots.layout, code, 9, backend.zeros((rows.rows, 1), BF16), found
         )
         assert (backend.download(found.chosen) == chosen).all()
         return message.tolist(), chosen.tolist()

@@ -1,24 +1,18 @@
 /* Overwrites `scores` with each row's weighted distance from its forecast. */
-static void LEVEL(score_rows)(const float *rows, const int32_t *index, const float *forecast,
-                              const float *weights, int width, int64_t first, int64_t last,
-                              float *scores)
+static void LEVEL(score_rows)(struct rows rows, const int32_t *index, const uint16_t *forecast,
+                              const float *weights, int64_t first, int64_t last, float *scores)
 {
+    const int width = (int)rows.width, end = LEVEL(last_of)(width);
     for (int64_t i = first; i < last; i++) {
-        scores[i] = 0;
-        if (weights[i] == 0)
-            continue;
-        const float *row = rows + (int64_t)index[i] * width, *guess = forecast + i * width;
-        floats sums = {0};
-        int j = 0;
-        for (; j + 8 <= width; j += 8) {
-            floats error = *(const floats *)(row + j) - *(const floats *)(guess + j);
+        prefetch_row(row_of(rows, index[i + PREFETCH_ROWS < last ? i + PREFETCH_ROWS : i]), width * (int)size_of(rows));
+        const void *row = row_of(rows, index[i]);
+        floats error = LEVEL(unseen)(LEVEL(error)(row, rows.bf16, forecast + i * width, end, width), width);
+        floats sums = error * error;
+        for (int at = 0; at < end; at += LANES) {
+            error = LEVEL(error)(row, rows.bf16, forecast + i * width, at, width);
             sums += error * error;
         }
-        float sum = ((sums[0] + sums[4]) + (sums[1] + sums[5])) +
-                    ((sums[2] + sums[6]) + (sums[3] + sums[7]));
-        for (; j < width; j++)
-            sum += (row[j] - guess[j]) * (row[j] - guess[j]);
-        scores[i] = weights[i] * sqrtf(sum);
+        scores[i] = weights[i] == 0 ? 0 : weights[i] * sqrtf(LEVEL(total)(sums));
     }
 }
 

@@ -1,20 +1,24 @@
 /* Corrections to a forecast: choose rows by their error, rotate, round and scale. */
 #include "codec/format.h"
+#include "simd/rows.h"
 
-/* Eight lanes at every level, so that all of them add the same values in the same order. */
-typedef float floats __attribute__((vector_size(32), aligned(4), may_alias));
-typedef int32_t integers __attribute__((vector_size(32), aligned(4), may_alias));
+#define floats LEVEL(floats)
+#define integers LEVEL(integers)
+#define words LEVEL(words)
+#define halves LEVEL(halves)
+#define NUMBERS (*(const integers *)(const int32_t[]){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15})
+#define EACH(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); i++)
 
-#define LANES_OF(type, x, a, b, c, d, e, f, g, h) (type){x[a], x[b], x[c], x[d], x[e], x[f], x[g], x[h]}
+enum { PREFETCH_ROWS = 8 };
 
-enum { PREFETCH_ROWS = 4 };
-
-ALWAYS_INLINE void prefetch_row(const float *row, int width)
+ALWAYS_INLINE void prefetch_row(const void *row, int bytes)
 {
-    for (int at = 0; at < width + 15; at += 16)
-        __builtin_prefetch(row + at);
+    for (int at = 0; at < bytes + LINE_BYTES - 1; at += LINE_BYTES)
+        __builtin_prefetch((const char *)row + at);
 }
 
+#define SIMD_BODY "codec/lanes_body.h"
+#include "simd/each_level.h"
 #define SIMD_BODY "codec/rotation_body.h"
 #include "simd/each_level.h"
 #define SIMD_BODY "codec/choice_body.h"
@@ -23,6 +27,10 @@ ALWAYS_INLINE void prefetch_row(const float *row, int width)
 #include "simd/each_level.h"
 #define SIMD_BODY "codec/moves_body.h"
 #include "simd/each_level.h"
+#undef halves
+#undef words
+#undef integers
+#undef floats
 
 #define move_rows(level, ...) SIMD_PICK(level, move_rows)(__VA_ARGS__)
 #define score_rows(level, ...) SIMD_PICK(level, score_rows)(__VA_ARGS__)

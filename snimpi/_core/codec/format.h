@@ -24,6 +24,10 @@ enum { DRAW_SCALE, DRAW_SIGNS };
  * first digit, counted from 2^-40. Zero stands for zero. */
 enum { MOVE_SHIFT = 22, MOVE_BASE = 2 * (127 - 40), MOVE_SIZES = 127 };
 
+/* Forecasts are bf16. Column j of a sum is rounded up or down by the upper half of the row's own
+ * random word plus j times this step, so both ends round alike, and without bias. */
+#define DITHER_STEP 0x9e3779b9u
+
 /* A quantized row begins with its lowest level and its step, as bfloat16. */
 enum { RANGE_BYTES = 4 };
 
@@ -37,7 +41,9 @@ struct moves {
     const int64_t *places; /* each row's byte */
     const int32_t *peers;  /* each row's, counted from 0 */
     const float *masses;
-    const float *shapes; /* two rows for each peer: the mean move, and the direction */
+    const float *shapes;   /* two rows for each peer: the mean move, and the direction */
+    const int64_t *starts; /* each shape's first byte */
+    uint64_t key;
 };
 
 struct code {
@@ -68,6 +74,11 @@ ALWAYS_INLINE void store16(uint32_t value, uint8_t *bytes)
 {
     bytes[0] = (uint8_t)value;
     bytes[1] = (uint8_t)(value >> 8);
+}
+
+ALWAYS_INLINE float scale_of(const uint8_t *record)
+{
+    return float_of(load16(record) >> CHANCE_BITS << SCALE_SHIFT);
 }
 
 /* The code of a score's chance, if those of grade `bar` and above are certain. Below it chances

@@ -1,93 +1,88 @@
 /* A random rotation, short of its normalising factor: rounds of random signs and butterflies.
  *
  * A round is the Hadamard transform of each 8 values, then stages in Pease's constant geometry,
- * which fit any even number of vectors. At a power of two that is the whole Hadamard transform.
- * It only adds and subtracts, so no compiler or device can round it differently. */
+ * which fit any even number of eights. At a power of two that is the whole Hadamard transform.
+ * It only adds and subtracts, so no compiler or device can round it differently.
+ * A vector holds one column of LANES rows, so no value ever moves between lanes. */
 
-ALWAYS_INLINE void LEVEL(hadamard8)(floats *vector)
+struct LEVEL(batch) {
+    floats *values, *room; /* a vector for each padded column; the two swap places */
+    words low, high;       /* the halves of each row's draws */
+};
+
+ALWAYS_INLINE void LEVEL(swap)(struct LEVEL(batch) *batch)
 {
-    floats x = *vector;
-    x = LANES_OF(floats, x, 1, 0, 3, 2, 5, 4, 7, 6) + x * (floats){1, -1, 1, -1, 1, -1, 1, -1};
-    x = LANES_OF(floats, x, 2, 3, 0, 1, 6, 7, 4, 5) + x * (floats){1, 1, -1, -1, 1, 1, -1, -1};
-    *vector = LANES_OF(floats, x, 4, 5, 6, 7, 0, 1, 2, 3) + x * (floats){1, 1, 1, 1, -1, -1, -1, -1};
+    floats *values = batch->values;
+    batch->values = batch->room, batch->room = values;
 }
 
-/* Negates the lanes that the low 8 bits of `signs` mark. */
-ALWAYS_INLINE void LEVEL(flip)(floats *vector, uint32_t signs)
+/* `random_bits`, for each row. */
+ALWAYS_INLINE words LEVEL(draw)(const struct LEVEL(batch) *batch, uint32_t column)
 {
-    integers spread = ((integers){0} + (int32_t)signs) << (integers){31, 30, 29, 28, 27, 26, 25, 24};
-    *vector = (floats)((integers)*vector ^ (spread & INT32_MIN));
+    words z = batch->low + column * 0x9e3779b9u;
+    z = (z ^ (z >> 16)) * 0x85ebca6bu + batch->high;
+    z = (z ^ (z >> 13)) * 0xc2b2ae35u;
+    return z ^ (z >> 16);
 }
 
-/* The signs of a pair of vectors. */
-ALWAYS_INLINE uint32_t LEVEL(signs)(uint64_t draws, int round, int half, int pair)
+/* Overwrites `out` with the transform of 8 columns, whose signs the low 8 bits of `signs` flip:
+ * before the transform, or after it on the way `back`. */
+ALWAYS_INLINE void LEVEL(hadamard8)(const floats *in, words signs, bool back, floats *out)
 {
-    return random_bits(draws, (uint32_t)(DRAW_SIGNS + round * half + pair));
+#define FLIPPED(x, j) ((floats)((words)(x) ^ (signs << (31 - (j)) & 0x80000000)))
+    floats x[8], next[8];
+    EACH(j, 8) x[j] = back ? in[j] : FLIPPED(in[j], j);
+    EACH(stage, 3) {
+        EACH(j, 8) next[j] = j >> stage & 1 ? x[j ^ 1 << stage] - x[j] : x[j] + x[j ^ 1 << stage];
+        EACH(j, 8) x[j] = next[j];
+    }
+    EACH(j, 8) out[j] = back ? FLIPPED(x[j], j) : x[j];
+#undef FLIPPED
 }
 
-/* One stage from `x` into `out`, or its transpose. A round's first also flips and mixes lanes. */
-ALWAYS_INLINE void LEVEL(stage)(const floats *restrict x, floats *restrict out, int half, bool back,
-                                bool first, int round, uint64_t draws)
+/* One stage of the batch, or its transpose. A round's first also flips and mixes each eight. */
+ALWAYS_INLINE void LEVEL(stage)(struct LEVEL(batch) *batch, int half, bool back, bool first, int round)
 {
-#pragma GCC unroll 8
+    const floats *restrict x = batch->values;
+    floats *restrict out = batch->room, a[8], b[8];
     for (int i = 0; i < half; i++) {
-        uint32_t signs = LEVEL(signs)(draws, round, half, i);
-        floats a = x[i], b = x[half + i];
-        if (back)
-            a = x[2 * i] + x[2 * i + 1], b = x[2 * i] - x[2 * i + 1];
-        if (first && !back)
-            LEVEL(flip)(&a, signs), LEVEL(flip)(&b, signs >> 8);
-        if (first)
-            LEVEL(hadamard8)(&a), LEVEL(hadamard8)(&b);
-        if (first && back)
-            LEVEL(flip)(&a, signs), LEVEL(flip)(&b, signs >> 8);
-        if (back)
-            out[i] = a, out[half + i] = b;
-        else
-            out[2 * i] = a + b, out[2 * i + 1] = a - b;
-    }
-}
-
-/* In place on `x`, by way of the two rooms. */
-ALWAYS_INLINE void LEVEL(rounds)(floats *x, floats *room, floats *other_room, int half, int stages,
-                                 int rounds, bool back, uint64_t draws)
-{
-    for (int round = 0; round < rounds; round++) {
-        floats *from = x;
-#pragma GCC unroll 4
-        for (int stage = 0; stage < stages; stage++) {
-            floats *to = stage % 2 ? other_room : room;
-            LEVEL(stage)(from, to, half, back, stage == (back ? stages - 1 : 0),
-                         back ? rounds - 1 - round : round, draws);
-            from = to;
+        const floats *left = x + (back ? 16 * i : 8 * i), *right = left + (back ? 8 : 8 * half);
+        words signs = LEVEL(draw)(batch, (uint32_t)(DRAW_SIGNS + round * half + i));
+        EACH(j, 8) {
+            a[j] = left[j], b[j] = right[j];
+            if (back)
+                a[j] += right[j], b[j] = left[j] - right[j];
         }
-#pragma GCC unroll 16
-        for (int v = 0; v < 2 * half; v++)
-            x[v] = from[v];
+        if (first)
+            LEVEL(hadamard8)(a, signs, back, a), LEVEL(hadamard8)(b, signs >> 8, back, b);
+        EACH(j, 8) {
+            if (back)
+                out[8 * i + j] = a[j], out[8 * (half + i) + j] = b[j];
+            else
+                out[16 * i + j] = a[j] + b[j], out[16 * i + 8 + j] = a[j] - b[j];
+        }
+    }
+    LEVEL(swap)(batch);
+}
+
+static void LEVEL(rotate)(struct LEVEL(batch) *batch, const struct code *code)
+{
+    for (int round = 0; round < code->rounds; round++) {
+        LEVEL(stage)(batch, code->padded / 16, false, true, round);
+        for (int stage = 1; stage < code->stages; stage++)
+            LEVEL(stage)(batch, code->padded / 16, false, false, round);
     }
 }
 
-/* A short row's sizes are constants, so that it stays in registers through a round. */
-ALWAYS_INLINE void LEVEL(turn)(floats *x, struct code code, bool back, uint64_t draws)
+/* Turns the batch back, and leaves its values as padded rows, one after another. */
+static void LEVEL(unrotate)(struct LEVEL(batch) *batch, const struct code *code)
 {
-    floats rooms[2][16];
-    switch (code.padded / 16) {
-#define SHORT(half, stages) \
-    case half: LEVEL(rounds)(x, rooms[0], rooms[1], half, stages, code.rounds, back, draws); break;
-        SHORT(1, 1) SHORT(2, 2) SHORT(3, 3) SHORT(4, 3) SHORT(8, 4)
-#undef SHORT
-    default:
-        LEVEL(rounds)(x, x + code.padded / 8, x, code.padded / 16, code.stages, code.rounds, back, draws);
+    for (int round = code->rounds - 1; round >= 0; round--) {
+        for (int stage = 1; stage < code->stages; stage++)
+            LEVEL(stage)(batch, code->padded / 16, true, false, round);
+        LEVEL(stage)(batch, code->padded / 16, true, true, round);
     }
-}
-
-/* In place on a padded row, which has room for another after it. */
-static void LEVEL(rotate)(floats *x, const struct code *code, uint64_t draws)
-{
-    LEVEL(turn)(x, *code, false, draws);
-}
-
-static void LEVEL(unrotate)(floats *x, const struct code *code, uint64_t draws)
-{
-    LEVEL(turn)(x, *code, true, draws);
+    for (int v = 0; v < code->padded / LANES; v++)
+        LEVEL(transpose)(batch->values + v * LANES, 1, batch->room + v, code->padded / LANES);
+    LEVEL(swap)(batch);
 }

@@ -47,6 +47,7 @@ class CpuCodec(Codec):
         self,
         forecast: Array,
         moves: Moves,
+        key: int,
         message: Array,
         owner: tuple[Array, Array, Array, Array] | None = None,
     ) -> None:
@@ -55,7 +56,7 @@ class CpuCodec(Codec):
         shapes = self._backend.empty((len(moves.shapes), forecast.shape[1]))
         self.dequantize(message, _shape_bits(moves), moves.shapes, shapes)
         codec_corrections.move(
-            rows, index, forecast, moves, shapes, weights, message, scores, self._threads
+            rows, index, forecast, moves, key, shapes, weights, message, scores, self._threads
         )
 
     def choose(

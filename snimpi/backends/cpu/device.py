@@ -22,6 +22,8 @@ class _Finished:
 
 
 class CpuDevice(Backend):
+    piece_values = 1 << 19  # which stay in the cache
+
     def __init__(self, threads: int = 1) -> None:
         super().__init__()
         self.threads, self._pool = threads, Pool()

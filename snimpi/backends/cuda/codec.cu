@@ -3,8 +3,8 @@
 #include "codec_rounding.cuh"
 
 /* Overwrites `out`. */
-KERNEL score(const float *__restrict__ rows, const int32_t *__restrict__ index,
-             const float *__restrict__ forecast, const float *__restrict__ weights, int64_t count,
+KERNEL score(const void *rows, bool rows_bf16, const int32_t *__restrict__ index,
+             const uint16_t *__restrict__ forecast, const float *__restrict__ weights, int64_t count,
              int width, float *__restrict__ out)
 {
     int64_t i = warp_number();
@@ -12,7 +12,7 @@ KERNEL score(const float *__restrict__ rows, const int32_t *__restrict__ index,
         return;
     float sum = 0;
     for (int j = lane_number(); weights[i] != 0 && j < width; j += WARP) {
-        float error = rows[(int64_t)index[i] * width + j] - forecast[i * width + j];
+        float error = Values(rows, rows_bf16)[(int64_t)index[i] * width + j] - widened(forecast[i * width + j]);
         sum += error * error;
     }
     sum = warp_sum(sum);
@@ -50,7 +50,7 @@ INLINE float round_values(const float *values, int padded, int bits, float step,
 }
 
 /* Completes the records that `draw` began, and adds their share to `forecast`. */
-KERNEL encode(const float *rows, const int32_t *index, float *forecast, const int32_t *chosen,
+KERNEL encode(const void *rows, bool rows_bf16, const int32_t *index, uint16_t *forecast, const int32_t *chosen,
               const int64_t *places, const int64_t *ids, int64_t slots, int width, int padded,
               int bits, int rounds, int stages, float gain, uint64_t key, float *work, int warps,
               float step, uint8_t *message)
@@ -64,12 +64,12 @@ KERNEL encode(const float *rows, const int32_t *index, float *forecast, const in
                 record[at] = 0;
             continue;
         }
-        const float *row = rows + (int64_t)index[chosen[slot]] * width;
-        float *guess = forecast + (int64_t)chosen[slot] * width;
+        Values row = Values(rows, rows_bf16).from((int64_t)index[chosen[slot]] * width);
+        uint16_t *guess = forecast + (int64_t)chosen[slot] * width;
         float *own = rotation_room(work, padded), unit = 0;
         Rotation rotation{padded, rounds, stages, random_row(key, ids[slot]), own, own + padded};
         for (int j = lane; j < width; j += WARP)
-            own[j] = row[j] - guess[j], unit = fmaxf(unit, fabsf(own[j]));
+            own[j] = row[j] - widened(guess[j]), unit = fmaxf(unit, fabsf(own[j]));
         unit = warp_max(unit); /* dividing by it, no square overflows */
         for (int j = lane; j < padded; j += WARP)
             own[j] = j < width ? own[j] / unit : 0;
@@ -85,8 +85,8 @@ KERNEL encode(const float *rows, const int32_t *index, float *forecast, const in
 
         read_direction(record, bits, rotation);
         float share = exact_multiply(gain, scale_of(head));
-        for (int j = lane; j < width; j += WARP)
-            guess[j] = exact_add(guess[j], exact_multiply(share, rotation.values[j]));
+        for (int j = lane; share != 0 && j < width; j += WARP)
+            guess[j] = changed(guess[j], exact_multiply(share, rotation.values[j]), (uint32_t)rotation.draws, j);
     }
 }
 
@@ -94,11 +94,12 @@ KERNEL encode(const float *rows, const int32_t *index, float *forecast, const in
 KERNEL decode(const uint8_t *message, const int32_t *chosen, const int64_t *places,
               const int64_t *ids, int64_t slots, int width, int padded, int bits, int rounds,
               int stages, float gain, uint64_t key, float *work, int warps, float use,
-              bool tracking, float *rows, float *renewed)
+              bool tracking, uint16_t *rows, uint16_t *renewed)
 {
     for (int64_t slot = warp_number(); warp_number() < warps && slot < slots; slot += warps) {
         const uint8_t *record = message + places[slot];
-        float *own = rotation_room(work, padded), *row = rows + (int64_t)chosen[slot] * width;
+        float *own = rotation_room(work, padded);
+        uint16_t *row = rows + (int64_t)chosen[slot] * width;
         Rotation rotation{padded, rounds, stages, random_row(key, ids[slot]), own, own + padded};
         read_direction(record, bits, rotation);
         int odds = chance(record[0] & NO_CHANCE);
@@ -107,36 +108,43 @@ KERNEL decode(const uint8_t *message, const int32_t *chosen, const int64_t *plac
         if (!tracking)
             boost = odds ? boost * ((float)CERTAIN / (float)odds) : 0;
         for (int j = lane_number(); j < width; j += WARP) {
+            auto corrected = [&](float by) {
+                return changed(row[j], exact_multiply(by, rotation.values[j]), (uint32_t)rotation.draws, j);
+            };
             if (renewed)
-                renewed[slot * width + j] = exact_add(row[j], exact_multiply(share, rotation.values[j]));
-            row[j] = exact_add(row[j], exact_multiply(boost, rotation.values[j]));
+                renewed[slot * width + j] = share != 0 ? corrected(share) : row[j];
+            if (share != 0)
+                row[j] = corrected(boost);
         }
     }
 }
 
 /* Adds to `forecast` each row's move. The owner, who has `rows`, first writes it into the message,
  * and afterwards overwrites `scores`. */
-KERNEL move(const float *rows, const int32_t *index, float *forecast, const int64_t *places,
+KERNEL move(const void *rows, bool rows_bf16, const int32_t *index, uint16_t *forecast, const int64_t *places,
             const int32_t *peers, const float *masses, const int64_t *shapes, const float *weights,
-            int64_t count, int width, uint8_t *message, float *scores)
+            int64_t count, int width, uint64_t key, uint8_t *message, float *scores)
 {
     int64_t i = warp_number();
     if (i >= count)
         return;
     Rounded mean(message + shapes[2 * peers[i]], SHAPE_BITS);
     Rounded direction(message + shapes[2 * peers[i] + 1], SHAPE_BITS);
-    const float *row = rows ? rows + (int64_t)index[i] * width : nullptr;
-    float *guess = forecast + i * width, along = 0, left = 0;
-    for (int j = lane_number(); row && j < width; j += WARP)
-        along += (row[j] - guess[j] - masses[i] * mean[j]) * direction[j];
-    uint32_t code = row ? coded_move(warp_sum(along)) : message[places[i]];
+    Values row = Values(rows, rows_bf16).from(rows ? (int64_t)index[i] * width : 0);
+    uint16_t *guess = forecast + i * width;
+    uint32_t dither = (uint32_t)random_row(key, places[i] - shapes[2 * peers[i]]);
+    float along = 0, left = 0;
+    for (int j = lane_number(); rows && j < width; j += WARP)
+        along += (row[j] - widened(guess[j]) - masses[i] * mean[j]) * direction[j];
+    uint32_t code = rows ? coded_move(warp_sum(along)) : message[places[i]];
     for (int j = lane_number(); j < width; j += WARP) {
         float own = exact_multiply(move_of(code), direction[j]);
-        guess[j] = exact_add(guess[j], exact_add(exact_multiply(masses[i], mean[j]), own));
-        left += row ? (row[j] - guess[j]) * (row[j] - guess[j]) : 0;
+        guess[j] = changed(guess[j], exact_add(exact_multiply(masses[i], mean[j]), own), dither, j);
+        float error = rows ? row[j] - widened(guess[j]) : 0;
+        left += error * error;
     }
     left = warp_sum(left);
-    if (row && lane_number() == 0)
+    if (rows && lane_number() == 0)
         message[places[i]] = (uint8_t)code, scores[i] = weights[i] * sqrtf(left);
 }
 
@@ -164,14 +172,14 @@ KERNEL dequantize(const uint8_t *message, const uint8_t *row_bits, const int64_t
 
 /* Overwrites `out`. */
 KERNEL pick(const int64_t *starts, const int32_t *columns, const float *values, const int32_t *index,
-            const float *scales, const float *rows, int64_t count, int width, float *out)
+            const float *scales, const void *rows, bool rows_bf16, int64_t count, int width, float *out)
 {
     int64_t i = thread_number() / width, j = thread_number() % width;
     if (i >= count)
         return;
     float sum = 0;
     for (int64_t e = starts[index[i]]; e < starts[index[i] + 1]; e++)
-        sum += values[e] * rows[(int64_t)columns[e] * width + j];
+        sum += values[e] * Values(rows, rows_bf16)[(int64_t)columns[e] * width + j];
     out[thread_number()] = scales[i] * sum;
 }
 

@@ -40,15 +40,15 @@ class CudaCodec(Codec):
         self,
         forecast: Array,
         moves: Moves,
+        key: int,
         message: Array,
         owner: tuple[Array, Array, Array, Array] | None = None,
     ) -> None:
         rows, index, weights, scores = owner or (None,) * 4
         require_shapes((len(forecast), len(moves.places)))
         arrays = moves.places, moves.peers, moves.masses, moves.shapes, weights
-        kernels.move(
-            len(forecast) * WARP, rows, index, forecast, *arrays, *forecast.shape, message, scores
-        )
+        given = rows, index, forecast, *arrays, *forecast.shape, key
+        kernels.move(len(forecast) * WARP, *given, message, scores)
 
     def choose(
         self, scores: Array, layout: Offsets, code: Code, key: int, message: Array, out: Array

@@ -1,5 +1,6 @@
 /* The messages' format, as in _core/codec/format.h. */
 #pragma once
+#include "bf16.cuh"
 #include "random.cuh"
 
 [[maybe_unused]] constexpr int HEAD_BYTES = 2, CHANCE_BITS = 6, LEAST_CHANCE = 60, NO_CHANCE = 63;
@@ -14,6 +15,14 @@ INLINE void store16(uint32_t value, uint8_t *bytes)
 {
     bytes[0] = (uint8_t)value;
     bytes[1] = (uint8_t)(value >> 8);
+}
+
+/* A forecast's column `j` plus a change, rounded to bf16 at random. */
+INLINE uint16_t changed(uint16_t guess, float change, uint32_t dither, int j)
+{
+    float sum = exact_add(widened(guess), change);
+    uint32_t noise = (dither + (uint32_t)j * 0x9e3779b9u) >> 16;
+    return (uint16_t)(isnan(sum) ? narrowed(sum) : (__float_as_uint(sum) + noise) >> 16);
 }
 
 INLINE int grade_of(float score) { return (int)((__float_as_uint(score) & MAGNITUDE) >> GRADE_SHIFT); }

@@ -38,14 +38,14 @@ INLINE void make_unit(float *row, int width)
 }
 
 /* Overwrites each peer's shapes in the message. Spoils `rows`; `work` has two rows and a column. */
-KERNEL fit_shapes(float *rows, const float *forecast, const int32_t *index, const float *fit,
+KERNEL fit_shapes(float *rows, const uint16_t *forecast, const int32_t *index, const float *fit,
                   const float *less_mass, const float *start, int count, int width, int iterations,
                   float *work, const int64_t *places, int shape_count, uint64_t key, uint8_t *message)
 {
     float *mean = work, *direction = mean + width, *along = direction + width;
     for (int i = own_warp(); i < count; i += block_warps())
         for (int j = lane_number(); j < width; j += WARP)
-            rows[(int64_t)i * width + j] -= forecast[(int64_t)index[i] * width + j];
+            rows[(int64_t)i * width + j] -= widened(forecast[(int64_t)index[i] * width + j]);
     weighted_sum(fit, rows, count, width, mean);
     for (int iteration = 0; iteration < iterations; iteration++) {
         for (int i = own_warp(); i < count; i += block_warps()) {

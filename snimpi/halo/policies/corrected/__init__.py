@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from snimpi.backends.base import Array
+from snimpi.backends.base import BF16, Array
 from snimpi.backends.codec import NOISE, STEPS, Code, Corrections
 from snimpi.halo.channel import Channel, Role
 from snimpi.halo.policies.corrected.common_move import CommonMove
@@ -34,19 +34,19 @@ class Corrected(Policy):
         "bits": option(1, "bits per value sent", among=STEPS, per_direction=True),
     }
     validation = _Validating
-    takes_origin = takes_any_route = saves_every_byte = True
+    takes_bf16 = takes_origin = takes_any_route = saves_every_byte = True
 
     @classmethod
     def cost(cls, settings: Settings, width: int, role: Role) -> Cost:
         code = _code(width, settings["bits"], role)
         size = _share(settings["ratio"], width, role) * code.record_bytes + 1 / 8 + code.tracking
-        return Cost(size=size / (4 * width), passes=3, kept=2)
+        return Cost(size=size / (4 * width), passes=2, kept=1)
 
     def __init__(self, channel: Channel, settings: Settings) -> None:
         super().__init__(channel, settings)
         self._weights = self.backend.upload(channel.boundary_weights())
-        self._owners_forecast = self.backend.zeros((channel.outgoing.rows, channel.width))
-        self._forecast = self.backend.zeros((channel.incoming.rows, channel.width))
+        self._owners_forecast = self.backend.zeros((channel.outgoing.rows, channel.width), BF16)
+        self._forecast = self.backend.zeros((channel.incoming.rows, channel.width), BF16)
         self._found: Corrections | None = None  # corrections not yet added to the forecast
         self._seeding = False
         self.spend(settings["ratio"], settings["bits"])
@@ -84,10 +84,11 @@ class Corrected(Policy):
         received, rows, slots, code = self._exchange.wait(), self._forecast, self._in, self._code
         if self._seeding:
             self._seeding = False
-            return Halo(rows, exact=True)
+            return Halo(rows)
         if self._common:
-            self._common.receive(received, rows)
-        renewed = None if code.use == code.gain else self.channel.empty(slots.count)
+            self._common.receive(received, rows, self._key)
+        shape = slots.count, code.width
+        renewed = None if code.use == code.gain else self.backend.empty(shape, BF16)
         self._found = Corrections(self.backend.empty(slots.count, np.int32), renewed)
         self.channel.codec.decode(received, slots.layout, code, self._key, rows, self._found)
         return Halo(rows)
@@ -112,11 +113,12 @@ class Corrected(Policy):
         }
 
     def load_state(self, state: State) -> None:
-        self.backend.copy(self.backend.upload(state["owner"]), self._owners_forecast)
-        self.backend.copy(self.backend.upload(state["receiver"]), self._forecast)
+        """Earlier releases stored float32, which both ends round alike."""
+        self.backend.convert(self.backend.upload(state["owner"]), self._owners_forecast)
+        self.backend.convert(self.backend.upload(state["receiver"]), self._forecast)
 
     def restart(self) -> None:
-        """A forecast of zero is far from trained rows, so begin with one exact exchange."""
+        """A forecast of zero is far from trained rows, so begin by sending them whole."""
         self._seeding = True
 
 

@@ -39,7 +39,7 @@ class CommonMove:
         """Begin the message, move the owner's `forecast`, and score the errors that are left."""
         sampled = self._channel.some_boundary(rows, self._sample.index, self._ones)
         self._codec.fit_shapes(sampled, forecast, self._sample, self._sent, key, message)
-        self._codec.move(forecast, self._sent, message, scoring)
+        self._codec.move(forecast, self._sent, key, message, scoring)
 
-    def receive(self, message: Array, forecast: Array) -> None:
-        self._codec.move(forecast, self._received, message)
+    def receive(self, message: Array, forecast: Array, key: int) -> None:
+        self._codec.move(forecast, self._received, key, message)
