@@ -8,7 +8,7 @@ _Index = NDArray[np.int32]
 _Bytes = NDArray[np.uint8]
 
 def score(
-    rows: _Rows, index: _Index, forecast: _Halves, weights: _Floats, out: _Floats, threads: int
+    rows: _Rows, index: _Index, forecast: _Rows, weights: _Floats, out: _Floats, threads: int
 ) -> None: ...
 def move(
     rows: _Rows | None,

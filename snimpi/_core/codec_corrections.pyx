@@ -46,9 +46,7 @@ cdef extern from "codec/corrections.h" nogil:
         Level, Rows, const int32_t *, uint16_t *, Moves, const float *, int, int64_t, int64_t,
         uint8_t *, float *,
     )
-    void score_rows(
-        Level, Rows, const int32_t *, const uint16_t *, const float *, int64_t, int64_t, float *
-    )
+    void score_rows(Level, Rows, const int32_t *, Rows, const float *, int64_t, int64_t, float *)
     void choose_rows(Level, const float *, Layout, int64_t, uint64_t, bint, uint8_t *, int32_t *)
     void read_marks(Layout, int64_t, const uint8_t *, int32_t *)
     void encode_slots(
@@ -85,15 +83,14 @@ cdef float[:, ::1] work_rows(Code code, int shares):
 
 
 def score(
-    rows, const int32_t[::1] index, const uint16_t[:, ::1] forecast, const float[::1] weights,
-    float[::1] out, int threads,
+    rows, const int32_t[::1] index, forecast, const float[::1] weights, float[::1] out, int threads
 ):
-    cdef Rows own = as_rows(rows, False)
-    cdef Py_ssize_t count = out.shape[0], width = forecast.shape[1]
+    cdef Rows own = as_rows(rows, False), guesses = as_rows(forecast, False)
+    cdef Py_ssize_t count = out.shape[0], width = own.width
     cdef int share, shares = threads_for(count * width, threads)
     for share in prange(shares, nogil=True, num_threads=shares):
         score_rows(
-            level, own, &index[0], &forecast[0, 0], &weights[0], share_start(count, share, shares),
+            level, own, &index[0], guesses, &weights[0], share_start(count, share, shares),
             share_start(count, share + 1, shares), &out[0],
         )
 

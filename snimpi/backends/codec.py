@@ -94,6 +94,7 @@ class Codec(ABC):
 
     Forecasts are bf16, and each change to one is rounded at random by the `key`, alike at both
     ends. The `rows` that an `index` picks may be bf16 too, except in `quantize`.
+    `score` also takes a float32 forecast.
     """
 
     @abstractmethod

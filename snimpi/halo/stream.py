@@ -139,6 +139,8 @@ class Stream:
         """Recompute the halo piece by piece, so that only the result is as large as it."""
         backend, step = self._backend, -(-self._backend.piece_values // self.width)
         assert self.halo_ids is not None
+        if len(rows) <= step:
+            return origin.recompute(rows, self.halo_ids)
         out = backend.empty(rows.shape, BF16 if rows.dtype == BF16 else backend.row_type)
         for piece in (slice(first, first + step) for first in range(0, len(rows), step)):
             backend.convert(origin.recompute(rows[piece], self.halo_ids[piece]), out[piece])

@@ -27,7 +27,9 @@ class Probe:
             yield
             return
         trainer, seen = self._trainer, list[HostArray]()
+        self._backend.trim()  # the two passes need buffers of different sizes
         exact, gain = self._exact_pass()
+        self._backend.trim()
         trainer.observer = lambda logits: seen.append(self._training_rows(logits))
         yield
         trainer.observer = None

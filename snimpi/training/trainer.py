@@ -192,6 +192,7 @@ class Trainer:
 
     def train_loss(self) -> float:
         """Return the loss of the present weights, by exact inference."""
+        self._backend.trim()  # a lossy policy's buffers are of no use to an exact exchange
         loss = self.parameters.scalars[:1]
         self.task.loss(self.model.infer(self.whole.fitting)[0], loss)
         return sum(self._comm.allgather(float(self._backend.download(loss)[0]), "evaluation"))

@@ -8,6 +8,7 @@ from tests.halo.rig import NODES, cut, error, matrix, noise, observe, rig
 EDGES, ROWS = matrix(), noise(1) * (noise(2) > 0.5)
 LOCAL, REMOTE = cut(EDGES)
 NOISE = [noise(epoch) for epoch in range(8)]
+BF16_DIGIT = 2.0**-8  # of a value, in which `corrected` holds its forecasts
 RANDOM = {
     "sampled": {"halo": "sampled", "ratio": 0.8},
     "quantized": {"halo": "quantized", "bits": "auto"},
@@ -103,10 +104,10 @@ def test_pipelined_uses_the_rows_and_gradients_of_the_epoch_before(seen):
     assert error(results[0.75, False][2], LOCAL @ NOISE[2] + REMOTE @ smoothed) < 1e-6
 
 
-@pytest.mark.parametrize("halo", ["corrected", "pipelined"])
-def test_a_restart_is_seeded_by_an_exact_exchange(seen, halo):
+@pytest.mark.parametrize(("halo", "rounding"), [("corrected", BF16_DIGIT), ("pipelined", 1e-6)])
+def test_a_restart_is_seeded_with_every_row(seen, halo, rounding):
     expected = [[EDGES @ ROWS, EDGES.T @ ROWS]] * 2
-    np.testing.assert_allclose(seen["restarts"][0][halo], expected, atol=1e-4)
+    assert error(np.array(seen["restarts"][0][halo]), np.array(expected)) < rounding
 
 
 @pytest.mark.parametrize("summed", [False, True])
@@ -117,6 +118,6 @@ def test_tracking_follows_a_common_move_with_far_less_than_an_epochs_lag(seen, s
 
 def test_corrected_settles_on_resting_rows_with_both_ends_in_step(seen):
     for (first, last), sent, receivers, owners in seen["settling"]:
-        assert error(last, EDGES @ ROWS) < 1e-4 < 0.1 < error(first, EDGES @ ROWS)
+        assert error(last, EDGES @ ROWS) < BF16_DIGIT < 0.1 < error(first, EDGES @ ROWS)
         assert len(set(sent)) == 1
         assert receivers.tobytes() == owners.tobytes()

@@ -138,7 +138,8 @@ def test_repeated_runs_resume_under_their_own_settings(folder, used, release):
 def test_exported_state_of_an_exchange_is_taken_over(used, release, policy):
     halos = used[release][1][policy]
     expected = halos["true" if release == FIRST else "released"]
-    np.testing.assert_allclose(halos["resumed"], expected, atol=1e-4)
+    rounding = 2.0**-6 * abs(expected).max() if policy == "corrected" else 1e-4  # now in bf16
+    np.testing.assert_allclose(halos["resumed"], expected, atol=rounding)
     np.testing.assert_array_equal(halos["by default"], halos["true"])
 
 

@@ -1,19 +1,20 @@
 /* Overwrites `scores` with each row's weighted distance from its forecast. */
-static void LEVEL(score_rows)(struct rows rows, const int32_t *index, const uint16_t *forecast,
+static void LEVEL(score_rows)(struct rows rows, const int32_t *index, struct rows forecast,
                               const float *weights, int64_t first, int64_t last, float *scores)
 {
+#define ERROR(at) (LEVEL(read)(row, rows.bf16, at, width) - LEVEL(read)(guess, forecast.bf16, at, width))
     const int width = (int)rows.width, end = LEVEL(last_of)(width);
     for (int64_t i = first; i < last; i++) {
         prefetch_row(row_of(rows, index[i + PREFETCH_ROWS < last ? i + PREFETCH_ROWS : i]), width * (int)size_of(rows));
-        const void *row = row_of(rows, index[i]);
-        floats error = LEVEL(unseen)(LEVEL(error)(row, rows.bf16, forecast + i * width, end, width), width);
-        floats sums = error * error;
+        const void *row = row_of(rows, index[i]), *guess = row_of(forecast, i);
+        floats error = LEVEL(unseen)(ERROR(end), width), sums = error * error;
         for (int at = 0; at < end; at += LANES) {
-            error = LEVEL(error)(row, rows.bf16, forecast + i * width, at, width);
+            error = ERROR(at);
             sums += error * error;
         }
         scores[i] = weights[i] == 0 ? 0 : weights[i] * sqrtf(LEVEL(total)(sums));
     }
+#undef ERROR
 }
 
 ALWAYS_INLINE int64_t LEVEL(total_chance)(const float *scores, int64_t count, int32_t bar,

@@ -4,7 +4,7 @@
 
 /* Overwrites `out`. */
 KERNEL score(const void *rows, bool rows_bf16, const int32_t *__restrict__ index,
-             const uint16_t *__restrict__ forecast, const float *__restrict__ weights, int64_t count,
+             const void *forecast, bool forecast_bf16, const float *__restrict__ weights, int64_t count,
              int width, float *__restrict__ out)
 {
     int64_t i = warp_number();
@@ -12,7 +12,8 @@ KERNEL score(const void *rows, bool rows_bf16, const int32_t *__restrict__ index
         return;
     float sum = 0;
     for (int j = lane_number(); weights[i] != 0 && j < width; j += WARP) {
-        float error = Values(rows, rows_bf16)[(int64_t)index[i] * width + j] - widened(forecast[i * width + j]);
+        float error = Values(rows, rows_bf16)[(int64_t)index[i] * width + j] -
+                      Values(forecast, forecast_bf16)[i * width + j];
         sum += error * error;
     }
     sum = warp_sum(sum);
