@@ -4,7 +4,7 @@
 
 from cython.parallel cimport prange, threadid
 from libc.math cimport fabsf, log1pf, logf
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from snimpi._core.simd cimport Level, simd_detect, threads_for
@@ -14,7 +14,6 @@ import numpy as np
 
 cdef extern from "cpu/random.h" nogil:
     uint64_t random_row(uint64_t key, int64_t node)
-    uint32_t random_bits(uint64_t row, uint32_t column)
 
 cdef extern from "cpu/pairs.h" nogil:
     float exp_nonpositive(float)
@@ -22,6 +21,7 @@ cdef extern from "cpu/pairs.h" nogil:
         Level, const float *, const float *, size_t, const int32_t *, int64_t, int64_t, int64_t,
         float *,
     )
+    float exponentials(Level, float *, int64_t, float *)
     int32_t halves_above(Level, const float *, int64_t, float, float)
 
 cdef enum:
@@ -37,25 +37,6 @@ def tickets(const int64_t[::1] first, const int64_t[::1] second, uint64_t key):
     for i in range(first.shape[0]):
         out[i] = random_row(random_row(key, min(first[i], second[i])), max(first[i], second[i]))
     return np.asarray(out) / 2.0**64
-
-
-def with_negatives(
-    const int64_t[::1] starts, const int32_t[::1] columns, const int64_t[::1] ids,
-    const int32_t[::1] pool, int negatives, uint64_t key,
-):
-    """Return the columns and starts of a pattern with draws from `pool` after each query's own."""
-    cdef int64_t[::1] ends = np.asarray(starts) + negatives * np.arange(len(starts))
-    cdef int32_t[::1] out = np.empty(ends[len(ids)], np.int32)
-    cdef uint64_t row, size = pool.shape[0]
-    cdef int64_t i, j
-    with nogil:
-        for i in range(ids.shape[0]):
-            for j in range(starts[i + 1] - starts[i]):
-                out[ends[i] + j] = columns[starts[i] + j]
-            row = random_row(key, ids[i])
-            for j in range(negatives):
-                out[ends[i + 1] - negatives + j] = pool[random_bits(row, j) * size >> 32]
-    return np.asarray(out), np.asarray(ends)
 
 
 def scores(
@@ -78,25 +59,20 @@ cdef inline float softplus(float x, float *slope) noexcept nogil:
 
 
 cdef float query_loss(
-    int kind, float *edges, int count, int negatives, float scale, float *pulls
+    int kind, float *edges, int count, float *drawn, int negatives, float scale, float *pulls
 ) noexcept nogil:
-    """Overwrite the scores of a query's edges, and of the negatives after them, with slopes."""
-    cdef float *drawn = edges + count
-    cdef float top = drawn[0], total = 0, loss = 0, pull = 0, slope = 0, mean = 1.0 / negatives
+    """Overwrite the scores of a query's edges and of its negatives with their slopes."""
+    cdef float top, total = 0, loss = 0, pull = 0, slope = 0, mean = 1.0 / negatives
     cdef int i, j
     if kind == SOFTMAX:  # an edge against the logarithm of the negatives' summed exponentials
-        for j in range(negatives):
-            top = drawn[j] if drawn[j] > top else top
-        for j in range(negatives):
-            drawn[j] = exp_nonpositive(drawn[j] - top)
-        for j in range(negatives):
-            total += drawn[j]
+        top = exponentials(level, drawn, negatives, &total)
         top += logf(total)
         for i in range(count):
             loss += softplus(top - edges[i], &slope)
             edges[i], pull = -scale * slope, pull + scale * slope
+        pull /= total
         for j in range(negatives):
-            drawn[j] *= pull / total
+            drawn[j] *= pull
     elif kind == BCE:
         for i in range(count):
             loss += softplus(-edges[i], &slope)
@@ -117,18 +93,17 @@ cdef float query_loss(
 
 
 def loss(
-    const int64_t[::1] starts, float[::1] scores, int negatives, int kind, float scale, int threads
+    const int64_t[::1] starts, float[::1] edges, float[:, ::1] drawn, int kind, float scale,
+    float[::1] out, int threads,
 ):
-    cdef int64_t i, queries = starts.shape[0] - 1
-    cdef float[::1] losses = np.empty(queries, np.float32)
+    cdef int64_t i, negatives = drawn.shape[1]
     cdef float[:, ::1] pulls = np.empty((threads, negatives), np.float32)
-    threads = threads_for(8 * scores.shape[0], threads)
-    for i in prange(queries, nogil=True, schedule="guided", num_threads=threads):
-        losses[i] = query_loss(
-            kind, &scores[starts[i]], starts[i + 1] - starts[i] - negatives, negatives, scale,
+    threads = threads_for(drawn.shape[0] * negatives, threads)
+    for i in prange(drawn.shape[0], nogil=True, schedule="guided", num_threads=threads):
+        out[i] = query_loss(
+            kind, &edges[starts[i]], starts[i + 1] - starts[i], &drawn[i, 0], negatives, scale,
             &pulls[threadid(), 0],
         )
-    return scale * np.sum(losses, dtype=float)
 
 
 def count_above(

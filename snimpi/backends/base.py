@@ -329,10 +329,12 @@ class Backend(ABC):
         """Overwrite each entry's value with the dot product of its query and its target."""
 
     @abstractmethod
-    def pair_loss(self, pairs: Sparse, negatives: int, kind: str, scale: float) -> float:
-        """Return `scale` × the edges' summed loss, and overwrite the scores with its gradient.
+    def pair_loss(
+        self, starts: Array, edges: Array, drawn: Array, kind: str, scale: float, out: Array
+    ) -> None:
+        """Overwrite `out` with each query's loss, and the scores with `scale` × its gradient.
 
-        Each query's last entries are its negatives, and `kind` is one of `PAIR_LOSSES`.
+        Query i has the scores `edges[starts[i] : starts[i + 1]]`, and its negatives' `drawn[i]`.
         """
 
     @abstractmethod

@@ -16,7 +16,7 @@ from snimpi.tasks.totals import total
 from snimpi.transport.communicator import Communicator
 
 LOSSES, CLASS_WEIGHTS = ("mse", "mae"), ("none", "balanced")
-NEGATIVES = {"softmax": 128, "bce": 128, "bpr": 8}  # under bpr, every edge meets each of them
+NEGATIVES = {"softmax": 1024, "bce": 128, "bpr": 32}  # under bpr, every edge meets each of them
 SMALLEST_GAIN = 0.01  # of the gap from the constant answer's score to a perfect one
 # An undecided model's answers flip at any noise, so flips count only as far as probability moves.
 FLIPS_PER_MOVE = 1.5
@@ -39,7 +39,10 @@ class TaskOptions(Options):
         "none", "balanced makes each class weigh the same in the loss", words=CLASS_WEIGHTS
     )
     negatives: int | None = option(
-        None, "links: targets drawn for each source (default: 128; bpr: 8)", least=1, most=2**16
+        None,
+        "links: targets drawn for each source (default: 1024; bce: 128; bpr: 32)",
+        least=1,
+        most=2**16,
     )
     valid_edges: str | None = option(None, "links: the edges that choose the epoch", metavar="FILE")
     test_edges: str | None = option(None, "links: the edges of the test score", metavar="FILE")

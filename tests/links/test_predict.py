@@ -24,7 +24,7 @@ def _train_and_predict(folder):
     from snimpi.tasks.links import loss, scorer
 
     os.chdir(folder)
-    scorer.CANDIDATES_AT_ONCE, scorer.QUERIES_PER_THREAD, loss.PAIRS_AT_ONCE = 16, 5, 64
+    scorer.CANDIDATES_AT_ONCE, scorer.QUERIES_PER_THREAD, loss.SCORES_PER_THREAD = 16, 5, 64
 
     def predict(name, *out, **options):
         try:

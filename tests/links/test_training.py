@@ -103,12 +103,14 @@ class Reference:
         return queries @ rows.T
 
     def negatives(self, source, relation, kind, step):
-        from snimpi._core.pairs import with_negatives
+        from snimpi._core.pairs import tickets
+        from snimpi._core.sampling import shuffled
         from snimpi.backends.random import random_key
 
         pool, key = np.flatnonzero(self.types == kind), random_key(0, "negatives", step, kind)
         query = np.array([source * self.relations + relation])
-        return with_negatives(np.zeros(2, int), np.zeros(0, "i"), query, np.int32(pool), 5, key)[0]
+        hand = int(tickets(query, query, key)[0] * (len(pool) // 5))
+        return pool[shuffled(5 * hand, 5 * hand + 5, len(pool), key)]
 
     def loss(self, kind, step):
         import torch

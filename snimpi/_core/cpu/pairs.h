@@ -7,4 +7,5 @@ enum { PAIRS_AHEAD = 12 };
 #include "simd/each_level.h"
 
 #define dot_products(level, ...) SIMD_PICK(level, dot_products)(__VA_ARGS__)
+#define exponentials(level, ...) SIMD_PICK(level, exponentials)(__VA_ARGS__)
 #define halves_above(level, ...) SIMD_PICK(level, halves_above)(__VA_ARGS__)

@@ -15,6 +15,20 @@ static void LEVEL(dot_products)(const float *query, const float *rows, size_t wi
     }
 }
 
+/* Overwrites the scores with e^(score - top), and `total` with their sum. Returns that top score. */
+static float LEVEL(exponentials)(float *scores, int64_t count, float *total)
+{
+    float top = scores[0], sum = 0;
+#pragma omp simd reduction(max : top)
+    for (int64_t j = 0; j < count; j++)
+        top = scores[j] > top ? scores[j] : top;
+#pragma omp simd reduction(+ : sum)
+    for (int64_t j = 0; j < count; j++)
+        sum += scores[j] = exp_nonpositive(scores[j] - top);
+    *total = sum;
+    return top;
+}
+
 /* Counts 2 for each score over `high`, and 1 for each from `low` to `high`. */
 static int32_t LEVEL(halves_above)(const float *scores, int64_t count, float low, float high)
 {

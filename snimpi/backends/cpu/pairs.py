@@ -17,9 +17,11 @@ class CpuPairs(CpuDevice):
         require_shapes((pairs.shape, sizes), (queries.shape[1], targets.shape[1]))
         kernels.scores(pairs.starts, pairs.columns, queries, targets, pairs.values, self.threads)
 
-    def pair_loss(self, pairs: Sparse, negatives: int, kind: str, scale: float) -> float:
-        number = PAIR_LOSSES.index(kind)
-        return kernels.loss(pairs.starts, pairs.values, negatives, number, scale, self.threads)
+    def pair_loss(
+        self, starts: Array, edges: Array, drawn: Array, kind: str, scale: float, out: Array
+    ) -> None:
+        require_shapes((len(starts) - 1, len(out)), (len(drawn), len(out)))
+        kernels.loss(starts, edges, drawn, PAIR_LOSSES.index(kind), scale, out, self.threads)
 
     def count_above(self, scores: Array, rows: Array, bounds: Array, halves: Array) -> None:
         require_shapes((bounds.shape, (len(rows), 2)), (len(rows), len(halves)))

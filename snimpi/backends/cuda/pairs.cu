@@ -29,42 +29,45 @@ KERNEL score_pairs(const int64_t *starts, const int32_t *columns, float *scores,
     }
 }
 
-/* Overwrites `slopes` with `scale` times the scores' gradient, and `losses` with each query's. */
-KERNEL pair_loss(const int64_t *starts, const float *scores, int64_t count, int negatives, int kind,
-                 float scale, float *slopes, float *losses)
+/* Overwrites `losses` with each query's, and the scores with `scale` times their gradient.
+ * `pulls` is work space, as large as `drawn`. */
+KERNEL pair_loss(const int64_t *starts, float *edges, float *drawn, int64_t count, int negatives,
+                 int kind, float scale, float *pulls, float *losses)
 {
     int64_t i = warp_number();
     if (i >= count)
         return;
-    int64_t first = starts[i], last = starts[i + 1], drawn = last - negatives;
-    float loss = 0, mean = 1.0f / negatives, weight = (drawn - first) * mean;
+    int64_t first = starts[i], last = starts[i + 1];
+    float loss = 0, mean = 1.0f / negatives, weight = (last - first) * mean;
+    drawn += i * negatives, pulls += i * negatives;
     if (kind == SOFTMAX) {
-        float top = scores[drawn], total = 0, pull = 0;
-        EACH(n, drawn, last) top = fmaxf(top, scores[n]);
+        float top = drawn[0], total = 0, pull = 0;
+        EACH(n, 0, negatives) top = fmaxf(top, drawn[n]);
         top = warp_max(top);
-        EACH(n, drawn, last) total += expf(scores[n] - top);
+        EACH(n, 0, negatives) total += expf(drawn[n] - top);
         top += logf(warp_sum(total));
-        EACH(e, first, drawn) {
-            loss += softplus(top - scores[e]);
-            pull -= slopes[e] = -scale * sigmoid(top - scores[e]);
+        EACH(e, first, last) {
+            loss += softplus(top - edges[e]);
+            pull -= edges[e] = -scale * sigmoid(top - edges[e]);
         }
         pull = warp_sum(pull);
-        EACH(n, drawn, last) slopes[n] = pull * expf(scores[n] - top);
+        EACH(n, 0, negatives) drawn[n] = pull * expf(drawn[n] - top);
     } else if (kind == BCE) {
-        EACH(e, first, last) {
-            float sign = e < drawn ? -1.0f : 1.0f, share = e < drawn ? 1.0f : weight;
-            loss += share * softplus(sign * scores[e]);
-            slopes[e] = sign * share * scale * sigmoid(sign * scores[e]);
-        }
+        EACH(e, first, last) loss += softplus(-edges[e]), edges[e] = -scale * sigmoid(-edges[e]);
+        EACH(n, 0, negatives) loss += weight * softplus(drawn[n]), drawn[n] = weight * scale * sigmoid(drawn[n]);
     } else {
-        EACH(e, first, last) { /* an edge meets every negative, and a negative every edge */
-            float sign = e < drawn ? -1.0f : 1.0f, pull = 0;
-            for (int64_t other = e < drawn ? drawn : first; other < (e < drawn ? last : drawn); other++) {
-                pull += sigmoid(sign * (scores[e] - scores[other]));
-                loss += e < drawn ? mean * softplus(scores[other] - scores[e]) : 0.0f;
+        EACH(n, 0, negatives) pulls[n] = 0;
+        for (int64_t e = first; e < last; e++) {
+            float score = edges[e], pull = 0;
+            EACH(n, 0, negatives) {
+                float slope = mean * scale * sigmoid(drawn[n] - score);
+                loss += mean * softplus(drawn[n] - score), pull += slope, pulls[n] += slope;
             }
-            slopes[e] = sign * mean * scale * pull;
+            pull = warp_sum(pull);
+            if (lane_number() == 0)
+                edges[e] = -pull;
         }
+        EACH(n, 0, negatives) drawn[n] = pulls[n];
     }
     loss = warp_sum(loss);
     if (lane_number() == 0)

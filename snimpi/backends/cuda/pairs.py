@@ -18,14 +18,14 @@ class CudaPairs(CudaDevice):
         entries = pairs.starts, pairs.columns, pairs.values
         kernels.score_pairs(len(queries) * WARP, *entries, queries, *queries.shape, targets)
 
-    def pair_loss(self, pairs: Sparse, negatives: int, kind: str, scale: float) -> float:
-        count, slopes = pairs.shape[0], self.empty(pairs.values.shape)
-        settings, losses = (negatives, PAIR_LOSSES.index(kind), scale), self.empty(count)
+    def pair_loss(
+        self, starts: Array, edges: Array, drawn: Array, kind: str, scale: float, out: Array
+    ) -> None:
+        require_shapes((len(starts) - 1, len(out)), (len(drawn), len(out)))
+        settings, pulls = (PAIR_LOSSES.index(kind), scale), self.empty(drawn.shape)
         kernels.pair_loss(
-            count * WARP, pairs.starts, pairs.values, count, *settings, slopes, losses
+            len(out) * WARP, starts, edges, drawn, *drawn.shape, *settings, pulls, out
         )
-        self.copy(slopes, pairs.values)
-        return scale * float(self.download(losses).sum(dtype=float))
 
     def count_above(self, scores: Array, rows: Array, bounds: Array, halves: Array) -> None:
         require_shapes((bounds.shape, (len(rows), 2)), (len(rows), len(halves)))

@@ -1,12 +1,15 @@
 """The loss of training edges against drawn negatives, and its gradient."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from snimpi._core.pairs import with_negatives
-from snimpi.backends.base import Array, HostArray
+from snimpi._core.pairs import tickets
+from snimpi._core.sampling import shuffled
+from snimpi.backends.base import Array, Backend, HostArray, Sparse
 from snimpi.backends.random import random_key
 from snimpi.halo.directory import Request, swap_rows
 from snimpi.sampling.order import NodeOrder
@@ -18,7 +21,8 @@ from snimpi.tasks.totals import total
 from snimpi.transport.communicator import Communicator
 
 LARGEST_POOL = 2**16  # nodes of a type that a step's negatives come from; every rank fetches them
-PAIRS_AT_ONCE = 2**20
+MOST_HANDS = 1024  # each costs a few calls
+SCORES_PER_THREAD = 2**20
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class PairExamples(Examples):
 
 
 class PairLoss:
-    """A query's edges share its negatives, so a step can afford all edges and many negatives."""
+    """Many queries share a *hand* of negatives, so those are scored by dense products."""
 
     def __init__(
         self, owners: Owners, links: list[Links], kind: str, negatives: int, seed: int
@@ -60,6 +64,7 @@ class PairLoss:
         """Draw a step's pools for the edges of the batch's nodes. It touches no device."""
         keys = [random_key(self._seed, "negatives", step, each) for each in self._links]
         size = min(max(batch.nodes or LARGEST_POOL, self._negatives), LARGEST_POOL)
+        size = min(size, MOST_HANDS * self._negatives)
         drawn = self._whole if batch.rows is None else None
         drawn = drawn or self._draw(batch, size, keys, comm)
         if batch.rows is None and all(order.count <= size for order in self._orders.values()):
@@ -111,29 +116,68 @@ class PairLoss:
         targets = scorer.fetched(request)
         backend.clear(gradient := backend.empty(scorer.rows.shape))
         backend.clear(target_gradient := backend.empty(targets.shape))
-        for group in examples.groups:
-            count = len(group.queries)
-            step = max(1, PAIRS_AT_ONCE // (self._negatives + group.targets.nnz // max(1, count)))
-            for span in (slice(start, start + step) for start in range(0, count, step)):
-                matrix, queries = self._pairs(group, span), scorer.query_rows(group.queries[span])
-                backend.score_pairs(pairs := backend.sparse(matrix), queries, targets)
-                loss += backend.pair_loss(pairs, self._negatives, self._kind, 1 / examples.edges)
-                matrix.data = backend.download(pairs.values)
-                backend.spmm(backend.sparse(matrix.T.tocsr()), queries, target_gradient, add=True)
-                backend.spmm(pairs, targets, queries)  # which are now their own gradient
-                scorer.add_gradient(group.queries[span], queries, gradient, vector_gradient)
+        for group in filter(lambda group: len(group.queries), examples.groups):
+            dealt = _deal(group, self._negatives)
+            queries, drawn = scorer.query_rows(dealt.queries), scorer.gathered(targets, dealt.pool)
+            backend.score_pairs(pairs := backend.sparse(dealt.edges), queries, targets)
+            own, query_gradient, drawn_gradient = self._against_negatives(
+                backend, pairs, queries, drawn, dealt.ends, 1 / examples.edges
+            )
+            loss += own
+            dealt.edges.data = backend.download(pairs.values)  # the slopes, for the transpose
+            backend.spmm(backend.sparse(dealt.edges.T.tocsr()), queries, target_gradient, add=True)
+            backend.spmm(pairs, targets, query_gradient, add=True)
+            scorer.add_at(drawn_gradient, dealt.pool, target_gradient)
+            scorer.add_gradient(dealt.queries, query_gradient, gradient, vector_gradient)
         ends = request.incoming, request.outgoing
         returned = swap_rows(scorer.streams, *ends, request.kind, target_gradient)
         scorer.add_at(returned, request.asked, gradient)
         backend.copy(gradient, scorer.rows)
         return loss
 
-    def _pairs(self, group: _Group, span: slice) -> csr_array:
-        """Return the pattern of some queries' edges, each query's followed by its negatives."""
-        edges = group.targets[span]
-        columns, starts = with_negatives(
-            *(edges.indptr.astype(np.int64), edges.indices.astype(np.int32), group.ids[span]),
-            *(group.pool, self._negatives, group.key),
-        )
-        values = np.empty(len(columns), np.float32)
-        return csr_array((values, columns, starts.astype(np.int32)), edges.shape)
+    def _against_negatives(
+        self,
+        backend: Backend,
+        pairs: Sparse,
+        queries: Array,
+        drawn: Array,
+        ends: list[int],
+        scale: float,
+    ) -> tuple[float, Array, Array]:
+        """Return the loss, and what the negatives add to the gradients of `queries` and `drawn`.
+
+        The edges' scores in `pairs` become their slopes.
+        """
+        size = len(drawn) // (len(ends) - 1)
+        height = max(1, SCORES_PER_THREAD * self._owners.comm.threads // size)
+        losses, query_gradient = backend.empty(len(queries)), backend.empty(queries.shape)
+        backend.clear(drawn_gradient := backend.empty(drawn.shape))
+        for hand, (first, last) in enumerate(pairwise(ends)):
+            rows, sums = (each[hand * size : (hand + 1) * size] for each in (drawn, drawn_gradient))
+            for start in range(first, last, height):
+                span = slice(start, stop := min(start + height, last))
+                scores, share = backend.empty((stop - start, size)), backend.empty(rows.shape)
+                backend.matmul(queries[span], rows, scores, transpose=True)
+                edges = pairs.starts[start : stop + 1], pairs.values
+                backend.pair_loss(*edges, scores, self._kind, scale, losses[span])
+                backend.matmul(scores, rows, query_gradient[span])
+                backend.transposed_matmul(scores, queries[span], share)
+                backend.combine(1, sums, 1, share, sums)
+        return scale * backend.download(losses).sum(dtype=float), query_gradient, drawn_gradient
+
+
+class _Dealt(NamedTuple):
+    queries: HostArray  # hand after hand
+    edges: csr_array
+    pool: HostArray  # likewise
+    ends: list[int]  # of each hand's queries, after a 0
+
+
+def _deal(group: _Group, negatives: int) -> _Dealt:
+    """Shuffle the pool, cut it into hands of so many negatives, and let each query draw a hand."""
+    size = min(negatives, len(group.pool))
+    count = len(group.pool) // size
+    pool = group.pool[shuffled(0, count * size, len(group.pool), group.key)]
+    hands = (tickets(group.ids, group.ids, group.key) * count).astype(int)
+    order, ends = np.argsort(hands, kind="stable"), np.bincount(hands, minlength=count).cumsum()
+    return _Dealt(group.queries[order], group.targets[order], pool, [0, *ends.tolist()])
