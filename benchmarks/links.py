@@ -35,7 +35,7 @@ def own_seconds(threads):
         files[flag] = OUT / "graphs" / f"gowalla-{flag}.csv"
         np.savetxt(files[flag], test[chosen], "%d", ",", header="user_id,item_id", comments="")
     job = {"graph": partitioned(FILES["train"], "gowalla", 1), "threads": threads, **files}
-    job |= {"task": "link", "model": "lightgcn", "epochs": 40, "lr_period": 100, "eval_every": 2}
+    job |= {"task": "link", "model": "lightgcn", "epochs": 50, "lr_period": 200, "eval_every": 2}
     (run,) = train_all([job], 1)
     spent = itertools.accumulate(record["seconds"] for record in run["metrics"])
     for seconds, record in zip(spent, run["metrics"], strict=True):
@@ -67,7 +67,7 @@ class Peer:
             product = quick_product(self.edges)
             for conv in self.model.convs:
                 conv.forward = lambda rows, *_: product(rows)
-        self.optimiser = torch.optim.Adam(self.model.parameters(), rate)
+        self.optimiser = torch.optim.Adam(self.model.parameters(), rate, fused=True)
 
     def steps(self):
         import torch

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.sparse import diags_array
 
 from snimpi.backends.base import Array, HostArray
 from snimpi.graph.part import Manifest, Part
@@ -77,9 +78,15 @@ class Trainer:
             self._scored = kind(config, Parameters(self._backend, weights))
         self.best = Best(weights)
         self.task: Task
+        self._further_decay = None
         if edges:
             both = self.parameters, self._scored.parameters
             self.task = LinkTask(edges, part, streams, options, options.seed, both)
+            if config.learned_types and options.weight_decay:
+                # As in LightGCN, a row decays once for each edge. The optimiser adds the mean's.
+                degrees = np.diff(part.edges.indptr)[learned].clip(1)
+                rates = options.weight_decay * (degrees * (manifest.nodes / manifest.edges) - 1)
+                self._further_decay = self._backend.sparse(diags_array(rates, format="csr"))
         else:
             self.task = TASKS[manifest.task](manifest, part, self._comm, self._backend, options)
         self._optimiser = OPTIMISERS[str(options.optimizer)](
@@ -137,6 +144,9 @@ class Trainer:
             self._streams.low_rank.allreduce(
                 parameters.message, parameters.matrices, self.gradient_rank
             )
+        if self._further_decay:
+            rows = parameters[LEARNED], parameters.gradient(LEARNED)
+            self._backend.spmm(self._further_decay, *rows, add=True)
         self._optimiser.update(rate, self.steps)
         if self._options.average:
             average(self._scored.parameters, parameters, self._options.average, self.steps)

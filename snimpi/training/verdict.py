@@ -59,8 +59,9 @@ def _known_cause(
         return "All training nodes have the same labels, so there is nothing to learn."
     if unscaled:
         return f"The likely cause is the scale of {listing(unscaled)}. Use --normalize auto."
-    if options.lr is not None and not LOWEST_RATE <= options.lr <= HIGHEST_RATE:
-        return f"The likely cause is --lr {options.lr:g}. Try 0.01."
+    usual = options.defaults_for(vars(options)).get("lr", 0.01)
+    if options.lr is not None and not LOWEST_RATE <= options.lr <= max(usual, HIGHEST_RATE):
+        return f"The likely cause is --lr {options.lr:g}. Try {usual}."
     if summary["epochs"] < FEWEST_EPOCHS:
         return f"The likely cause is that it ended after {summary['epochs']} epoch(s). Train on."
     return None

@@ -53,12 +53,12 @@ COMMON: Space = {
 OF_TASK: dict[str, Space] = {
     "labels": {"class_weights": ["none", "balanced"]},
     "regression": {"loss": ["mse", "mae"]},
-    "link": {"layers": Range(1, 3), "negatives": [None, 64, 512]},
+    "link": {"layers": Range(1, 3), "negatives": [None, 256, 4096]},
 }
 OF_MODEL: dict[str, Space] = {  # an empty list takes a setting out
     "gat": {"heads": [1, 2, 4, 8]},
     "decoupled": {"hops": [0, 5, 10], "alpha": [0.0, 0.1, 0.2, 0.5]},
-    "lightgcn": {"lr": Range(0.01, 0.2, log=True), "layers": Range(1, 4), "dropout": []},
+    "lightgcn": {"lr": Range(0.01, 0.4, log=True), "layers": Range(1, 4), "dropout": []},
     "rgcn": {"bases": [0, 2, 8]},
 }
 

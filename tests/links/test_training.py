@@ -92,6 +92,8 @@ class Reference:
         adjacency = torch.zeros(len(place), len(place), dtype=torch.float64)
         for s, t, _ in self.stored:
             adjacency[s, t] = 1
+        self.trained = self.stored if name == "facts" else self.edges["train"]
+        self.decays = adjacency.sum(1, keepdim=True) / adjacency.sum(1).mean()
         scale = adjacency.sum(1) ** -0.5
         self.hop = scale[:, None] * adjacency * scale
 
@@ -117,8 +119,8 @@ class Reference:
         from torch.nn.functional import binary_cross_entropy_with_logits as bce
         from torch.nn.functional import cross_entropy, logsigmoid
 
-        drawn = [[t, *self.negatives(s, r, self.types[t], step)] for s, t, r in self.stored]
-        sources, _, relations = np.array(self.stored).T[:, :, None]
+        drawn = [[t, *self.negatives(s, r, self.types[t], step)] for s, t, r in self.trained]
+        sources, _, relations = np.array(self.trained).T[:, :, None]
         scores = self.scores()[relations, sources, np.array(drawn)]
         true, false = scores[:, :1], scores[:, 1:]
         if kind == "softmax":
@@ -155,10 +157,12 @@ def test_losses_equal_those_of_autograd(runs, name, loss):
     import torch
 
     reference, expected = Reference(name, runs[f"{name} at first"].weights), []
-    optimiser = torch.optim.Adam(reference.weights, 0.05, weight_decay=1e-3)
+    optimiser = torch.optim.Adam(reference.weights, 0.05)
     for step in range(4):
         optimiser.zero_grad()
-        (value := reference.loss(loss, step)).backward()
+        rows, *vectors = (each**2 for each in reference.weights)
+        penalty = (reference.decays * rows).sum() + sum(each.sum() for each in vectors)
+        ((value := reference.loss(loss, step)) + 1e-3 / 2 * penalty).backward()
         optimiser.step()
         expected.append(value.item())
     np.testing.assert_allclose(runs[(name, loss), 3].losses, expected, rtol=1e-5)

@@ -46,7 +46,7 @@ def run_scripts(folder):
 def printed(tmp_path_factory):
     folder, graph = tmp_path_factory.mktemp("examples"), clustered_graph()
     np.savez(folder / "graph.npz", **graph)
-    likes = [f"{user},{item % 20}" for user, item in graph["edge_index"].T]  # no one has features
+    likes = [f"{user},{item % 80}" for user, item in graph["edge_index"].T]  # no one has features
     (folder / "likes.csv").write_text("\n".join(["user_id,item_id", *likes]))
     users = [f"{user},{label}" for user, label in enumerate(graph["y"])]
     (folder / "user.csv").write_text("\n".join(["id,label", *users]))

@@ -27,7 +27,7 @@ def _compare_batches_with_splits():
     }
     logits, ids = random.normal(size=(NODES, WIDTH)).astype(np.float32), np.arange(NODES)
     batch, rest, sample = np.array([7, 2, 11]), np.r_[0:2, 3:7, 8:11, 12:20], np.array([28, 21, 25])
-    manifest = SimpleNamespace(classes=WIDTH, train_nodes=20, test_nodes=0)
+    manifest = SimpleNamespace(classes=WIDTH, train_nodes=20, valid_nodes=3, test_nodes=0)
     masks = {"train": ids < 20, "valid": np.isin(ids, sample), "test": ids < 0}
     with joined() as comm:
         for name, kind in TASKS.items():

@@ -84,7 +84,10 @@ def hold_out(
     sums = total([np.floor(tickets_of(e) * 2**20).sum() for e in held_out], owners.comm, "setup")
     fingerprint = hashlib.sha256(manifest.fingerprint.encode() + sums.tobytes()).hexdigest()
     edges = {split: e.joined(e.turned()) if both_ways else e for split, e in edges.items()}
-    links = {s: owners.links(e) for s, e in (edges | {"train": stored.where(trains)}).items()}
+    # Ranking users for an item would double a step's cost, and it worsens the users' own lists.
+    alike = np.equal(*(owners.look_up(owners.types, ends) for ends in stored[:2]))
+    edges["train"] = stored.where(trains & (once | alike | both_ways))
+    links = {split: owners.links(each) for split, each in edges.items()}
     if part.typed_edges is not None:
         part = _with_typed_edges(part, trains)
         trains = tickets_of(owners.in_edges(part, typed=False)) >= test_end + valid_share

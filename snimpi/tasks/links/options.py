@@ -13,9 +13,9 @@ OF_A_PARTITION = ("task", "split_seed", "drop_unknown")
 OF_LINKS = ("negatives", "valid_edges", "test_edges")
 OF_NODES = ("class_weights", "inductive", "split", "split_index")
 WORDS = {"metric": RANKING, "loss": PAIR_LOSSES, "class_weights": ("none",)}  # that links take
-PRIOR = 0.6  # the weight decay, times the stored edges: more edges need less of it
+PRIOR = 2.2  # the weight decay, times the stored edges: more edges need less of it
 DEFAULTS = {"hidden": 64, "layers": 2, "dropout": 0.0}
-LIGHTGCN_DEFAULTS = {"hidden": 64, "epochs": 100, "lr": 0.1, "lr_schedule": "cosine"}
+LIGHTGCN_DEFAULTS = {"hidden": 64, "lr": 0.2, "lr_schedule": "cosine"}
 
 
 def link_defaults(keywords: Mapping[str, Any]) -> dict[str, Any]:
