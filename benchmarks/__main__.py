@@ -33,8 +33,6 @@ SCORED = (
 def arguments(name):
     if name in ("codec_cost", "trace_cost"):
         return [generated_graph("products-like", 2)]
-    if name == "forecast_error":
-        return [DATA / "blogcatalog", DATA / "amazon-computers"]
     if name == "partitioning":
         public = [
             "amazon-computers/graph.npz",

@@ -1,114 +1,39 @@
-"""Each forecaster's error on the rows of a real GCN, with and without dropout.
+"""In which settings a forecast comes closer to the true rows than `hold`, by `snimpi replay`.
 
-A 3 × 64 GCN trains exactly for 200 epochs. The forecasters see each layer's H·W in the 20 warm-up
-epochs and then in every fifth. The figure is |forecast - true| / |true|, averaged over the other
-epochs and over the two layers whose rows are exchanged. It does not depend on the machine's load.
+A 3 × 64 GCN trains on BlogCatalog for 200 epochs on one rank, and traces its hidden layer.
+A forecaster's cell is its error over that of `hold`, with all rows forecast.
 """
 
 import argparse
-import json
+import tempfile
 from pathlib import Path
 
-import numpy as np
-import torch
-from scipy import sparse
+from benchmarks.harness import public_graph, report, train_all
+from snimpi.report.replay import Grid, replay
 
-from snimpi._core.forecaster import NAMES, Forecaster
-
-WARMUP, INTERVAL, WIDTH = 20, 5, 64
-
-
-def load(folder):
-    """The adjacency, features, labels and training nodes, from PyG's or gnn-benchmark's names."""
-    data = np.load(folder / "graph.npz")
-    if "edge_index" in data:
-        edges, shape = data["edge_index"], (len(data["x"]),) * 2
-        adjacency = sparse.csr_array((np.ones(edges.shape[1]), tuple(edges)), shape)
-        return adjacency, data["x"], data["y"], np.flatnonzero(data["train_mask"])
-    adjacency, features = (
-        sparse.csr_array(
-            tuple(data[f"{name}_{part}"] for part in ("data", "indices", "indptr")),
-            tuple(data[f"{name}_shape"]),
-        )
-        for name in ("adj", "attr")
-    )
-    return adjacency, features.toarray(), data["labels"], np.load(folder / "split.npz")["train"]
-
-
-def normalised(adjacency):
-    linked = (adjacency + adjacency.T + sparse.eye_array(adjacency.shape[0]) > 0).astype(np.float32)
-    scale = sparse.diags_array(linked.sum(axis=1) ** -0.5)
-    return (scale @ linked @ scale).tocsr()
-
-
-class Aggregate(torch.autograd.Function):
-    """The product with a symmetric SciPy matrix."""
-
-    @staticmethod
-    def forward(context, matrix, rows):
-        context.matrix = matrix
-        return torch.from_numpy(matrix @ rows.detach().numpy())
-
-    @staticmethod
-    def backward(context, gradient):
-        return None, torch.from_numpy(context.matrix @ gradient.numpy())
-
-
-def trajectory(folder, dropout, epochs):
-    """For each epoch, H·W of the second and third layers."""
-    adjacency, features, labels, train = load(folder)
-    matrix, labels = normalised(adjacency), torch.as_tensor(labels).long()
-    inputs = torch.as_tensor(matrix @ features, dtype=torch.float32)
-    torch.manual_seed(0)
-    shapes = [(inputs.shape[1], WIDTH), (WIDTH, WIDTH), (WIDTH, int(labels.max()) + 1)]
-    weights = [torch.nn.init.xavier_uniform_(torch.empty(s, requires_grad=True)) for s in shapes]
-    biases = [torch.zeros(width, requires_grad=True) for _, width in shapes]
-    adam = torch.optim.Adam([*weights, *biases], lr=0.01)
-    for _ in range(epochs):
-        rows, exchanged = inputs @ weights[0] + biases[0], []
-        for weight, bias in zip(weights[1:], biases[1:], strict=True):
-            exchanged.append(torch.nn.functional.dropout(rows.relu(), dropout) @ weight)
-            rows = Aggregate.apply(matrix, exchanged[-1]) + bias
-        yield [each.detach().numpy() for each in exchanged]
-        adam.zero_grad()
-        torch.nn.functional.cross_entropy(rows[train], labels[train]).backward()
-        adam.step()
-
-
-def errors_along(epochs):
-    forecasters, errors = {}, {name: [] for name in NAMES}
-    for epoch, layers in enumerate(epochs):
-        exchanging = epoch < WARMUP or (epoch - WARMUP + 1) % INTERVAL == 0
-        for layer, true in enumerate(layers):
-            for name in NAMES:
-                if epoch == 0:
-                    forecasters[layer, name] = Forecaster(*true.shape, name)
-                if exchanging:
-                    forecasters[layer, name].push(true, epoch)
-                else:
-                    miss = forecasters[layer, name].forecast(epoch) - true
-                    errors[name].append(np.linalg.norm(miss) / np.linalg.norm(true))
-    return {name: float(np.mean(values)) for name, values in errors.items()}
+SETTINGS = [
+    {"dropout": 0.5, "lr": 0.01},
+    *({"dropout": 0, "lr": lr} for lr in (0.01, 0.003, 0.001)),
+]
+GRID = Grid(intervals=(5, 20), ratios=(1.0,))
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("graphs", nargs="+", type=Path, help="folders that hold a graph.npz")
-    parser.add_argument("--epochs", type=int, default=200)
-    arguments = parser.parse_args()
-    print(f"| Graph | Dropout | {' | '.join(NAMES)} | auto / best fixed |")
-    print("|---" * (len(NAMES) + 3) + "|")
-    results = []
-    for folder in arguments.graphs:
-        for dropout in (0.5, 0):
-            errors = errors_along(trajectory(folder, dropout, arguments.epochs))
-            ratio = errors["auto"] / min(errors[name] for name in NAMES if name != "auto")
-            cells = " | ".join(f"{errors[name]:.3f}" for name in NAMES)
-            print(f"| {folder.name} | {dropout} | {cells} | {ratio:.2f} |", flush=True)
-            results.append({"graph": folder.name, "dropout": dropout, "errors": errors})
-    out = Path("build/benchmarks/forecast_error.json")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(json.dumps(results, indent=2))
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    job = {"graph": public_graph("blogcatalog", 1), "hidden": 64, "threads": 1}
+    job |= {"halo": "exact", "trace": True, "trace_layers": 1}
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        runs = {Path(folder, str(number)): each for number, each in enumerate(SETTINGS)}
+        train_all([job | settings | {"out": run} for run, settings in runs.items()], 1)
+        for run, settings in runs.items():
+            trials = replay(run, GRID)["overall"]["grid"]
+            for interval in GRID.intervals:
+                errors = {t["forecaster"]: t["error"] for t in trials if t["interval"] == interval}
+                held = errors.pop("hold")
+                shares = {name: f"{error / held:.2f}" for name, error in errors.items()}
+                rows.append(settings | {"interval": interval, "hold": held} | shares)
+    report("forecast_error", rows)
 
 
 if __name__ == "__main__":

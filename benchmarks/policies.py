@@ -22,6 +22,14 @@ FORECASTERS = [
     {"halo": "sni", "forecaster": "hold"},
     {"halo": "sni"},
 ]
+SMOOTH = [
+    job | {"dropout": 0, "lr": 0.003}
+    for job in (
+        {"halo": "exact"},
+        *(PAPER | {"ratio": 1, "forecaster": f} for f in ("hold", "trend", "trend-reuse", "auto")),
+        {"halo": "sni", "forecaster": "hold"},
+    )
+]
 DEFAULTS = [{"halo": "exact"}, {"halo": "corrected"}]
 RATIOS = DEFAULTS + [{"halo": "corrected", "ratio": ratio} for ratio in (0.2, 0.1, 0.05)]
 SPEED = [{"halo": "stale", "interval": 2}, {"halo": "sni", "halo_backward": "corrected"}]
@@ -29,6 +37,7 @@ PRECISIONS = [job | extra for job in DEFAULTS for extra in ({}, {"precision": "b
 TABLES = {  # each with its graphs and its jobs
     "race": (["blogcatalog"], RACE + SPEED),
     "forecasters": (["blogcatalog"], FORECASTERS),
+    "smooth": (["blogcatalog"], SMOOTH),
     "ratios": (list(harness.CUTS)[:3], RATIOS),
     "precisions": (list(harness.CUTS)[:3], PRECISIONS),
 }
