@@ -6,6 +6,7 @@ from typing import Any
 
 from snimpi._core.forecaster import NAMES
 from snimpi.cli.flags import add_flags, given
+from snimpi.cli.output import table
 from snimpi.disk import require_own
 from snimpi.errors import InputError
 from snimpi.halo.policies import FORECASTING, REFERENCE
@@ -14,6 +15,8 @@ from snimpi.runs.files import read_json, write_json
 
 Table = dict[str, Any]
 MOST_STALENESS_COLUMNS = 10
+OF_A_STREAM = {"rows": "rows", "width": "width", "row_norm": "row norm", "epsilon": "largest ε"}
+OF_A_STREAM |= {"epsilon_median": "median ε", "one_epoch_error": "one epoch's change"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,26 +40,21 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _streams(result: Table) -> str:
-    keys = ("rows", "width", "row_norm", "epsilon", "epsilon_median", "one_epoch_error")
-    rows = [[name, *(each[key] for key in keys)] for name, each in result["streams"].items()]
-    return _table(
-        "Epochs {} to {} of {trace}; ε is the second difference of a row after the warm-up.".format(
-            *result["epochs"], **result
-        ),
-        ["stream", "rows", "width", "row norm", "largest ε", "median ε", "one epoch's change"],
-        rows,
-    )
+    rows = [
+        {"stream": name} | {title: each[key] for key, title in OF_A_STREAM.items()}
+        for name, each in result["streams"].items()
+    ]
+    span = "Epochs {} to {} of {trace}".format(*result["epochs"], **result)
+    return _titled(f"{span}; ε is the second difference of a row after the warm-up.", rows)
 
 
 def _by_interval(result: Table) -> str:
-    errors: dict[str, dict[int, float]] = {}
+    rows: dict[str, Table] = {}
     for trial in result["overall"]["grid"]:
-        errors.setdefault(_label(trial), {})[trial["interval"]] = trial["error"]
-    return _table(
-        "Relative error on skipped epochs, mean of the forward streams, by interval:",
-        ["forecaster, ratio", *errors["hold"]],
-        [[label, *each.values()] for label, each in errors.items()],
-    )
+        row = rows.setdefault(label := _label(trial), {"forecaster, ratio": label})
+        row[str(trial["interval"])] = trial["error"]
+    title = "Relative error on skipped epochs, mean of the forward streams, by interval:"
+    return _titled(title, [*rows.values()])
 
 
 def _by_staleness(result: Table) -> str:
@@ -66,18 +64,14 @@ def _by_staleness(result: Table) -> str:
     shown = [t for t in trials if t["interval"] == interval and (t["ratio"] or 1) >= ratio]
     count = len(shown[0]["error_by_staleness"])
     places = range(0, count, -(-count // MOST_STALENESS_COLUMNS))
-    return _table(
-        f"At interval {interval}, by staleness Δ; and how often the error is within ½Δ²ε:",
-        ["forecaster, ratio", *(place + 1 for place in places), "stream's ε", "row's ε"],
-        [
-            [
-                _label(trial),
-                *(trial["error_by_staleness"][place] for place in places),
-                *(f"{trial[key]:.1%}" for key in ("bound_holds", "bound_holds_per_row")),
-            ]
-            for trial in shown
-        ],
-    )
+    rows = [
+        {"forecaster, ratio": _label(t)}
+        | {str(place + 1): t["error_by_staleness"][place] for place in places}
+        | {"stream's ε": f"{t['bound_holds']:.1%}", "row's ε": f"{t['bound_holds_per_row']:.1%}"}
+        for t in shown
+    ]
+    title = f"At interval {interval}, by staleness Δ; and how often the error is within ½Δ²ε:"
+    return _titled(title, rows)
 
 
 def _suggestion(result: Table) -> str:
@@ -103,11 +97,8 @@ def _label(trial: Table) -> str:
     return str(trial["forecaster"]) + (f", {trial['ratio']:g}" if trial["ratio"] else "")
 
 
-def _table(title: str, header: list[Any], rows: list[list[Any]]) -> str:
-    lines = [
-        [f"{c:#.3g}".rstrip(".") if isinstance(c, float) else str(c) for c in r]
-        for r in [header, *rows]
-    ]
-    first, *others = (max(map(len, column)) for column in zip(*lines, strict=True))
-    aligned = ("  ".join([r[0].ljust(first), *map(str.rjust, r[1:], others)]) for r in lines)
-    return "\n  ".join([title, *aligned])
+def _titled(title: str, rows: list[Table]) -> str:
+    def shown(cell: Any) -> str:
+        return f"{cell:#.3g}".rstrip(".") if isinstance(cell, float) else str(cell)
+
+    return f"{title}\n{table([{key: shown(row[key]) for key in row} for row in rows])}"

@@ -76,9 +76,9 @@ def part_files(path: Path) -> list[Path]:
     ]
     if not all(re.search("[0-9]|header", file.name) for file in files):
         return []
-    return sorted(files, key=lambda file: ("header" not in file.name, _zero_filled(str(file))))
+    return sorted(files, key=lambda file: ("header" not in file.name, zero_filled(file)))
 
 
-def _zero_filled(name: str) -> str:
-    """Pad the numbers in a name, so that part 2 sorts before part 10."""
-    return re.sub("[0-9]+", lambda number: number[0].zfill(20), name)
+def zero_filled(path: Path) -> str:
+    """Pad the numbers in a path, so that part 2 sorts before part 10."""
+    return re.sub("[0-9]+", lambda number: number[0].zfill(20), str(path))

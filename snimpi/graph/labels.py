@@ -117,6 +117,10 @@ def _numbers_if_all_are(
 
 def _point_out_slips(words: set[str], name: str, *, told: bool) -> None:
     spellings: dict[str, str] = {}
+    odd = sorted(w for w in words if w.lower() not in NO_LABEL and not is_number(w))
+    if 0 < len(odd) < sum(map(is_number, words)) and not told:
+        cure = "If it means none, give it to --unlabelled."
+        log.warning("%s: among labels that are numbers, %r is a class. %s", name, odd[0], cure)
     for word in sorted(words - {""}):
         if word.lower() in {*NO_LABEL, *LIKELY_NO_LABEL} and not told:
             cure = f"If it means none, give --unlabelled={word!r}."

@@ -1,6 +1,5 @@
 """A graph as a reader finds it: what is per node in memory, edges and features still on disk."""
 
-import errno
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from zlib import error as zlib_error
 import numpy as np
 from numpy.typing import NDArray
 
+from snimpi.disk import FULL
 from snimpi.errors import InputError
 from snimpi.graph.limits import check_node_count
 
@@ -86,7 +86,7 @@ def reading(name: object, *faults: type[Exception]) -> Iterator[None]:
         cause = error.strerror or "No such file"
         raise InputError(f"{name} cannot be opened: {cause}. Check the path.") from error
     except faults as error:
-        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if getattr(error, "errno", None) in FULL:
             raise  # from a scratch file, and no fault of the input
         raise InputError(
             f"{name} cannot be read: {str(error)[:300].rstrip('.')}.\n"

@@ -4,7 +4,6 @@ import json
 import logging
 import math
 import os
-import re
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from snimpi.errors import InputError
+from snimpi.graph.archives import zero_filled
 from snimpi.runs.folder import METRICS
 from snimpi.runs.record import SETTINGS, UNREMARKABLE, Record
 from snimpi.tasks.metric_names import LOWER_IS_BETTER
@@ -45,12 +45,8 @@ def _runs_under(folder: Path, depth: int) -> Iterator[Path]:
     if all(os.path.isfile(folder / name) for name in (SETTINGS, METRICS)):  # noqa: PTH113
         yield folder
     elif depth and os.path.isdir(folder):  # noqa: PTH112
-        for inner in sorted(folder.glob("[!.]*/"), key=_by_number):
+        for inner in sorted(folder.glob("[!.]*/"), key=zero_filled):
             yield from _runs_under(inner, depth - 1)
-
-
-def _by_number(path: Path) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name)
 
 
 def grouped(facts: dict[Path, Record]) -> dict[str, list[Path]]:

@@ -40,9 +40,7 @@ class Trace:
             check_version(self.path, int(handle.attrs["format_version"]))
             if "ranks" not in handle.attrs:
                 raise InputError(f"{self.path} is one rank's file. Give the {INDEX} beside it.")
-            notes = json.loads(handle.attrs["notes"])
-            self.config: dict[str, Any] = notes["config"]
-            self.own_rows: bool = notes["own_rows"]
+            self.config: dict[str, Any] = json.loads(handle.attrs["notes"])["config"]
             self.epochs: HostArray = handle["epoch"][:]
             streams = handle["streams"].items()
             self.exchanged = {name: g["exchanged"][: len(self.epochs)] == 1 for name, g in streams}

@@ -69,8 +69,9 @@ def migrate_trained(record: Record) -> Record:
     if graph.get("reading") is None:  # also if this release trained on an older partition
         names = [each.name for each in fields(PartitionOptions) if each.name not in NOT_FOR_READING]
         graph["reading"] = {name: config[name] for name in names if config.get(name) is not None}
-    earlier = {name: then for name, then in EARLIER_READING.items() if config[name] == then}
-    graph["reading"] = earlier | graph["reading"]
+    if isinstance(graph["reading"], dict):  # the caller reports any other as damage
+        earlier = {name: then for name, then in EARLIER_READING.items() if config[name] == then}
+        graph["reading"] = earlier | graph["reading"]
     if "weighted" not in graph:
         graph["weighted"] = True if config.get("weight_column") else config.get("weighted")
         with suppress(InputError):

@@ -54,6 +54,13 @@ def _two_lists(record: Record, key: str, names: tuple[str, str], width: int, pat
     return both
 
 
+def comparable(*lists: list[Any]) -> list[list[str]]:
+    """Spell lists of names for matching. Letter case and padding count only where they have to."""
+    folded = [[str(name).strip().casefold() for name in names] for names in lists]
+    distinct = all(len(set(names)) == len(names) for names in folded)
+    return folded if distinct else [[*map(str, names)] for names in lists]
+
+
 def require_model(run: Path) -> None:
     if not (run / SETTINGS).is_file() or not (run / MODEL).is_file():
         raise InputError(
@@ -241,10 +248,8 @@ class Trained:
                 )
 
     def _columns(self, folder: Path, offered: list[str]) -> list[int]:
-        """Return each feature's place in `offered`. Letter case counts only where it has to."""
-        wanted, given = ([name.strip().casefold() for name in n] for n in (self.names, offered))
-        if len(set(wanted)) < len(wanted) or len(set(given)) < len(given):
-            wanted, given = self.names, offered
+        """Return each feature's place in `offered`."""
+        wanted, given = comparable(self.names, offered)
         places, uses = {name: place for place, name in enumerate(given)}, Counter(wanted + given)
         pairs = list(zip(self.names, wanted, strict=True))
         if missing := [name for name, key in pairs if key not in places]:

@@ -16,7 +16,7 @@ from snimpi.runs.files import read_arrays
 from snimpi.runs.folder import MODEL
 from snimpi.runs.learned_rows import deal_rows, take_rows
 from snimpi.runs.record import SETTINGS, read_record
-from snimpi.runs.trained import stored_scaling, stored_types
+from snimpi.runs.trained import comparable, stored_scaling, stored_types
 from snimpi.runs.weights import Weights, checked_weights
 from snimpi.transport.communicator import Communicator
 
@@ -143,10 +143,7 @@ def _named_axes(
 
 def _places(then: list[Any], now: list[Any]) -> HostArray | None:
     """Return each present name's earlier place, or -1. None means that they go by position."""
-    earlier, present = ([str(name) for name in names] for names in (then, now))
-    folded = [[name.strip().casefold() for name in names] for names in (earlier, present)]
-    if all(len(set(names)) == len(names) for names in folded):
-        earlier, present = folded
+    earlier, present = comparable(then, now)
     places = {name: place for place, name in enumerate(earlier)}
     renamed = len(earlier) == len(present) and places.keys().isdisjoint(present)
     if earlier == present or renamed or not (earlier and present):

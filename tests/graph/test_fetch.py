@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 from snimpi.errors import InputError, RunError
-from snimpi.graph import fetch
-from tests.graph.graphs import assert_same, imported, random_graph
+from snimpi.graph import ensure_partition, fetch
+from snimpi.graph.datasets.catalogue import CATALOGUE, Download
+from tests.graph.graphs import assert_same, imported, random_graph, reassembled
 from tests.support.launch import snimpi
 from tests.support.needs import public_data
 
@@ -57,6 +58,13 @@ def test_archive_is_fetched_once_and_can_be_partitioned(server):
     assert done.stdout.splitlines()[-1] == str(path)
     assert server.asked == ["/arxiv.zip"]
     assert_same(imported(path, format="npz"), random_graph())
+
+
+def test_name_of_a_public_graph_is_fetched_for_training(server, monkeypatch):
+    server.files["arxiv.zip"] = zipped("./arxiv/graph.npz")
+    monkeypatch.setitem(CATALOGUE, "small", Download(server.url, {"arxiv.zip": None}))
+    monkeypatch.setenv("SNIMPI_CACHE", "cache")
+    assert_same(reassembled(ensure_partition("small", 1, format="npz")), random_graph())
 
 
 @pytest.mark.parametrize(

@@ -219,7 +219,7 @@ BANNER = "%%MatrixMarket matrix coordinate pattern general\n"
         ("g.graph", "2 1\n\n2\n1\n", "line 4: expected the end"),
         ("g.graph", "3 2\n2\n1\n\n", "2 ends of edges, where 4"),
         ("g.txt", "# Nodes: 3 Edges: 3\n1\t2\n2\t3\n", "declares 3"),
-        ("g.dat", "1 2\n", "--format"),
+        ("g.out", "1 2\n", "--format"),
     ],
 )
 def test_faulty_text_is_refused_with_its_line(name, text, message):

@@ -130,7 +130,8 @@ def test_labels_beside_a_matrix():
     for text in ("2\n-1\n0", '\ufeffLabel\r\n"2"\r\n\r\nNA\r\n0.0,\r\n\r\n'):
         Path("y.txt").write_text(text)
         assert imported("a.npz", labels="y.txt").y == [2, None, 0]
-    for text, says in {"2\n0\n": "3 nodes", "0 2\n1 0\n2 0\n": "line 1: expected one"}.items():
+    faults = {"2\n0\n": "3 nodes", "0 2\n1 0\n2 0\n": "line 1: expected one"}
+    for text, says in (faults | {"genre\n2\n0\n1\n": "4 labels, which begin .'genre'"}).items():
         Path("y.txt").write_text(text)
         with pytest.raises(InputError, match=says):
             imported("a.npz", labels="y.txt")

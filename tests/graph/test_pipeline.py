@@ -97,7 +97,8 @@ def test_multi_label_rows_are_kept():
 def test_drawn_split_is_the_same_for_any_partition():
     graph = {"edge_index": [[0], [1]], "y": np.arange(100) % 2}
     masks = imported(graph).masks
-    assert np.sum(masks, axis=1).tolist() == [60, 20, 20]
+    assert np.sum(masks, axis=0).tolist() == [1] * 100
+    assert np.sum(imported(graph, split_by="order").masks, axis=1).tolist() == [60, 20, 20]
     assert imported(graph, 2, method="random", seed=5).masks == masks
     assert imported(graph, split_seed=1).masks != masks
 

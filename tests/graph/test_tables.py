@@ -133,6 +133,9 @@ def test_likely_slips_are_read_as_written_but_pointed_out(caplog):
     found = from_text("a,b\n", "id,x,label\na,1,cat\nb,2,Cat.\n")
     assert found.y == ["cat", "Cat."]
     assert "'Cat.' and 'cat' are different classes" in caplog.text
+    assert "among labels that are numbers" not in caplog.text
+    assert from_text("a,b\n", "id,label\na,1\nb,#DIV/0!\nc,0\n").y == ["1", "#DIV/0!", "0"]
+    assert "among labels that are numbers, '#DIV/0!' is a class" in caplog.text
 
 
 def test_pipe_is_refused_since_a_table_is_opened_twice():

@@ -184,8 +184,12 @@ def test_lowest_mean_error_over_the_seeds_wins(folder, outcomes):
     def mean(runs):
         return statistics.fmean(summary(runs / f"seed-{seed}")["valid_score"] for seed in (0, 1))
 
-    means = [mean(run) for run in folder.glob("rmse/trial-*")]
-    assert mean(folder / "rmse-again") == min(means) < max(means)
+    winner, *_, worst = sorted(folder.glob("rmse/trial-*"), key=mean)
+    for seed in ("seed-0", "seed-1"):
+        again = read_run(folder / "rmse-again" / seed)
+        np.testing.assert_equal(again.weights, read_run(winner / seed).weights)
+    # The last pass of `train` also scores the test nodes, so its sums round differently.
+    assert mean(worst) > mean(folder / "rmse-again") == pytest.approx(mean(winner), rel=1e-6)
     best = tomllib.loads((folder / "rmse/best.toml").read_text())
     assert (best["seeds"], best["interval"], "threads" in best) == ([0, 1], 2, False)
 

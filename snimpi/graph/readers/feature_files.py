@@ -58,20 +58,26 @@ def add_labels(graph: Source, path: Path) -> None:
     if graph.labels is not None:
         report_unused(graph.name, ["its own labels, which --labels replaces"])
     graph.labels_are_cells = path.suffix.lower() not in (".npy", ".npz")
-    labels = _label_lines(path) if graph.labels_are_cells else load(open_matrix(path))
+    labels = _label_lines(path, graph.nodes) if graph.labels_are_cells else load(open_matrix(path))
     check_rows(f"{path}: the labels have", labels, graph.nodes, "nodes")
     graph.labels, graph.target_names = labels if rows is None else labels[rows], None
 
 
-def _label_lines(path: Path) -> NDArray[Any]:
+def _label_lines(path: Path, nodes: int) -> NDArray[Any]:
     labels = []
     for number, line in (each for block in line_blocks(path) for each in block.numbered()):
         label = line.strip().rstrip(",;\t")
         if re.match(r'[^"]*[,;|\t]|"[^"]*"\s*\S|[-0-9.]+ +\S', label):
             raise unexpected(path, number, line, "one label (give a table to --nodes)")
         labels += [label.strip('" ')] if label else []
-    headed = labels and plain(labels[0]) in LABEL_HEADERS and labels[0] not in labels[1:]
-    return np.array(labels[1:] if headed else labels, object)
+    if labels and plain(labels[0]) in LABEL_HEADERS and labels[0] not in labels[1:]:
+        del labels[0]
+    if len(labels) != nodes:
+        raise InputError(
+            f"{path} holds {len(labels):,} labels, which begin {labels[:3]}, but there are "
+            f"{nodes:,} nodes.\nWrite a line for each node, NA for none, and no header but `label`."
+        )
+    return np.array(labels, object)
 
 
 def open_matrix(path: Path) -> Any:

@@ -37,7 +37,7 @@ class NetworkxGraph:
         nodes = self._table([("node", self.ids), *self.node_data.items()], {"id": 0})
         if options.nodes:
             report_unused(self.name, [f"the nodes' `{key}`" for key in self.node_data])
-        source = from_tables(lambda _: edges, nodes, options, scratch)
+        source = from_tables([lambda _: edges], [nodes], options, scratch)
         source.symmetric = not self.directed
         return source
 

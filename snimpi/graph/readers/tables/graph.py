@@ -55,7 +55,7 @@ def read(path: Path, options: PartitionOptions, scratch: Path) -> Source:
 
 
 def read_several(paths: list[Path], options: PartitionOptions, scratch: Path) -> Source:
-    return _read([partial(open_edges, path, options) for path in paths], [], options, scratch)
+    return from_tables([partial(open_edges, p, options) for p in paths], [], options, scratch)
 
 
 def read_konect(path: Path, options: PartitionOptions, scratch: Path) -> Source:
@@ -64,14 +64,10 @@ def read_konect(path: Path, options: PartitionOptions, scratch: Path) -> Source:
     return source
 
 
-def from_tables(edges: Opener, nodes: Table, options: PartitionOptions, scratch: Path) -> Source:
-    """Read tables that are in memory. `nodes` stands in for --nodes."""
-    return _read([edges], [nodes], options, scratch)
-
-
-def _read(
+def from_tables(
     openers: list[Opener], node_tables: list[Table], options: PartitionOptions, scratch: Path
 ) -> Source:
+    """Read a graph. `node_tables` stand in for --nodes where that is not given."""
     node_tables = [open_table(Path(path), options) for path in options.node_tables] or node_tables
     nodes = [*map(NodeTable, node_tables, with_own_columns(node_tables, options))]
     spaces = {} if nodes else _without_node_tables(options)
