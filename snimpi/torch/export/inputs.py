@@ -48,8 +48,10 @@ class Inputs(Module):
         if not self.config.learns_inputs:
             return self._scaled(x, node_type).to(dtype)
         rows = self._scaled(x, node_type).to(dtype)
-        types = node_type if needs_types else rows.new_zeros(len(rows), dtype=torch.int64)
-        out, weights = self.bias[types], self.weight.split([b - a for a, b in self.columns])
+        types = rows.new_zeros(len(rows), dtype=torch.int64)
+        types = node_type if needs_types and node_type is not None else types
+        out: Tensor = self.bias[types]
+        weights = self.weight.split([stop - start for start, stop in self.columns])
         for number, ((start, stop), weight) in enumerate(zip(self.columns, weights, strict=True)):
             out[types == number] += rows[types == number, start:stop] @ weight
         if self.learned_rows is not None:

@@ -70,7 +70,7 @@ def _shares(weights: Tensor, targets: Tensor) -> Any:
 
 
 def trained_layer(trained: Trained, index: int) -> Module:
-    layer = _layer(trained, index)
+    layer: Module = _layer(trained, index)
     [names] = [names for kind, names in PYG_NAMES.items() if isinstance(layer, kind)]
     for ours, theirs in names.items():
         if (value := trained.weights.get(f"layers.{index}.{ours}")) is not None:
