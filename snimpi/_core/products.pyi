@@ -20,6 +20,7 @@ def spmm(
     add: bool,
     threads: int,
     span: slice = ...,
+    panel: NDArray[np.uint32] | None = None,
 ) -> None: ...
 def matmul(
     rows: _Rows,

@@ -1,4 +1,5 @@
 # distutils: depends = snimpi/_core/cpu/spmm.h snimpi/_core/cpu/spmm_body.h
+# distutils: depends = snimpi/_core/cpu/panels.h snimpi/_core/cpu/panels_body.h
 """Sparse and dense matrix products."""
 
 from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
@@ -29,6 +30,18 @@ cdef extern from "cpu/spmm.h" nogil:
         bint add
 
     void spmm_rows(Level level, const Product *job, int64_t first, int64_t last)
+
+cdef extern from "cpu/panels.h" nogil:
+    enum:
+        PANEL_BLOCK
+        LINE_BYTES
+
+    struct Panel "panel":
+        uint32_t *values
+        size_t column, count, words
+
+    void fill_panel(Level level, const Product *job, Panel panel, int64_t first, int64_t last)
+    void sum_panel(Level level, const Product *job, Panel panel, int64_t first, int64_t last)
 
 cdef extern from "cpu/zero_skipping.h" nogil:
     enum:
@@ -85,9 +98,12 @@ cdef const float *start_of(const float[::1] values) noexcept:
 def spmm(
     const int64_t[::1] starts, const int32_t[::1] columns, const float[::1] values, bint loops,
     const float[::1] row_scale, const float[::1] column_scale, rows, const uint8_t[::1] present,
-    out, bint add, int threads, span=slice(None),
+    out, bint add, int threads, span=slice(None), uint32_t[:, ::1] panel=None,
 ):
-    """`out` may be some adjacent columns of a wider array. Only its rows in `span` change."""
+    """`out` may be some adjacent columns of a wider array. Only its rows in `span` change.
+
+    Given a `panel` of whole cache lines for each of the `rows`, the sum goes by way of that.
+    """
     cdef Product job = Product(
         &starts[0], &columns[0], start_of(values), start_of(row_scale), start_of(column_scale),
         loops, as_rows(rows, False), as_rows(out, True), NULL, add,
@@ -101,8 +117,26 @@ def spmm(
     if present is not None:
         job.present = &present[0]
     threads = threads_for((columns.shape[0] + count) * job.out.width, threads)
+    if panel is not None:
+        by_panels(&job, &panel[0, 0], panel.shape[1], threads)
+        return
     for first in prange(start, stop, step, nogil=True, schedule="dynamic", num_threads=threads):
         spmm_rows(level, &job, first, min(first + step, stop))
+
+
+cdef void by_panels(const Product *job, uint32_t *values, size_t words, int threads) noexcept nogil:
+    cdef int64_t first, sources = job.rows.count, targets = job.out.count
+    cdef size_t size = 2 if job.rows.bf16 else 4
+    cdef int step = PANEL_BLOCK
+    cdef Panel panel = Panel(values, 0, 0, 0)
+    while panel.column < job.rows.width:
+        panel.count = min(4 * words // size, job.rows.width - panel.column)
+        panel.words = (panel.count * size + LINE_BYTES - 1) // LINE_BYTES * LINE_BYTES // 4
+        for first in prange(0, sources, step, schedule="static", num_threads=threads):
+            fill_panel(level, job, panel, first, min(first + step, sources))
+        for first in prange(0, targets, step, schedule="dynamic", num_threads=threads):
+            sum_panel(level, job, panel, first, min(first + step, targets))
+        panel.column += panel.count
 
 
 cdef void gemm(

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from snimpi.backends.cpu import products
 from snimpi.backends.factored import Factored
 from tests.backends import mixed_rows
 from tests.backends.test_cpu_kernels import backend, close, running, thinned  # noqa: F401
+from tests.support.bf16 import widened
 
 
 @pytest.mark.parametrize("width", [1, 5, 9, 47, 128, 145, 1100])
@@ -19,6 +21,27 @@ def test_rows_are_rounded_to_the_nearest_and_worked_on_as_floats(width):
 @pytest.mark.parametrize("width", [1, 5, 9, 47, 128, 145])
 def test_factored_spmm_in_any_types(width):
     mixed_rows.check_spmm(backend, width, nodes=2200)
+
+
+@pytest.mark.parametrize("width", [1, 16, 47, 64, 145])
+@pytest.mark.parametrize("dtype", mixed_rows.TYPES)
+@pytest.mark.parametrize("seed", range(4))
+def test_spmm_by_panels(width, dtype, seed, monkeypatch):
+    """Rows are scaled by powers of two, so that a panel of bf16 holds them exactly."""
+    monkeypatch.setattr(products, "_panels_pay", lambda *_: True)
+    rng, weighted, add, nodes = np.random.default_rng(seed), seed // 2, seed % 2, 2200
+    dense = thinned(0, 0.004, nodes, nodes)
+    dense[3], dense[4], dense[-50:] = 1, 0, 0
+    dense = dense if weighted else (dense != 0).astype(np.float32)
+    scales = rng.choice(np.float32([0, 0.5, 1, -4]), (2, nodes))
+    scales[0, 3], scales[0, 1000:1100], present = 1, 0, rng.random(nodes) < 0.9
+    matrix = Factored.of(sparse.csr_array(dense)).with_loops().scaled(*scales)
+    rows, out = (mixed_rows.stored(thinned(each, 1, nodes, width), dtype) for each in (1, 2))
+    whole = scales[0][:, None] * (dense + np.eye(nodes)) * scales[1] * present
+    expected = whole @ widened(rows) + add * widened(out)
+    rows[~present | (scales[1] == 0)] = mixed_rows.stored(np.float32([np.nan]), dtype)
+    backend.spmm(backend.resident(matrix), rows, out, add=add, present=present.view(np.uint8))
+    mixed_rows.agrees(backend, out, expected)
 
 
 @pytest.mark.parametrize("shape", [(0, 3, 20), (1, 1, 1), (1300, 47, 130), (513, 300, 16)])

@@ -29,6 +29,7 @@ static void LEVEL(activate_rows)(struct rows rows, struct rows out, int64_t firs
     for (int64_t i = first; i < last; i++) {
         const float *row = load(rows, i, rows.width, buffer), *offset = bias;
         float *result = place_of(out, i, buffer);
+        fetch(row_of(rows, i + ROWS_AHEAD), rows.width * size_of(rows));
         if (norm.gain) {
             float *standardised = place_of(norm.standardised, i, norm_buffer);
             norm.inverse_deviation[i] = LEVEL(standardise)(row, bias, width, standardised);
@@ -82,6 +83,8 @@ static void LEVEL(activate_backward_rows)(struct rows gradients, struct rows row
     for (int64_t i = first; i < last; i++) {
         float *gradient = load(gradients, i, rows.width, gradient_buffer);
         const float *row = load(rows, i, rows.width, buffer);
+        fetch(row_of(gradients, i + ROWS_AHEAD), rows.width * size_of(gradients));
+        fetch(row_of(rows, i + ROWS_AHEAD), rows.width * size_of(rows));
         /* An output is positive just where it passed both ReLU and dropout: no mask is stored. */
 #pragma omp simd
         for (int j = 0; j < width; j++) {

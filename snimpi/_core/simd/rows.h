@@ -8,7 +8,7 @@
 
 #include "simd/level.h"
 
-enum { LINE_BYTES = 64 };
+enum { LINE_BYTES = 64, ROWS_AHEAD = 16 };
 
 struct rows {
     void *values;
@@ -44,6 +44,14 @@ ALWAYS_INLINE struct rows from_column(struct rows rows, size_t column)
 {
     rows.values = (char *)rows.values + column * size_of(rows);
     return rows;
+}
+
+/* Asks for the lines of so many bytes, which need not exist. */
+ALWAYS_INLINE void fetch(const void *start, size_t bytes)
+{
+#pragma GCC unroll 4
+    for (size_t at = 0; at < bytes; at += LINE_BYTES)
+        __builtin_prefetch((const char *)start + at);
 }
 
 /* Where to compute on the values from row `first` on: in place, or else in `buffer`. */

@@ -1,18 +1,21 @@
 """Sparse and dense matrix products."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
 from snimpi._core import kernels, products
 from snimpi.backends.base import BF16, Array, Sparse, require_shapes
 from snimpi.backends.cpu.device import CpuDevice
+from snimpi.backends.cpu.pool import CACHE_LINE
 from snimpi.backends.factored import Factored, Scale
 
 ROWS_PER_THREAD = 256  # the fewest that repay a thread's own copy of a weight's gradient
-PANEL_BYTES = 256  # of a row
-PANELS_FROM_READS = 96  # of each row by an SpMM, at which they repay its copy into panels
+PANEL_COLUMNS = 64  # under AVX-512; narrower vectors do best with one cache line
+PANELS_FROM_READS = 16  # of each row by an SpMM, at which they repay its copy into panels
+PANELS_FROM_BYTES = 2**20  # of the rows; fewer stay in the cache as they are
+PANELS_FROM_SHARE = 0.4  # of the rows that are used, since a panel has all
+LEVEL = kernels.simd_level()
 SKIP_BELOW = 0.4  # share of nonzero values under which BLAS is the slower
 SAMPLED_ROWS = 64
 
@@ -45,17 +48,12 @@ class CpuProducts(CpuDevice):
         present: Array | None = None,
     ) -> None:
         require_shapes((matrix.shape, (len(out), len(rows))), (rows.shape[1], out.shape[1]))
-        edges = edges_of(matrix)
-        step = PANEL_BYTES // rows.itemsize
-        if rows.shape[1] < 2 * step or len(matrix.columns) <= PANELS_FROM_READS * len(rows):
-            products.spmm(*edges, rows, present, out, add, self.threads)
-            return
-        # A panel's rows lie side by side, so more of a row's neighbours stay in the cache.
-        for first, last in pairwise([*range(0, rows.shape[1] - step + 1, step), rows.shape[1]]):
-            panel = self.empty((len(rows), last - first), rows.dtype)
-            kernels.copy(rows[:, first:last], None, panel, None, self.threads)
-            products.spmm(*edges, panel, present, out[:, first:last], add, self.threads)
-            del panel  # the next one takes its memory
+        panel = None
+        if rows.dtype == out.dtype and _panels_pay(matrix, rows):
+            lines = -(-min(PANEL_COLUMNS, rows.shape[1]) * rows.itemsize // CACHE_LINE)
+            words = (lines if LEVEL == "avx512" else 1) * CACHE_LINE // 4
+            panel = self.empty((len(rows), words), np.uint32)
+        products.spmm(*edges_of(matrix), rows, present, out, add, self.threads, panel=panel)
 
     def matmul(
         self, rows: Array, weight: Array, out: Array, *, add: bool = False, transpose: bool = False
@@ -90,6 +88,15 @@ class CpuProducts(CpuDevice):
 def edges_of(matrix: Sparse) -> tuple[Array, Array, Array, bool, Scale, Scale]:
     factors = matrix.factors if isinstance(matrix, FactoredSparse) else (False, None, None)
     return matrix.starts, matrix.columns, matrix.values, *factors
+
+
+def _panels_pay(matrix: Sparse, rows: Array) -> bool:
+    """Only a route's own edges qualify, so that sums of features keep their bits in any batch."""
+    if not isinstance(matrix, FactoredSparse) or rows.nbytes < PANELS_FROM_BYTES:
+        return False
+    scales = (each for each in matrix.factors[1:] if each is not None)
+    used = min((np.count_nonzero(each) / len(each) for each in scales), default=1)
+    return used > PANELS_FROM_SHARE and used * len(matrix.columns) > PANELS_FROM_READS * len(rows)
 
 
 def _tiles_pay(skipping: bool, left: Array, right: Array) -> bool:
