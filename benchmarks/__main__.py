@@ -16,6 +16,7 @@ TIMED = (
     "codec_cost",
     "trace_cost",
     "partitioning",
+    "large_graph",
     "slow_link",
 )
 SCORED = (
@@ -40,7 +41,7 @@ def arguments(name):
             "tolokers/tolokers.npz",
             "cora",
         ]
-        return [*(DATA / each for each in public), "--scales", "1", "10"]
+        return [*(DATA / each for each in public)]
     return []
 
 

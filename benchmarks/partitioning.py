@@ -15,17 +15,19 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import report
+from benchmarks.harness import MPIRUN, report
 from snimpi.graph import read_manifest, read_part
 from snimpi.graph.store.describe import balance
 
 NEAR = 1000  # positions: as many as a generated cluster has nodes
 LARGEST_SCALE_FOR_METIS = 2
+METHODS = [("metis", 1), ("streaming", 1), ("streaming", 4)]  # each with its ranks
 
 
-def snimpi(*arguments: object) -> Any:
-    """Run a command and return what it used."""
-    command = [sys.executable, "-m", "snimpi", *map(str, arguments)]
+def snimpi(*arguments: object, ranks: int = 1) -> Any:
+    """Run a command and return what it used: the CPU time of all ranks, and the largest peak."""
+    launcher = [str(MPIRUN), "-n", str(ranks)] * (ranks > 1)
+    command = [*launcher, sys.executable, "-m", "snimpi", *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -44,11 +46,12 @@ def near_share(folder: Path, parts: int) -> float:
     return near / max(edges, 1)
 
 
-def figures(name: str, folder: Path, usage: Any) -> dict[str, Any]:
+def figures(name: str, ranks: int, folder: Path, usage: Any) -> dict[str, Any]:
     contents = read_manifest(folder)
     return {
         "graph": name,
         "method": contents.method,
+        "ranks": ranks,
         "edges": contents.edges,
         "cut": sum(contents.part_cut_edges) / max(contents.edges, 1),
         "balance": balance(contents),
@@ -65,19 +68,19 @@ def main() -> None:
     parser.add_argument("--parts", type=int, default=8)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        jobs = [(str(path), path, ["metis", "streaming"]) for path in arguments.graphs]
+        jobs = [(str(path), path, METHODS) for path in arguments.graphs]
         for scale in arguments.scales:
             path = Path(scratch, f"{scale}.npz")
             snimpi("generate", "--shape", "products-like", "--scale", scale, "--out", path)
-            methods = ["metis"] * (scale <= LARGEST_SCALE_FOR_METIS) + ["streaming"]
+            methods = METHODS[scale > LARGEST_SCALE_FOR_METIS :]
             jobs.append((f"products-like × {scale:g}", path, methods))
         # A child's peak starts at its parent's, so no partition is read until all are made.
-        runs: list[tuple[str, Path, Any]] = []
+        runs: list[tuple[str, int, Path, Any]] = []
         for name, path, methods in jobs:
-            for method in methods:
+            for method, ranks in methods:
                 out = Path(scratch, str(len(runs)))
                 flags = "--parts", arguments.parts, "--method", method, "--out", out
-                runs.append((name, out, snimpi("partition", path, *flags)))
+                runs.append((name, ranks, out, snimpi("partition", path, *flags, ranks=ranks)))
         rows = [figures(*run) for run in runs]
     report("partitioning", rows)
 

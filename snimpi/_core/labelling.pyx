@@ -1,4 +1,8 @@
-"""Label propagation: the inner loop of row ordering and of the streaming partitioner."""
+"""Label propagation: the inner loop of row ordering and of the streaming partitioner.
+
+Each node has a size and a label, and a label's load is the size of its nodes. Ranks `propose`
+moves for their own nodes, and each then `grant`s all ranks' moves in the same order.
+"""
 
 from libc.stdint cimport int32_t, int64_t
 
@@ -14,72 +18,86 @@ ctypedef fused index_t:
     int32_t
     int64_t
 
+ctypedef fused label_t:
+    int32_t
+    int64_t
 
-cdef class Labelling:
-    """Nodes with sizes, each under a label. A label's load is the size of its nodes."""
 
-    cdef int64_t[::1] label
-    cdef const double[::1] size
-    cdef double[::1] load
-    cdef float[::1] pull  # the edge weight from the node in hand to each label; zero in between
-    cdef int64_t[::1] seen
+def propose(
+    label_t[::1] labels,
+    int64_t[::1] loads,
+    float[::1] pull,
+    int64_t first,
+    const int64_t[::1] sizes,
+    const index_t[::1] indptr,
+    const index_t[::1] indices,
+    const float[::1] weights,
+    double crowding,
+    double capacity,
+):
+    """Return a row (node, label, size) for each node of a CSR block that has a better label.
 
-    def __init__(self, int64_t[::1] labels, const double[::1] sizes, Py_ssize_t count):
-        """`labels`, each below `count`, is changed in place."""
-        self.label, self.size = labels, sizes
-        self.load = np.bincount(labels, sizes, count).astype(np.float64)
-        self.pull = np.zeros(count, np.float32)
-        self.seen = np.empty(count + 1, np.int64)
+    A label scores the weight of the edges to it (positive; 1 each if `weights` is None), less
+    `crowding` × its load × the node's size. No move takes a load past `capacity`. Each node sees
+    the moves before it, but `labels`, `loads` and the zeros of `pull` end as they began.
+    """
+    cdef int64_t row, at, node, own, best, label, count, size, moved = 0
+    cdef int64_t last = indices.shape[0] - 2 * AHEAD
+    cdef double score, top
+    cdef bint weighted = weights is not None
+    cdef int64_t[::1] seen = np.empty(np.diff(indptr).max(initial=0) + 1, np.int64)
+    cdef int64_t[:, ::1] moves = np.empty((indptr.shape[0], 3), np.int64)
+    with nogil:
+        for row in range(indptr.shape[0] - 1):
+            node = first + row
+            count = 0
+            for at in range(indptr[row], indptr[row + 1]):
+                if at < last:  # on a large graph, each step below misses the cache
+                    prefetch(&labels[indices[at + 2 * AHEAD]])
+                    label = labels[indices[at + AHEAD]]
+                    prefetch(&pull[label])
+                    prefetch(&loads[label])
+                if indices[at] != node:
+                    label = labels[indices[at]]
+                    seen[count] = label
+                    count += pull[label] == 0
+                    pull[label] += weights[at] if weighted else 1
+            own, size = labels[node], sizes[row]
+            loads[own] -= size
+            best, top = own, pull[own] - crowding * size * loads[own]
+            for at in range(count):
+                label = seen[at]
+                score = pull[label]
+                pull[label] = 0
+                if score > top and loads[label] + size <= capacity:
+                    score -= crowding * size * loads[label]
+                    if score > top:
+                        best, top = label, score
+            loads[best] += size
+            labels[node] = <label_t>best
+            moves[moved, 0], moves[moved, 1], moves[moved, 2] = node, own, size
+            moved += best != own
+        for at in range(moved):
+            node, own, size = moves[at, 0], moves[at, 1], moves[at, 2]
+            moves[at, 1] = best = labels[node]
+            labels[node] = <label_t>own
+            loads[best] -= size
+            loads[own] += size
+    return np.asarray(moves)[:moved]
 
-    @property
-    def loads(self):
-        return np.asarray(self.load)
 
-    def sweep(
-        self,
-        int64_t first,
-        const index_t[::1] indptr,
-        const index_t[::1] indices,
-        const float[::1] weights,
-        double crowding,
-        double capacity,
-    ):
-        """Move each node of a CSR block to its best neighbouring label; count the moves.
+def grant(label_t[::1] labels, int64_t[::1] loads, const int64_t[:, ::1] moves, double capacity):
+    """Make and count the moves, but for those to a label that others have filled or emptied.
 
-        A label scores the weight of the edges to it (positive; 1 each if `weights` is None), less
-        `crowding` × its load × the node's size. No move takes a load past `capacity`.
-        """
-        cdef int64_t row, at, node, own, best, label, count, moves = 0
-        cdef int64_t last = indices.shape[0] - 2 * AHEAD
-        cdef double size, score, top
-        cdef bint weighted = weights is not None
-        with nogil:
-            for row in range(indptr.shape[0] - 1):
-                node = first + row
-                count = 0
-                for at in range(indptr[row], indptr[row + 1]):
-                    if at < last:  # on a large graph, each step below misses the cache
-                        prefetch(&self.label[indices[at + 2 * AHEAD]])
-                        label = self.label[indices[at + AHEAD]]
-                        prefetch(&self.pull[label])
-                        prefetch(&self.load[label])
-                    if indices[at] != node:
-                        label = self.label[indices[at]]
-                        self.seen[count] = label
-                        count += self.pull[label] == 0
-                        self.pull[label] += weights[at] if weighted else 1
-                own, size = self.label[node], self.size[node]
-                self.load[own] -= size
-                best, top = own, self.pull[own] - crowding * size * self.load[own]
-                for at in range(count):
-                    label = self.seen[at]
-                    score = self.pull[label]
-                    self.pull[label] = 0
-                    if score > top and self.load[label] + size <= capacity:
-                        score -= crowding * size * self.load[label]
-                        if score > top:
-                            best, top = label, score
-                self.load[best] += size
-                self.label[node] = best
-                moves += best != own
-        return moves
+    Two neighbours that want each other's labels so end up together, and do not swap for ever.
+    """
+    cdef int64_t at, node, label, size, granted = 0
+    with nogil:
+        for at in range(moves.shape[0]):
+            node, label, size = moves[at, 0], moves[at, 1], moves[at, 2]
+            if loads[label] and loads[label] + size <= capacity:
+                loads[labels[node]] -= size
+                loads[label] += size
+                labels[node] = <label_t>label
+                granted += 1
+    return granted

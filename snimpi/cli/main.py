@@ -14,13 +14,14 @@ from snimpi.cli.flags import Parser, add_flags, config_flags
 from snimpi.cli.output import guard_output, is_first_rank, require_output_written
 from snimpi.disk import read_toml
 from snimpi.errors import InputError, RunError, message
+from snimpi.transport.launcher import peers_variable
 
 # Each is a module of this package with `add_arguments(parser)` and `run(arguments)`, and
 # perhaps `reconcile(arguments, filed, typed)` where a --config file and typed flags conflict.
 # With `usable(table)` it takes only some of a --config file.
 # Its `OPTIONS`, if it takes --halo, reach `run` as `arguments.options`, with the policy's settings.
 COMMANDS = {
-    "partition": "split a graph into parts, one file each",
+    "partition": "split a graph into parts, one file each, alone or under mpirun",
     "train": "train a model, on as many ranks as mpirun starts",
     "tune": "search for the settings with the best validation score",
     "predict": "write a trained model's labels and probabilities for every node",
@@ -62,6 +63,9 @@ def _run(words: list[str]) -> None:
 
     # Only the chosen command is imported: most need neither MPI nor a plotting library.
     mpi4py.rc.initialize = name in USE_MPI  # a login node may not let it start
+    if name == "partition" and peers_variable():
+        mpi4py.rc.initialize = True
+        importlib.import_module("mpi4py.MPI")  # now, so that only rank 0 reports a wrong flag
     command = importlib.import_module(f"snimpi.cli.{name}")
     gc.freeze()  # or every collection, and the exit, would walk through all that was imported
     parser = Parser(prog=f"snimpi {name}", description=COMMANDS[name])

@@ -1,11 +1,16 @@
 """`snimpi partition`."""
 
 import argparse
+import logging
+import math
+from contextlib import ExitStack
 from pathlib import Path
 
 from snimpi.cli.flags import add_flags, add_source, given, source_of
-from snimpi.graph import partition
+from snimpi.graph.api import partition_on
 from snimpi.graph.settings import PartitionOptions
+from snimpi.graph.team import Team
+from snimpi.transport.launcher import peers_variable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,5 +22,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    source = source_of(arguments)
-    partition(source, arguments.parts, arguments.out, **given(arguments, PartitionOptions))
+    source, options = source_of(arguments), given(arguments, PartitionOptions)
+    with ExitStack() as stack:
+        team = Team()
+        if peers_variable():
+            from snimpi.transport.job import joined
+
+            # No time-out: a step that only rank 0 can do, such as reading text, may take hours.
+            team = Team(stack.enter_context(joined(timeout=math.inf)))
+            logging.getLogger("snimpi").disabled = team.rank > 0
+        partition_on(team, source, arguments.parts, arguments.out, options)

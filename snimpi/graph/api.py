@@ -6,6 +6,7 @@ import logging
 import numbers
 import os
 import pickle
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -25,6 +26,7 @@ from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.store.describe import summary
 from snimpi.graph.store.manifest import FORMAT_VERSION, is_partition, parts_of_rank, read_manifest
 from snimpi.graph.store.writing import staged
+from snimpi.graph.team import Team
 from snimpi.options import flag
 
 log = logging.getLogger("snimpi")
@@ -42,6 +44,17 @@ def partition(
     under PyG's names, a PyG `Data` or `HeteroData`, or a NetworkX graph. The options are the flags
     of `snimpi partition`. An earlier partition at `out` is replaced once the new one is whole.
     """
+    return partition_on(Team(), source, parts, out, options)
+
+
+def partition_on(
+    team: Team,
+    source: Any,
+    parts: int | None,
+    out: str | os.PathLike[str] | None,
+    options: dict[str, Any],
+) -> Path:
+    """Do what `partition` does, on all ranks of a team, which must share the source and `out`."""
     source, settings = _settled(source, options)
     if settings.like:
         if parts not in (None, old := read_manifest(settings.like).parts):
@@ -52,7 +65,7 @@ def partition(
     if isinstance(source, Path) and is_partition(source):
         raise InputError(f"{source} is a partition already. Give the graph that it was made from.")
     folder = Path(out) if out is not None else HOME / f"{_short_name(source)}-{parts}"
-    _build(source, parts, folder, settings, replace=True)
+    _build(source, parts, folder, settings, team, replace=True)
     return folder
 
 
@@ -82,7 +95,7 @@ def ensure_partition(source: Any, ranks: int, **options: Any) -> Path:
     if is_partition(folder):
         log.info("Reusing the partition in %s.", folder)
     else:
-        _build(source, parts, folder, settings, replace=False)
+        _build(source, parts, folder, settings, Team(), replace=False)
     return folder
 
 
@@ -98,23 +111,35 @@ def _settled(source: Any, options: dict[str, Any]) -> tuple[Any, PartitionOption
     return source, settings
 
 
-def _build(source: Any, parts: int, out: Path, options: PartitionOptions, *, replace: bool) -> None:
+def _build(
+    source: Any, parts: int, out: Path, options: PartitionOptions, team: Team, *, replace: bool
+) -> None:
     from snimpi.graph.partitioning.build import Build
 
     if not isinstance(parts, numbers.Integral) or not 1 <= int(parts) <= MOST_PARTS:
         raise InputError(f"--parts takes a whole number from 1 to {MOST_PARTS}, not {parts!r}.")
     try:
-        with staged(out, replace=replace) as (folder, scratch):
-            graph = read_source(source, options, scratch)
-            if options.labels:
+        # The inner block ends on all ranks before rank 0 clears the scratch or moves the result.
+        with team.failing_together(), ExitStack() as stack, team.failing_together():
+            folder, scratch = team.on_root(
+                lambda: stack.enter_context(staged(out, replace=replace))
+            )
+            if not folder.is_dir():
+                raise InputError(
+                    f"Rank {team.rank} does not see the folder that rank 0 made beside {out}.\n"
+                    "Give an --out on a file system that all ranks share."
+                )
+            graph = None if team.rank else read_source(source, options, scratch)
+            if graph and options.labels:
                 add_labels(graph, Path(options.labels))
-            contents = Build(graph, int(parts), options, scratch).write(folder)
+            contents = Build(graph, int(parts), options, team, scratch).write(folder)
     except MemoryError as error:
         raise InputError(
             f"Memory ran out while partitioning {_short_name(source)}.\n"
             "Use --method streaming, or a machine with more memory."
         ) from error
-    log.info("%s\nWrote %s.", summary(contents), out)
+    if contents:
+        log.info("%s\nWrote %s.", summary(contents), out)
 
 
 def _path_or_arrays(source: Any) -> Any:

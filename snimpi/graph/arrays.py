@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import shutil
+import struct
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,7 @@ from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any, NamedTuple
 
+import h5py
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
@@ -35,6 +37,13 @@ class StoredArray:
     dtype: np.dtype[Any]
     start: int = 0
     by_column: bool = False
+    place: tuple[Path, int] | None = None  # the stream's file and offset, unless it is compressed
+
+    def verify(self) -> None:
+        """Check the checksum of an archive's member, which reading it at its `place` skips."""
+        with reading(self.name), self.open() as stream:
+            while isinstance(stream, zipfile.ZipExtFile) and stream.read(limits.BLOCK_ENTRIES // 4):
+                pass
 
     def transposed(self) -> "StoredArray":
         return dataclasses.replace(self, shape=self.shape[::-1], by_column=not self.by_column)
@@ -54,7 +63,7 @@ class StoredArray:
                 yield from self._pieces_by_column(bounds, stack)
                 return
             stream = stack.enter_context(self.open())
-            stream.seek(self.start)
+            stream.seek(self.start + bounds[0] * math.prod(self.shape[1:]) * self.dtype.itemsize)
             for first, last in pairwise(bounds):
                 shape = (last - first, *self.shape[1:])
                 yield self._take(stream, math.prod(shape)).reshape(shape)
@@ -81,6 +90,28 @@ class StoredArray:
                 "Save it as an array of numbers or of fixed-width text (`astype(str)`)."
             )
         return np.frombuffer(stream.read(count * self.dtype.itemsize), self.dtype, count)
+
+
+class Hdf5Array(h5py.Dataset):  # type: ignore[misc]
+    """A dataset that another process opens when it is sent there."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _open_dataset, (self.file.filename, self.name)
+
+
+def _open_dataset(path: str, name: str) -> Hdf5Array:
+    with reading(path):
+        return Hdf5Array(h5py.File(path, "r", locking=False)[name].id, readonly=True)
+
+
+def for_any_rank(array: Any) -> Any:
+    """Return the array in a form that any rank can read from any row on, or else None."""
+    if isinstance(array, StoredArray) and array.place:
+        path, offset = array.place
+        return dataclasses.replace(
+            array, open=partial(open_bytes, path), start=offset + array.start
+        )
+    return Hdf5Array(array.id, readonly=True) if isinstance(array, h5py.Dataset) else None
 
 
 class RowSource(NamedTuple):
@@ -113,19 +144,26 @@ def csr_rows(name: str, shape: tuple[int, ...], indptr: Any, indices: Any, data:
     return RowSource(shape, blocks(load(indptr).astype(np.int64)))
 
 
+def open_bytes(path: Path) -> IO[bytes]:
+    return path.open("rb")
+
+
 def open_npy(path: Path) -> StoredArray:
     with reading(path):
-        return _described(str(path), lambda: path.open("rb"), path.stat().st_size)
+        return _described(str(path), partial(open_bytes, path), path.stat().st_size, (path, 0))
 
 
 def open_npz(path: Path) -> dict[str, StoredArray]:
-    with reading(path), zipfile.ZipFile(path) as archive:
-        sizes = {member.filename: member.file_size for member in archive.infolist()}
-    return {
-        name[:-4]: _described(f"{path}: `{name[:-4]}`", partial(_member, path, name), size)
-        for name, size in sizes.items()
-        if name.endswith(".npy")
-    }
+    arrays = {}
+    with reading(path, struct.error), zipfile.ZipFile(path) as archive, path.open("rb") as file:
+        for member in (each for each in archive.infolist() if each.filename.endswith(".npy")):
+            # The data follows a header of 30 bytes, which ends in the lengths of two more fields.
+            file.seek(member.header_offset + 26)
+            offset = member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
+            place = (path, offset) if member.compress_type == zipfile.ZIP_STORED else None
+            name, opener = member.filename[:-4], partial(_member, path, member.filename)
+            arrays[name] = _described(f"{path}: `{name}`", opener, member.file_size, place)
+    return arrays
 
 
 def load_sparse(path: Path) -> Any:
@@ -144,7 +182,7 @@ def _member(path: Path, name: str) -> IO[bytes]:
         return archive.open(name)  # which keeps the file open
 
 
-def _described(name: str, opener: Opener, size: int) -> StoredArray:
+def _described(name: str, opener: Opener, size: int, place: tuple[Path, int] | None) -> StoredArray:
     with reading(name, TokenError, SyntaxError, TypeError), opener() as stream:
         old = npy.read_magic(stream) == (1, 0)
         read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
@@ -156,7 +194,7 @@ def _described(name: str, opener: Opener, size: int) -> StoredArray:
             f"{name} claims the shape {shape}, but has only {size:,} bytes.\n"
             "It is cut short or its header is wrong: copy or save it again."
         )
-    return StoredArray(name, opener, shape, dtype, start, by_column)
+    return StoredArray(name, opener, shape, dtype, start, by_column, place)
 
 
 def load(array: Any) -> NDArray[Any]:
@@ -168,14 +206,14 @@ def load(array: Any) -> NDArray[Any]:
 
 
 def pieces(array: Any, bounds: Sequence[int]) -> Iterator[Any]:
-    """Yield the rows between each two bounds, which start at 0."""
+    """Yield the rows between each two bounds."""
     if isinstance(array, StoredArray):
         return array.pieces(bounds)
     return (array[first:last] for first, last in pairwise(bounds))
 
 
-def even_bounds(rows: int, width: int = 1) -> list[int]:
-    return [*range(0, rows, max(limits.BLOCK_ENTRIES // max(width, 1), 1)), rows]
+def even_bounds(rows: int, width: int = 1, first: int = 0) -> list[int]:
+    return [*range(first, rows, max(limits.BLOCK_ENTRIES // max(width, 1), 1)), rows]
 
 
 def block_bounds(entries: NDArray[Any]) -> list[int]:
@@ -185,14 +223,15 @@ def block_bounds(entries: NDArray[Any]) -> list[int]:
     return sorted({0, *np.searchsorted(ends, marks, "right").tolist(), len(ends)})
 
 
-def row_blocks(matrix: Any) -> Iterator[Any]:
-    """Yield consecutive rows, dense or CSR, of an array or of a `RowSource`."""
+def row_blocks(matrix: Any, rows: range | None = None) -> Iterator[Any]:
+    """Yield consecutive rows, dense or CSR, of a `RowSource`, an array, or a dense one's `rows`."""
     if hasattr(matrix, "tocsr"):
         matrix = matrix.tocsr()
         matrix = csr_rows("A matrix", matrix.shape, matrix.indptr, matrix.indices, matrix.data)
     if isinstance(matrix, RowSource):
         return matrix.blocks
-    return pieces(matrix, even_bounds(matrix.shape[0], math.prod(matrix.shape[1:])))
+    rows = range(matrix.shape[0]) if rows is None else rows
+    return pieces(matrix, even_bounds(rows.stop, math.prod(matrix.shape[1:]), rows.start))
 
 
 def check_rows(what: str, array: Any, count: int, things: str, *, flat: bool = False) -> None:

@@ -19,22 +19,24 @@ def drawn_split(
     known: NDArray[np.bool_], names: NDArray[Any] | None, options: PartitionOptions
 ) -> Split:
     """Return masks of the labelled nodes. `names` are the user's ids, unless those are indices."""
-    nodes, seed = np.flatnonzero(known), options.split_seed
-    if len(nodes):
+    count, seed = np.count_nonzero(known), options.split_seed
+    if count:
         log.info("No split was given: drew 60/20/20 of the labelled nodes with seed %d.", seed)
     sets = np.full(len(known), -1, np.int8)
     if options.split_by == "order":
-        sizes = [len(nodes) * 3 // 5, len(nodes) // 5]
-        shuffled = np.random.default_rng(seed).permutation(nodes)
-        sets[shuffled] = np.repeat(range(3), [*sizes, len(nodes) - sum(sizes)])
+        sizes = [count * 3 // 5, count // 5]
+        shuffled = np.random.default_rng(seed).permutation(np.flatnonzero(known))
+        sets[shuffled] = np.repeat(range(3), [*sizes, count - sum(sizes)])
     else:
-        sets[nodes] = _sets_of(_draws(nodes if names is None else names[nodes], seed))
+        sets[known] = _sets_of(
+            _draws(np.flatnonzero(known) if names is None else names[known], seed)
+        )
     return {key: sets == at for at, key in enumerate(SPLITS)}
 
 
 def _sets_of(draws: NDArray[np.float64]) -> NDArray[Any]:
     """Return each draw's set. In a tiny graph, an empty set takes a node from another."""
-    sets, count = np.digitize(draws, BOUNDS), min(len(draws), len(SPLITS))
+    sets, count = np.digitize(draws, BOUNDS).astype(np.int8), min(len(draws), len(SPLITS))
     for empty in np.setdiff1d(range(count), sets):
         sizes = np.bincount(sets, minlength=len(SPLITS))
         spare = sizes - (np.arange(len(SPLITS)) < count)
@@ -47,7 +49,8 @@ def _draws(ids: NDArray[Any], seed: int) -> NDArray[np.float64]:
     keys = ids if ids.dtype.kind in "iu" else np.fromiter(map(_key, map(str, ids)), np.uint64)
     bits = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(_key(f"seed {seed}"))
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
     return np.asarray(bits / 2.0**64)
 
 

@@ -42,15 +42,16 @@ def classes_of(
         _point_out_slips(set(labels[known]), source.name, told=options.unlabelled is not None)
     else:
         known = _known_numbers(labels, known, source, options.negative_classes)
-        labels = np.where(known, labels, 0).astype(np.int64)
-    names = np.array(sorted(set(labels[known].tolist())), labels.dtype)
+    found = labels[known] if labels.dtype == object else labels[known].astype(np.int64, copy=False)
+    names = np.array(sorted(set(found)), object) if found.dtype == object else np.unique(found)
     if len(names) == 1:
         log.warning("%s: every label is %s.", source.name, names[0])
     elif len(names) == source.nodes > 5 or _like_quantities(names, int(known.sum())):
         fact = f"{len(names):,} classes for {known.sum():,} labelled nodes"
         log.warning("%s: the labels make %s. %s", source.name, fact, NUMBERS)
+    found = np.searchsorted(names, found)
     classes = np.full(source.nodes, -1, np.int32)
-    classes[known] = np.searchsorted(names, labels[known])
+    classes[known] = found
     return classes if len(names) else None, _named(names.tolist(), source), known
 
 
@@ -138,15 +139,17 @@ def _known_numbers(
         raise InputError(
             f"{source.name}: the labels are {labels.dtype}. Save whole numbers or text."
         )
-    values = labels.astype(np.float64)
-    known = known & ~np.isnan(values)
+    known = np.asarray(known & ~np.isnan(labels), np.bool_)
+    distinct = np.unique(labels[known])
+    values = distinct.astype(np.float64)
     if negative_classes is None:
-        negative_classes = _negatives_are_classes(np.unique(values[known]).tolist(), source)
+        negative_classes = _negatives_are_classes(values.tolist(), source)
     wrong = (values != np.floor(values)) | (np.abs(values) >= 2**63)
     if not negative_classes:
-        known &= values != -1
-        wrong |= values < 0
-    if (wrong := wrong & known).any():
+        known &= labels != -1
+        wrong |= (values < 0) & (values != -1)
+    if wrong.any():
+        wrong = np.isin(labels, distinct[wrong])
         node = wrong.argmax() if source.node_names is None else source.node_names[wrong.argmax()]
         raise InputError(
             f"{source.name}: node {node} has the label {labels[wrong.argmax()]}.\n"

@@ -11,7 +11,7 @@ from snimpi.errors import InputError
 BLOCK_ENTRIES = 1 << 22  # edges or feature values handled at a time
 MOST_PARTS = 1 << 16
 MOST_PART_ROWS = 2**31 - 1  # kernels number a rank's rows in 32 bits
-BYTES_PER_NODE = 100  # what partitioning holds for each node at its peak
+BYTES_PER_NODE = 45  # what a lone process holds for each node at the peak of partitioning
 
 
 def index_type(largest: int) -> type[np.int32] | type[np.int64]:

@@ -48,7 +48,11 @@ EXCLUSIVE = [
 class PartitionOptions(Options):
     """How a source is read and cut."""
 
-    method: str | None = option(None, "how to cut the graph (default: metis)", words=METHOD_NAMES)
+    method: str | None = option(
+        None,
+        "how to cut the graph (default: metis if it fits one rank, or streaming)",
+        words=METHOD_NAMES,
+    )
     assignment: str | None = option(None, "take each node's part from a .part file", metavar="FILE")
     like: str | None = option(
         None, "read as this partition was, and keep its nodes' parts and split", metavar="OLD"

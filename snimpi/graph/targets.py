@@ -46,6 +46,7 @@ def targets_of(source: Source, options: PartitionOptions, earlier: NDArray[Any] 
         labels, names, known = quantities_of(source, options.unlabelled)
     else:
         labels, names, known = classes_of(source, options)
+    given = source.labels = None  # which may be the largest array that a rank holds
     name, splits = source.name, source.splits
     if options.split:
         report_unused(name, ["its own split, which --split replaces"] if splits else [])

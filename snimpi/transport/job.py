@@ -16,12 +16,12 @@ from mpi4py import MPI
 from snimpi.errors import InputError, RunError, message
 from snimpi.transport.communicator import DEFAULT_TIMEOUT, Communicator
 from snimpi.transport.deadline import ROLL_CALL_SECONDS, StalledError
+from snimpi.transport.launcher import peers_variable
 
 GRACE_SECONDS = 5.0  # for the other ranks to meet the same error
 HEARING_SECONDS = 0.5  # for a lower rank to say that it has failed too
 FAILURE_TAG = 2
 SPIN_SECONDS = 1e-3
-LAUNCHER_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 
 
 @contextmanager
@@ -72,12 +72,7 @@ def share_cores(comm: Communicator) -> int:
 
 
 def _refuse_split_world(world: MPI.Intracomm) -> None:
-    variable = next((name for name in LAUNCHER_SIZES if name in os.environ), None)
-    # `srun --pty` gives its terminal to task 0 alone, so the others are not running snimpi.
-    in_shell = "SLURM_PTY_PORT" in os.environ and os.environ.get("SLURM_PROCID") == "0"
-    if variable == "SLURM_STEP_NUM_TASKS" and in_shell:
-        return
-    if variable and world.size == 1 and os.environ[variable] != "1":
+    if (variable := peers_variable()) and world.size == 1:
         raise InputError(
             f"{os.environ[variable]} tasks were started ({variable}), but each sees only itself: "
             "the launcher does not match the MPI library.\n"

@@ -162,3 +162,11 @@ def test_templates_pass_shellcheck():
     command = [program("shellcheck"), *TEMPLATES.iterdir()]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+def test_two_tasks_share_a_partitioning(slurm):
+    words = ["my jobs/partition.sbatch", "a graph.npz", 4, "by two"]
+    job = slurm.run("sbatch", "--parsable", "--ntasks=2", *words).stdout.strip()
+    wait_until(lambda: slurm.states()[job] in ENDED, pause=0.3)
+    log = (slurm.cwd / f"snimpi-partition-{job}.out").read_text()
+    assert (slurm.states()[job], log.count("4 by streaming")) == ("COMPLETED", 1), log

@@ -171,7 +171,7 @@ def test_row_order_recovers_hidden_clusters(clustered):
 def test_streaming_cuts_about_as_well_as_metis(clustered):
     metis = read_manifest(partition(clustered, 8, "out"))
     streaming = read_manifest(partition(clustered, 8, "out", method="streaming"))
-    assert sum(streaming.part_cut_edges) < 1.5 * sum(metis.part_cut_edges)
+    assert sum(streaming.part_cut_edges) < 1.15 * sum(metis.part_cut_edges)
     assert max(balance(metis), balance(streaming)) < 1.05
 
 
@@ -194,11 +194,12 @@ def test_neither_edges_nor_features_are_ever_whole_in_memory(clustered, monkeypa
     assert peak < 1.15 * (part.features.nbytes + 8 * part.edges.nnz)
 
 
-def test_streaming_is_suggested_before_metis_exhausts_memory(monkeypatch):
+def test_streaming_stands_in_for_a_metis_that_would_exhaust_memory(monkeypatch):
+    assert read_manifest(partition(random_graph(100, 400), 2, "out")).method == "metis"
     monkeypatch.setattr(limits, "memory_limit", lambda: 20_000)
+    assert read_manifest(partition(random_graph(100, 400), 2, "out")).method == "streaming"
     with pytest.raises(InputError, match="--method streaming"):
-        partition(random_graph(100, 400), 2, "out")
-    assert read_manifest(partition(random_graph(100, 400), 2, "out", method="streaming")).parts == 2
+        partition(random_graph(100, 400), 2, "out", method="metis")
 
 
 def test_part_past_the_row_limit_is_refused(monkeypatch):

@@ -3,7 +3,6 @@
 import hashlib
 import logging
 from collections.abc import Iterator
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +11,11 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from snimpi.errors import InputError
-from snimpi.graph.arrays import block_bounds
 from snimpi.graph.limits import index_type
+from snimpi.graph.partitioning.slices import Slice
 from snimpi.graph.source import Edges, Source
-from snimpi.graph.spool import Spool, groups
+from snimpi.graph.spool import Piles, Rows, Spool
+from snimpi.graph.team import Team
 from snimpi.graph.type_names import TypeNames
 
 log = logging.getLogger("snimpi")
@@ -24,28 +24,43 @@ log = logging.getLogger("snimpi")
 class EdgeList:
     """A source's edges, checked and without loops, which can be read again and again."""
 
-    def __init__(self, source: Source, scratch: Path, fill: float | None) -> None:
+    def __init__(self, given: Slice, fill: float | None, team: Team, scratch: Path) -> None:
         """Read and check the edges. The number `fill` stands in for NaN among the attributes."""
+        source, self.team = given.source, team
         self.nodes, self.spool, self.fill = source.nodes, Spool(scratch), fill
-        self.sent, self.received = np.zeros((2, source.nodes), np.int64)
-        self.listed = self.loops = self.width = self.not_finite = 0
+        listed = loops = self.width = self.not_finite = 0
         self.weighted = self.typed = False
         self.types = TypeNames(f"{source.name}: `edge_type`", source.edge_type_names)
         self.digest = hashlib.sha256()  # of edges that have types or attributes
-        for given in source.edges:
-            run = _checked(given, source, self.listed)
+        for turn, unchecked in enumerate(given.edges, team.rank):
+            run = _checked(unchecked, source, given.first_edge + listed)
             self.weighted = run.weights is not None
             if run.types is not None or run.width:
                 run = self._described(run)
             kept = run.where(run.senders != run.receivers)
-            self.listed += len(run.senders)
-            self.loops += len(run.senders) - len(kept.senders)
-            np.add.at(self.sent, kept.senders, 1)
-            np.add.at(self.received, kept.receivers, 1)
-            self.spool.put(kept)
+            listed += len(run.senders)
+            loops += len(run.senders) - len(kept.senders)
+            self.spool.put(kept, turn % team.size)  # so all have work, even if one rank reads
+        self.spool.join(team)
+        self.listed, self.loops = team.total(listed), team.total(loops)
+        self.weighted = any(team.gather(self.weighted))
+        self.typed, self.width, (self.type_names, self.type_numbers) = team.on_root(
+            lambda: (self.typed, self.width, self.types.settled())
+        )
         if self.not_finite:
             fact = f"{self.not_finite:,} edge attributes are NaN or infinite"
             log.warning("%s: %s. --fill-empty replaces NaN.", source.name, fact)
+
+    def runs(self) -> Iterator[Edges]:
+        """Yield this rank's share of the edges."""
+        return self.spool.read(self.team.rank)
+
+    def ends(self, entries: int) -> Iterator[tuple[NDArray[Any], int]]:
+        """Yield the nodes at the ends of this rank's edges, to count so many entries for each."""
+        return ((end, entries) for run in self.runs() for end in run[:2] if end is not None)
+
+    def discard(self) -> None:
+        self.spool.discard(self.team.rank)
 
     def _described(self, run: Edges) -> Edges:
         """Return the edges with codes for their types, and their attributes as float32."""
@@ -91,36 +106,29 @@ def _checked(edges: Edges, source: Source, before: int) -> Edges:
     return Edges(senders.astype(index), receivers.astype(index), weights, *rest)
 
 
-class Adjacency:
+class Adjacency(Rows):
     """Row i holds the senders to node i: float32 weights, or booleans for a graph without any."""
 
-    def __init__(self, edges: EdgeList, scratch: Path, *, mirror: bool) -> None:
-        self.nodes, self.weighted, self.spool = edges.nodes, edges.weighted, Spool(scratch)
-        self.degrees = np.zeros(self.nodes, np.int64)
+    def __init__(self, edges: EdgeList, bounds: list[int], scratch: Path, *, mirror: bool) -> None:
+        team, self.nodes, self.weighted = edges.team, edges.nodes, edges.weighted
         self.duplicates = 0  # repeats in the same direction; an edge's reverse is not one
         self.column_bits = self.nodes.bit_length()
-        bounds = block_bounds(edges.received + edges.sent if mirror else edges.received)
-        piles = self._pile_up(edges, bounds, Spool(scratch), mirror)
-        for pile, (first, last) in enumerate(pairwise(bounds)):
-            block = self._merge(list(piles.drain(pile)), last - first)
-            self.degrees[first:last] = np.diff(block.indptr)
-            self.spool.put(block)
+        piles = Piles(bounds, scratch)
+        self._pile_up(edges, piles, mirror)
+        super().__init__(
+            (self._merge([*keys], rows) for rows, keys in piles.own(team)), team, scratch
+        )
+        self.duplicates = team.total(self.duplicates)
 
-    def blocks(self) -> Iterator[csr_array]:
-        return self.spool.read()
-
-    def _pile_up(self, edges: EdgeList, bounds: list[int], piles: Spool, mirror: bool) -> Spool:
+    def _pile_up(self, edges: EdgeList, piles: Piles, mirror: bool) -> None:
         """Give each block its entries as keys: row in the block, column, and a bit if mirrored."""
-        count = len(bounds) - 1
-        pile_of = np.repeat(np.arange(count, dtype=np.min_scalar_type(count)), np.diff(bounds))
-        for senders, receivers, weights, *_ in edges.spool.read():
+        for senders, receivers, weights, *_ in edges.runs():
             directions = [(receivers, senders), (senders, receivers)][: 1 + mirror]
             for mirrored, (rows, columns) in enumerate(directions):
-                for pile, chosen in groups(pile_of[rows]):
-                    keys = (rows[chosen].astype(np.int64) - bounds[pile]) << self.column_bits
+                for pile, chosen in piles.places(rows):
+                    keys = (rows[chosen].astype(np.int64) - piles.bounds[pile]) << self.column_bits
                     keys = (keys | columns[chosen]) << 1 | mirrored
                     piles.put((keys, None if weights is None else weights[chosen]), pile)
-        return piles
 
     def _merge(self, records: list[tuple[NDArray[Any], Any]], rows: int) -> csr_array:
         if not records:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, vstack
 
 from snimpi.graph.partitioning.partitioners import IMBALANCE, Job
-from snimpi.graph.spool import groups, numbered
+from snimpi.graph.spool import groups
 
 PLACING_ROUNDS = 4  # in which new nodes follow their neighbours, some of which are new too
 MOST_ROUNDS = 30  # of moves out of parts that have too much work
@@ -67,7 +67,7 @@ def _pull(job: Job, owners: NDArray[np.int64], nodes: NDArray[Any]) -> csr_array
     starts = np.append(0, np.cumsum(owners >= 0))
     parts = csr_array((np.ones(starts[-1]), owners[owners >= 0], starts), (len(owners), job.parts))
     counts = []
-    for rows, block in numbered(job.graph.blocks()):
+    for rows, block in job.graph.numbered():
         edges = block[nodes[slice(*np.searchsorted(nodes, [rows.start, rows.stop]))] - rows.start]
         edges.data = np.ones(edges.nnz)
         counts.append(edges @ parts)

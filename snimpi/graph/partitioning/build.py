@@ -1,4 +1,8 @@
-"""The pipeline from a source to a partition folder. Only per-node arrays are whole in memory."""
+"""The pipeline from a source to a partition folder, which the ranks of a team share.
+
+Each rank reads a slice of the source, holds a range of the rows, and writes some of the parts.
+Edges and features pass between the ranks through scratch files, and are never whole in memory.
+"""
 
 import hashlib
 import json
@@ -18,129 +22,149 @@ from snimpi.graph.partitioning.adjacency import Adjacency, EdgeList
 from snimpi.graph.partitioning.balancing import even_out, with_new_nodes
 from snimpi.graph.partitioning.features import Features, stored
 from snimpi.graph.partitioning.layout import Layout, Tally, lay_out
-from snimpi.graph.partitioning.partitioners import METHODS, Job, work
-from snimpi.graph.partitioning.predecessor import Predecessor
+from snimpi.graph.partitioning.nodes import Nodes
+from snimpi.graph.partitioning.partitioners import (
+    IMBALANCE,
+    METHODS,
+    Job,
+    by_streaming,
+    metis_fits,
+    work,
+)
+from snimpi.graph.partitioning.slices import Slice, slice_of
 from snimpi.graph.partitioning.typed_edges import TypedEdges, ends_of_types
 from snimpi.graph.readers.formats.metis import read_assignment
 from snimpi.graph.settings import PartitionOptions
 from snimpi.graph.source import Source
-from snimpi.graph.spool import Reordered, Spool
+from snimpi.graph.spool import Spool, team_bounds
 from snimpi.graph.store.fingerprints import digest, split_facts
 from snimpi.graph.store.manifest import Contents, write_manifest
 from snimpi.graph.store.writing import PartWriter, writing_part
-from snimpi.graph.targets import targets_of, unpacked
-from snimpi.graph.type_names import TypeNames
+from snimpi.graph.targets import unpacked
+from snimpi.graph.team import Team
 
 log = logging.getLogger("snimpi")
 
 
 class Build:
-    def __init__(self, source: Source, parts: int, options: PartitionOptions, scratch: Path):
-        """Read and check all of the source, so that bad input fails before the long steps."""
-        self.source, self.parts, self.options, self.scratch = source, parts, options, scratch
+    def __init__(
+        self,
+        source: Source | None,
+        parts: int,
+        options: PartitionOptions,
+        team: Team,
+        scratch: Path,
+    ) -> None:
+        """Read and check all of rank 0's source, so that bad input fails before the long steps."""
+        self.parts, self.options, self.team, self.scratch = parts, options, team, scratch
+        given = slice_of(source, team)
+        self.source = source = given.source
         self.directed = source.directed or (options.directed and not source.symmetric)
         if options.directed and source.symmetric:
             log.warning("%s stores undirected edges, so --directed changes nothing.", source.name)
-        self.method = "assignment" if options.assignment else options.method or "metis"
-        self.before = Predecessor(Path(options.like), source) if options.like else None
-        self.method = self.before.old.method if self.before else self.method
-        self.targets = targets_of(source, options, self.before.split if self.before else None)
-        self.digests: list[str] = []
-        self._read_edges()
-        self._read_features()
-        self._read_node_types()
-        self.edge_type_ends = None
-        if self.node_types is not None and self.edges.typed:
-            self.edge_type_ends = ends_of_types(self.edges, self.node_types)
-        labels, names = self.targets.labels, self.targets.label_names
-        self.digests.append(digest([] if labels is None else [labels]))
-        self.splits = [
-            split_facts(unpacked(bits), self.digests, names) for bits in self.targets.splits.T
-        ]
-        self.split_index = options.split_index or 0
+        if not team.rank:
+            self.nodes = Nodes(source, options)
+        self._read_edges(given)
+        self.features = None
+        if source.features is not None and 0 not in source.features.shape[1:]:
+            self.features = Features(given, options.fill_empty, team, scratch)
+        self.digests = self._digests()
+        self.method = team.on_root(self._method)
 
-    def _read_edges(self) -> None:
-        self.edges = edges = EdgeList(self.source, self.scratch, self.options.fill_empty)
+    def _read_edges(self, given: Slice) -> None:
+        self.edges = edges = EdgeList(given, self.options.fill_empty, self.team, self.scratch)
         if self.options.weighted and edges.listed and not edges.weighted:
             raise InputError(f"{self.source.name} has no real edge weights. Drop --weighted.")
-        self.graph = Adjacency(edges, self.scratch, mirror=not self.directed)
-        self.symmetric = (
-            Adjacency(edges, self.scratch, mirror=True) if self.directed else self.graph
-        )
+        bounds = team_bounds(self.team, edges.nodes, edges.ends(1))
+        self.graph = self.symmetric = Adjacency(edges, bounds, self.scratch, mirror=True)
+        if self.directed:
+            self.graph = Adjacency(edges, bounds, self.scratch, mirror=False)
         self.typed = edges.typed or bool(edges.width)
-        self.edge_type_names = edges.types.settled()[0] or None
-        self.duplicates, self.reversed = self.graph.duplicates, 0
+        self.duplicates, self.reversed, self.edge_type_ends = self.graph.duplicates, 0, None
         if not self.typed:
-            edges.spool.discard()
-        self.digests.append(digest(self.graph.blocks()))
+            edges.discard()
+        if edges.typed and not self.team.rank and self.nodes.types is not None:
+            self.edge_type_ends = ends_of_types(edges, self.nodes.types)
 
-    def _read_features(self) -> None:
-        self.features, self.feature_rows = None, Spool(self.scratch)
-        self.row_entries = np.zeros(0, np.int64)
-        if self.source.features is not None and 0 not in self.source.features.shape[1:]:
-            self.features, counts = Features(self.source, self.options.fill_empty, self.scratch), []
-            for block in self.feature_rows.keeping(self.features.blocks()):
-                dense = np.full(block.shape[0], block.shape[1])
-                counts.append(np.diff(block.indptr) if isinstance(block, csr_array) else dense)
-            self.row_entries = np.concatenate(counts)
-            self.digests.append(digest(self.feature_rows.read()))
-            if self.features.offsets:
-                self.digests.append(digest([np.array(self.features.offsets)]))
+    def _digests(self) -> list[str]:
+        """Hash the edges and the features. A hash cannot be shared, so each has one rank."""
+        team, features = self.team, self.features
+        own = [] if team.rank else [digest(self.graph.all_blocks())]
+        if features and team.rank == team.size - 1:
+            own.append(digest(features.rows.all_blocks()))
+            own += [digest([np.array(features.offsets)])] if features.offsets else []
+        return [each for digests in team.gather(own) for each in digests]
 
-    def _read_node_types(self) -> None:
-        self.node_types = self.node_type_names = None
-        if self.source.node_types is not None:
-            types = TypeNames(f"{self.source.name}: `node_type`", self.source.node_type_names)
-            codes = types.codes(self.source.node_types)
-            self.node_type_names, numbers = types.settled()
-            self.node_types = numbers[codes]
+    def _method(self) -> str:
+        if self.nodes.before:
+            return self.nodes.before.old.method
+        if given := "assignment" if self.options.assignment else self.options.method:
+            return given
+        if self.parts == 1 or (self.team.size == 1 and metis_fits(self.symmetric)):
+            return "metis"
+        why = "works on one rank" if self.team.size > 1 else "would not fit in memory"
+        log.info("METIS %s, so the method is streaming.", why)
+        return "streaming"
 
     def _owners(self) -> NDArray[Any]:
-        if self.options.assignment:
-            return read_assignment(Path(self.options.assignment), self.source.nodes, self.parts)
+        options, team, costs = self.options, self.team, work(1, self.graph.entries.astype(np.int64))
+        job = Job(self.symmetric, self.graph, costs, self.parts, options.seed, self.scratch)
+        if path := options.assignment:
+            return job.on_root(lambda _: read_assignment(Path(path), self.source.nodes, self.parts))
         if self.parts == 1:
-            return np.zeros(self.source.nodes, np.int64)
-        costs = work(1, self.graph.degrees)
-        job = Job(self.symmetric, self.graph, costs, self.parts, self.options.seed, self.scratch)
-        if self.before:
-            owners = with_new_nodes(job, self.before.owners)
+            return np.zeros(self.source.nodes, np.int32)
+        if self.method != "streaming" or options.like:
+            return job.on_root(lambda whole: self._balanced(whole, None))
+        owners = by_streaming(job)
+        loads = team.add_up(np.bincount(owners[self.graph.own], costs, self.parts).astype(float))
+        if (
+            team.on_root(lambda: self.source.node_type_counts)
+            or loads.max() > IMBALANCE * loads.mean()
+        ):
+            return job.on_root(lambda whole: self._balanced(whole, owners))
+        return owners
+
+    def _balanced(self, job: Job, streamed: NDArray[Any] | None) -> NDArray[Any]:
+        """Return the owners, with the work evened out where the method has not seen to that."""
+        before, costs = self.nodes.before, job.costs
+        if before:
+            owners = with_new_nodes(job, before.owners)
         else:
-            owners = METHODS[self.method](job).astype(np.int64)
+            owners = (METHODS[self.method](job) if streamed is None else streamed).astype(np.int64)
         counts = self.source.node_type_counts if self.method != "random" else None
         for first, last in pairwise(accumulate(counts or (), initial=0)):
             # Slack for its heaviest node, or a type of a few hubs would be torn from their edges.
             even_out(job, owners, np.arange(first, last), costs[first:last].max(initial=0))
-        if counts or self.before:
+        if counts or before or streamed is not None:
             even_out(job, owners, np.arange(len(owners)), costs.min())
         return owners
 
-    def write(self, folder: Path) -> Contents:
+    def _layout(self) -> Layout:
         owners = self._owners()
-        if self.before:
-            self.before.report(owners, self.targets.splits[:, self.split_index], self.targets.known)
-        layout = lay_out(self.symmetric, owners, self.parts, self.scratch)
-        fingerprints = [each["fingerprint"] for each in self.splits]
-        names = [] if self.source.node_names is None else self.source.node_names.tolist()
-        placed = [digest([layout.node_ids]), layout.offsets, *fingerprints, names]
-        placed += [self.split_index] if self.split_index else []
-        # Not in the fingerprint, to which a run is bound: the built-in models use neither.
+        if not self.team.rank and (before := self.nodes.before):
+            targets = self.nodes.targets
+            before.report(owners, targets.splits[:, self.nodes.split_index], targets.known)
+        return lay_out(self.symmetric, owners, self.parts, self.scratch)
+
+    def write(self, folder: Path) -> Contents | None:
+        """Write this rank's parts. Rank 0 also writes the manifest, and returns it."""
+        team, layout, nodes = self.team, self._layout(), Spool(self.scratch)
+        identity = team.on_root(lambda: self._deal_nodes(layout, nodes))
+        nodes.join(team)
         if self.typed:
-            placed += [
-                self.edges.digest.hexdigest(),
-                self.edge_type_names,
-                [*self.edges.types.seen],
-            ]
             typed = TypedEdges(self.edges, layout, self.scratch, mirror=not self.directed)
-        if self.node_types is not None:
-            placed += [digest([self.node_types]), self.node_type_names]
-        identity = hashlib.sha256(json.dumps(placed).encode()).hexdigest()[:32]
-        edges = self._reordered(self.graph.spool.drain(), layout, self.graph.degrees)
+        edges = layout.reordered(self.graph, self.scratch)
         if self.features:
-            features = self._reordered(self.feature_rows.drain(), layout, self.row_entries)
+            features = layout.reordered(self.features.rows, self.scratch)
         tally = Tally(layout.offsets)
-        for part, (first, last) in enumerate(pairwise(layout.offsets)):
+        for part in team.share(self.parts):
+            first, last = layout.offsets[part : part + 2]
             with writing_part(folder, part, identity, last - first) as writer:
-                self._write_nodes(writer, layout.node_ids[first:last])
+                for name, values in nodes.drain(part):
+                    if name == "node_names":
+                        writer.append_names(values)
+                    else:
+                        writer.append(name, values)
                 for block in tally.counted(_renumbered(edges.take(first, last), layout), part):
                     writer.append_csr("edges", block, index_type(self.source.nodes))
                 if self.features:
@@ -150,33 +174,40 @@ class Build:
                     tally.typed_edges[part] += len(records)
                     for name in typed.fields:
                         writer.append(f"typed_edges/{name}", records[name])
+        team.add_up(tally.counts.ravel())
         if self.typed:
-            self.duplicates, self.reversed = typed.duplicates, typed.reversed
-            if typed.reversed and not (self.source.symmetric or self.source.node_type_counts):
-                added = f"added {typed.reversed:,} reverse edges of the same type and attributes"
+            self.duplicates, self.reversed = map(team.total, (typed.duplicates, typed.reversed))
+            if self.reversed and not (self.source.symmetric or self.source.node_type_counts):
+                added = f"added {self.reversed:,} reverse edges of the same type and attributes"
                 log.warning("%s: %s; --directed adds none.", self.source.name, added)
-        contents = self._contents(identity, tally)
-        write_manifest(folder, contents)
+        isolated = team.total(np.count_nonzero(self.symmetric.entries == 0))
+        if team.rank:
+            return None
+        write_manifest(folder, contents := self._contents(identity, tally, isolated))
         return contents
 
-    def _reordered(self, blocks: Iterable[Any], layout: Layout, entries: NDArray[Any]) -> Reordered:
-        return Reordered(blocks, layout.positions, layout.bounds(entries), self.scratch)
-
-    def _write_nodes(self, writer: PartWriter, node_ids: NDArray[np.int64]) -> None:
-        writer.append("node_ids", node_ids)
-        splits, labels = self.targets.splits[node_ids], self.targets.labels
-        for name, mask in unpacked(splits[:, self.split_index]).items():
-            writer.append(name, mask.view(np.uint8))
-        if len(self.splits) > 1:
-            writer.append("splits", splits)
-        if labels is not None:
-            writer.append("labels", labels[node_ids])
-            if labels.ndim == 2:
-                writer.append("labelled", self.targets.known[node_ids].view(np.uint8))
-        if self.node_types is not None:
-            writer.append("node_type", self.node_types[node_ids])
-        if self.source.node_names is not None:
-            writer.append_names(self.source.node_names[node_ids])
+    def _deal_nodes(self, layout: Layout, spool: Spool) -> str:
+        """Put each part's datasets of nodes on its pile, and return the partition's identity."""
+        nodes, node_ids, edges = self.nodes, layout.node_ids(), self.edges
+        for part, (first, last) in enumerate(pairwise(layout.offsets)):
+            for dataset in nodes.datasets(node_ids[first:last]).items():
+                spool.put(dataset, part)
+        labels, label_names = nodes.targets.labels, nodes.targets.label_names
+        self.digests.append(digest([] if labels is None else [labels]))
+        self.splits = [
+            split_facts(unpacked(bits), self.digests, label_names)
+            for bits in nodes.targets.splits.T
+        ]
+        fingerprints = [each["fingerprint"] for each in self.splits]
+        names = [] if nodes.names is None else nodes.names.tolist()
+        placed = [digest([node_ids]), layout.offsets, *fingerprints, names]
+        placed += [nodes.split_index] if nodes.split_index else []
+        # Not in the fingerprint, to which a run is bound: the built-in models use neither.
+        if self.typed:
+            placed += [edges.digest.hexdigest(), edges.type_names or None, [*edges.types.seen]]
+        if nodes.types is not None:
+            placed += [digest([nodes.types]), nodes.type_names]
+        return hashlib.sha256(json.dumps(placed).encode()).hexdigest()[:32]
 
     def _write_features(self, writer: PartWriter, blocks: Iterable[Any]) -> int:
         assert self.features
@@ -189,12 +220,12 @@ class Build:
                 writer.append("features", block.toarray() if issparse(block) else block)
         return entries
 
-    def _contents(self, identity: str, tally: Tally) -> Contents:
-        targets, features, regression = self.targets, self.features, self.options.regression
+    def _contents(self, identity: str, tally: Tally, isolated: int) -> Contents:
+        targets, features, regression = self.nodes.targets, self.features, self.options.regression
         return Contents(
             parts=self.parts,
             nodes=self.source.nodes,
-            edges=int(self.graph.degrees.sum()),
+            edges=self.graph.total,
             directed=self.directed,
             weighted=self.graph.weighted,
             features=features.width if features else 0,
@@ -202,8 +233,8 @@ class Build:
             feature_entries=features.entries if features else 0,
             feature_offsets=(features.offsets or None) if features else None,
             edge_features=self.edges.width,
-            edge_type_names=self.edge_type_names,
-            node_type_names=self.node_type_names,
+            edge_type_names=self.edges.type_names or None,
+            node_type_names=self.nodes.type_names,
             node_type_counts=self.source.node_type_counts,
             node_type_columns=self.source.node_type_columns,
             edge_type_ends=self.edge_type_ends,
@@ -213,9 +244,9 @@ class Build:
             regression=regression,
             float64_targets=targets.labels is not None and targets.labels.dtype == np.float64,
             label_names=targets.label_names,
-            **self.splits[self.split_index],
+            **self.splits[self.nodes.split_index],
             splits=len(self.splits),
-            split_index=self.split_index,
+            split_index=self.nodes.split_index,
             stored_splits=self.splits,
             digests=self.digests,
             identity=identity,
@@ -225,7 +256,7 @@ class Build:
             sparse_features=bool(features and features.sparse),
             duplicates=self.duplicates,
             loops=self.edges.loops,
-            isolated=int(np.count_nonzero(self.symmetric.degrees == 0)),
+            isolated=isolated,
             unlabelled=self.source.nodes - int(targets.known.sum()),
             part_rows=np.diff(tally.offsets).tolist(),
             part_edges=tally.edges.tolist(),
@@ -239,6 +270,8 @@ class Build:
 
 def _renumbered(blocks: Iterable[csr_array], layout: Layout) -> Iterator[csr_array]:
     for block in blocks:
-        moved = csr_array((block.data, layout.positions[block.indices], block.indptr), block.shape)
+        moved = csr_array(
+            (block.data, layout.positions.take(block.indices), block.indptr), block.shape
+        )
         moved.sort_indices()
         yield moved

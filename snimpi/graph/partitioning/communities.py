@@ -1,6 +1,6 @@
 """Finds communities within communities (the Louvain method), reading edges a block at a time."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from snimpi._core.labelling import Labelling
+from snimpi._core.labelling import grant, propose
 from snimpi.graph import limits
-from snimpi.graph.arrays import block_bounds
-from snimpi.graph.spool import Spool, groups, numbered
+from snimpi.graph.spool import Piles, Rows, team_bounds
 
 MOST_SWEEPS = 12
 SETTLED = 0.01  # share of nodes that moved in a sweep, under which it is the last
@@ -22,51 +21,79 @@ STALLED = 0.9  # a level that keeps this share of its connected nodes is the las
 
 @dataclass(frozen=True)
 class Level:
-    """A symmetric graph whose nodes may stand for communities of a finer one."""
+    """A symmetric graph whose nodes may stand for communities of a finer one.
 
-    blocks: Callable[[], Iterable[csr_array]]
-    sizes: NDArray[np.float64]
-    degrees: NDArray[Any]  # stored entries per row
+    Each rank has equally many of its blocks, and the labels of all its nodes.
+    """
+
+    edges: Rows
+    sizes: NDArray[np.int64]  # of the own rows
     weighted: bool = False  # whether the entries count finer edges
 
-    def settle(self, labelling: Labelling, crowding: float, capacity: float = np.inf) -> None:
-        """Move nodes between labels until few of them want to."""
+    def crowding(self) -> float:
+        """Return the factor that makes a label's score its gain in modularity.
+
+        That is exact where the sizes are proportional to the degrees.
+        """
+        return float(self.edges.total / max(self.edges.team.total(self.sizes.sum()), 1) ** 2)
+
+    def summed(self, values: NDArray[Any], labels: NDArray[Any], count: int) -> NDArray[np.int64]:
+        """Return each label's sum of `values`, of which each rank gives those of its own rows."""
+        sums = np.zeros(count, np.int64)
+        np.add.at(sums, labels[self.edges.own], values.astype(np.int64, copy=False))
+        return self.edges.team.add_up(sums)
+
+    def settle(self, labels: NDArray[Any], count: int, crowding: float, capacity: float) -> None:
+        """Move nodes between `count` labels until few of them want to."""
+        loads, pull = self.summed(self.sizes, labels, count), np.zeros(count, np.float32)
         for _ in range(MOST_SWEEPS):
-            moves = 0
-            for rows, block in numbered(self.blocks()):
-                weights = block.data if self.weighted else None
-                moves += labelling.sweep(
-                    rows.start, block.indptr, block.indices, weights, crowding, capacity
-                )
-            if moves <= SETTLED * len(self.sizes):
+            moved = 0
+            for rows, block in self.edges.numbered():
+                sizes = self.sizes[rows.start - self.edges.own.start :]
+                edges = block.indptr, block.indices, block.data if self.weighted else None
+                moves = propose(labels, loads, pull, rows.start, sizes, *edges, crowding, capacity)
+                for each in self.edges.team.gather(moves):
+                    moved += grant(labels, loads, each, capacity)
+            if moved <= SETTLED * len(labels):
                 return
 
-    def contracted(self, labels: NDArray[np.int64], scratch: Path) -> "Level":
+    def communities(self, crowding: float, capacity: float = np.inf) -> NDArray[Any] | None:
+        """Return each node's community, numbered from 0, or None if hardly any nodes join up."""
+        nodes, index = self.edges.height, limits.index_type(self.edges.height)
+        connected = self.edges.team.total(np.count_nonzero(self.edges.entries))
+        labels: NDArray[Any] = np.arange(nodes, dtype=index)
+        used = np.zeros(nodes, bool)
+        self.settle(labels, nodes, crowding, capacity)
+        used[labels] = True
+        if nodes - np.count_nonzero(used) <= (1 - STALLED) * connected:
+            return None
+        return np.asarray((np.cumsum(used, dtype=index) - 1)[labels])
+
+    def contracted(self, labels: NDArray[Any], scratch: Path) -> "Level":
         """Return the graph between the labels, without the edges inside each."""
-        count = int(labels.max()) + 1
-        bounds = block_bounds(np.minimum(np.bincount(labels, self.degrees), count).astype(np.int64))
-        narrow, piles, spool = (
-            labels.astype(limits.index_type(count)),
-            Spool(scratch),
-            Spool(scratch),
+        team, count = self.edges.team, int(labels.max()) + 1
+        most, some = (
+            self.summed(self.edges.entries, labels, count).clip(max=count),
+            team.share(count),
         )
-        for rows, block in numbered(self.blocks()):
-            ends = np.repeat(narrow[rows], np.diff(block.indptr)), narrow[block.indices]
-            between = ends[0] != ends[1]
-            weights = block.data[between] if self.weighted else np.ones(between.sum(), np.float32)
+        entries = np.arange(some.start, some.stop), most[some.start : some.stop]
+        piles = Piles(team_bounds(team, count, [entries]), scratch)
+        for rows, block in self.edges.numbered():
+            ends = np.repeat(labels[rows], np.diff(block.indptr)), labels.take(block.indices)
+            between = np.flatnonzero(ends[0] != ends[1])
+            weights = block.data[between].astype(np.float32)
+            weights = weights if self.weighted else np.ones_like(weights)
             heads, tails = ends[0][between], ends[1][between]
-            for pile, chosen in groups(np.searchsorted(bounds, heads, "right") - 1):
-                piles.put((weights[chosen], heads[chosen] - bounds[pile], tails[chosen]), pile)
-        degrees = []
-        for pile, height in enumerate(np.diff(bounds)):
-            merged = _summed(piles.drain(pile), (int(height), count))
-            degrees.append(np.diff(merged.indptr))
-            spool.put(merged)
-        sizes = np.bincount(labels, self.sizes).astype(np.float64)
-        return Level(spool.read, sizes, np.concatenate(degrees), weighted=True)
+            for pile, chosen in piles.places(heads):
+                piles.put(
+                    (weights[chosen], heads[chosen] - piles.bounds[pile], tails[chosen]), pile
+                )
+        blocks = (_merged(runs, (height, count)) for height, runs in piles.own(team))
+        edges = Rows(blocks, team, scratch)
+        return Level(edges, self.summed(self.sizes, labels, count)[edges.own], weighted=True)
 
 
-def _summed(runs: Iterable[tuple[Any, ...]], shape: tuple[int, int]) -> csr_array:
+def _merged(runs: Iterable[tuple[Any, ...]], shape: tuple[int, int]) -> csr_array:
     """Add up runs of (values, rows, columns), holding about a block of them at a time."""
     total: Any = csr_array(shape, dtype=np.float32)
     backlog = []
@@ -80,18 +107,11 @@ def _summed(runs: Iterable[tuple[Any, ...]], shape: tuple[int, int]) -> csr_arra
 
 def community_order(level: Level, scratch: Path) -> NDArray[np.intp]:
     """Return the nodes in an order in which each community of each level is consecutive."""
-    parents = []  # for each level, the next one's node for each of its own
-    # With sizes proportional to degrees, this makes a label's score its gain in modularity.
-    crowding = level.degrees.sum() / max(level.sizes.sum(), 1) ** 2
-    while connected := np.count_nonzero(level.degrees):
-        labels = np.arange(len(level.sizes))
-        level.settle(Labelling(labels, level.sizes, len(labels)), crowding)
-        labels = (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
-        if len(labels) - labels.max() - 1 <= (1 - STALLED) * connected:
-            break
+    parents, crowding = [], level.crowding()  # for each level, the next one's node for each node
+    while (labels := level.communities(crowding)) is not None:
         level = level.contracted(labels, scratch)
         parents.append(labels)
-    order = np.arange(len(level.sizes))
+    order = np.arange(level.edges.height)
     for labels in reversed(parents):
         order = np.argsort(np.argsort(order)[labels], kind="stable")
     return order

@@ -12,9 +12,11 @@ from scipy.sparse import coo_array, csr_array
 
 from snimpi.errors import InputError
 from snimpi.graph.arrays import check_rows, row_blocks
+from snimpi.graph.partitioning.slices import Slice
 from snimpi.graph.precision import blurred_columns
-from snimpi.graph.source import Source, reading
-from snimpi.graph.spool import Spool, numbered
+from snimpi.graph.source import reading
+from snimpi.graph.spool import Rows, Spool, numbered
+from snimpi.graph.team import Team
 
 log = logging.getLogger("snimpi")
 SPARSE_BELOW = 0.25  # share of non-zeros under which CSR is stored
@@ -28,19 +30,23 @@ def stored(block: Any) -> Any:
 
 
 class Features:
-    def __init__(self, source: Source, fill: float | None, scratch: Path) -> None:
-        """Check the features' shape. The number `fill` will stand in for NaN."""
-        self.fill, self.filled, self.scratch = fill, 0, scratch
+    def __init__(self, given: Slice, fill: float | None, team: Team, scratch: Path) -> None:
+        """Read and check the features. The number `fill` stands in for NaN."""
+        self.source = source = given.source
+        self.fill, self.filled, shape = fill, 0, tuple(source.features.shape)
         self.offsets: list[tuple[int, float]] = []
-        self.source, shape = source, tuple(source.features.shape)
         check_rows(f"{source.name}: the features have", source.features, source.nodes, "nodes")
         self.width: int = shape[1] if len(shape) == 2 else 1
         if self.width > MOST_FEATURES:
             raise InputError(
                 f"{source.name} claims {self.width:,} features; the limit is {MOST_FEATURES:,}."
             )
-        self.entries = 0  # non-zeros so far
-        self.names = self._kept_names()
+        self.names, self.entries = self._kept_names(), 0  # the entries that are not zero
+        self.rows = Rows(self._blocks(given.feature_rows, team, scratch), team, scratch)
+        self.entries = team.total(self.entries)
+        self.sparse = self.entries < SPARSE_BELOW * source.nodes * self.width
+        if filled := team.total(self.filled):
+            log.info("Filled %s empty features with %g.", f"{filled:,}", fill)
 
     def _kept_names(self) -> list[str] | None:
         names, size = [], 0
@@ -51,25 +57,22 @@ class Features:
                 return None
         return names or None
 
-    @property
-    def sparse(self) -> bool:
-        return self.entries < SPARSE_BELOW * self.source.nodes * self.width
-
-    def blocks(self) -> Iterator[Any]:
+    def _blocks(self, own: range | None, team: Team, scratch: Path) -> Iterator[Any]:
         """Yield finite float32 rows, dense or canonical CSR, less the `offsets`."""
         with reading(self.source.name):
-            given = map(self._filled, row_blocks(self.source.features))
+            given: Iterator[Any] = map(self._filled, row_blocks(self.source.features))
             # Rows wait on disk at their full precision while any column may yet need an offset.
-            held = Spool(self.scratch)
-            self.offsets = blurred_columns(held.keeping(given))
-            for rows, exact in numbered(chain(held.drain(), given)):
+            held = Spool(scratch)
+            first_look = held.keeping(given) if own is None else given
+            self.offsets = team.on_root(lambda: blurred_columns(first_look))
+            if own is not None:
+                self.filled, given = 0, map(self._filled, row_blocks(self.source.features, own))
+            for rows, exact in numbered(chain(held.drain(), given), own.start if own else 0):
                 block = self._as_float32(exact)
                 if not np.isfinite(stored(block)).all():
                     raise self._not_finite(coo_array(block), rows.start)
                 self.entries += int(np.count_nonzero(stored(block)))
                 yield block
-        if self.filled:
-            log.info("Filled %s empty features with %g.", f"{self.filled:,}", self.fill)
 
     def _filled(self, block: Any) -> Any:
         if block.dtype.kind not in "biuf":

@@ -3,8 +3,6 @@
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +11,34 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from snimpi.errors import InputError
-from snimpi.graph.arrays import block_bounds
 from snimpi.graph.limits import MOST_PART_ROWS, index_type
-from snimpi.graph.partitioning.adjacency import Adjacency
 from snimpi.graph.partitioning.communities import Level, community_order
-from snimpi.graph.spool import Spool, groups, numbered
+from snimpi.graph.spool import Piles, Reordered, Rows, Spool, groups, team_bounds
+from snimpi.graph.team import Team
 
 
 @dataclass(frozen=True)
 class Layout:
     offsets: list[int]  # of the parts
-    node_ids: NDArray[np.int64]  # by position
     positions: NDArray[Any]  # by node
 
-    def bounds(self, entries: NDArray[Any]) -> list[int]:
-        """Cut the positions into blocks, none across parts, given each node's entries."""
-        return sorted({*self.offsets, *block_bounds(entries[self.node_ids])})
+    def piles(self, team: Team, entries: Iterable[tuple[Any, Any]], scratch: Path) -> Piles:
+        """Return piles of positions, none across parts, given nodes and their entries."""
+        placed = ((self.positions[nodes], each) for nodes, each in entries)
+        return Piles(sorted({*self.offsets, *team_bounds(team, self.offsets[-1], placed)}), scratch)
+
+    def reordered(self, rows: Rows, scratch: Path) -> Reordered:
+        """Move the rows to their positions. They are then gone from `rows`."""
+        piles = self.piles(rows.team, [(rows.own, rows.entries)], scratch)
+        moved = Reordered(rows.numbered(), self.positions, piles, rows.team)
+        rows.discard()
+        return moved
+
+    def node_ids(self) -> NDArray[np.int64]:
+        """Return the node at each position."""
+        nodes = np.empty(len(self.positions), np.int64)
+        nodes[self.positions] = np.arange(len(nodes), dtype=self.positions.dtype)
+        return nodes
 
 
 class Tally:
@@ -36,9 +46,9 @@ class Tally:
 
     def __init__(self, offsets: list[int]) -> None:
         self.offsets = offsets
-        counts = np.zeros((5, len(self.offsets) - 1), np.int64)
-        self.edges, self.cut_edges, self.halo_rows, self.sent_rows, self.feature_entries = counts
-        self.typed_edges = np.zeros_like(self.edges)
+        self.counts = counts = np.zeros((6, len(offsets) - 1), np.int64)
+        self.edges, self.cut_edges, self.halo_rows, self.sent_rows = counts[:4]
+        self.feature_entries, self.typed_edges = counts[4:]
 
     def counted(self, blocks: Iterable[csr_array], part: int) -> Iterator[csr_array]:
         first, last = self.offsets[part : part + 2]
@@ -54,45 +64,46 @@ class Tally:
         self.sent_rows += np.diff(np.searchsorted(halo, self.offsets))
 
 
-def lay_out(graph: Adjacency, owners: NDArray[Any], parts: int, scratch: Path) -> Layout:
+def lay_out(graph: Rows, owners: NDArray[Any], parts: int, scratch: Path) -> Layout:
     """Place neighbours close together, so that aggregation finds their rows in the cache."""
-    sizes = np.bincount(owners, minlength=parts)
+    team, own = graph.team, graph.team.share(parts)
+    sizes = team.add_up(np.bincount(owners[graph.own], minlength=parts))
     if sizes.max() > MOST_PART_ROWS:
         raise InputError(
             f"Part {sizes.argmax()} would have {sizes.max():,} rows; the limit is "
             f"{MOST_PART_ROWS:,}.\nGive more --parts."
         )
     offsets = [0, *np.cumsum(sizes).tolist()]
-    node_ids = np.argsort(owners, kind="stable")
-    places = _inverse(node_ids)
-    inner, degrees = _inner_edges(graph, owners, places, offsets, Spool(scratch))
-    for part, (first, last) in enumerate(pairwise(offsets)):
-        members = node_ids[first:last]
-        level = Level(partial(inner.read, part), degrees[members].astype(float), degrees[members])
+    nodes = np.flatnonzero((owners >= own.start) & (owners < own.stop))
+    nodes = nodes[np.argsort(owners[nodes], kind="stable")].astype(index_type(len(owners)))
+    first = offsets[own.start]
+
+    def positions() -> NDArray[Any]:
+        places = np.zeros(len(owners), nodes.dtype)
+        places[nodes] = np.arange(first, first + len(nodes), dtype=nodes.dtype)
+        return team.add_up(places)
+
+    inner = _inner_edges(graph, owners, positions(), offsets, Spool(scratch))
+    for part in own:
+        members = nodes[offsets[part] - first : offsets[part + 1] - first]
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
-            node_ids[first:last] = members[community_order(level, Path(folder))]
-        inner.discard(part)
-    return Layout(offsets, node_ids, _inverse(node_ids))
-
-
-def _inverse(order: NDArray[Any]) -> NDArray[Any]:
-    places = np.empty(len(order), index_type(len(order)))
-    places[order] = np.arange(len(order))
-    return places
+            edges = Rows(inner.drain(part), Team(), Path(folder))
+            level = Level(edges, edges.entries.astype(np.int64))
+            members[:] = members[community_order(level, Path(folder))]
+    return Layout(offsets, positions())
 
 
 def _inner_edges(
-    graph: Adjacency, owners: NDArray[Any], places: NDArray[Any], offsets: list[int], spool: Spool
-) -> tuple[Spool, NDArray[np.int64]]:
-    """Spool each part's edges among its own rows, and count them per node."""
-    degrees = np.zeros(graph.nodes, np.int64)
-    for rows, block in numbered(graph.blocks()):
+    graph: Rows, owners: NDArray[Any], places: NDArray[Any], offsets: list[int], spool: Spool
+) -> Spool:
+    """Give each part a pile of the edges among its own rows."""
+    for rows, block in graph.numbered():
         for part, chosen in groups(owners[rows]):
             own, count = block[chosen], offsets[part + 1] - offsets[part]
-            columns = places[own.indices] - offsets[part]
+            columns = places.take(own.indices) - offsets[part]
             inside = np.flatnonzero((columns >= 0) & (columns < count))
             indptr = np.searchsorted(inside, own.indptr).astype(columns.dtype)
             entries = np.ones(len(inside), bool), columns[inside], indptr
             spool.put(csr_array(entries, (len(chosen), count)), part)
-            degrees[rows.start + chosen] = np.diff(indptr)
-    return spool, degrees
+    spool.join(graph.team)
+    return spool

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from snimpi.graph.limits import index_type
 from snimpi.graph.partitioning.adjacency import EdgeList
 from snimpi.graph.partitioning.layout import Layout
-from snimpi.graph.spool import Spool, groups
 from snimpi.graph.type_names import MOST_TYPES
 
 
@@ -18,16 +17,15 @@ class TypedEdges:
     """The typed edges as records on disk, grouped by the position of their target."""
 
     def __init__(self, edges: EdgeList, layout: Layout, scratch: Path, *, mirror: bool) -> None:
-        self.spool, self.duplicates, self.reversed = Spool(scratch), 0, 0
-        index, (_, numbers) = index_type(edges.nodes), edges.types.settled()
+        self.duplicates = self.reversed = 0  # among the edges that this rank has taken
+        index, numbers = index_type(edges.nodes), edges.type_numbers
         fields: list[Any] = [("sources", index), ("targets", index)]
         fields += [("weights", np.float32)] * edges.weighted + [("types", np.int32)] * edges.typed
         fields += [("attributes", np.float32, (edges.width,))] * bool(edges.width)
         record = np.dtype([*fields, ("reversed", np.uint8)])
         self.fields = [name for name, *_ in fields] + ["reversed"] * mirror
-        entries = edges.received + edges.sent if mirror else edges.received
-        self.bounds = np.array(layout.bounds(entries * (record.itemsize // 4)))
-        for run in edges.spool.drain():
+        self.piles = layout.piles(edges.team, edges.ends(record.itemsize // 4), scratch)
+        for run in edges.runs():
             records = np.empty(len(run.senders), record)
             for name, *_ in fields[2:]:
                 records[name] = numbers[run.types] if name == "types" else getattr(run, name)
@@ -35,14 +33,15 @@ class TypedEdges:
             for given in (True, False)[: 1 + mirror]:
                 records["sources"], records["targets"] = ends if given else ends[::-1]
                 records["reversed"] = not given
-                piles = np.searchsorted(self.bounds, records["targets"], "right") - 1
-                for pile, chosen in groups(piles):
-                    self.spool.put(records[chosen], pile)
+                for pile, chosen in self.piles.places(records["targets"]):
+                    self.piles.put(records[chosen], pile)
+        edges.discard()
+        self.piles.join(edges.team)
 
     def take(self, first: int, last: int) -> Iterator[NDArray[Any]]:
         """Yield and discard the edges into `first` to `last`, by target, source and type."""
-        for pile in range(*np.searchsorted(self.bounds, [first, last])):
-            if runs := list(self.spool.drain(pile)):
+        for pile in self.piles.between(first, last):
+            if runs := list(self.piles.drain(pile)):
                 yield self._merged(np.concatenate(runs))
 
     def _merged(self, records: NDArray[Any]) -> NDArray[Any]:
@@ -77,9 +76,9 @@ def _starts(*keys: NDArray[Any]) -> NDArray[np.bool_]:
 
 def ends_of_types(edges: EdgeList, node_types: NDArray[Any]) -> list[tuple[int, int] | None]:
     """Return the node types at the ends of each edge type, or None if they vary."""
-    names, numbers = edges.types.settled()
+    names, numbers = edges.type_names, edges.type_numbers
     least, most = np.full((2, len(names)), MOST_TYPES), np.full((2, len(names)), -1)
-    for run in edges.spool.read():
+    for run in (run for rank in range(edges.team.size) for run in edges.spool.read(rank)):
         for end, nodes in enumerate((run.senders, run.receivers)):
             kinds = node_types[nodes].astype(least.dtype)
             np.minimum.at(least[end], numbers[run.types], kinds)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import pairwise, repeat
 from pathlib import Path
 from typing import Any
@@ -66,6 +67,7 @@ def from_named_arrays(arrays: Arrays, options: PartitionOptions) -> Source:
     nodes = next((each.shape[0] for each in (features, labels) if getattr(each, "shape", ())), None)
     if "num_nodes" in arrays:
         [nodes] = _integers(arrays["num_nodes"], 1, f"{name}: `num_nodes`")
+    edges: Iterable[Edges]
     if key := arrays.find("edges"):
         edges = listed_edges(arrays, weighted=options.weighted)
         nodes = _nodes_reached(arrays[key], name) if nodes is None else nodes
@@ -113,9 +115,38 @@ def _nodes_reached(pairs: Any, name: str) -> int:
     return int(np.nan_to_num(max((end.max() for end in ends), default=-1))) + 1
 
 
-def listed_edges(
-    arrays: Arrays, *, weighted: bool | None = None, width: int = 0
-) -> Iterator[Edges]:
+@dataclass(frozen=True)
+class ListedEdges:
+    """Edges in arrays that have an entry or a row for each."""
+
+    name: str
+    count: int
+    pairs: Any
+    by_row: bool  # whether `pairs` has the shape (E, 2), and not (2, E)
+    weights: Any
+    types: Any
+    attributes: Any
+    width: int  # the attributes for which a run leaves room
+
+    def __iter__(self) -> Iterator[Edges]:
+        return self.among(range(self.count))
+
+    def among(self, edges: range) -> Iterator[Edges]:
+        bounds, pairs = even_bounds(edges.stop, 2 + self.width, edges.start), self.pairs
+        if self.by_row or isinstance(pairs, StoredArray):
+            runs = pieces(pairs if self.by_row else pairs.transposed(), bounds)
+        else:
+            runs = (pairs[:, first:last].T for first, last in pairwise(bounds))
+        arrays = self.weights, self.types, self.attributes
+        extras = (repeat(None) if each is None else pieces(each, bounds) for each in arrays)
+        with reading(self.name):
+            for run, *values, rows in zip(runs, *extras, strict=False):
+                weight, kind = (None if each is None else each.ravel() for each in values)
+                rows = None if rows is None else rows.reshape(len(run), -1)
+                yield Edges(run[:, 0], run[:, 1], weight, kind, rows)
+
+
+def listed_edges(arrays: Arrays, *, weighted: bool | None = None, width: int = 0) -> ListedEdges:
     """Return the edges of a (2, E) or (E, 2) array, in runs sized for `width` attributes."""
     name, pairs = arrays.name, arrays.take("edges")
     if pairs is None:
@@ -130,23 +161,7 @@ def listed_edges(
     types = arrays.take_fitting("edge_type", count)
     attributes = arrays.take_fitting("edge_attr", count, numbers=True)
     width = max(width, 0 if attributes is None else math.prod(attributes.shape[1:]))
-    bounds = even_bounds(count, 2 + width)
-    if by_row or isinstance(pairs, StoredArray):
-        runs = pieces(pairs if by_row else pairs.transposed(), bounds)
-    else:
-        runs = (pairs[:, first:last].T for first, last in pairwise(bounds))
-    extras = (
-        repeat(None) if x is None else pieces(x, bounds) for x in (weights, types, attributes)
-    )
-
-    def edges() -> Iterator[Edges]:
-        with reading(name):
-            for run, *values, rows in zip(runs, *extras, strict=False):
-                weight, kind = (None if each is None else each.ravel() for each in values)
-                rows = None if rows is None else rows.reshape(len(run), -1)
-                yield Edges(run[:, 0], run[:, 1], weight, kind, rows)
-
-    return edges()
+    return ListedEdges(name, count, pairs, by_row, weights, types, attributes, width)
 
 
 def sparse_matrix(arrays: Arrays, *prefixes: str) -> RowSource | None:

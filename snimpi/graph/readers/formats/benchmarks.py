@@ -1,6 +1,7 @@
 """The folders of DGL's Reddit, of GraphSAINT's sets and of the Illinois Graph Benchmark."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from numpy.lib.format import MAGIC_PREFIX
 from numpy.typing import NDArray
 
 from snimpi.errors import InputError
-from snimpi.graph.arrays import StoredArray, open_npy
+from snimpi.graph.arrays import StoredArray, open_bytes, open_npy
 from snimpi.graph.limits import check_node_count
 from snimpi.graph.readers.array_names import Arrays
 from snimpi.graph.readers.named import listed_edges, matrix_edges, npz_arrays
@@ -93,4 +94,5 @@ def _npy_or_dump(path: Path, *width: int) -> StoredArray:
         rows, rest = divmod(path.stat().st_size, 4 * int(np.prod(width)))
         if rest:
             raise ValueError("it ends within a row")
-    return StoredArray(str(path), lambda: path.open("rb"), (rows, *width), np.dtype("<f4"))
+    opener = partial(open_bytes, path)
+    return StoredArray(str(path), opener, (rows, *width), np.dtype("<f4"), place=(path, 0))

@@ -71,7 +71,7 @@ class Heterogeneous:
         firsts = dict(zip(self.counts, accumulate(self.counts.values(), initial=0), strict=False))
         stores = [Arrays(self.stores[each], f"{self.name}: {each}") for each in self.relations]
         weighted = options.weighted is not False and any(each.find("weights") for each in stores)
-        openings = (next(listed_edges(each, weighted=weighted), None) for each in stores)
+        openings = (next(iter(listed_edges(each, weighted=weighted)), None) for each in stores)
         width = max((run.width for run in openings if run), default=0)
         for number, arrays in enumerate(stores):
             start, _, end = self.relations[number]
