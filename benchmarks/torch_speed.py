@@ -1,4 +1,4 @@
-"""An epoch of an unmodified PyG model under `snimpi.torch`, beside PyG's and DGL's best.
+"""An epoch of an unmodified PyG model under `snimpi.torch`, beside the built-in one and the peers'.
 
 Three layers of width 128 with dropout 0.5 on products-like, as one process on all cores.
 """
@@ -13,7 +13,7 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
-from benchmarks.harness import OUT, ROOT, generated, partitioned, report
+from benchmarks.harness import OUT, ROOT, generated, partitioned, report, train_all
 from benchmarks.peers import time_peer
 from snimpi.graph import generate
 
@@ -87,8 +87,18 @@ def time_apart(*arguments):
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def time_built_in(model, folder):
+    epochs = SETTLING + TIMED
+    job = {"graph": folder, "model": model, "hidden": HIDDEN, "layers": 3, "dropout": 0.5}
+    (run,) = train_all([job | {"epochs": epochs, "eval_every": epochs}], 1, launcher=list)
+    seconds = statistics.median(epoch["seconds"] for epoch in run["metrics"][SETTLING:])
+    return {"seconds": seconds, "peak": run["peak_rss_bytes"]}
+
+
 def race(model, source, peers):
-    results = {"snimpi.torch": time_apart("snimpi", model, partitioned(source, source.stem, 1))}
+    folder = partitioned(source, source.stem, 1)
+    results = {"snimpi.torch": time_apart("snimpi", model, folder)}
+    results["snimpi train"] = time_built_in(model, folder)
     for peer in peers:
         if (peer, model) == ("pyg", "sage"):
             results["pyg best"] = time_apart(peer, model, source)

@@ -35,6 +35,11 @@ def as_tensor(array: Array) -> Tensor:
     return torch.from_numpy(array) if isinstance(array, np.ndarray) else from_dlpack(array)
 
 
+def pooled_like(rows: Tensor, backend: Backend) -> Tensor:
+    """Return an unwritten float32 tensor of that shape, from the backend's pool."""
+    return as_tensor(backend.empty(tuple(rows.shape)))
+
+
 def summing_type(*tensors: Tensor) -> torch.dtype:
     """Return float32, or float64 if any of the tensors is of that type."""
     return torch.float64 if any(each.dtype == torch.float64 for each in tensors) else torch.float32

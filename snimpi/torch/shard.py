@@ -19,7 +19,7 @@ from snimpi.halo.directory import Request
 from snimpi.halo.operations import Aggregate, GatherHalo
 from snimpi.halo.operator import Operator, expanding
 from snimpi.torch.constants import constant
-from snimpi.torch.functions import as_tensor, device_of, linear, on_host, swap
+from snimpi.torch.functions import as_tensor, device_of, linear, on_host, pooled_like, swap
 from snimpi.torch.steps import Steps, current_call
 
 
@@ -93,7 +93,9 @@ class Shard:
 
         if known := constant(rows):
             once = partial(steps.exactly, Aggregate, operator, flat.shape[1], "setup")
-            return known.derived(operator, lambda: product(once())).clone()
+            kept = known.derived(operator, lambda: product(once()))
+            pooled = kept.is_cpu and kept.dtype == torch.float32
+            return pooled_like(kept, self.backend).copy_(kept) if pooled else kept.clone()
         return product(steps.operation(Aggregate, operator, flat.shape[1], exact=exact))
 
     def extended(self, rows: Tensor, dim: int) -> Extended:

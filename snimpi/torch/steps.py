@@ -121,6 +121,11 @@ class Steps:
             self._restore(self.streams.opened[before:])
         return self._opened[site, operator]  # type: ignore[no-any-return]
 
+    def has_site(self, name: str) -> bool:
+        """Whether the module has exchanged under a policy, here or before its state was saved."""
+        saved = self._saved[0] if self._saved else []
+        return any(site.startswith(f"{name}/") for site in (*self.sites, *saved))
+
     def exactly(self, make: Callable[..., T], operator: Any, width: int, kind: str) -> T:
         """Return an exact operation, whose bytes are counted under `kind`."""
         key = make, operator, width, kind if self.streams.training else "setup"

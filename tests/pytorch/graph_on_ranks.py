@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch_geometric.nn as pyg
 from threadpoolctl import threadpool_info, threadpool_limits
+from torch.nn import functional
 from torch_geometric.data import Data
 from torch_geometric.utils import dropout_edge, to_dense_adj
 
@@ -305,6 +306,39 @@ def plain_sums_run_on_routes_and_the_last_is_marked(case):
     loss_of(st.distribute(Plain(*layers), graph), graph).backward()
     roles = [each.role for each in graph._steps.streams.opened if not each.role.backward]
     assert [(role.linear, role.last) for role in roles] == [(True, False), (True, True)]
+
+
+@check(1, 2)
+def a_gcn_sums_constant_features_once_unless_its_product_is_watched(case):
+    graph, seen = case.load(), []
+    model, alone = both(gcn, graph)
+
+    def sites_after_a_step():
+        loss_of(model, graph).backward()
+        case.loss(alone).backward()
+        assert_same_gradients(model, alone)
+        return len(graph._steps.sites)
+
+    assert sites_after_a_step() == 1
+    first, theirs = (next(x for x in m.modules() if type(x) is pyg.GCNConv) for m in (model, alone))
+    first.lin.register_forward_hook(lambda _, __, rows: seen.append(rows.detach()))
+    assert sites_after_a_step() == 2
+    assert difference(seen[-1], theirs.lin(case.x)[graph.node_ids.cpu()]) < 1e-5
+
+
+@check(1)
+def pooled_relus_and_sums_keep_torchs_values_and_slopes(case):
+    def act(x, _):
+        return (torch.relu(x) + x[0].detach().nan_to_num()).relu() * x + functional.relu(x + x)
+
+    graph, found = case.load(), []
+    rows = torch.randn(graph.num_nodes, WIDTH, device=graph.device)
+    rows[1, :3] = torch.tensor([0, torch.nan, -torch.inf])
+    for model in (st.distribute(models.Function(act), graph), models.Function(act)):
+        out = model(x := rows.clone().requires_grad_(), graph.edge_index)
+        (slopes,) = torch.autograd.grad(out.sum(), x, create_graph=True)
+        found.append([out, slopes, *torch.autograd.grad(slopes.square().sum() + out.sum(), x)])
+    torch.testing.assert_close(found[0], found[1], equal_nan=True)
 
 
 @check(2)

@@ -15,10 +15,18 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch_geometric.nn import MeanAggregation, MessagePassing, SumAggregation, aggr
+from torch_geometric.nn import (
+    GCNConv,
+    Linear,
+    MeanAggregation,
+    MessagePassing,
+    SumAggregation,
+    aggr,
+)
 
 from snimpi.torch.adapters import products, relations
 from snimpi.torch.adapters.edges import EdgeIndex
+from snimpi.torch.constants import constant
 from snimpi.torch.steps import calling, current_call
 
 ORDERED = (
@@ -38,6 +46,8 @@ HOOKS = [
     for step in ("propagate", "message", "aggregate")
     for when in ("", "_pre")
 ]
+MODULE_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+WIDEST_KEPT = 2  # features, in widths of the layer, whose sum is worth its memory
 
 
 def copy_whole(original: Any, memo: Any) -> Any:
@@ -98,10 +108,50 @@ class Method(_StandIn):
             names[name] = REPLACED[name][1]
         try:
             with calling(self.name, self.module):
+                if _may_sum_first(self, args, kwargs):
+                    return _sum_first(self.module, self.__wrapped__, args, kwargs)
                 return self.__wrapped__(*args, **kwargs)
         finally:
             for names, name in found:
                 names[name] = REPLACED[name][0]
+
+
+def _may_sum_first(method: Method, args: Any, kwargs: Any) -> bool:
+    """Whether a plain `GCNConv`, whose inner rows no hook watches, is given constant features."""
+    layer: Any = method.module
+    plain = getattr(method.__wrapped__, "__func__", None) is GCNConv.forward
+    if not plain or type(layer) is not GCNConv or type(layer.lin) is not Linear:
+        return False
+    given, lin = dict(zip(("x", "edge_index"), args, strict=False)) | kwargs, layer.lin
+    rows, edges, lazy = given.get("x"), given.get("edge_index"), hasattr(lin, "_hook")
+    return (
+        isinstance(edges, EdgeIndex)
+        and not edges.shard.steps.has_site(method.name)  # as in a state of an earlier release
+        and isinstance(rows, Tensor)
+        and constant(rows) is not None
+        and (rows.dim(), rows.dtype, rows.layout) == (2, torch.float32, torch.strided)
+        and rows.shape[1] <= WIDEST_KEPT * layer.out_channels
+        and not torch.is_autocast_enabled(rows.device.type)
+        and _only_sums(layer)
+        and lin.bias is None
+        and sum(len(getattr(lin, hooks)) for hooks in MODULE_HOOKS) == lazy
+    )
+
+
+def _sum_first(layer: Any, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Compute `(Â x) W` for `Â (x W)`, since `Â x` is summed only once."""
+    vars(layer).update(lin=lambda rows: rows, bias=None)  # which hide the module's own
+    try:
+        sums = forward(*args, **kwargs)
+    finally:
+        del vars(layer)["lin"], vars(layer)["bias"]
+    return layer.lin(sums) if layer.bias is None else layer.lin(sums) + layer.bias
+
+
+def _only_sums(layer: Any) -> bool:
+    """Whether the layer takes a sum or a mean of its messages, and nothing watches them."""
+    watched = layer.explain or any(getattr(layer, hooks) for hooks in HOOKS)
+    return type(layer.aggr_module) in (SumAggregation, MeanAggregation) and not watched
 
 
 def _pass_messages(
@@ -174,14 +224,12 @@ def _fused(layer: Any, edges: EdgeIndex, size: Any, given: dict[str, Any]) -> Te
     """Compute the result by one SpMM if the layer takes a (weighted) sum or mean of its sources."""
     kind, updates = type(layer), layer.inspector.get_param_names("update")
     if (
-        type(layer.aggr_module) not in (SumAggregation, MeanAggregation)
+        not _only_sums(layer)
         or kind.aggregate is not MessagePassing.aggregate
         or not kind.propagate.__module__.endswith(("_propagate", ".message_passing"))  # PyG's
         or layer.node_dim not in (0, -2)
         or any(each not in (None, edges.shard.own, edges.shard.targets) for each in size or ())
         or not given.keys() >= set(updates)
-        or layer.explain
-        or any(getattr(layer, hooks) for hooks in HOOKS)
     ):
         return None
     values = {

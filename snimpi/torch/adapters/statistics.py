@@ -28,6 +28,7 @@ Function = Callable[..., Any]
 HERE = f"{Path(__file__).parents[1]}{os.sep}"
 NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 ALONG = {"softmax", "log_softmax", "sort", "argsort", "cumsum", "logsumexp", "median", "normalize"}
+RELUS, SUMS = (torch.relu, torch.nn.functional.relu, Tensor.relu), (torch.add, Tensor.add)
 DRAWS = {"rand", "rand_like", "randn", "randn_like", "bernoulli", "bernoulli_"}
 
 
@@ -62,9 +63,15 @@ class WholeGraphStatistics(TorchFunctionMode):
         name = func.__name__
         if func is torch.nn.functional.linear:
             return self._kernels.linear(*args, **kwargs)
-        dropout = func is torch.nn.functional.dropout
-        if dropout and (dropped := self._kernels.dropout(*args, **kwargs)) is not None:
-            return dropped
+        dropout, fast = func is torch.nn.functional.dropout, None
+        if dropout:
+            fast = self._kernels.dropout(*args, **kwargs)
+        elif func in RELUS and len(args) == 1:
+            fast = self._kernels.relu(*args, **kwargs)
+        elif func in SUMS and len(args) == 2 and not kwargs:
+            fast = self._kernels.add(*args)
+        if fast is not None:
+            return fast
         if self.steps.comm.size == 1:
             return func(*args, **kwargs)
         if (name in DRAWS or (dropout and kwargs["training"])) and self._is_for_rows(args):
