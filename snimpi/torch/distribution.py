@@ -27,6 +27,8 @@ from snimpi.torch.steps import in_backward
 class Distribution:
     """What the modules of one model share. Each of their calls goes through `enter`."""
 
+    is_dry = False
+
     def __init__(self, root: str, graph: Graph, check: bool) -> None:
         self._root = root
         self.graph, self.replicas = graph, Replicas(graph._steps)

@@ -14,7 +14,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Module
+from torch.nn import Module, functional
+from torch.nn.parameter import is_lazy
 from torch_geometric.nn import (
     GCNConv,
     Linear,
@@ -108,7 +109,7 @@ class Method(_StandIn):
             names[name] = REPLACED[name][1]
         try:
             with calling(self.name, self.module):
-                if _may_sum_first(self, args, kwargs):
+                if not self.host.is_dry and _may_sum_first(self, args, kwargs):
                     return _sum_first(self.module, self.__wrapped__, args, kwargs)
                 return self.__wrapped__(*args, **kwargs)
         finally:
@@ -119,11 +120,10 @@ class Method(_StandIn):
 def _may_sum_first(method: Method, args: Any, kwargs: Any) -> bool:
     """Whether a plain `GCNConv`, whose inner rows no hook watches, is given constant features."""
     layer: Any = method.module
-    plain = getattr(method.__wrapped__, "__func__", None) is GCNConv.forward
-    if not plain or type(layer) is not GCNConv or type(layer.lin) is not Linear:
+    if not _is_just(layer, GCNConv) or not _is_just(layer.lin, Linear):
         return False
     given, lin = dict(zip(("x", "edge_index"), args, strict=False)) | kwargs, layer.lin
-    rows, edges, lazy = given.get("x"), given.get("edge_index"), hasattr(lin, "_hook")
+    rows, edges = given.get("x"), given.get("edge_index")
     return (
         isinstance(edges, EdgeIndex)
         and not edges.shard.steps.has_site(method.name)  # as in a state of an earlier release
@@ -134,8 +134,15 @@ def _may_sum_first(method: Method, args: Any, kwargs: Any) -> bool:
         and not torch.is_autocast_enabled(rows.device.type)
         and _only_sums(layer)
         and lin.bias is None
-        and sum(len(getattr(lin, hooks)) for hooks in MODULE_HOOKS) == lazy
+        and not is_lazy(lin.weight)
+        and sum(len(getattr(lin, hooks)) for hooks in MODULE_HOOKS) == hasattr(lin, "_hook")
     )
+
+
+def _is_just(module: Any, kind: Any) -> bool:
+    """Whether the distributed module is of that very class, with the class's own `forward`."""
+    wrapped = getattr(module.forward, "__wrapped__", None)
+    return type(module) is kind and getattr(wrapped, "__func__", None) is kind.forward
 
 
 def _sum_first(layer: Any, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -145,7 +152,7 @@ def _sum_first(layer: Any, forward: Callable[..., Any], args: Any, kwargs: Any) 
         sums = forward(*args, **kwargs)
     finally:
         del vars(layer)["lin"], vars(layer)["bias"]
-    return layer.lin(sums) if layer.bias is None else layer.lin(sums) + layer.bias
+    return functional.linear(sums, layer.lin.weight, layer.bias)
 
 
 def _only_sums(layer: Any) -> bool:

@@ -68,6 +68,8 @@ def forget_caches(model: Module) -> None:
 class _Run(WholeGraphStatistics):
     """One pass without randomness, which keeps each module's results."""
 
+    is_dry = True  # so every module is called as in plain PyG, and their results can be paired
+
     def __init__(self, graph: Graph, places: Places) -> None:
         super().__init__(graph._shard, places)
         self.results: dict[tuple[str, int], list[Tensor]] = {}
