@@ -20,8 +20,10 @@ import numpy as np
 from benchmarks.harness import report
 from benchmarks.partitioning import snimpi
 from snimpi.graph import read_manifest
+from snimpi.graph.partitioning.costs import partitioning_cost
 
 PARTS, TARGET = 8, 0.795
+PAPERS_100M = 111_059_956, 3_231_371_744, 128  # nodes, edges in both directions, features
 TRAINING = "--batches", "auto", "--precision", "bf16", "--memory-gib", 18, "--epochs", 8
 
 
@@ -100,6 +102,12 @@ def main():
             for name, seconds, peak in measured
         ]
     report("large_graph", rows)
+    for ranks in (2, 8, 32):
+        seconds, memory, disk = partitioning_cost(*PAPERS_100M, ranks)
+        needs = (
+            f"{seconds / 60:.0f} min, {memory / 2**30:.1f} GiB a rank, {disk / 1e9:.0f} GB of disk"
+        )
+        print(f"Projected for partitioning ogbn-papers100M on {ranks} ranks: {needs}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Projects the time, memory and disk that `--method streaming` needs for a source of arrays.
 
-The rates are those of `python -m benchmarks.large_graph` on a Zen 5, with a local disk.
+The rates are those of `python -m benchmarks.large_graph` at scale 40, on a Zen 5 with a local disk.
+A graph of a tenth of that size takes about 0.6 of the projected time.
 """
 
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from typing import NamedTuple
 from snimpi.graph.limits import BYTES_PER_NODE
 
 # For each node, edge and feature value: what the ranks share, and what one rank does for all.
-SHARED_SECONDS = (1.2e-6, 250e-9, 25e-9)
+SHARED_SECONDS = (2e-6, 430e-9, 42e-9)
 SERIAL_SECONDS = (0.2e-6, 12e-9, 3e-9)
 STARTING_SECONDS = 1.0
 WORKING_BYTES = 500 << 20  # the interpreter, MPI, the blocks in hand, and METIS on the communities
