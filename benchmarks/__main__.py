@@ -8,6 +8,7 @@ from benchmarks.harness import DATA, OUT, ROOT, generated_graph
 TIMED = (
     "time_to_accuracy",
     "peers",
+    "links",
     "memory",
     "torch_speed",
     "scaling",

@@ -19,7 +19,7 @@ from scipy.sparse import csr_array
 from benchmarks.harness import DATA, OUT, partitioned, report, train_all
 
 TARGET, CUTOFF, BATCH = 0.16, 20, 8192
-PYG_STEPS = {0.01: 0}  # by learning rate, as --count-steps found
+PYG_STEPS = 800  # after which `--count-steps 0.02` shows only 0.145, so PyG needs more
 FILES = {name: DATA / "gowalla" / f"{name}.csv.gz" for name in ("train", "test")}
 
 
@@ -31,11 +31,12 @@ def own_seconds(threads):
     """Return the steps and the seconds of a run with the defaults, of which it takes the first."""
     test, files = pairs("test"), {}
     (OUT / "graphs").mkdir(parents=True, exist_ok=True)
-    for flag, chosen in [("valid_edges", test[:, 0] % 5 == 0), ("test_edges", test[:, 0] == 1)]:
+    for remainder, flag in enumerate(["valid_edges", "test_edges"]):
         files[flag] = OUT / "graphs" / f"gowalla-{flag}.csv"
-        np.savetxt(files[flag], test[chosen], "%d", ",", header="user_id,item_id", comments="")
+        chosen = test[test[:, 0] % 5 == remainder]
+        np.savetxt(files[flag], chosen, "%d", ",", header="user_id,item_id", comments="")
     job = {"graph": partitioned(FILES["train"], "gowalla", 1), "threads": threads, **files}
-    job |= {"task": "link", "model": "lightgcn", "epochs": 50, "lr_period": 200, "eval_every": 2}
+    job |= {"task": "link", "model": "lightgcn", "epochs": 60, "lr_period": 200, "eval_every": 4}
     (run,) = train_all([job], 1)
     spent = itertools.accumulate(record["seconds"] for record in run["metrics"])
     for seconds, record in zip(spent, run["metrics"], strict=True):
@@ -89,7 +90,7 @@ class Peer:
         for users in np.array_split(np.arange(0, self.users, 5), 12):
             scores = rows[users] @ rows[self.users :].T
             scores[self.known[users].nonzero()] = -math.inf
-            hits = wanted[users[:, None], scores.topk(CUTOFF).indices.numpy()].sum(1)
+            hits = wanted[users[:, None], scores.topk(CUTOFF).indices.numpy().copy()].sum(1)
             recalls += list(hits / wanted[users].sum(1))
         return statistics.fmean(recalls)
 
@@ -138,17 +139,18 @@ def main():
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--seconds", type=float, default=30, help="for which PyG is timed")
+    parser.add_argument("--seconds", type=float, default=8, help="for which PyG is timed")
     parser.add_argument("--count-steps", type=float, metavar="RATE")
     parser.add_argument("--most-steps", type=int, default=5000)
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     if arguments.count_steps:
         return count_steps(arguments.count_steps, arguments.most_steps)
-    (steps, own), needed = own_seconds(arguments.threads), min(PYG_STEPS.values())
+    steps, own = own_seconds(arguments.threads)
     times = {("snimpi", steps, "measured"): own}
     for form in ("edge_index", "normalised CSR"):
-        times[f"PyG, {form}", needed, "projected"] = needed * step_seconds(form, arguments.seconds)
+        seconds = PYG_STEPS * step_seconds(form, arguments.seconds)
+        times[f"PyG, {form}", PYG_STEPS, "projected, at least"] = seconds
     rows = [
         {"trainer": name, "steps": count, "s a step": seconds / count}
         | {"s to 0.16": f"{seconds:.1f} ({how})", "times snimpi's": seconds / own}
