@@ -1,4 +1,4 @@
-"""Link prediction with negative sampling. Held-out edges carry no messages.
+"""Link prediction with a model of your own. For a built-in one, use `snimpi train --task link`.
 
 mpirun -n 2 python examples/link_prediction.py GRAPH
 """

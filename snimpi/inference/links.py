@@ -46,18 +46,14 @@ class LinkPredictor:
         rows = np.flatnonzero(sources)
         places, total = owners.ids[rows], manifest.nodes
         if only is not None:
-            kind = (
-                str(manifest.node_type_names[ends[0]])
-                if ends and manifest.node_type_names
-                else None
-            )
+            kinds = manifest.node_type_names
+            kind = str(kinds[ends[0]]) if ends and kinds else None
             listed, places, total = chosen_rows(only, names[rows], owners.comm, kind)
             rows = rows[listed]
         known, queries = owners.links(owners.in_edges(self._part)), rows * owners.relations + number
         targets, scores = best_targets(self._scorer, queries, known, candidates, count)
-        return Answers(
-            {"node": owners.first + rows, "target": targets, "score": scores}, places, total
-        )
+        columns = {"node": owners.first + rows, "target": targets, "score": scores}
+        return Answers(columns, places, total)
 
     def _number_of(self, relation: str | None) -> int:
         if relation is None and len(self._relations) < 2:

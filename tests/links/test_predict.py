@@ -8,6 +8,7 @@ import pytest
 
 from tests.links.graphs import ITEMS, RELATIONS, USERS, job, ratings, triples, write
 from tests.support.launch import on_ranks
+from tests.test_manual import blocks, shell
 
 REFUSED = {
     "'999' is no user of this graph": ("shop", {"top": 3, "only": [999]}),
@@ -127,3 +128,14 @@ def test_the_report_lists_every_metric_beside_the_baseline(found, folder):
 
     html = report([folder / "shop"]).html
     assert all(text in html for text in ("ndcg@20", "mrr", "by degree"))
+
+
+def test_the_manual_goes_from_ratings_to_ten_recommendations(tmp_path):
+    write(tmp_path / "ratings.csv", known := ratings()["train"])
+    (tmp_path / "users.txt").write_text("17\n")
+    lines = shell(blocks("docs/links.md", "sh")[0], tmp_path).splitlines()[-10:]
+    users, ranks, items, _ = zip(*csv.reader(lines), strict=True)
+    assert (set(users), ranks[-1]) == ({"user-17"}, "10")
+    items = [int(item.removeprefix("item-")) for item in items]
+    assert not set(items) & set(known[known[:, 0] == 17, 1])
+    assert items[0] % 4 == 17 % 4  # the user's own group

@@ -38,7 +38,8 @@ def runs(tmp_path_factory):
         "sampled": typed | SAMPLED,
         "sampled sage": ARRAYS | SAMPLED | {"model": "sage", "dropout": 0.2},
         "directed": ARRAYS | {"directed": True},
-        "gat": ARRAYS | {"model": "gat"},
+        **{model: ARRAYS | {"model": model} for model in ("gat", "decoupled")},
+        "rgcn": typed | {"model": "rgcn"},
     }
     jobs = {(name, n): each | {"ranks": n} for name, each in on_both.items() for n in (1, 3)}
     leaky = np.vstack([shop["test"], shop["train"][:7]])

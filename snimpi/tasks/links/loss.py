@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -34,6 +33,19 @@ class _Group:
     targets: csr_array
     pool: HostArray
     key: int
+
+    def dealt(self, negatives: int) -> tuple["_Group", list[int]]:
+        """Shuffle the pool, cut it into hands of so many negatives, and let each query draw one.
+
+        Return the queries and the pool hand after hand, and the bounds of each hand's queries.
+        """
+        size = min(negatives, len(self.pool))
+        count = len(self.pool) // size
+        pool = self.pool[shuffled(0, count * size, len(self.pool), self.key)]
+        hands = (tickets(self.ids, self.ids, self.key) * count).astype(int)
+        order = np.argsort(hands, kind="stable")
+        group = _Group(self.queries[order], self.ids[order], self.targets[order], pool, self.key)
+        return group, np.searchsorted(hands[order], range(count + 1)).tolist()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,15 +129,16 @@ class PairLoss:
         backend.clear(gradient := backend.empty(scorer.rows.shape))
         backend.clear(target_gradient := backend.empty(targets.shape))
         for group in filter(lambda group: len(group.queries), examples.groups):
-            dealt = _deal(group, self._negatives)
+            dealt, bounds = group.dealt(self._negatives)
             queries, drawn = scorer.query_rows(dealt.queries), scorer.gathered(targets, dealt.pool)
-            backend.score_pairs(pairs := backend.sparse(dealt.edges), queries, targets)
+            backend.score_pairs(pairs := backend.sparse(dealt.targets), queries, targets)
             own, query_gradient, drawn_gradient = self._against_negatives(
-                backend, pairs, queries, drawn, dealt.ends, 1 / examples.edges
+                backend, pairs, queries, drawn, bounds, 1 / examples.edges
             )
             loss += own
-            dealt.edges.data = backend.download(pairs.values)  # the slopes, for the transpose
-            backend.spmm(backend.sparse(dealt.edges.T.tocsr()), queries, target_gradient, add=True)
+            dealt.targets.data = backend.download(pairs.values)  # the slopes, for the transpose
+            turned = backend.sparse(dealt.targets.T.tocsr())
+            backend.spmm(turned, queries, target_gradient, add=True)
             backend.spmm(pairs, targets, query_gradient, add=True)
             scorer.add_at(drawn_gradient, dealt.pool, target_gradient)
             scorer.add_gradient(dealt.queries, query_gradient, gradient, vector_gradient)
@@ -141,18 +154,18 @@ class PairLoss:
         pairs: Sparse,
         queries: Array,
         drawn: Array,
-        ends: list[int],
+        bounds: list[int],
         scale: float,
     ) -> tuple[float, Array, Array]:
         """Return the loss, and what the negatives add to the gradients of `queries` and `drawn`.
 
         The edges' scores in `pairs` become their slopes.
         """
-        size = len(drawn) // (len(ends) - 1)
+        size = len(drawn) // (len(bounds) - 1)
         height = max(1, SCORES_PER_THREAD * self._owners.comm.threads // size)
         losses, query_gradient = backend.empty(len(queries)), backend.empty(queries.shape)
         backend.clear(drawn_gradient := backend.empty(drawn.shape))
-        for hand, (first, last) in enumerate(pairwise(ends)):
+        for hand, (first, last) in enumerate(pairwise(bounds)):
             rows, sums = (each[hand * size : (hand + 1) * size] for each in (drawn, drawn_gradient))
             for start in range(first, last, height):
                 span = slice(start, stop := min(start + height, last))
@@ -164,20 +177,3 @@ class PairLoss:
                 backend.transposed_matmul(scores, queries[span], share)
                 backend.combine(1, sums, 1, share, sums)
         return scale * backend.download(losses).sum(dtype=float), query_gradient, drawn_gradient
-
-
-class _Dealt(NamedTuple):
-    queries: HostArray  # hand after hand
-    edges: csr_array
-    pool: HostArray  # likewise
-    ends: list[int]  # of each hand's queries, after a 0
-
-
-def _deal(group: _Group, negatives: int) -> _Dealt:
-    """Shuffle the pool, cut it into hands of so many negatives, and let each query draw a hand."""
-    size = min(negatives, len(group.pool))
-    count = len(group.pool) // size
-    pool = group.pool[shuffled(0, count * size, len(group.pool), group.key)]
-    hands = (tickets(group.ids, group.ids, group.key) * count).astype(int)
-    order, ends = np.argsort(hands, kind="stable"), np.bincount(hands, minlength=count).cumsum()
-    return _Dealt(group.queries[order], group.targets[order], pool, [0, *ends.tolist()])

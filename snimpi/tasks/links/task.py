@@ -71,11 +71,12 @@ class LinkTask(Task):
 
     def test_results(self, logits: Array) -> dict[str, Any]:
         scores = self._ranking(self._scorer(logits, self._scored), "test")
-        both = {
+        return {
             "test_score": scores.get(self.metric),
             "baseline_score": self.constant_score("test"),
+            "ranking": scores,
+            "baseline_ranking": self._baselines["test"],
         }
-        return both | {"ranking": scores, "baseline_ranking": self._baselines["test"]}
 
     def constant_score(self, split: str) -> float | None:
         """Rows that hold only the node's degree give every query the same order of candidates."""
