@@ -7,8 +7,8 @@ import argparse
 import statistics
 
 from benchmarks.harness import generated, partitioned, report, train_all
+from snimpi.planning.options import PlanOptions
 from snimpi.planning.projection import project
-from snimpi.planning.rates import PlanOptions
 
 CAPS = {1: 0.4, 10: 3}  # GiB, by scale
 

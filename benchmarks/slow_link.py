@@ -7,8 +7,9 @@ import statistics
 from benchmarks.harness import OUT, PLAIN, generated_graph, public_graph, report, train_all
 from benchmarks.link import shaped_link
 from snimpi.halo.policies import POLICIES
-from snimpi.planning.projection import PAYLOAD_SHARE, project
-from snimpi.planning.rates import PlanOptions, measured_rates
+from snimpi.planning.options import PAYLOAD_SHARE, PlanOptions
+from snimpi.planning.projection import project
+from snimpi.planning.rates import measured_rates
 from snimpi.transport.counters import KINDS
 
 WARMUP, INTERVAL = 2, 5  # the warm-up's length does not change what a later epoch costs

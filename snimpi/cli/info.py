@@ -17,10 +17,11 @@ from snimpi.graph.store.manifest import Contents, is_partition
 from snimpi.graph.store.reading import check_files
 from snimpi.halo.options import PolicyOptions
 from snimpi.halo.policies import FORECASTING, REFERENCE
-from snimpi.models.options import ModelOptions
 from snimpi.options import Options, option
 from snimpi.planning.layouts import layout_rows
+from snimpi.planning.memory import memory_of
 from snimpi.planning.models import ModelCost
+from snimpi.planning.options import PlanOptions
 from snimpi.planning.workload import workload_of
 
 
@@ -50,8 +51,8 @@ def run(arguments: argparse.Namespace) -> None:
     check_files(folder)
     for part in range(contents.parts if options.check else 0):
         read_part(folder, part, contents.parts)
-    size = ModelOptions(layers=options.layers, hidden=options.hidden)
-    model = ModelCost(contents, size, contents.parts, options.precision)
+    size = PlanOptions(layers=options.layers, hidden=options.hidden, precision=options.precision)
+    model = ModelCost(contents, size, contents.parts)
     parts = [_figures(contents, part, model) for part in range(contents.parts)]
     layouts = layout_rows(folder, contents, contents.parts, options.ranks_per_node)
     if options.json:
@@ -79,7 +80,7 @@ def _figures(contents: Contents, part: int, model: ModelCost) -> dict[str, int]:
         "halo_rows": contents.part_halo_rows[part],
         "sent_rows": contents.part_sent_rows[part],
         **{
-            f"{halo}_bytes": round(model.memory_bytes(load, each))
+            f"{halo}_bytes": round(memory_of(model, load, each).peak)
             for halo, each in policies.items()
         },
     }

@@ -30,7 +30,7 @@ COMMANDS = {
     "fetch": "download a public graph",
     "replay": "try forecasters and settings on a recorded trace",
     "report": "compare runs on one HTML page",
-    "plan": "project epoch time and memory for each halo policy",
+    "plan": "project a job's time and memory, find what fits, and print its commands",
     "templates": "write out the Slurm templates, the recipes and the examples",
     "sweep": "list the runs in a file for sweep.sbatch",
     "doctor": "check this machine's MPI, CPU, GPU and DPU",

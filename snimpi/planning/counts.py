@@ -13,13 +13,13 @@ from snimpi.options import Options, flag, option
 class Counts(Options):
     nodes: float | None = option(None, "nodes, such as 2.4e6", least=1, most=1e13)
     edges: float | None = option(None, "edges; an undirected one counts twice", least=0, most=1e16)
-    features: int | None = option(None, "features of a node", least=1, most=2**28)
-    feature_entries: float | None = option(None, "non-zero features (default: all)", least=1)
+    features: int | None = option(None, "features of a node", least=0, most=2**28)
+    feature_entries: float | None = option(None, "non-zero features (default: all)", least=0)
     classes: int | None = option(None, "classes or targets (default: 40)", least=1, most=2**28)
     train_nodes: float | None = option(None, "training nodes (default: 60%)", least=1)
 
     def filled(self) -> "Counts":
-        if not self.nodes or self.edges is None or not self.features:
+        if not self.nodes or self.edges is None or self.features is None:
             absent = (n for n in ("nodes", "edges", "features") if getattr(self, n) is None)
             raise InputError(
                 f"A plan from counts also needs {', '.join(map(flag, absent))}.\n"

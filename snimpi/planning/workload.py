@@ -35,6 +35,7 @@ class PlannedExchange:
     role: Role
     load: Workload  # with the rows that it moves
     edge_share: float  # its work, in SpMMs over all edges
+    far_share: float  # of those rows, which travel between nodes
 
 
 def workload_of(contents: Contents, part: int) -> Workload:

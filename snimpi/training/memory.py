@@ -5,6 +5,8 @@ import logging
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from snimpi.errors import InputError
 from snimpi.halo.stream import Stream
 from snimpi.halo.streams import Streams
@@ -33,14 +35,15 @@ def apply_cap(gib: float, config: ModelConfig, uses: Sequence[Streams], *, saves
     backend.trim()
     held, peak = backend.memory_bytes()
     held += WORKING_BYTES + sum(map(_saved_halo_bytes, streams))
-    held += MESSAGE_COPIES * max(map(_message_bytes, streams), default=0)
     operands = _operand_bytes(config, backend.spilled_rows, streams)
 
     def needed() -> float:
         kept = sum(stream.policy.kept_bytes() for stream in streams)
-        return held + kept + max(operands, kept if saves and backend.name == "cpu" else 0)
+        messages = MESSAGE_COPIES * max(map(_message_bytes, streams), default=0)
+        return held + kept + messages + max(operands, kept * (saves and backend.name == "cpu"))
 
-    if any(comm.allgather(needed() > gib * GIB and needed() > held + operands)):
+    keeps = any(stream.policy.kept_bytes() for stream in streams)
+    if any(comm.allgather(keeps and needed() > gib * GIB)):
         for use in uses:
             use.keep_less()
     least = max(comm.allgather(max(needed(), peak)))
@@ -80,4 +83,7 @@ def _saved_halo_bytes(stream: Stream) -> int:
 
 
 def _message_bytes(stream: Stream) -> int:
-    return FLOAT * stream.width * (stream.route.incoming.rows + stream.route.outgoing.rows)
+    policy = stream.policy
+    as_stored = stream.role.linear and policy.takes_bf16 and not policy.kept_bytes()
+    value = np.dtype(policy.backend.row_type).itemsize if as_stored else FLOAT
+    return value * stream.width * (stream.route.incoming.rows + stream.route.outgoing.rows)

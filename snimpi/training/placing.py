@@ -8,6 +8,7 @@ from snimpi.errors import InputError
 from snimpi.halo.placement.choice import by_hand, choose, may_choose
 from snimpi.halo.placement.options import Placement, PlacementOptions
 from snimpi.halo.streams import Streams
+from snimpi.models.config import ModelConfig
 from snimpi.models.graph import LocalGraph
 from snimpi.models.model import Model
 from snimpi.runs.record import SETTINGS, Record, read_record
@@ -17,7 +18,7 @@ from snimpi.training.options import TrainOptions
 def place(options: TrainOptions, model: Model, graph: LocalGraph, streams: Streams) -> Record:
     """Set the streams' placement, and return the record of it for run.json."""
     comm, asked = streams.comm, options.of(PlacementOptions)
-    _refuse_senseless(options, model, comm.size)
+    refuse_senseless(options, type(model), model.config, comm.size)
     policies = [streams.forward.name, streams.backward.name]
     given = asked | {"policies": policies, "nodes": comm.node_of, "cap": options.memory_gib}
     streams.placement = by_hand(options)
@@ -45,14 +46,16 @@ def _chosen_before(options: TrainOptions, given: Record) -> Placement | None:
     return None
 
 
-def _refuse_senseless(options: TrainOptions, model: Model, ranks: int) -> None:
+def refuse_senseless(
+    options: TrainOptions, model: type[Model], config: ModelConfig, ranks: int
+) -> None:
     name, cache = f"--model {options.model}", options.placed_by_hand("cache")
     layout, routed = (options.placed_by_hand("layout", "grid", *more) for more in ([], ["relay"]))
     sampled = options.batches not in ("whole", "auto") and not options.correct_every
     conflicts = [
         (sampled and (cache or routed), f"--batches {options.batches} takes no whole-graph step"),
         (not model.takes_layouts and (cache or routed), f"{name} has routes of its own"),
-        (model.config.learns_inputs and cache, f"the inputs of {name} change in every step here"),
+        (config.learns_inputs and cache, f"the inputs of {name} change in every step here"),
         (options.memory_gib and cache, "it spends the memory that --memory-gib saves"),
         (options.trace and routed, "--trace follows rows from their owners to their targets"),
         (

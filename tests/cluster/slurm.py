@@ -30,7 +30,8 @@ SlurmdParameters=config_overrides
 MessageTimeout=60
 ReturnToService=2
 MailProg=/bin/true
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=128 RealMemory=200000
+GresTypes=gpu
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=128 RealMemory=200000 Gres=gpu:2
 PartitionName=all Nodes=ALL Default=YES State=UP
 """
 DAEMONS = """
@@ -75,6 +76,9 @@ def one_node_slurm(home, cwd):
     if os.geteuid() or subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:
         missing("a Slurm of the tests' own needs root, and the right to make namespaces")
     (home / "slurm.conf").write_text(CONFIGURATION.format(home=home))
+    for number in range(2):  # Slurm asks only that a GPU's file exists
+        (home / f"gpu{number}").touch()
+    (home / "gres.conf").write_text(f"Name=gpu File={home}/gpu[0-1]\n")
     (home / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
     (home / "munge.key").write_bytes(os.urandom(128))
     (home / "munge.key").chmod(0o600)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -12,6 +13,7 @@ import pytest
 from snimpi.halo.policies import POLICIES
 from tests.cluster.slurm import one_node_slurm
 from tests.cluster.support import wait_until
+from tests.cuda.gpu import STAND_IN
 from tests.support.graphs import random_graph
 from tests.support.launch import ROOT, environment, snimpi
 from tests.support.needs import program
@@ -110,6 +112,29 @@ def test_jobs_of_an_array_share_the_trials_of_a_search(slurm, jobs):
     assert [trial["status"] for trial in trials] == ["finished"] * 3
     logs = "".join(path.read_text() for path in slurm.cwd.glob("snimpi-tune-*.out"))
     assert logs.count("on 2 rank(s)") == 3
+
+
+def test_the_commands_that_plan_prints_partition_and_train(slurm, jobs):
+    """The GPU's job runs on the stand-in for CuPy."""
+    source, earlier = "-it's $(touch made) `a` graph.npz", slurm.states()
+    shutil.copy(slurm.cwd / "a graph.npz", slurm.cwd / source)
+    (slurm.cwd / "recipe.toml").write_text('epochs = 2\nthreads = 1\nmethod = "random"\nhidden = 8')
+    counts = ["--nodes", 150, "--edges", 1700, "--features", 12, f"--source={source}"]
+    common = ["plan", "--ranks", 2, "--ranks-per-node", 2, "--cores", 1]
+    on_gpus = [f"{WORK}/graph", "--gpu", "a100", "--config", "short.toml", *map(str, FLAGS[:2])]
+    (slurm.cwd / "short.toml").write_text("epochs = 2")
+    for flags, path in [([*counts, "--config", "recipe.toml"], ROOT), (on_gpus, STAND_IN)]:
+        printed = snimpi(*common, *flags, cwd=slurm.cwd).stdout
+        script = printed[printed.index("snimpi templates") :]
+        slurm.run("env", f"PYTHONPATH={path}:{ROOT}", "bash", "-ec", script)
+    wait_until(lambda: set(slurm.states().values()) <= ENDED, pause=0.3)
+    ended = [state for job, state in slurm.states().items() if job not in earlier]
+    assert ended == ["COMPLETED"] * 3, [path.read_text() for path in slurm.cwd.glob("*.out")]
+    for run, device in [(source.removesuffix(".npz"), "cpu"), ("graph", "cuda")]:
+        found = summary(slurm, f"runs/{run}")
+        assert (found["device"], found["ranks"], found["epochs"]) == (device, 2, 2)
+        assert found["config"]["hidden"] == 8
+    assert not (slurm.cwd / "made").exists()
 
 
 def test_sweep_refuses_to_leave_out_lines_past_its_own_array(slurm):

@@ -7,14 +7,16 @@ import numpy as np
 import pytest
 
 import snimpi
-from snimpi.backends.base import PRECISIONS
 from snimpi.graph import read_manifest
 from snimpi.graph.datasets.catalogue import CATALOGUE
+from snimpi.halo.placement.options import Placement
 from snimpi.models import MODELS
 from snimpi.planning.counts import PUBLIC, Counts, unpartitioned
+from snimpi.planning.layouts import layout_rows
 from snimpi.planning.models import cost_of
+from snimpi.planning.options import PlanOptions
 from snimpi.planning.projection import project
-from snimpi.planning.rates import PlanOptions
+from snimpi.planning.routes import Routes
 from snimpi.planning.sampled_step import project_step
 from snimpi.planning.workload import workloads
 from tests.releases.commands import run_commands
@@ -45,7 +47,7 @@ def folder(tmp_path_factory):
 def runs(folder):
     from snimpi.halo.policies import POLICIES
 
-    job = {"graph": folder / "2", "ranks": 2, "epochs": 30}
+    job = {"graph": folder / "2", "ranks": 2, "epochs": 30, "layout": "rows"}
     jobs = {halo: job | {"halo": halo, "out": folder / halo} for halo in POLICIES if halo != "auto"}
     short = job | {"epochs": 3, "hidden": 16, "halo": "exact"}
     jobs["batches"] = short | {"batches": "neighbours", "batch_size": 32, "fanout": 3, "epochs": 1}
@@ -65,7 +67,8 @@ def test_extrapolated_halo_matches_a_real_random_partition(folder):
 
 
 def test_projected_bytes_are_those_that_each_policy_sends(folder, runs):
-    (projection,) = plan(folder / "2")
+    (projection,) = plan(folder / "2", "--ranks-per-node", 2)
+    assert projection["policies"]["corrected"]["placement"] == "rows, 100% cached"
     for halo in runs.keys() - {*SHAPES, "batches"}:
         sent = np.mean([record["bytes"]["halo"] for record in runs[halo].metrics[20:]]) / 2
         assert projection["policies"][halo]["halo_bytes"] == pytest.approx(sent, rel=0.15), halo
@@ -73,11 +76,11 @@ def test_projected_bytes_are_those_that_each_policy_sends(folder, runs):
 
 @pytest.mark.parametrize("name", SHAPES)
 def test_projected_bytes_and_weights_are_each_models(folder, runs, name):
-    options = PlanOptions(hidden=16, **SHAPES[name])
+    options = PlanOptions(hidden=16, ranks_per_node=2, **SHAPES[name])
     sent = runs[name].metrics[-1]["bytes"]["halo"] / 2
     assert project(folder / "2", options, 2)["exact"].halo_bytes == pytest.approx(sent, rel=0.06)
     weights = [array.size for key, array in runs[name].weights.items() if key.startswith("layers")]
-    model = cost_of(options.model)(read_manifest(folder / "2"), options, 2)
+    model = cost_of(read_manifest(folder / "2"), options, 2)
     assert model.weights() == sum(weights)
 
 
@@ -107,12 +110,43 @@ def test_coras_counts_and_cut_give_about_the_halo_of_metis(tmp_path):
     assert share.halo_rows == pytest.approx(np.mean(real.part_halo_rows), rel=0.2)
 
 
-def test_ranks_share_their_dpus_rate():
+def test_ranks_share_the_rate_of_a_dpu_that_is_named():
     graph = unpartitioned(PUBLIC["ogbn-products"])
-    alone = PlanOptions(cut_share=0.2, dpu_gbs=0.001)
-    one, four = (project(graph, o, 8) for o in (alone, replace(alone, ranks_per_dpu=4)))
+    none = PlanOptions(cut_share=0.2, link_gbps=1e4)
+    alone, shared = (replace(none, dpu_gbs=0.001, ranks_per_dpu=each) for each in (1, 4))
+    without, one, four = (project(graph, each, 8) for each in (none, alone, shared))
     assert four["sni"].seconds == pytest.approx(4 * one["sni"].seconds)
     assert four["exact"] == one["exact"]
+    assert without["sni"].waiting_seconds < 0.01 * without["sni"].seconds
+
+
+def test_a_nodes_ranks_share_its_port_and_only_far_rows_use_it():
+    graph, plain = unpartitioned(PUBLIC["ogbn-products"]), {"cache": 0, "layout": "rows"}
+    slow = PlanOptions(cut_share=0.2, link_gbps=1e-3, relay=False, **plain)
+    one, four, eight = (
+        project(graph, replace(slow, ranks_per_node=each), 8)["auto"] for each in (1, 4, 8)
+    )
+    exact = [project(graph, replace(slow, ranks_per_node=n), 8)["exact"].seconds for n in (1, 4)]
+    assert exact[1] == pytest.approx(4 * 4 / 7 * exact[0], rel=0.01)
+    assert [each.policy for each in (one, four, eight)] == ["corrected", "corrected", "exact"]
+    assert eight.seconds < 1e-3 * exact[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "placement"),
+    [
+        ("rows", Placement()),
+        ("rows, relayed", Placement(relay=True)),
+        ("grid 8 × 2", Placement(layout="grid", grid=8)),
+        ("grid 4 × 4", Placement(layout="grid", grid=4)),
+        ("grid 2 × 8", Placement(layout="grid", grid=2)),
+    ],
+)
+def test_estimated_rows_between_nodes_are_those_counted_in_the_files(folder, name, placement):
+    contents = read_manifest(folder / "16")
+    routed = [Routes(16, 4, placement).of(load) for load in workloads(contents, 16)]
+    estimated = sum(far * load.halo_rows for load, far in routed)
+    assert estimated == pytest.approx(layout_rows(folder / "16", contents, 16, 4)[name], rel=0.05)
 
 
 def test_names_counts_presets_and_recipes_on_the_command_line(folder, tmp_path):
@@ -131,6 +165,8 @@ def test_names_counts_presets_and_recipes_on_the_command_line(folder, tmp_path):
         "plan cora --cut-share 30": "at most 1",
         "plan cora --gpu h1000": "h100",
         "plan cora --model decoupled --halo local": "does not take",
+        "plan cora --model gat --layout grid": "cannot serve this run",
+        "plan --nodes 10 --edges 10 --features 0": "--embedding",
         f"plan {folder / '2'} --nodes 5": "its own counts",
     }
     done = run_commands(tmp_path, [*good, *bad])
@@ -179,7 +215,8 @@ def test_recommendation_follows_the_link_and_the_memory(folder):
 
 def test_bf16_halves_exact_messages_and_takes_less_memory(folder):
     full, half = (
-        project(folder / "2", PlanOptions(precision=each), 2)["exact"] for each in PRECISIONS
+        project(folder / "2", PlanOptions(precision=each, cache=0), 2)["exact"]
+        for each in ("float32", "bf16")
     )
     assert half.halo_bytes == full.halo_bytes / 2
     assert half.memory_bytes < full.memory_bytes
@@ -197,5 +234,7 @@ def test_text_is_labelled_a_projection_and_near_memory_changes_it(folder):
 
 def test_sampled_step_is_projected_to_send_what_it_does(folder, runs):
     options = PlanOptions(batches="neighbours", batch_size=32, fanout=3, hidden=16)
-    step, last = project_step(read_manifest(folder / "2"), options, 2), runs["batches"].metrics[-1]
+    step = project_step(cost_of(read_manifest(folder / "2"), options, 2))
+    last = runs["batches"].metrics[-1]
+    assert step.steps == last["steps"]
     assert step.halo_bytes == pytest.approx(last["bytes"]["halo"] / last["steps"] / 2, rel=0.15)

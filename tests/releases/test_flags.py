@@ -78,7 +78,7 @@ PRINTING_DEFAULTS = {
     "info partitions/dense": "--layers 3 --hidden 128 --no-check --no-json",
     "replay runs/sni": "--intervals 2 3 5 10 20 --ratios 0.05 0.1 0.3 1 --warmup 20",
     "plan partitions/dense --json --near-memory-gbs 99": """--ranks 2 --layers 3 --hidden 128
-        --link-gbps 10 --latency-us 20 --dense-gflops 60 --spmm-gbs 30 --memory-gbs 5 --dpu-gbs 2
+        --link-gbps 10 --latency-us 20 --dense-gflops 60 --spmm-gbs 30 --memory-gbs 5
         --near-memory-link-gbs 16""",
 }
 

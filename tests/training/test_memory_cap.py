@@ -13,8 +13,8 @@ import pytest
 import snimpi
 from snimpi.backends.cpu import spilling
 from snimpi.graph import generate
+from snimpi.planning.options import PlanOptions
 from snimpi.planning.projection import project
-from snimpi.planning.rates import PlanOptions
 from tests.cuda.gpu import install_with_driver
 from tests.support.graphs import random_graph
 from tests.support.launch import finish, on_ranks, start
@@ -26,7 +26,7 @@ CASES = {
     "sage": {"model": "sage", "halo": "sni", "warmup": 1, "norm": "layer", "residual": True},
     "gat": {"model": "gat", "halo": "pipelined", "heads": 2},
     "decoupled": {"model": "decoupled", "halo": "exact"},
-    "bf16": {"halo": "corrected", "precision": "bf16"},
+    "bf16": {"halo": "corrected", "precision": "bf16", "cache": 0},
     "wide": {"graph": random_graph(600, features=140), "halo": "exact", "ranks": 1},
 }
 
@@ -93,7 +93,9 @@ def test_the_least_that_a_refusal_names_does_and_is_kept(ranks, flags, tmp_path)
     assert capped["peak_rss_bytes"] <= float(least) * 2**30 < free["peak_rss_bytes"]
     assert capped["final_train_loss"] == pytest.approx(free["final_train_loss"], rel=0.01)
     assert "--memory-gib" not in "".join(capped["warnings"])
-    planned = project(parts, PlanOptions(hidden=256, layers=5, norm="layer"), ranks)
+    planned = project(
+        parts, PlanOptions(hidden=256, layers=5, norm="layer", ranks_per_node=2), ranks
+    )
     predicted = planned[free["config"]["halo"] if ranks > 1 else "exact"].memory_bytes
     assert predicted == pytest.approx(free["peak_rss_bytes"], rel=0.15)
     assert not any(path.is_file() for path in scratch.rglob("*"))

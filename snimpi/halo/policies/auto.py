@@ -22,7 +22,6 @@ LEVELS: list[Settings] = [
     {"ratio": 1, "bits": 8},
 ]
 UNDECIDED, EXACT = -1, len(LEVELS)
-OWN_COPIES = 2  # of the own rows in float32: before their activation, and widened from bf16
 
 
 class Auto(Policy):
@@ -131,8 +130,11 @@ class Auto(Policy):
 
 
 def _has_room(policies: Sequence[Auto]) -> bool:
-    """Return whether this rank can code, now that exact epochs have taken what they need."""
+    """Return whether this rank can code, now that exact epochs have taken what they need.
+
+    Beside its forecasts, `corrected` holds a layer's own rows as they were before the activation.
+    """
     own = max(4 * each.channel.width * each.channel.route.pack.shape[1] for each in policies)
     kept, backend = sum(policy.kept_bytes() for policy in policies), policies[0].backend
     saved = kept if backend.name == "cpu" else 0  # a checkpoint copies them to the host
-    return not kept or kept + saved + OWN_COPIES * own <= backend.free_bytes()
+    return not kept or kept + saved + own <= backend.free_bytes()
