@@ -1,5 +1,5 @@
 # distutils: depends = snimpi/_core/cpu/attention.h snimpi/_core/cpu/attention_body.h
-# distutils: depends = snimpi/_core/cpu/attention_lanes.h snimpi/_core/cpu/attention_sums.h
+# distutils: depends = snimpi/_core/cpu/attention_shares.h snimpi/_core/cpu/attention_sums.h
 # distutils: extra_compile_args = -fno-trapping-math
 """Graph attention and its gradients. See snimpi.backends.attention for what each computes."""
 
@@ -18,6 +18,7 @@ cdef extern from "cpu/attention.h" nogil:
         const uint8_t *present
         const float *rows
         const float *scalars
+        bint all_count
 
     struct Job "attention":
         Neighbours near, far
@@ -58,13 +59,13 @@ cdef Neighbours neighbours(edges, present, rows, scalars) except *:
     cdef const float[::1] values = edges.values
     return Neighbours(
         &starts[0], &columns[0], &values[0], columns.shape[0], mask(present), start_of(rows),
-        start_of(scalars),
+        start_of(scalars), False,
     )
 
 
 cdef Neighbours as_neighbours(sources) except *:
     if sources is None:
-        return Neighbours(NULL, NULL, NULL, 0, NULL, NULL, NULL)
+        return Neighbours(NULL, NULL, NULL, 0, NULL, NULL, NULL, False)
     return neighbours(sources.edges, sources.present, sources.rows, sources.scores)
 
 

@@ -10,7 +10,7 @@
 
 #define NEGATIVE_SLOPE 0.2f
 
-enum { MOST_HEADS = 64, BATCH = 128, PREFETCH_ROWS = 12, PREFETCH_SCALARS = 48, LINE_FLOATS = 16 };
+enum { MOST_HEADS = 64, BATCH = 128, PREFETCH_ROWS = 32, PREFETCH_SCALARS = 96 };
 
 /* A row's scores and its softmax are these fields, each with one value per head. */
 enum { AS_SOURCE, AS_TARGET, SCORE_FIELDS };
@@ -25,6 +25,7 @@ struct neighbours {
     const uint8_t *present; /* NULL if every neighbour is */
     const float *rows;
     const float *scalars; /* the neighbours' scores or softmax */
+    bool all_count;       /* whether every edge at hand is present and has a positive weight */
 };
 
 struct attention {
@@ -36,28 +37,72 @@ struct attention {
     float *softmax, *score_gradient, *out;
 };
 
-/* `columns` may be read ahead up to index `readable`. `values` is padded with zeros. */
+/* Some edges of one row. `columns` may be read ahead up to index `readable`. */
 struct batch {
     const int32_t *columns;
+    const float *values;
     int64_t readable;
-    int count, padded;
+    int count;
     int32_t present_columns[BATCH];
-    _Alignas(64) float values[BATCH];
-    _Alignas(64) float scalars[SOFTMAX_FIELDS * MOST_HEADS][BATCH]; /* field, head, edge */
-    _Alignas(64) float shares[MOST_HEADS][BATCH];                   /* the attention */
-    _Alignas(64) float sloped[MOST_HEADS][BATCH];                   /* × LeakyReLU's slope */
+    float present_values[BATCH];
+    float kept[MOST_HEADS], scale[MOST_HEADS];
+    _Alignas(64) float exponents[BATCH * MOST_HEADS];
+    _Alignas(64) float shares[BATCH * MOST_HEADS]; /* the attention, by edge and head */
+    _Alignas(64) float sloped[BATCH * MOST_HEADS]; /* × LeakyReLU's slope */
 };
 
+/* Fills the batch from entry `*next` on, without edges that do not count. Returns false once none is left. */
+ALWAYS_INLINE bool next_batch(struct batch *batch, const struct neighbours *from, int64_t *next, int64_t end)
+{
+    int count = 0;
+    if (from->all_count) {
+        count = end - *next < BATCH ? (int)(end - *next) : BATCH;
+        batch->columns = from->columns + *next, batch->values = from->values + *next;
+        batch->readable = from->entries - 1 - *next;
+        *next += count;
+    } else {
+        for (; *next < end && count < BATCH; ++*next) {
+            batch->present_columns[count] = from->columns[*next];
+            batch->present_values[count] = from->values[*next];
+            count += from->values[*next] > 0 && (!from->present || from->present[from->columns[*next]]);
+        }
+        batch->columns = batch->present_columns, batch->values = batch->present_values;
+        batch->readable = count - 1;
+    }
+    return (batch->count = count) > 0;
+}
+
+ALWAYS_INLINE size_t coming(const struct batch *batch, int64_t e)
+{
+    return (size_t)batch->columns[e < batch->readable ? e : batch->readable];
+}
+
+ALWAYS_INLINE size_t early_bytes(size_t width) { return 2 * width / LINE_BYTES * LINE_BYTES; }
+
 /* One batch's sums over the neighbours' `rows`, by head:
- * `out = kept × out + Σ shares × row`, where `kept` is NULL to overwrite. Backward, also
- * `along_sloped += own · Σ sloped × row`, and without an `out`, `along += own · Σ shares × row`. */
+ * `out = scale × (kept × out + Σ shares × row)`, or without the old `out` unless `add`. Backward, both factors are 1,
+ * and also `along_sloped += own · Σ sloped × row`, and without an `out`, `along += own · Σ shares × row`. */
 struct sums {
-    const float *rows, *own, *kept;
+    const float *rows, *own;
+    bool add;
     float *out, *along, *along_sloped;
     size_t heads, head_width;
 };
 
 enum pass { ATTEND, TARGETS_BACKWARD, SOURCES_BACKWARD };
+
+ALWAYS_INLINE bool all_count(const struct neighbours *from, int64_t first, int64_t last)
+{
+    if (!from->starts || from->present)
+        return false;
+    int positive = 1;
+#pragma omp simd reduction(& : positive)
+    for (int64_t e = from->starts[first]; e < from->starts[last]; e++)
+        positive &= from->values[e] > 0;
+    return positive;
+}
+
+#include "cpu/attention_shares.h"
 
 #define SIMD_BODY "cpu/attention_body.h"
 #define LANES 1

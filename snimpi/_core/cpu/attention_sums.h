@@ -1,4 +1,9 @@
 /* The weighted sums of one batch, in tiles that stay in registers over all its edges. */
+typedef float LEVEL(vector) __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int32_t LEVEL(mask) __attribute__((vector_size(4 * LANES)));
+
+#define FLOATS LEVEL(vector)
+#define VECTOR(pointer) (*(FLOATS *)(pointer))
 #define TILE_VECTORS (LANES == 16 ? 8 : 4) /* backward, twice as many fill half the registers */
 
 /* Σ own × sums, without the lanes that the last vector shares with the one before it. */
@@ -8,11 +13,15 @@ ALWAYS_INLINE float LEVEL(dot)(int vectors, size_t last, const float *own, const
     LEVEL(mask) lane;
     memcpy(&lane, numbers, sizeof lane);
     FLOATS dot = VECTOR(own + last) * sums[vectors - 1];
-    dot = LEVEL(choose)(lane < (vectors - 1) * LANES - (int32_t)last, ALL(0), dot);
+    dot = (FLOATS)((LEVEL(mask))dot & (lane >= (vectors - 1) * LANES - (int32_t)last));
 #pragma GCC unroll 8
     for (int v = 0; v < vectors - 1; v++)
         dot += VECTOR(own + v * LANES) * sums[v];
-    return LEVEL(fold)(dot, false);
+    quad quads[(LANES + 3) / 4] = {0};
+    memcpy(quads, &dot, sizeof dot);
+    for (int i = 1; i < LANES / 4; i++)
+        quads[0] += quads[i];
+    return (quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3]);
 }
 
 /* `vectors` of each of `group` heads, from column `at`; the first three are constants once inlined.
@@ -29,28 +38,23 @@ ALWAYS_INLINE void LEVEL(tile)(bool backward, int group, int vectors, size_t hea
     FLOATS sums[8] = {0}, sloped[8] = {0};
     size_t width = job.heads * job.head_width;
     const float *rows = job.rows + at;
-    const float(*shares)[BATCH] = batch->shares + head, (*slopes)[BATCH] = batch->sloped + head;
-    if (job.kept) {
-        EACH_VECTOR sums[k] = job.kept[HEAD] * VECTOR(job.out + at + PLACE);
+    const float *shares = batch->shares + head, *slopes = batch->sloped + head;
+    if (job.add) {
+        EACH_VECTOR sums[k] = (backward ? 1 : batch->kept[HEAD]) * VECTOR(job.out + at + PLACE);
     }
-    for (int e = 0; e < batch->count; e++) {
-        if (at == 0) { /* the first tile fetches whole rows */
-            int64_t soon = e + PREFETCH_ROWS < batch->readable ? e + PREFETCH_ROWS : batch->readable;
-            const float *coming = job.rows + (size_t)batch->columns[soon] * width;
-            for (size_t line = 0; line < width; line += LINE_FLOATS)
-                __builtin_prefetch(coming + line);
-            if (width % LINE_FLOATS)
-                __builtin_prefetch(coming + width - 1);
-        }
+    size_t early = early_bytes(width), late = 4 * width - early + (4 * width % LINE_BYTES ? LINE_BYTES - 4 : 0);
+    for (int e = 0; e < batch->count; e++, shares += job.heads, slopes += job.heads) {
+        if (at == 0) /* the first tile fetches the rest of whole rows */
+            fetch((const char *)(job.rows + coming(batch, e + PREFETCH_ROWS) * width) + early, late);
         const float *row = rows + (size_t)batch->columns[e] * width;
         EACH_VECTOR {
-            sums[k] += shares[k / vectors][e] * VECTOR(row + PLACE);
+            sums[k] += shares[k / vectors] * VECTOR(row + PLACE);
             if (backward)
-                sloped[k] += slopes[k / vectors][e] * VECTOR(row + PLACE);
+                sloped[k] += slopes[k / vectors] * VECTOR(row + PLACE);
         }
     }
     if (job.out) {
-        EACH_VECTOR VECTOR(job.out + at + PLACE) = sums[k];
+        EACH_VECTOR VECTOR(job.out + at + PLACE) = (backward ? 1 : batch->scale[HEAD]) * sums[k];
     }
     if (!backward)
         return;
@@ -105,3 +109,5 @@ static void LEVEL(sum_backward)(const struct batch *batch, struct sums job)
 }
 
 #undef TILE_VECTORS
+#undef VECTOR
+#undef FLOATS

@@ -49,7 +49,6 @@ ALWAYS_INLINE struct rows from_column(struct rows rows, size_t column)
 /* Asks for the lines of so many bytes, which need not exist. */
 ALWAYS_INLINE void fetch(const void *start, size_t bytes)
 {
-#pragma GCC unroll 4
     for (size_t at = 0; at < bytes; at += LINE_BYTES)
         __builtin_prefetch((const char *)start + at);
 }
