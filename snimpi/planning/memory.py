@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from snimpi.backends.cpu.products import PANEL_COLUMNS, PANELS_FROM_READS
 from snimpi.halo.options import Choice
 from snimpi.models.features import stay_sparse
 from snimpi.models.graph import COLUMNS_AT_ONCE
@@ -157,9 +158,11 @@ class _Rank:
         return max(load.rows * row + halo, joining)
 
     def _activations(self, buffers: float) -> float:
-        """Narrow logits fit into buffers that lie idle."""
+        """Narrow logits fit into buffers that lie idle. The CPU's SpMM may copy a panel."""
         hidden, outputs = self.cost.options.hidden, self.cost.config.widths[-1]
-        return buffers * self.value * hidden + FLOAT * max(0, 2 * outputs - hidden)
+        dense = self.load.local_edges > PANELS_FROM_READS * self.load.rows
+        panel = min(PANEL_COLUMNS, hidden) if dense and not self.cost.options.gpu else 0
+        return self.value * (buffers * hidden + panel) + FLOAT * max(0, 2 * outputs - hidden)
 
     @property
     def _buffers(self) -> int:
