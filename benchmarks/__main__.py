@@ -25,6 +25,7 @@ SCORED = (
     "forecast_error",
     "safety",
     "policies",
+    "precisions",
     "torch_scores",
     "placement",
     "warm_start",

@@ -9,6 +9,8 @@ import os
 import statistics
 import subprocess
 import sys
+from functools import partial
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -19,13 +21,14 @@ from snimpi.graph import read_part
 
 DGL_PACKAGES = ["python=3.11", "dgl=2.3.0=py311h1772aec_0", "pytorch=2.3.1=*cpu*", "torchdata<0.10"]
 HEADS = 4  # as in peer.py
+ROUNDS, SECONDS = 3, itemgetter("seconds")
 BEST = [("dgl", "best"), ("dgl", "bf16")]
-CASES = [  # graph, model, hidden width, peers
-    ("products-like", "gcn", 128, [*BEST, ("dgl", "plain"), ("pyg", "best")]),
-    ("reddit-like", "gcn", 256, BEST),
-    ("amazon-computers", "gcn", 256, [("dgl", "best")]),
-    ("products-like", "sage", 128, [("dgl", "best")]),
-    ("products-like", "gat", 128, [("dgl", "best")]),
+CASES = [  # graph, model, hidden width, the close peers, and those that are timed only once
+    ("products-like", "gcn", 128, BEST, [("pyg", "best")]),
+    ("reddit-like", "gcn", 256, BEST, []),
+    ("amazon-computers", "gcn", 256, [], [("dgl", "best")]),
+    ("products-like", "sage", 128, [], [("dgl", "best")]),
+    ("products-like", "gat", 128, [], [("dgl", "best")]),
 ]
 
 
@@ -73,20 +76,23 @@ def time_snimpi(name, source, model, hidden, ranks, precision="float32"):
     return {"seconds": seconds, "peak": run["peak_rss_bytes"], "graph": run["graph"]}
 
 
-def race(name, model, hidden, peers):
-    """snimpi runs before and after the peers, and its two times are averaged."""
+def race(name, model, hidden, close, distant):
+    """The systems take turns, and each counts with its best round."""
     source = source_of(name)
-
-    def ours():
-        return [time_snimpi(name, source, model, hidden, 1, each) for each in ("float32", "bf16")]
-
-    full, half = ours()
-    others = {f"{p} {mode}": time_peer(p, model, source, hidden, mode) for p, mode in peers}
-    if model == "gcn":
-        others["snimpi, 2 ranks"] = time_snimpi(name, source, model, hidden, 2)
-        others["floor"] = {"seconds": floor_seconds(full["graph"], hidden), "peak": None}
-    for before, after in zip((full, half), ours(), strict=True):
-        before["seconds"] = (before["seconds"] + after["seconds"]) / 2
+    ours = partial(time_snimpi, name, source, model, hidden)
+    turns = {"snimpi": partial(ours, 1), "snimpi bf16": partial(ours, 1, "bf16")}
+    turns |= {
+        f"{p} {mode}": partial(time_peer, p, model, source, hidden, mode) for p, mode in close
+    }
+    rounds = [
+        {system: run() for system, run in turns.items()} for _ in range(ROUNDS if close else 1)
+    ]
+    results = {system: min((each[system] for each in rounds), key=SECONDS) for system in turns}
+    results |= {f"{p} {mode}": time_peer(p, model, source, hidden, mode) for p, mode in distant}
+    full = results["snimpi"]
+    if close:
+        results["snimpi, 2 ranks"] = ours(2)
+        results["floor"] = {"seconds": floor_seconds(full["graph"], hidden), "peak": None}
     return [
         {
             "graph": name,
@@ -96,7 +102,7 @@ def race(name, model, hidden, peers):
             "× snimpi's": result["seconds"] / full["seconds"],
             "peak GiB": result["peak"] / 2**30 if result["peak"] else "",
         }
-        for system, result in ({"snimpi": full, "snimpi bf16": half} | others).items()
+        for system, result in results.items()
     ]
 
 
@@ -104,9 +110,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=["gcn", "sage", "gat"])
     models = parser.parse_args().models
-    for name, model, hidden, peers in CASES:
+    for name, model, *rest in CASES:
         if model in models:
-            report(f"peers-{model}-{name}", race(name, model, hidden, peers))
+            report(f"peers-{model}-{name}", race(name, model, *rest))
     print(f"BLAS {blas_flops() / 1e9:.0f} GFLOP/s, memory {memory_bandwidth() / 1e9:.1f} GB/s")
 
 

@@ -33,13 +33,11 @@ SMOOTH = [
 DEFAULTS = [{"halo": "exact"}, {"halo": "corrected"}]
 RATIOS = DEFAULTS + [{"halo": "corrected", "ratio": ratio} for ratio in (0.2, 0.1, 0.05)]
 SPEED = [{"halo": "stale", "interval": 2}, {"halo": "sni", "halo_backward": "corrected"}]
-PRECISIONS = [job | extra for job in DEFAULTS for extra in ({}, {"precision": "bf16"})]
 TABLES = {  # each with its graphs and its jobs
     "race": (["blogcatalog"], RACE + SPEED),
     "forecasters": (["blogcatalog"], FORECASTERS),
     "smooth": (["blogcatalog"], SMOOTH),
     "ratios": (list(harness.CUTS)[:3], RATIOS),
-    "precisions": (list(harness.CUTS)[:3], PRECISIONS),
 }
 
 

@@ -68,7 +68,7 @@ def choose(
     crossing = best_layout(route, placement, comm, on_grid=False)[1] / far_rows
     if not _caching_pays(row, streams, crossing, price, epochs):
         return placement
-    share = min(comm.allgather(_affordable_rows(row, route, streams) / max(1, far)))
+    share = min(comm.allgather(_affordable_rows(row, route, streams) / max(1, int(far))))
     return replace(placement, cache=min(1.0, math.floor(100 * share) / 100), cache_near=False)
 
 
