@@ -29,8 +29,8 @@ def timing_job(graph, case):
     job = {"graph": graph} | CASES[case]
     if "warmup" in POLICIES[job["halo"]].defaults:
         return job | {"warmup": WARMUP, "epochs": WARMUP + job.get("interval", INTERVAL)}
-    if job["halo"] == "auto":  # it measures, and then seeds its forecasts
-        return job | {"epochs": WARMUP + 4}
+    if job["halo"] == "auto":  # in a shorter run, no cache would repay its set-up
+        return job | {"epochs": 30}
     return job | {"epochs": WARMUP + 3}
 
 
@@ -87,7 +87,8 @@ def epochs(megabits, cases, shape):
     (OUT / f"slow_link-{shape}-{megabits}-runs.json").write_text(json.dumps(rounds))
     shared, calibration, *runs = map(median_run, zip(*rounds, strict=True))
     rates = measured_rates(calibration, calibration["metrics"])
-    planned = project(graph, PlanOptions(**rates, link_gbps=megabits / 1e3), 2) if megabits else {}
+    machine = rates | {"link_gbps": megabits / 1e3, "cache": 0, "layout": "rows"}
+    planned = project(graph, PlanOptions(**machine), 2) | {"auto": None} if megabits else {}
     name = f"{megabits} Mbit/s" if megabits else "unshaped"
     rows = [row("shared memory", "exact", shared, shared)]
     rows += [row(name, c, run, shared, planned.get(c)) for c, run in zip(cases, runs, strict=True)]
