@@ -24,7 +24,7 @@ class Answers(NamedTuple):
 
     columns: Columns
     places: HostArray  # of its rows in the table
-    count: int  # of all ranks' rows
+    length: int  # of all ranks' rows
 
 
 class LinkPredictor:

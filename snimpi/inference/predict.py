@@ -107,7 +107,7 @@ def predict(
                 else links.pairs(str(settings.pairs))
             )
             blocks: Iterator[Columns] = map(links.spelt_out, _in_order(*answers, job_comm))
-            count = answers.count * min(settings.top or 1, manifest.nodes)
+            count = answers.length * min(settings.top or 1, manifest.nodes)
         else:
             if settings.only is not None:
                 rows, places, count = chosen_rows(settings.only, columns["node"], job_comm)

@@ -61,6 +61,7 @@ class Truth:
 
     def __init__(self, trained: Trained, folder: Path, manifest: Manifest) -> None:
         found = TASKS[manifest.task].labels_are if manifest.classes else "no labels"
+        assert trained.task
         learnt = trained.task.labels_are
         if found != learnt:
             raise InputError(

@@ -12,7 +12,7 @@ from snimpi.torch.functions import on_host
 from snimpi.torch.graph import EDGE_MEMBERS, NODE_MEMBERS, Graph, Relation
 from snimpi.torch.shard import Shard
 
-NO_EDGES = np.zeros((2, 0), np.int64)
+NO_ENDS = np.zeros(0, np.int64)
 
 
 def by_type(graph: Graph, manifest: Manifest, part: Part) -> dict[str | Relation, Graph]:
@@ -40,7 +40,8 @@ def _node_type(graph: Graph, manifest: Manifest, number: int, name: str) -> Grap
     chosen = np.flatnonzero(on_host(graph.node_type) == number)
     offsets = np.cumsum([0, *graph._shard.comm.allgather(len(chosen))])
     ids = on_host(graph.node_ids)[chosen] - manifest.nodes_of(number).start
-    shard, columns = Shard(graph._steps, offsets, *NO_EDGES, ids), manifest.columns_of(number)
+    shard = Shard(graph._steps, offsets, NO_ENDS, NO_ENDS, ids)
+    columns = manifest.columns_of(number)
     values = {member: getattr(graph, member) for member in NODE_MEMBERS}
     values["x"] = graph.x[:, columns.start : columns.stop] if columns else None
     nodes = _selection(shard, values, chosen)

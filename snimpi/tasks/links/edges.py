@@ -108,7 +108,7 @@ class Owners:
         distinct, rows = np.unique(queries, return_inverse=True)
         known = Links.of(*self.deliver(others)[1:], self.nodes).targets_of(distinct)
         found = request.answer(entries_of(known, rows, targets))
-        return np.logical_or(*found.reshape(2, -1))
+        return np.asarray(found.reshape(2, -1).any(0))
 
 
 def entries_of(matrix: csr_array, rows: HostArray, columns: HostArray) -> HostArray:

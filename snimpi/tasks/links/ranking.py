@@ -49,7 +49,7 @@ def _sums(
         np.sum(listed / sizes[queries]),
         np.sum(listed / np.log2(above + siblings_above + 2) / ideal[queries]),
         len(queries),
-        np.sum(above + 1 <= cutoff),
+        int(np.sum(above + 1 <= cutoff)),
         np.sum(1 / (above + 1)),
         np.sum(1 - above / np.maximum(1, rivals[queries])),
     ]

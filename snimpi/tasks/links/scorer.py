@@ -97,5 +97,5 @@ class Scorer:
                 backend.matmul(rows[span], block, scores, transpose=True)
                 cells = np.ravel_multi_index(unwanted[span].nonzero(), scores.shape)
                 lowest = backend.upload(np.full((len(cells), 1), -np.inf, np.float32))
-                backend.scatter(lowest, backend.upload(np.int32(cells)), scores.reshape(-1, 1))
+                backend.scatter(lowest, backend.upload(cells.astype("i4")), scores.reshape(-1, 1))
                 yield span, positions, scores

@@ -1,6 +1,5 @@
 """The task in which the model's output rows predict edges."""
 
-import math
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -114,4 +113,4 @@ class LinkTask(Task):
         """The angle between two rows, over π, is the chance that they order two targets apart."""
         lengths = np.linalg.norm(logits, axis=1) * np.linalg.norm(others, axis=1)
         cosines = np.where(lengths > 0, (logits * others).sum(1) / lengths, 1)
-        return np.arccos(cosines.clip(-1, 1))[:, None] / math.pi
+        return np.asarray(np.arccos(cosines.clip(-1, 1))[:, None] / np.pi)
