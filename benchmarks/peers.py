@@ -84,6 +84,7 @@ def race(name, model, hidden, close, distant):
     turns |= {
         f"{p} {mode}": partial(time_peer, p, model, source, hidden, mode) for p, mode in close
     }
+    turns |= {"snimpi, 2 ranks": partial(ours, 2)} if close else {}
     rounds = [
         {system: run() for system, run in turns.items()} for _ in range(ROUNDS if close else 1)
     ]
@@ -91,7 +92,6 @@ def race(name, model, hidden, close, distant):
     results |= {f"{p} {mode}": time_peer(p, model, source, hidden, mode) for p, mode in distant}
     full = results["snimpi"]
     if close:
-        results["snimpi, 2 ranks"] = ours(2)
         results["floor"] = {"seconds": floor_seconds(full["graph"], hidden), "peak": None}
     return [
         {
