@@ -95,7 +95,7 @@ def _panels_pay(matrix: Sparse, rows: Array) -> bool:
     if not isinstance(matrix, FactoredSparse) or rows.nbytes < PANELS_FROM_BYTES:
         return False
     scales = (each for each in matrix.factors[1:] if each is not None)
-    used = min((np.count_nonzero(each) / len(each) for each in scales), default=1)
+    used = min((int(np.count_nonzero(each)) / len(each) for each in scales), default=1)
     return used > PANELS_FROM_SHARE and used * len(matrix.columns) > PANELS_FROM_READS * len(rows)
 
 
