@@ -268,6 +268,23 @@ def every_policy_learns_and_resumes(case):
     assert np.isfinite(train(*other, range(2))).all()
 
 
+@check(2)
+def gradients_of_low_rank_arrive_whole_in_fewer_bytes(case):
+    def linear():
+        return torch.nn.Sequential(torch.nn.Linear(FEATURES, 64), torch.nn.Linear(64, 64))
+
+    sent = {}
+    for rank in (2, "off"):
+        graph = case.load(gradient_rank=rank)
+        model, alone = both(linear, graph)
+        loss, before = graph.mean(model(graph.x).sum(1)), graph.bytes["weights"]
+        loss.backward()  # each weight's gradient has rank 1
+        alone(case.x).sum(1).mean().backward()
+        assert_same_gradients(model, alone, 1e-4)
+        sent[rank] = graph.bytes["weights"] - before
+    assert sent[2] < sent["off"] / 4, sent
+
+
 class Summing(pyg.MessagePassing):
     def forward(self, x, edge_index):
         return self.propagate(edge_index, x=x)
