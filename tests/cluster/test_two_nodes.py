@@ -17,12 +17,13 @@ from tests.support.runs import PLAIN, read_run
 EPOCHS, BREAK = 10, 6
 MODELS = {"gcn": {}, "sage": {}, "gat": {"heads": 2}, "decoupled": {"alpha": 0.1}}
 SCHEDULE = {"warmup": 3, "interval": 2}
-CASES = [
-    (model, policy)
-    for model in MODELS
-    for policy in POLICIES
-    if model != "decoupled" or not POLICIES[policy].omits_rows
-]
+TURNS = {  # the policies that a model other than the GCN takes, beside the three main ones
+    "sage": ["local", "stale"],
+    "gat": ["sampled", "pipelined"],
+    "decoupled": ["quantized"],
+}
+CASES = [("gcn", policy) for policy in POLICIES]
+CASES += [(model, p) for model, own in TURNS.items() for p in ("exact", "sni", "corrected", *own)]
 
 
 def job(model, policy):

@@ -249,7 +249,8 @@ def test_auto_resumes_bit_for_bit_whatever_the_link_does_then(results, folder):
 
 
 def test_auto_decides_inside_another_trainer_too(results):
-    assert results["exchange"] == pytest.approx([1, 1, 1, 0.02, 0.02], abs=0.01)
+    """The third exchange seeds the forecasts, in bf16."""
+    assert results["exchange"] == pytest.approx([1, 1, 0.5, 0.02, 0.02], abs=0.01)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

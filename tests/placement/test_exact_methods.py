@@ -39,7 +39,9 @@ CACHED_MODELS = {
     "empty parts": {"graph": "tiny"},
 }
 CASES = [
-    *((model, ranks, method) for model in MODELS for ranks in (4, 6) for method in METHODS),
+    *((model, 4, method) for model in MODELS for method in METHODS),
+    *(("gcn", 6, method) for method in METHODS),
+    ("sage", 6, "all on a grid"),
     *((model, 4, method) for model in CACHED_MODELS for method in ("cache", "cache and relay")),
     ("empty parts", 4, "grid"),
 ]

@@ -137,7 +137,10 @@ def test_other_commands_keep_their_defaults(folder):
     done = run_commands(folder, [*lines, *typed, *typed.values()])
     assert [message for status, _, message in done.values() if status] == []
     for plain, spelled in typed.items():
-        assert done[plain] == done[spelled]
+        # The commands that `plan` prints repeat the flags that were typed.
+        assert (
+            done[plain][1].partition('"commands"')[0] == done[spelled][1].partition('"commands"')[0]
+        )
     plain, spelled = np.load(folder / "demo.npz"), np.load(folder / "typed.npz")
     assert plain["x"].shape == (4000, 64)
     assert all(np.array_equal(plain[name], spelled[name]) for name in plain)

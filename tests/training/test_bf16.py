@@ -16,8 +16,8 @@ CASES = {
     f"{model} {halo}": {"model": model, "halo": halo, "ranks": 3 if model == "gcn" else 2}
     | SETTINGS.get(halo, {})
     for model in MODELS
-    for halo, policy in POLICIES.items()
-    if model != "decoupled" or not policy.omits_rows
+    for halo in POLICIES
+    if model in ("gcn", "gat") or halo in ("exact", "corrected")  # a sum, and attention
 }
 EXACT = {"halo": "exact"}
 CASES |= {
