@@ -24,13 +24,13 @@ import snimpi
 from benchmarks.gpu_peers import HIDDEN, SETTLING, cusparse_products
 from benchmarks.harness import OUT, ROOT, report, train_all
 from snimpi.backends.attention import SCORE_FIELDS, SOFTMAX_FIELDS, Sources, attention_of
-from snimpi.backends.base import PRECISIONS
 from snimpi.graph import generate, read_manifest, read_part
 from snimpi.halo.streams import Streams
 
 LARGE = [("products-like", 10), ("reddit-like", 4)]
 SPLIT = ("products-like", 2)  # for two ranks, which may have to share the GPU
 HEADS = 4
+PRECISIONS = "float32", "bf16"  # on a GPU, int8 is bf16
 GCN = {"device": "cuda", "layers": 3, "hidden": HIDDEN, "dropout": 0.5, "eval_every": 999}
 ABSENT = "not measured"
 
@@ -226,7 +226,7 @@ def main():
     add("--repeats", type=int, default=9, help="timed runs or epochs; a third of that in the sweep")
     add("--target", type=float, default=0.795, help="the validation accuracy of `accuracy`")
     add("--peer", choices=["cuda", "cpu"], default="cuda", help="where PyG runs")
-    add("--precision", nargs="+", choices=PRECISIONS, default=list(PRECISIONS), help="of `epoch`")
+    add("--precision", nargs="+", choices=PRECISIONS, default=PRECISIONS, help="of `epoch`")
     add("--block", type=int, nargs="+", default=[64, 128, 256], help="threads")
     add("--piece", type=int, nargs="+", default=[128, 512, 2048], help="entries of a long row")
     add("--in-flight", type=int, nargs="+", default=[2, 4, 8], help="rows loaded ahead")

@@ -80,7 +80,8 @@ def race(name, model, hidden, close, distant):
     """The systems take turns, and each counts with its best round."""
     source = source_of(name)
     ours = partial(time_snimpi, name, source, model, hidden)
-    turns = {"snimpi": partial(ours, 1), "snimpi bf16": partial(ours, 1, "bf16")}
+    turns = {"snimpi": partial(ours, 1)}
+    turns |= {f"snimpi {each}": partial(ours, 1, each) for each in ("bf16", "int8")}
     turns |= {
         f"{p} {mode}": partial(time_peer, p, model, source, hidden, mode) for p, mode in close
     }

@@ -1,17 +1,24 @@
-"""What bf16 costs in accuracy: the default GCN on one rank, over 3 seeds."""
+"""What bf16 and int8 cost in accuracy: the default GCN on one rank, over 3 seeds.
+
+Coauthor CS has too few edges for sums in bytes, so the denser graphs follow.
+"""
 
 import statistics
 
-from benchmarks.harness import CUTS, over_seeds, percent, public_graph, report
+from benchmarks.harness import CUTS, generated_graph, over_seeds, percent, public_graph, report
 
 
-def row(name):
-    job = {"graph": public_graph(name, 1)}
-    full, half = (over_seeds(job | {"precision": each}, 1, 3) for each in ("float32", "bf16"))
-    gains = (b["test_score"] - a["test_score"] for a, b in zip(full, half, strict=True))
-    points = f"{100 * statistics.fmean(gains):+.2f}"
-    return {"Graph": name, "float32, %": percent(full), "bf16, %": percent(half), "Points": points}
+def row(name, graph):
+    full = over_seeds({"graph": graph}, 1, 3)
+    cells = {"Graph": name, "float32, %": percent(full)}
+    for precision in ("bf16", "int8"):
+        runs = over_seeds({"graph": graph, "precision": precision}, 1, 3)
+        gains = (b["test_score"] - a["test_score"] for a, b in zip(full, runs, strict=True))
+        cells[f"{precision}, %"] = f"{percent(runs)} ({100 * statistics.fmean(gains):+.2f})"
+    return cells
 
 
 if __name__ == "__main__":
-    report("precisions", [row(name) for name in list(CUTS)[:3]])
+    graphs = {name: public_graph(name, 1) for name in CUTS}
+    graphs["reddit-like"] = generated_graph("reddit-like", 1)
+    report("precisions", [row(*each) for each in graphs.items()])

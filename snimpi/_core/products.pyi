@@ -1,3 +1,5 @@
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -5,8 +7,12 @@ _Floats = NDArray[np.float32]
 _Rows = NDArray[np.float32 | np.uint16]
 
 LEAST_FULL_WIDTH: int
+MOST_PANEL_LINES: int
 TILED_TYPES: list[np.dtype[np.float32 | np.uint16]]
 
+def column_tops(
+    rows: _Rows, scale: _Floats | None, present: NDArray[np.uint8] | None, threads: int
+) -> _Floats: ...
 def spmm(
     starts: NDArray[np.int64],
     columns: NDArray[np.int32],
@@ -20,7 +26,8 @@ def spmm(
     add: bool,
     threads: int,
     span: slice = ...,
-    panel: NDArray[np.uint32] | None = None,
+    panels: Iterable[NDArray[np.uint32]] | None = None,
+    steps: _Floats | None = None,
 ) -> None: ...
 def matmul(
     rows: _Rows,

@@ -1,5 +1,6 @@
 # distutils: depends = snimpi/_core/cpu/spmm.h snimpi/_core/cpu/spmm_body.h
 # distutils: depends = snimpi/_core/cpu/panels.h snimpi/_core/cpu/panels_body.h
+# distutils: depends = snimpi/_core/cpu/byte_panels.h
 """Sparse and dense matrix products."""
 
 from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
@@ -34,12 +35,15 @@ cdef extern from "cpu/spmm.h" nogil:
 cdef extern from "cpu/panels.h" nogil:
     enum:
         PANEL_BLOCK
+        PANEL_ROW_VECTORS
         LINE_BYTES
 
     struct Panel "panel":
         uint32_t *values
         size_t column, count, words
+        const float *steps
 
+    void raise_tops(Level level, const Product *job, int64_t first, int64_t last, uint32_t *tops)
     void fill_panel(Level level, const Product *job, Panel panel, int64_t first, int64_t last)
     void sum_panel(Level level, const Product *job, Panel panel, int64_t first, int64_t last)
 
@@ -82,6 +86,7 @@ cdef enum:
 cdef Level level = simd_detect()
 
 LEAST_FULL_WIDTH = LEAST_WIDTH  # for skipping zeros
+MOST_PANEL_LINES = PANEL_ROW_VECTORS << level >> 2  # each level doubles a quarter line's vector
 TILED_TYPES = [np.dtype(each) for each in "fH" if multiplies_words(level, each == "H")]
 
 # Taken at import, so that building needs no SciPy and any SciPy will do afterwards.
@@ -95,14 +100,41 @@ cdef const float *start_of(const float[::1] values) noexcept:
     return &values[0]
 
 
+cdef rows_in_use(scale, present):
+    """A row that is scaled by 0 may hold anything, as an absent one may."""
+    if scale is None or np.all(scale):
+        return present
+    kept = np.not_equal(scale, 0).view(np.uint8)
+    return kept if present is None else np.minimum(kept, present)
+
+
+def column_tops(rows, const float[::1] scale, const uint8_t[::1] present, int threads):
+    """Return each column's largest size among the scaled bf16 rows, or NaN if it has one."""
+    cdef Product job
+    cdef int share
+    job.rows, job.column_scale, job.present = as_rows(rows, False), start_of(scale), NULL
+    present = rows_in_use(scale, present)
+    if present is not None:
+        job.present = &present[0]
+    cdef int64_t count = job.rows.count
+    cdef uint32_t[:, ::1] tops = np.zeros((threads, job.rows.width + LINE_BYTES), np.uint32)
+    for share in prange(threads, nogil=True, num_threads=threads):
+        raise_tops(
+            level, &job, share_start(count, share, threads), share_start(count, share + 1, threads),
+            &tops[share, 0],
+        )
+    return np.max(tops, 0)[: job.rows.width].view(np.float32)
+
+
 def spmm(
     const int64_t[::1] starts, const int32_t[::1] columns, const float[::1] values, bint loops,
     const float[::1] row_scale, const float[::1] column_scale, rows, const uint8_t[::1] present,
-    out, bint add, int threads, span=slice(None), uint32_t[:, ::1] panel=None,
+    out, bint add, int threads, span=slice(None), panels=None, const float[::1] steps=None,
 ):
     """`out` may be some adjacent columns of a wider array. Only its rows in `span` change.
 
-    Given a `panel` of whole cache lines for each of the `rows`, the sum goes by way of that.
+    `panels` yields memory of whole cache lines for each of the `rows`, by way of which the next
+    columns are summed. Given `steps` for all columns, padded to a line, the panels hold bytes.
     """
     cdef Product job = Product(
         &starts[0], &columns[0], start_of(values), start_of(row_scale), start_of(column_scale),
@@ -111,30 +143,29 @@ def spmm(
     cdef Py_ssize_t first, start, stop, count = job.out.count
     cdef int step = SPARSE_BLOCK
     start, stop, _ = span.indices(count)
-    if column_scale is not None and not np.all(column_scale):  # such a row may hold anything
-        kept = np.not_equal(column_scale, 0).view(np.uint8)
-        present = kept if present is None else np.minimum(kept, present)
+    present = rows_in_use(column_scale, present)
     if present is not None:
         job.present = &present[0]
     threads = threads_for((columns.shape[0] + count) * job.out.width, threads)
-    if panel is not None:
-        by_panels(&job, &panel[0, 0], panel.shape[1], threads)
+    if panels is not None:
+        by_panels(&job, panels, start_of(steps), threads)
         return
     for first in prange(start, stop, step, nogil=True, schedule="dynamic", num_threads=threads):
         spmm_rows(level, &job, first, min(first + step, stop))
 
 
-cdef void by_panels(const Product *job, uint32_t *values, size_t words, int threads) noexcept nogil:
+cdef by_panels(const Product *job, panels, const float *steps, int threads):
     cdef int64_t first, sources = job.rows.count, targets = job.out.count
-    cdef size_t size = 2 if job.rows.bf16 else 4
+    cdef size_t size = 1 if steps else 2 if job.rows.bf16 else 4
     cdef int step = PANEL_BLOCK
-    cdef Panel panel = Panel(values, 0, 0, 0)
-    while panel.column < job.rows.width:
-        panel.count = min(4 * words // size, job.rows.width - panel.column)
-        panel.words = (panel.count * size + LINE_BYTES - 1) // LINE_BYTES * LINE_BYTES // 4
-        for first in prange(0, sources, step, schedule="static", num_threads=threads):
+    cdef Panel panel = Panel(NULL, 0, 0, 0, steps)
+    cdef uint32_t[:, ::1] memory
+    for memory in panels:
+        panel.values, panel.words = &memory[0, 0], memory.shape[1]
+        panel.count = min(4 * panel.words // size, job.rows.width - panel.column)
+        for first in prange(0, sources, step, nogil=True, schedule="static", num_threads=threads):
             fill_panel(level, job, panel, first, min(first + step, sources))
-        for first in prange(0, targets, step, schedule="dynamic", num_threads=threads):
+        for first in prange(0, targets, step, nogil=True, schedule="dynamic", num_threads=threads):
             sum_panel(level, job, panel, first, min(first + step, targets))
         panel.column += panel.count
 

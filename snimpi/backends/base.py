@@ -29,7 +29,7 @@ Shape: TypeAlias = int | tuple[int, ...]
 BF16 = np.uint16  # a float32's upper half, for which NumPy has no type
 NEWTON_SCHULZ = [(3.4445, -4.7750, 2.0315)] * 5  # each iteration's factors (Jordan et al. 2024)
 PAIR_LOSSES = ("softmax", "bpr", "bce")  # in the order of the kernels' numbers for them
-PRECISIONS: dict[str, type[np.generic]] = {"float32": np.float32, "bf16": BF16}
+PRECISIONS: dict[str, type[np.generic]] = {"float32": np.float32, "bf16": BF16, "int8": BF16}
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,7 @@ def size_in_bytes(shape: Shape, dtype: DTypeLike) -> int:
 class Backend(ABC):
     name: str
     row_type: type[np.generic] = np.float32  # of activations, their gradients and exact messages
+    sums_in_bytes = False  # whether an SpMM may round its bf16 rows to 8 bits, if that is quicker
     spilled_rows = -1  # buffers of so many rows may lie outside the device's memory
     allowance = 0  # bytes of them that do not
     sharers = 1  # the ranks that use this device's memory

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from snimpi.backends.cpu.products import PANEL_COLUMNS, PANELS_FROM_READS
+from snimpi.backends.cpu.panels import PANEL_COLUMNS, PANELS_FROM_READS
 from snimpi.halo.options import Choice
 from snimpi.models.features import stay_sparse
 from snimpi.models.graph import COLUMNS_AT_ONCE

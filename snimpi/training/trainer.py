@@ -138,7 +138,9 @@ class Trainer:
     ) -> tuple[float, bool]:
         """Update the weights once. Return the loss, and whether any rank wants to stop."""
         parameters = self.parameters
+        self._backend.sums_in_bytes = self._options.precision == "int8"
         unwind(tape := Tape(), self._loss_gradient(batch, tape))
+        self._backend.sums_in_bytes = False  # scores and lasting sums take no such noise
         self._backend.copy(self._votes[int(wants_to_stop()) :][:1], parameters.scalars[1:])
         with self._backend.stopwatch("allreduce"):
             self._streams.low_rank.allreduce(

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from snimpi.backends.cpu import products
+from snimpi.backends.base import BF16
+from snimpi.backends.cpu import panels
 from snimpi.backends.factored import Factored
 from tests.backends import mixed_rows
 from tests.backends.test_cpu_kernels import backend, close, running, thinned  # noqa: F401
@@ -28,20 +29,81 @@ def test_factored_spmm_in_any_types(width):
 @pytest.mark.parametrize("seed", range(4))
 def test_spmm_by_panels(width, dtype, seed, monkeypatch):
     """Rows are scaled by powers of two, so that a panel of bf16 holds them exactly."""
-    monkeypatch.setattr(products, "_panels_pay", lambda *_: True)
+    monkeypatch.setattr(panels, "pay", lambda *_: True)
     rng, weighted, add, nodes = np.random.default_rng(seed), seed // 2, seed % 2, 2200
     dense = thinned(0, 0.004, nodes, nodes)
     dense[3], dense[4], dense[-50:] = 1, 0, 0
     dense = dense if weighted else (dense != 0).astype(np.float32)
     scales = rng.choice(np.float32([0, 0.5, 1, -4]), (2, nodes))
     scales[0, 3], scales[0, 1000:1100], present = 1, 0, rng.random(nodes) < 0.9
+    scales[0] *= 0.7
     matrix = Factored.of(sparse.csr_array(dense)).with_loops().scaled(*scales)
     rows, out = (mixed_rows.stored(thinned(each, 1, nodes, width), dtype) for each in (1, 2))
     whole = scales[0][:, None] * (dense + np.eye(nodes)) * scales[1] * present
     expected = whole @ widened(rows) + add * widened(out)
     rows[~present | (scales[1] == 0)] = mixed_rows.stored(np.float32([np.nan]), dtype)
-    backend.spmm(backend.resident(matrix), rows, out, add=add, present=present.view(np.uint8))
-    mixed_rows.agrees(backend, out, expected)
+    outs = [out.copy() for _ in range(8)]  # enough for each width of panel to have its turn
+    for each in outs:
+        backend.spmm(backend.resident(matrix), rows, each, add=add, present=present.view(np.uint8))
+    mixed_rows.agrees(backend, outs[0], expected)
+    assert all(np.array_equal(each, outs[0]) for each in outs)
+
+
+@pytest.fixture
+def in_bytes(monkeypatch):
+    monkeypatch.setattr(panels, "pay", lambda *_: True)
+    monkeypatch.setattr(backend, "sums_in_bytes", True)
+
+
+def summed(matrix, rows):
+    out = np.empty((matrix.shape[0], rows.shape[1]), BF16)
+    backend.spmm(backend.resident(matrix), mixed_rows.stored(np.float32(rows), BF16), out)
+    return widened(out)
+
+
+@pytest.mark.parametrize("width", [1, 47, 64, 128, 145, 330])
+@pytest.mark.parametrize("add", [False, True])
+@pytest.mark.usefixtures("in_bytes")
+def test_bytes_sum_whole_steps_exactly_in_rows_too_long_for_16_bits(width, add):
+    rng, nodes = np.random.default_rng(width), 2200
+    dense = np.float32(rng.random((nodes, nodes)) < 0.004)
+    dense[3], dense[4], dense[-50:] = 1, 0, 0
+    scales, present = rng.choice(np.float32([0, 0.5, 1, -4]), (2, nodes)), rng.random(nodes) < 0.9
+    scales[:, :4], present[:4] = 1, True
+    levels = rng.integers(-127, 128, (nodes, width))
+    levels[0], levels[:, 0], steps = -127, 127, 2.0 ** rng.integers(-20, 20, width)
+    rows = np.float32(levels * steps / np.where(scales[1], scales[1], 1)[:, None])
+    out = mixed_rows.stored(np.float32(thinned(2, 1, nodes, width) * steps), BF16)
+    whole = scales[0][:, None] * (dense + np.eye(nodes)) * scales[1] * present
+    expected = whole @ rows + add * widened(out)
+    rows[~present | (scales[1] == 0)] = np.nan
+    matrix = backend.resident(Factored.of(sparse.csr_array(dense)).with_loops().scaled(*scales))
+    outs = [out.copy() for _ in range(5)]
+    for each in outs:
+        given = mixed_rows.stored(rows, BF16)
+        backend.spmm(matrix, given, each, add=add, present=present.view(np.uint8))
+        np.testing.assert_allclose(widened(each) / steps, expected / steps, 2**-8, 1e-3)
+    assert list(matrix.trials) == [(width, 1)]
+
+
+@pytest.mark.usefixtures("in_bytes")
+def test_bytes_round_at_random_without_bias_even_where_rows_are_alike():
+    nodes, row = 20000, np.arange(-32, 32) / 8
+    rows = np.vstack([np.full(64, 127), np.tile(row, (nodes - 1, 1))])
+    rounded = summed(Factored.of(sparse.eye_array(nodes, dtype="f", format="csr")), rows)[1:]
+    assert ((rounded == np.floor(row)) | (rounded == np.ceil(row))).all()
+    np.testing.assert_allclose(rounded.mean(0), row, atol=4 * 0.5 / nodes**0.5)
+
+
+@pytest.mark.parametrize("outlier", [1e6, 3e38, np.inf, np.nan])
+@pytest.mark.parametrize("every", [7, 3000])
+@pytest.mark.usefixtures("in_bytes")
+def test_outliers_keep_all_rows_in_bf16(outlier, every):
+    rows = widened(mixed_rows.stored(thinned(0, 1, 3000, 70), BF16))
+    rows[1::every] = outlier
+    identity = Factored.of(sparse.eye_array(3000, dtype="f", format="csr"))
+    expected = widened(mixed_rows.stored(np.float32(rows), BF16))
+    np.testing.assert_array_equal(summed(identity, rows), expected)
 
 
 @pytest.mark.parametrize("shape", [(0, 3, 20), (1, 1, 1), (1300, 47, 130), (513, 300, 16)])

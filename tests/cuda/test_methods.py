@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import snimpi
-from snimpi.backends.base import PRECISIONS
 from snimpi.runs.record import SUMMARY, read_record
 from tests.cuda.gpu import REAL, install
 from tests.links import graphs
@@ -34,6 +33,7 @@ METHODS = {  # a graph's name, and the settings
     "sampled links": ("ratings", SAMPLED | {"model": "lightgcn"}),
     "rgcn": ("triples", {"model": "rgcn", "bases": 2, "loss": "bce"}),
 }
+PRECISIONS = "float32", "bf16"  # on a GPU, int8 is bf16
 # The stand-in is slow, so there the methods take turns at the precisions.
 CASES = list(zip(METHODS, itertools.cycle(PRECISIONS), strict=False))
 CASES = list(itertools.product(METHODS, PRECISIONS)) if REAL else CASES

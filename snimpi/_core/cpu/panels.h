@@ -2,14 +2,20 @@
  *
  * A few columns of every row are first copied side by side, already scaled and on whole cache lines.
  * More of a row's neighbours then stay in the caches, and an edge costs only an addition. */
+#include "cpu/random.h"
 #include "simd/rows.h"
 
 enum { PANEL_BLOCK = 1024, PANEL_ROW_VECTORS = 4, PANEL_LINES_AHEAD = 256 };
+enum { ZERO_LEVEL = 128, BYTES_IN_A_SUM = 256 }; /* the byte that stands for 0; as many as 16 bits can add up */
 
-/* Row i has the job's `count` columns from `column` on, padded to `words`, at `values + i * words`. */
+enum panel_type { OF_FLOATS, OF_BF16, OF_BYTES };
+
+/* Row i has the job's `count` columns from `column` on, padded to `words`, at `values + i * words`.
+ * With `steps`, it holds bf16 rows as bytes, which count their column's steps. Those are padded too. */
 struct panel {
     uint32_t *values;
     size_t column, count, words;
+    const float *steps;
 };
 
 /* The scout walks ahead of the sums, over the edges of the rows that are not skipped. */
@@ -36,5 +42,6 @@ ALWAYS_INLINE int64_t scouted(struct scout *scout, const struct spmm *job, int64
 #define SIMD_BODY "cpu/panels_body.h"
 #include "simd/each_level.h"
 
+#define raise_tops(level, ...) SIMD_PICK(level, raise_tops)(__VA_ARGS__)
 #define fill_panel(level, ...) SIMD_PICK(level, fill_panel)(__VA_ARGS__)
 #define sum_panel(level, ...) SIMD_PICK(level, sum_panel)(__VA_ARGS__)

@@ -1,30 +1,17 @@
 """Sparse and dense matrix products."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from snimpi._core import kernels, products
+from snimpi._core import products
 from snimpi.backends.base import BF16, Array, Sparse, require_shapes
+from snimpi.backends.cpu import panels
 from snimpi.backends.cpu.device import CpuDevice
-from snimpi.backends.cpu.pool import CACHE_LINE
+from snimpi.backends.cpu.panels import FactoredSparse
 from snimpi.backends.factored import Factored, Scale
 
 ROWS_PER_THREAD = 256  # the fewest that repay a thread's own copy of a weight's gradient
-PANEL_COLUMNS = 64  # under AVX-512; narrower vectors do best with one cache line
-PANELS_FROM_READS = 16  # of each row by an SpMM, at which they repay its copy into panels
-PANELS_FROM_BYTES = 2**20  # of the rows; fewer stay in the cache as they are
-PANELS_FROM_SHARE = 0.4  # of the rows that are used, since a panel has all
-LEVEL = kernels.simd_level()
 SKIP_BELOW = 0.4  # share of nonzero values under which BLAS is the slower
 SAMPLED_ROWS = 64
-
-
-@dataclass(frozen=True)
-class FactoredSparse(Sparse):
-    """A `Factored` matrix for the CPU's SpMM. Its `values` are None if all are 1."""
-
-    factors: tuple[bool, Scale, Scale]  # loops, and the scales of the rows and the columns
 
 
 class CpuProducts(CpuDevice):
@@ -48,12 +35,14 @@ class CpuProducts(CpuDevice):
         present: Array | None = None,
     ) -> None:
         require_shapes((matrix.shape, (len(out), len(rows))), (rows.shape[1], out.shape[1]))
-        panel = None
-        if rows.dtype == out.dtype and _panels_pay(matrix, rows):
-            lines = -(-min(PANEL_COLUMNS, rows.shape[1]) * rows.itemsize // CACHE_LINE)
-            words = (lines if LEVEL == "avx512" else 1) * CACHE_LINE // 4
-            panel = self.empty((len(rows), words), np.uint32)
-        products.spmm(*edges_of(matrix), rows, present, out, add, self.threads, panel=panel)
+        job = *edges_of(matrix), rows, present, out, add, self.threads
+        if isinstance(matrix, FactoredSparse) and panels.pay(matrix, rows, out):
+            in_bytes = self.sums_in_bytes
+            steps = panels.byte_steps(matrix, rows, present, self.threads) if in_bytes else None
+            size = rows.itemsize if steps is None else 1
+            products.spmm(*job, panels=panels.lend(self, matrix, rows, size), steps=steps)
+        else:
+            products.spmm(*job)
 
     def matmul(
         self, rows: Array, weight: Array, out: Array, *, add: bool = False, transpose: bool = False
@@ -88,15 +77,6 @@ class CpuProducts(CpuDevice):
 def edges_of(matrix: Sparse) -> tuple[Array, Array, Array, bool, Scale, Scale]:
     factors = matrix.factors if isinstance(matrix, FactoredSparse) else (False, None, None)
     return matrix.starts, matrix.columns, matrix.values, *factors
-
-
-def _panels_pay(matrix: Sparse, rows: Array) -> bool:
-    """Only a route's own edges qualify, so that sums of features keep their bits in any batch."""
-    if not isinstance(matrix, FactoredSparse) or rows.nbytes < PANELS_FROM_BYTES:
-        return False
-    scales = (each for each in matrix.factors[1:] if each is not None)
-    used = min((int(np.count_nonzero(each)) / len(each) for each in scales), default=1)
-    return used > PANELS_FROM_SHARE and used * len(matrix.columns) > PANELS_FROM_READS * len(rows)
 
 
 def _tiles_pay(skipping: bool, left: Array, right: Array) -> bool:
