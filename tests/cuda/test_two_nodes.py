@@ -72,6 +72,10 @@ def train_cases(folder):
                 snimpi.train(graph, out=out, **options | TRACED | {"epochs": BREAK})
                 gpu = snimpi.train(graph, out=out, **options | TRACED)
             found[policy, model] = {"cpu": cpu, "gpu": gpu, "epochs": epochs}
+            if (policy, model) == ("corrected", "gcn"):
+                epochs = {}
+                with mock.patch("snimpi.transport.nccl.REALIGNED_FROM", 0):
+                    snimpi.train(graph, out="unbroken", **options)
     return found
 
 
@@ -88,14 +92,20 @@ def ranks(folder):
     return found
 
 
+@pytest.mark.usefixtures("ranks")
+def test_corrected_resumes_bit_for_bit(folder):
+    resumed, unbroken = (read_run(folder / name).losses for name in ("corrected-gcn", "unbroken"))
+    np.testing.assert_array_equal(resumed, unbroken)
+
+
 @pytest.mark.parametrize(("policy", "model"), CASES)
 def test_a_resumed_and_traced_run_follows_the_cpus_unbroken_one(ranks, folder, policy, model):
     cpu, gpu = (ranks[0][policy, model][device] for device in ("cpu", "gpu"))
     out = f"{policy}-{model}"
     assert (gpu["device"], gpu["transport"]) == ("cuda", "nccl")
     losses, expected = (read_run(folder / name).losses for name in (out, f"cpu-{out}"))
-    # A last bit that differs changes which rows `corrected` chooses, and the runs then part.
-    close = BREAK + 2 if policy == "corrected" else EPOCHS
+    # A last bit decides the sign that `corrected` sends for an error of 0, and the runs then part.
+    close = 1 if policy == "corrected" else EPOCHS
     np.testing.assert_allclose(losses[:close], expected[:close], rtol=1e-3)
     np.testing.assert_allclose(losses, expected, rtol=0.02)
 
