@@ -36,9 +36,9 @@ ALWAYS_INLINE void LEVEL(tile)(int loads, size_t size, bool by_column, size_t la
         const char *coming = rows + (size_t)edges.columns[e + ahead] * width * size;
 #pragma GCC unroll 8
         for (size_t at = 0; at < (size_t)loads * LANES * 4; at += LINE_BYTES)
-            __builtin_prefetch(coming + at);
+            __builtin_prefetch(coming + at, 0, 2);
         if (loads < TILE_VECTORS * (int)size / 4) /* an odd width straddles one more line */
-            __builtin_prefetch(coming + last * size + LANES * 4 - 1);
+            __builtin_prefetch(coming + last * size + LANES * 4 - 1, 0, 2);
 
         const char *row = rows + (size_t)edges.columns[e] * width * size;
         float weight = edges.weights[by_column ? edges.columns[e] : e];

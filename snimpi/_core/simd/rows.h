@@ -50,7 +50,7 @@ ALWAYS_INLINE struct rows from_column(struct rows rows, size_t column)
 ALWAYS_INLINE void fetch(const void *start, size_t bytes)
 {
     for (size_t at = 0; at < bytes; at += LINE_BYTES)
-        __builtin_prefetch((const char *)start + at);
+        __builtin_prefetch((const char *)start + at, 0, 2);
 }
 
 /* Where to compute on the values from row `first` on: in place, or else in `buffer`. */
