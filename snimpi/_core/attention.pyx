@@ -41,6 +41,7 @@ cdef enum:
     BLOCK = 64
 
 cdef Level level = simd_detect()
+cdef Job BLANK  # all zeros, being static: a pass also looks at fields that it does not set
 
 
 cdef const uint8_t *mask(const uint8_t[::1] present) noexcept:
@@ -79,14 +80,14 @@ cdef void run(Pass which, Job *job, sources, Py_ssize_t count, int threads) exce
 
 
 def attend(sources, softmax, out, bint add, int threads):
-    cdef Job job
+    cdef Job job = BLANK
     job.near, job.add = as_neighbours(sources), add
     job.softmax, job.out = start_of(softmax), start_of(out)
     run(ATTEND, &job, sources, len(out), threads)
 
 
 def targets_backward(own, halo, gradient, softmax, score_gradient, int threads):
-    cdef Job job
+    cdef Job job = BLANK
     job.near, job.far = as_neighbours(own), as_neighbours(halo)
     job.own_rows, job.softmax = start_of(gradient), start_of(softmax)
     job.score_gradient = start_of(score_gradient)
@@ -94,7 +95,7 @@ def targets_backward(own, halo, gradient, softmax, score_gradient, int threads):
 
 
 def sources_backward(sources, gradient, softmax, score_gradient, out, int threads):
-    cdef Job job
+    cdef Job job = BLANK
     job.near = neighbours(sources.transposed, None, gradient, softmax)
     job.own_rows, job.own_scores = start_of(sources.rows), start_of(sources.scores)
     job.own_present = mask(sources.present)

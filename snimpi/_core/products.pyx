@@ -110,9 +110,11 @@ cdef rows_in_use(scale, present):
 
 def column_tops(rows, const float[::1] scale, const uint8_t[::1] present, int threads):
     """Return each column's largest size among the scaled bf16 rows, or NaN if it has one."""
-    cdef Product job
+    cdef Rows given = as_rows(rows, False)
+    cdef Product job = Product(
+        NULL, NULL, NULL, NULL, start_of(scale), False, given, given, NULL, False
+    )
     cdef int share
-    job.rows, job.column_scale, job.present = as_rows(rows, False), start_of(scale), NULL
     present = rows_in_use(scale, present)
     if present is not None:
         job.present = &present[0]
