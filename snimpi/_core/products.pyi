@@ -1,5 +1,3 @@
-from collections.abc import Iterable
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,7 +5,6 @@ _Floats = NDArray[np.float32]
 _Rows = NDArray[np.float32 | np.uint16]
 
 LEAST_FULL_WIDTH: int
-MOST_PANEL_LINES: int
 TILED_TYPES: list[np.dtype[np.float32 | np.uint16]]
 
 def column_tops(
@@ -26,7 +23,7 @@ def spmm(
     add: bool,
     threads: int,
     span: slice = ...,
-    panels: Iterable[NDArray[np.uint32]] | None = None,
+    panel: NDArray[np.uint32] | None = None,
     steps: _Floats | None = None,
 ) -> None: ...
 def matmul(

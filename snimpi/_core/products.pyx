@@ -35,7 +35,6 @@ cdef extern from "cpu/spmm.h" nogil:
 cdef extern from "cpu/panels.h" nogil:
     enum:
         PANEL_BLOCK
-        PANEL_ROW_VECTORS
         LINE_BYTES
 
     struct Panel "panel":
@@ -86,7 +85,6 @@ cdef enum:
 cdef Level level = simd_detect()
 
 LEAST_FULL_WIDTH = LEAST_WIDTH  # for skipping zeros
-MOST_PANEL_LINES = PANEL_ROW_VECTORS << level >> 2  # each level doubles a quarter line's vector
 TILED_TYPES = [np.dtype(each) for each in "fH" if multiplies_words(level, each == "H")]
 
 # Taken at import, so that building needs no SciPy and any SciPy will do afterwards.
@@ -131,12 +129,13 @@ def column_tops(rows, const float[::1] scale, const uint8_t[::1] present, int th
 def spmm(
     const int64_t[::1] starts, const int32_t[::1] columns, const float[::1] values, bint loops,
     const float[::1] row_scale, const float[::1] column_scale, rows, const uint8_t[::1] present,
-    out, bint add, int threads, span=slice(None), panels=None, const float[::1] steps=None,
+    out, bint add, int threads, span=slice(None), uint32_t[:, ::1] panel=None,
+    const float[::1] steps=None,
 ):
     """`out` may be some adjacent columns of a wider array. Only its rows in `span` change.
 
-    `panels` yields memory of whole cache lines for each of the `rows`, by way of which the next
-    columns are summed. Given `steps` for all columns, padded to a line, the panels hold bytes.
+    Given a `panel` of one or two cache lines for each of the `rows`, the sum goes by way of that.
+    Given `steps` for all columns too, padded by a line, the panel holds bytes.
     """
     cdef Product job = Product(
         &starts[0], &columns[0], start_of(values), start_of(row_scale), start_of(column_scale),
@@ -149,25 +148,26 @@ def spmm(
     if present is not None:
         job.present = &present[0]
     threads = threads_for((columns.shape[0] + count) * job.out.width, threads)
-    if panels is not None:
-        by_panels(&job, panels, start_of(steps), threads)
+    if panel is not None:
+        by_panels(&job, &panel[0, 0], panel.shape[1], start_of(steps), threads)
         return
     for first in prange(start, stop, step, nogil=True, schedule="dynamic", num_threads=threads):
         spmm_rows(level, &job, first, min(first + step, stop))
 
 
-cdef by_panels(const Product *job, panels, const float *steps, int threads):
+cdef void by_panels(
+    const Product *job, uint32_t *values, size_t words, const float *steps, int threads
+) noexcept nogil:
     cdef int64_t first, sources = job.rows.count, targets = job.out.count
     cdef size_t size = 1 if steps else 2 if job.rows.bf16 else 4
     cdef int step = PANEL_BLOCK
-    cdef Panel panel = Panel(NULL, 0, 0, 0, steps)
-    cdef uint32_t[:, ::1] memory
-    for memory in panels:
-        panel.values, panel.words = &memory[0, 0], memory.shape[1]
-        panel.count = min(4 * panel.words // size, job.rows.width - panel.column)
-        for first in prange(0, sources, step, nogil=True, schedule="static", num_threads=threads):
+    cdef Panel panel = Panel(values, 0, 0, 0, steps)
+    while panel.column < job.rows.width:
+        panel.count = min(4 * words // size, job.rows.width - panel.column)
+        panel.words = (panel.count * size + LINE_BYTES - 1) // LINE_BYTES * LINE_BYTES // 4
+        for first in prange(0, sources, step, schedule="static", num_threads=threads):
             fill_panel(level, job, panel, first, min(first + step, sources))
-        for first in prange(0, targets, step, nogil=True, schedule="dynamic", num_threads=threads):
+        for first in prange(0, targets, step, schedule="dynamic", num_threads=threads):
             sum_panel(level, job, panel, first, min(first + step, targets))
         panel.column += panel.count
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from snimpi.backends.cpu.panels import PANEL_COLUMNS, PANELS_FROM_READS
+from snimpi.backends.cpu.panels import PANEL_BYTES, PANELS_FROM_READS
 from snimpi.halo.options import Choice
 from snimpi.models.features import stay_sparse
 from snimpi.models.graph import COLUMNS_AT_ONCE
@@ -161,8 +161,8 @@ class _Rank:
         """Narrow logits fit into buffers that lie idle. The CPU's SpMM may copy a panel."""
         hidden, outputs = self.cost.options.hidden, self.cost.config.widths[-1]
         dense = self.load.local_edges > PANELS_FROM_READS * self.load.rows
-        panel = min(PANEL_COLUMNS, hidden) if dense and not self.cost.options.gpu else 0
-        return self.value * (buffers * hidden + panel) + FLOAT * max(0, 2 * outputs - hidden)
+        panel = PANEL_BYTES if dense and not self.cost.options.gpu else 0
+        return self.value * buffers * hidden + panel + FLOAT * max(0, 2 * outputs - hidden)
 
     @property
     def _buffers(self) -> int:

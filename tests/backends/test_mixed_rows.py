@@ -42,11 +42,8 @@ def test_spmm_by_panels(width, dtype, seed, monkeypatch):
     whole = scales[0][:, None] * (dense + np.eye(nodes)) * scales[1] * present
     expected = whole @ widened(rows) + add * widened(out)
     rows[~present | (scales[1] == 0)] = mixed_rows.stored(np.float32([np.nan]), dtype)
-    outs = [out.copy() for _ in range(8)]  # enough for each width of panel to have its turn
-    for each in outs:
-        backend.spmm(backend.resident(matrix), rows, each, add=add, present=present.view(np.uint8))
-    mixed_rows.agrees(backend, outs[0], expected)
-    assert all(np.array_equal(each, outs[0]) for each in outs)
+    backend.spmm(backend.resident(matrix), rows, out, add=add, present=present.view(np.uint8))
+    mixed_rows.agrees(backend, out, expected)
 
 
 @pytest.fixture
@@ -78,12 +75,10 @@ def test_bytes_sum_whole_steps_exactly_in_rows_too_long_for_16_bits(width, add):
     expected = whole @ rows + add * widened(out)
     rows[~present | (scales[1] == 0)] = np.nan
     matrix = backend.resident(Factored.of(sparse.csr_array(dense)).with_loops().scaled(*scales))
-    outs = [out.copy() for _ in range(5)]
-    for each in outs:
-        given = mixed_rows.stored(rows, BF16)
-        backend.spmm(matrix, given, each, add=add, present=present.view(np.uint8))
-        np.testing.assert_allclose(widened(each) / steps, expected / steps, 2**-8, 1e-3)
-    assert list(matrix.trials) == [(width, 1)]
+    given = mixed_rows.stored(rows, BF16)
+    assert panels.byte_steps(matrix, given, present.view(np.uint8), 2) is not None
+    backend.spmm(matrix, given, out, add=add, present=present.view(np.uint8))
+    np.testing.assert_allclose(widened(out) / steps, expected / steps, 2**-8, 1e-3)
 
 
 @pytest.mark.usefixtures("in_bytes")

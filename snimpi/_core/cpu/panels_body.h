@@ -6,12 +6,6 @@
 ALWAYS_INLINE FLOATS LEVEL(evens)(WORDS words, bool bf16) { return (FLOATS)(bf16 ? words << 16 : words); }
 ALWAYS_INLINE FLOATS LEVEL(odds)(WORDS words) { return (FLOATS)(words & 0xffff0000); }
 
-ALWAYS_INLINE void LEVEL(swap)(FLOATS *a, FLOATS *b)
-{
-    FLOATS first = *a;
-    *a = *b, *b = first;
-}
-
 /* As `narrowed`, in the upper halves. */
 ALWAYS_INLINE WORDS LEVEL(rounded)(FLOATS values)
 {
@@ -56,15 +50,14 @@ static void LEVEL(fill_panel)(const struct spmm *job, struct panel panel, int64_
     }
 }
 
-/* The first three are constants once inlined. Edges take turns at two sums, which hides their latency.
- * The turns go on wherever the scout breaks a row, so the panel's width changes no result. */
+/* The first three are constants once inlined. Edges take turns at two sums, which hides their latency. */
 ALWAYS_INLINE void LEVEL(sum_rows)(int vectors, enum panel_type type, bool weighted, const struct spmm *job,
                                    struct panel panel, int64_t first, int64_t last)
 {
     const int32_t *columns = job->columns;
     const WORDS *rows = (const WORDS *)panel.values;
     const bool bf16 = type != OF_FLOATS;
-    const int written = type == OF_BYTES ? 2 * vectors : vectors, in_turns = type == OF_BYTES ? 0 : vectors;
+    const int written = type == OF_BYTES ? 2 * vectors : vectors;
     const size_t read = (size_t)vectors * sizeof *rows, whole = (size_t)written * sizeof *rows;
     const size_t bytes = panel.count * size_of(job->out);
     struct rows out = from_column(job->out, panel.column);
@@ -104,10 +97,6 @@ ALWAYS_INLINE void LEVEL(sum_rows)(int vectors, enum panel_type type, bool weigh
             }
             if (e < stop) {
                 EDGE(0, e)
-                EACH(in_turns) {
-                    LEVEL(swap)(&evens[0][v], &evens[1][v]);
-                    LEVEL(swap)(&odds[0][v], &odds[1][v]);
-                }
             }
             scout.edge = (e = stop) + lead;
             if (type == OF_BYTES) {
@@ -139,15 +128,15 @@ static void LEVEL(sum_panel)(const struct spmm *job, struct panel panel, int64_t
 {
     enum panel_type type = panel.steps ? OF_BYTES : job->rows.bf16 ? OF_BF16 : OF_FLOATS;
     switch (8 * (panel.words / LANES) + 2 * type + !!job->values) {
-#define KIND(vectors, type, weighted)                                            \
-    case 8 * vectors + 2 * type + weighted:                                      \
-        if (vectors * LANES * 4 % LINE_BYTES == 0)                               \
-            LEVEL(sum_rows)(vectors, type, weighted, job, panel, first, last);   \
+#define KIND(vectors, type, weighted) \
+    case 8 * vectors + 2 * type + weighted: \
+        if (vectors * LANES * 4 == LINE_BYTES || vectors * LANES * 4 == 2 * LINE_BYTES) \
+            LEVEL(sum_rows)(vectors, type, weighted, job, panel, first, last); \
         break;
 #define KINDS(vectors) \
     KIND(vectors, OF_FLOATS, 0) KIND(vectors, OF_FLOATS, 1) KIND(vectors, OF_BF16, 0) KIND(vectors, OF_BF16, 1) \
     KIND(vectors, OF_BYTES, 0)
-        KINDS(1) KINDS(2) KINDS(3) KINDS(4)
+        KINDS(1) KINDS(2) KINDS(4)
 #undef KINDS
 #undef KIND
     }

@@ -29,16 +29,13 @@ ALWAYS_INLINE void LEVEL(tile)(int loads, size_t size, bool by_column, size_t la
 {
 #define PLACE(v) ((v) == loads - 1 ? last : (size_t)(v) * LANES * 4 / size)
 #define EACH_LOAD _Pragma("GCC unroll 8") for (int v = 0; v < loads; v++)
-    /* Narrower vectors take a row in more tiles, whose lines must all fit the first cache. */
-    const int ahead = LINES_AHEAD / (LANES < 16 ? 2 : 1) / ((loads * LANES * 4 + LINE_BYTES - 1) / LINE_BYTES);
+    const int ahead = LINES_AHEAD / ((loads * LANES * 4 + LINE_BYTES - 1) / LINE_BYTES);
     LEVEL(vector) sums[TILE_VECTORS] = {0}, odd[TILE_VECTORS] = {0};
     for (int64_t e = 0; e < edges.count; e++) {
         const char *coming = rows + (size_t)edges.columns[e + ahead] * width * size;
-#pragma GCC unroll 8
-        for (size_t at = 0; at < (size_t)loads * LANES * 4; at += LINE_BYTES)
-            __builtin_prefetch(coming + at, 0, 2);
+        fetch(coming, (size_t)loads * LANES * 4);
         if (loads < TILE_VECTORS * (int)size / 4) /* an odd width straddles one more line */
-            __builtin_prefetch(coming + last * size + LANES * 4 - 1, 0, 2);
+            fetch(coming + last * size + LANES * 4 - 1, 1);
 
         const char *row = rows + (size_t)edges.columns[e] * width * size;
         float weight = edges.weights[by_column ? edges.columns[e] : e];

@@ -39,8 +39,8 @@ class CpuProducts(CpuDevice):
         if isinstance(matrix, FactoredSparse) and panels.pay(matrix, rows, out):
             in_bytes = self.sums_in_bytes
             steps = panels.byte_steps(matrix, rows, present, self.threads) if in_bytes else None
-            size = rows.itemsize if steps is None else 1
-            products.spmm(*job, panels=panels.lend(self, matrix, rows, size), steps=steps)
+            panel = self.empty((len(rows), panels.PANEL_BYTES // 4), np.uint32)
+            products.spmm(*job, panel=panel, steps=steps)
         else:
             products.spmm(*job)
 
