@@ -1,14 +1,12 @@
-"""What bf16 and int8 cost in accuracy: the default GCN on one rank, over 3 seeds.
-
-Coauthor CS has too few edges for sums in bytes, so the denser graphs follow.
-"""
+"""What bf16 and int8 cost in accuracy: the default GCN on one rank, over 3 seeds."""
 
 import statistics
 
-from benchmarks.harness import CUTS, generated_graph, over_seeds, percent, public_graph, report
+from benchmarks.harness import CUTS, over_seeds, percent, public_graph, report
 
 
-def row(name, graph):
+def row(name):
+    graph = public_graph(name, 1)
     full = over_seeds({"graph": graph}, 1, 3)
     cells = {"Graph": name, "float32, %": percent(full)}
     for precision in ("bf16", "int8"):
@@ -19,6 +17,4 @@ def row(name, graph):
 
 
 if __name__ == "__main__":
-    graphs = {name: public_graph(name, 1) for name in CUTS}
-    graphs["reddit-like"] = generated_graph("reddit-like", 1)
-    report("precisions", [row(*each) for each in graphs.items()])
+    report("precisions", [row(name) for name in CUTS])

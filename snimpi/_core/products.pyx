@@ -1,6 +1,6 @@
 # distutils: depends = snimpi/_core/cpu/spmm.h snimpi/_core/cpu/spmm_body.h
 # distutils: depends = snimpi/_core/cpu/panels.h snimpi/_core/cpu/panels_body.h
-# distutils: depends = snimpi/_core/cpu/byte_panels.h
+# distutils: depends = snimpi/_core/cpu/byte_panels.h snimpi/_core/cpu/skipping_pairs.h
 """Sparse and dense matrix products."""
 
 from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
@@ -66,8 +66,8 @@ cdef extern from "cpu/tiles.h" nogil:
 
     bint multiplies_words(Level level, bint bf16)
     void lay_out(Rows rows, int64_t first, int64_t count, uint32_t *panels)
-    void tiled_matmul(Rows, int64_t, int64_t, uint32_t *, const uint32_t *, Rows, float *, bint)
-    void tiled_transposed_matmul(Rows, Rows, int64_t, int64_t, uint32_t *, uint32_t *, float *)
+    void tiled_matmul(Rows, int64_t, int64_t, uint32_t *, const uint32_t *, Rows, float *, bint, bint)
+    void tiled_transposed_matmul(Rows, Rows, int64_t, int64_t, uint32_t *, uint32_t *, float *, bint)
 
 cdef extern from "cpu/blocks.h" nogil:
     float *load_block(Level level, Rows rows, int64_t first, int64_t count, float *buffer)
@@ -252,8 +252,8 @@ cdef uint32_t[:, ::1] word_buffers(int count, size_t rows, Rows like):
     return memory[(64 - memory.ctypes.data % 64) // 4 :][: count * size].reshape(count, size)
 
 
-def matmul_by_tiles(rows, weight, out, bint add, int threads):
-    """As `matmul`, for operands of one type among `TILED_TYPES`."""
+def matmul_by_tiles(rows, weight, out, bint add, bint skip_zeros, int threads):
+    """As `matmul`, for operands of one type among `TILED_TYPES`. Only bf16 may skip zeros."""
     cdef Rows a = as_rows(rows, False), b = as_rows(weight, False), c = as_rows(out, False)
     cdef int step = TILED_BLOCK
     threads = threads_for(a.count * (a.width + c.width), threads)
@@ -266,11 +266,13 @@ def matmul_by_tiles(rows, weight, out, bint add, int threads):
     for first in prange(0, a.count, step, nogil=True, schedule="guided", num_threads=threads):
         count = min(step, a.count - first)
         sums = load_block(level, c, first, count * add, &c_buffers[threadid(), 0, 0])
-        tiled_matmul(a, first, count, &a_buffers[threadid(), 0], &panels[0, 0], c, sums, add)
+        tiled_matmul(
+            a, first, count, &a_buffers[threadid(), 0], &panels[0, 0], c, sums, add, skip_zeros
+        )
         store_block(level, c, first, count, sums)
 
 
-def transposed_matmuls_by_tiles(left, right, float[:, :, ::1] shares):
+def transposed_matmuls_by_tiles(left, right, float[:, :, ::1] shares, bint skip_zeros):
     """As `transposed_matmuls`, for operands of one type among `TILED_TYPES`."""
     cdef Rows a = as_rows(left, False), b = as_rows(right, False)
     cdef int share, threads = shares.shape[0], step = TILED_BLOCK
@@ -283,6 +285,6 @@ def transposed_matmuls_by_tiles(left, right, float[:, :, ::1] shares):
         while first < last:
             tiled_transposed_matmul(
                 a, b, first, min(step, last - first), &a_buffers[share, 0], &b_buffers[share, 0],
-                &shares[share, 0, 0],
+                &shares[share, 0, 0], skip_zeros,
             )
             first = first + step

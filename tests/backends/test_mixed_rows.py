@@ -11,6 +11,8 @@ from tests.backends import mixed_rows
 from tests.backends.test_cpu_kernels import backend, close, running, thinned  # noqa: F401
 from tests.support.bf16 import widened
 
+SHAPES = [(0, 3, 20), (1, 1, 1), (1300, 47, 130), (513, 300, 16), (259, 131, 90), (130, 65, 356)]
+
 
 @pytest.mark.parametrize("width", [1, 5, 9, 47, 128, 145, 1100])
 def test_rows_are_rounded_to_the_nearest_and_worked_on_as_floats(width):
@@ -101,7 +103,7 @@ def test_outliers_keep_all_rows_in_bf16(outlier, every):
     np.testing.assert_array_equal(summed(identity, rows), expected)
 
 
-@pytest.mark.parametrize("shape", [(0, 3, 20), (1, 1, 1), (1300, 47, 130), (513, 300, 16)])
+@pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("share", [1, 0.25])
 def test_dense_products(shape, share):
     mixed_rows.check_products(backend, *shape, share)

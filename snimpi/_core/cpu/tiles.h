@@ -11,6 +11,7 @@ enum {
     TILE_COLUMNS = 64, /* and so of a panel */
     PANEL_DEPTH = 64,  /* words of a panel's column that stay in the first-level cache */
     TILED_BLOCK = 128, /* rows */
+    SKIPPING_DEPTH = 32,
 };
 
 #ifdef __x86_64__
@@ -49,7 +50,7 @@ typedef int32_t word __attribute__((aligned(2), may_alias));
 struct left {
     const word *words;
     size_t count, depth, across, down;
-    bool bf16;
+    bool bf16, mostly_zero;
 };
 
 /* One panel of `span` columns, which fill `vectors`. That and `bf16` are constants once inlined. */
@@ -80,15 +81,21 @@ WITH_BF16 ALWAYS_INLINE void tiles(int vectors, bool bf16, size_t span, struct l
 #undef EACH_SUM
 }
 
-static size_t tile_count(size_t rows, size_t depth, size_t width)
+#include "cpu/skipping_pairs.h"
+
+/* So many times a product fetches some of the next block. */
+static size_t step_count(size_t rows, size_t depth, size_t width, bool mostly_zero)
 {
+    if (mostly_zero)
+        return rows * pieces(depth, SKIPPING_DEPTH) * (width / (2 * TILE_COLUMNS) + (width < 2 * TILE_COLUMNS));
     return pieces(rows, TILE_ROWS) * pieces(depth, PANEL_DEPTH) * pieces(width, TILE_COLUMNS);
 }
 
 WITH_BF16 static void product(struct left left, const uint32_t *panels, size_t width, float *out, bool add,
                               struct upcoming *next)
 {
-    for (size_t j = 0; j < width; j += TILE_COLUMNS)
+    size_t done = left.mostly_zero ? skipping_product(left, panels, width, out, add, next) : 0;
+    for (size_t j = done; j < width; j += TILE_COLUMNS)
         for (size_t d = 0; d < left.depth; d += PANEL_DEPTH) {
             struct left some = left;
             some.words += d * left.down;
@@ -112,30 +119,30 @@ static struct upcoming after(struct rows a, struct rows b, int64_t first, size_t
 /* Overwrites `sums`, which stand for so many rows of `out`, with those of `rows` times the laid-out
  * weight, or adds. `buffer` starts as zeros. */
 static void tiled_matmul(struct rows rows, int64_t first, int64_t count, uint32_t *buffer,
-                         const uint32_t *weight, struct rows out, float *sums, bool add)
+                         const uint32_t *weight, struct rows out, float *sums, bool add, bool mostly_zero)
 {
     size_t bytes = rows.width * size_of(rows), depth = pieces(bytes, 4);
-    struct left left = {row_of(rows, first), (size_t)count, depth, depth, 1, rows.bf16};
+    struct left left = {row_of(rows, first), (size_t)count, depth, depth, 1, rows.bf16, mostly_zero};
     if (bytes % 4 || count % TILE_ROWS) {
         for (int64_t i = 0; i < count; i++)
             memcpy(buffer + (size_t)i * depth, row_of(rows, first + i), bytes);
         left.words = (const word *)buffer;
     }
-    struct upcoming next = after(rows, out, first + count, tile_count(left.count, depth, out.width));
+    struct upcoming next = after(rows, out, first + count, step_count(left.count, depth, out.width, mostly_zero));
     product(left, weight, out.width, sums, add, &next);
 }
 
 /* Adds `left.T @ right`, over so many rows, to `out`. */
 static void tiled_transposed_matmul(struct rows left, struct rows right, int64_t first, int64_t count,
-                                    uint32_t *left_buffer, uint32_t *right_buffer, float *out)
+                                    uint32_t *left_buffer, uint32_t *right_buffer, float *out, bool mostly_zero)
 {
     size_t depth = pieces((size_t)count * size_of(left), 4);
-    struct upcoming next = after(left, right, first + count, tile_count(left.width, depth, right.width));
+    struct upcoming next = after(left, right, first + count, step_count(left.width, depth, right.width, mostly_zero));
     lay_out(left, first, count, left_buffer);
     lay_out(right, first, count, right_buffer);
     for (size_t i = 0; i < left.width; i += TILE_COLUMNS) {
         struct left panel = {(const word *)left_buffer + i * depth, at_most(TILE_COLUMNS, left.width - i),
-                             depth, 1, TILE_COLUMNS, left.bf16};
+                             depth, 1, TILE_COLUMNS, left.bf16, mostly_zero};
         product(panel, right_buffer, right.width, out + i * right.width, true, &next);
     }
 }

@@ -52,7 +52,7 @@ class CpuProducts(CpuDevice):
         skipping = _skipping_zeros_pays(rows, full)
         if full.size and _tiles_pay(skipping, rows, rows):
             full = self.cast(np.ascontiguousarray(full), rows.dtype)
-            products.matmul_by_tiles(rows, full, out, add, self.threads)
+            products.matmul_by_tiles(rows, full, out, add, skipping, self.threads)
             return
         if skipping:
             weight, transpose = np.ascontiguousarray(full), False
@@ -66,7 +66,7 @@ class CpuProducts(CpuDevice):
         threads = max(1, min(self.threads, len(left) // ROWS_PER_THREAD))
         self.clear(shares := self.empty((threads, *out.shape)))
         if _tiles_pay(skipping, left, right):
-            products.transposed_matmuls_by_tiles(left, right, shares)
+            products.transposed_matmuls_by_tiles(left, right, shares, skipping)
         else:
             products.transposed_matmuls(left, right, shares, skipping)
         for share in shares[1:]:
@@ -80,7 +80,7 @@ def edges_of(matrix: Sparse) -> tuple[Array, Array, Array, bool, Scale, Scale]:
 
 
 def _tiles_pay(skipping: bool, left: Array, right: Array) -> bool:
-    """Whether to use the tiled kernel. On pairs of bf16 it is as quick as skipping zeros."""
+    """Whether to use the tiled kernel. It skips zeros only in bf16."""
     suit = left.dtype == right.dtype in products.TILED_TYPES and left.size and right.size
     return bool(suit) and (left.dtype == BF16 or not skipping)
 
