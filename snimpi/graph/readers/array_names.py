@@ -108,7 +108,8 @@ class Arrays:
         if tuple(array.shape) in shapes and readable and not issparse(array):
             return self.take(role)
         wanted = "dense rows of numbers" if numbers else "numbers or words"
-        self.unfit[key] = f" (it is not {rows:,} {wanted})"
+        cause = "pickled, and loading it could run code" if pickled else f"not {rows:,} {wanted}"
+        self.unfit[key] = f" (it is {cause})"
         return None
 
     def account(self, *vacant: str, nodes: int = 0) -> None:
