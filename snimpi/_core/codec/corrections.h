@@ -14,7 +14,7 @@ enum { PREFETCH_ROWS = 8 };
 ALWAYS_INLINE void prefetch_row(const void *row, int bytes)
 {
     for (int at = 0; at < bytes + LINE_BYTES - 1; at += LINE_BYTES)
-        __builtin_prefetch((const char *)row + at);
+        __builtin_prefetch((const char *)row + at, 0, 2);
 }
 
 #define SIMD_BODY "codec/lanes_body.h"
