@@ -9,6 +9,7 @@
 #include "cpu/learning.h"
 #include "cpu/rows.h"
 #include "cpu/spmm.h"
+#include "cpu/panels.h" /* after the SpMM's job */
 #include "cpu/zero_skipping.h"
 #endif
 
@@ -51,6 +52,30 @@ static void run(enum simd_level level, size_t width)
     show(of_scores, COUNT * SCORE_FIELDS * heads);
 }
 #else
+/* The rows are whole steps, which bytes hold exactly whatever their draws. */
+static void run_panels(enum simd_level level, size_t width)
+{
+    static uint16_t halves[SIZE], sums[SIZE];
+    static uint32_t memory[COUNT * LINE_BYTES / 4];
+    static float steps[WIDEST + LINE_BYTES];
+    for (size_t i = 0; i < COUNT * width; i++)
+        halves[i] = narrowed((float)(int)(127 * a[i]));
+    for (size_t j = 0; j < WIDEST + LINE_BYTES; j++)
+        steps[j] = 1;
+    for (size_t size = 1; size <= 4; size *= 2) {
+        struct rows rows = {size < 4 ? (void *)halves : a, COUNT, width, width, size < 4}, result = rows;
+        result.values = size < 4 ? (void *)sums : out;
+        struct spmm job = {.starts = starts, .columns = columns, .rows = rows, .out = result, .loops = true};
+        for (size_t column = 0; column < width; column += LINE_BYTES / size) {
+            struct panel panel = {memory, column, at_most(LINE_BYTES / size, width - column), LINE_BYTES / 4,
+                                  size == 1 ? steps : NULL};
+            fill_panel(level, &job, panel, 0, COUNT);
+            sum_panel(level, &job, panel, 0, COUNT);
+        }
+        show(load_block(level, result, 0, COUNT, out), COUNT * width);
+    }
+}
+
 static void run(enum simd_level level, size_t width)
 {
     static uint16_t halves[SIZE];
@@ -69,6 +94,7 @@ static void run(enum simd_level level, size_t width)
         spmm_rows(level, &job, 0, COUNT);
         show(out, size);
     }
+    run_panels(level, width);
     if (width >= LEAST_WIDTH) {
         struct block sparse = {a, COUNT, width};
         sparse_matmul(level, sparse, (struct block){b, width, width}, out, false);
