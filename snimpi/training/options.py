@@ -65,7 +65,7 @@ class RepeatOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class LearningOptions(ScheduleOptions):
     optimizer: str | None = option(
-        None, "muon orthogonalises each matrix's update (default: adam)", words=OPTIMISERS
+        None, "muon orthogonalises each update (default: adam; muon for links)", words=OPTIMISERS
     )
     average: float | None = option(
         None, "score and save a running mean of the weights", least=0, below=1, metavar="DECAY"

@@ -14,6 +14,9 @@ LOSSES = ("softmax", "bpr", "bce")
 PLAIN = {"lr": 0.05, "lr_schedule": "constant", "weight_decay": 1e-3, "metric": "ndcg@3"}
 SAMPLED = {"batches": "neighbours", "batch_size": 16, "fanout": 3, "epochs": 2}
 ARRAYS = {"graph": random_graph(60), "task": "link", "hidden": 8, "negatives": 5, "epochs": 4}
+WORDS = {"graph": random_graph(400, degree=12, features=700, classes=16), "task": "link"}
+WORDS["graph"]["x"] = np.float32(WORDS["graph"]["x"] > 0.4)
+WORDS |= {"ranks": 1, "epochs": 60, "negatives": 100}
 MISUSES = {
     "--negatives 3 serves link": {"task": None, "negatives": 3},
     "--metric mrr serves link": {"task": None, "negatives": None, "metric": "mrr"},
@@ -60,6 +63,7 @@ def runs(tmp_path_factory):
         "resumed": {"out": resumed["out"], "resume": True, "epochs": 4, "ranks": 1},
         "other split": {"out": resumed["out"], "resume": True, "split_seed": 1, "ranks": 1},
         "learns": drawn | {"epochs": 40, "metric": "recall@5", "ranks": 3, "halo": "corrected"},
+        **{("words", model): WORDS | {"model": model} for model in ("gcn", "sage")},
         "stale": base | {"ranks": 3, "halo": "stale", "precision": "bf16", "average": 0.5},
         **{text: ARRAYS | {"ranks": 1} | wrong for text, wrong in MISUSES.items()},
     }
@@ -262,3 +266,9 @@ def test_it_learns_under_lossy_policies(runs):
 def test_misuse_is_refused_with_its_cause(runs, name, text):
     assert isinstance(runs[name].error, InputError)
     assert text in str(runs[name].error).replace("'", "")
+
+
+@pytest.mark.parametrize("model", ["gcn", "sage"])
+def test_the_defaults_learn_from_many_features_of_0_and_1(runs, model):
+    summary = runs["words", model].summary
+    assert summary["test_score"] > 3 * summary["baseline_score"]

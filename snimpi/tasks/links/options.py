@@ -14,7 +14,8 @@ OF_LINKS = ("negatives", "valid_edges", "test_edges")
 OF_NODES = ("class_weights", "inductive", "split", "split_index")
 WORDS = {"metric": RANKING, "loss": PAIR_LOSSES, "class_weights": ("none",)}  # that links take
 PRIOR = 2.2  # the weight decay, times the stored edges: more edges need less of it
-DEFAULTS = {"hidden": 64, "layers": 2, "dropout": 0.0}
+# Adam moves all rows along the features' mean. Dot products square that move, and the ReLUs die.
+DEFAULTS = {"hidden": 64, "layers": 2, "dropout": 0.0, "optimizer": "muon"}
 LIGHTGCN_DEFAULTS = {"hidden": 64, "lr": 0.2, "lr_schedule": "cosine"}
 
 
