@@ -66,8 +66,12 @@ cdef extern from "cpu/tiles.h" nogil:
 
     bint multiplies_words(Level level, bint bf16)
     void lay_out(Rows rows, int64_t first, int64_t count, uint32_t *panels)
-    void tiled_matmul(Rows, int64_t, int64_t, uint32_t *, const uint32_t *, Rows, float *, bint, bint)
-    void tiled_transposed_matmul(Rows, Rows, int64_t, int64_t, uint32_t *, uint32_t *, float *, bint)
+    void tiled_matmul(
+        Rows, int64_t, int64_t, uint32_t *, const uint32_t *, Rows, float *, bint, bint
+    )
+    void tiled_transposed_matmul(
+        Rows, Rows, int64_t, int64_t, uint32_t *, uint32_t *, float *, bint
+    )
 
 cdef extern from "cpu/blocks.h" nogil:
     float *load_block(Level level, Rows rows, int64_t first, int64_t count, float *buffer)
