@@ -29,6 +29,8 @@ CASES |= {
     "alone": {"ranks": 1, "trace": True},
     "traced": {"halo": "corrected", "trace": True, "model": "gat"} | SETTINGS["corrected"],
 }
+for name in ("gat corrected", "traced"):  # later on, two draws of the noise part by up to 5%
+    CASES[name] |= {"epochs": 5}
 
 
 @pytest.fixture(scope="module")
