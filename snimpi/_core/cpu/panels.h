@@ -6,12 +6,12 @@
 #include "simd/rows.h"
 
 enum { PANEL_BLOCK = 1024, PANEL_ROW_VECTORS = 4, PANEL_LINES_AHEAD = 256 };
-enum { ZERO_LEVEL = 128, BYTES_IN_A_SUM = 256 }; /* the byte that stands for 0; as many as 16 bits can add up */
+enum { ZERO_LEVEL = 128, BYTES_IN_A_SUM = 256 }; /* the byte that stands for 0, and the bytes that a 16-bit sum can take */
 
 enum panel_type { OF_FLOATS, OF_BF16, OF_BYTES };
 
 /* Row i has the job's `count` columns from `column` on, padded to `words`, at `values + i * words`.
- * With `steps`, it holds bf16 rows as bytes, which count their column's steps. Those are padded too. */
+ * With `steps`, the panel holds each bf16 value as a byte, in units of its column's step. */
 struct panel {
     uint32_t *values;
     size_t column, count, words;

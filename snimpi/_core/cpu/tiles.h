@@ -83,7 +83,7 @@ WITH_BF16 ALWAYS_INLINE void tiles(int vectors, bool bf16, size_t span, struct l
 
 #include "cpu/skipping_pairs.h"
 
-/* So many times a product fetches some of the next block. */
+/* Returns how many times a product stops to prefetch some of the next block. */
 static size_t step_count(size_t rows, size_t depth, size_t width, bool mostly_zero)
 {
     if (mostly_zero)

@@ -46,8 +46,8 @@ ALWAYS_INLINE struct rows from_column(struct rows rows, size_t column)
     return rows;
 }
 
-/* Asks for the lines of so many bytes, which need not exist. They go to the second cache, since it can
- * wait for more lines at once than the first. */
+/* Asks for the lines of so many bytes, which need not exist. They go to the L2 cache, which can keep
+ * more misses in flight than L1. */
 ALWAYS_INLINE void fetch(const void *start, size_t bytes)
 {
     for (size_t at = 0; at < bytes; at += LINE_BYTES)
