@@ -3,13 +3,17 @@ typedef uint16_t LEVEL(halves) __attribute__((vector_size(4 * LANES)));
 typedef int32_t LEVEL(integers) __attribute__((vector_size(4 * LANES)));
 #define HALVES LEVEL(halves)
 
-/* Raises each column's top to the largest size of its scaled bf16 values, or to NaN. Sizes compare as their bits do. */
+/* Raises each column's top to the largest size of its scaled bf16 values, or to NaN. Sizes compare as their bits do.
+ * It reads on into the next row rather than end on part of a vector, so `tops` is padded by a line. */
 static void LEVEL(raise_tops)(const struct spmm *job, int64_t first, int64_t last, uint32_t *restrict tops)
 {
+    const size_t padded = (job->rows.width + 2 * LANES - 1) / (2 * LANES) * 2 * LANES;
+    const uint16_t *end = row_of(job->rows, job->rows.count);
     for (int64_t i = first; i < last; i++) {
         const uint16_t *row = row_of(job->rows, i);
         float scale = job->column_scale ? job->column_scale[i] : 1;
-        size_t width = job->present && !job->present[i] ? 0 : job->rows.width;
+        size_t width = job->present && !job->present[i] ? 0 : row + padded > end ? job->rows.width : padded;
+        fetch(row_of(job->rows, i + 2 * ROWS_AHEAD), 2 * padded);
 #pragma omp simd
         for (size_t j = 0; j < width; j++) {
             uint32_t size = (union float_bits){.value = scale * widened(row[j])}.bits & 0x7fffffff;

@@ -137,6 +137,8 @@ static void LEVEL(combine_rows)(float a, struct rows xs, float b, struct rows ys
 static void LEVEL(copy_rows)(struct rows rows, const int32_t *from, struct rows out,
                              const int32_t *to, int64_t first, int64_t last)
 {
+    if (!from && !to && rows.stride == rows.width) /* as one long row, which has only one remainder */
+        out.width *= (size_t)(last - first), last = first + 1;
     for (int64_t i = first; i < last; i++) {
         int64_t source = from ? from[i] : i, target = to ? to[i] : i;
         if (rows.bf16 == out.bf16)

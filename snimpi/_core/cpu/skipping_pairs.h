@@ -46,11 +46,21 @@ WITH_BF16 ALWAYS_INLINE void skipping_rows(int vectors, size_t span, struct left
 #undef EACH_SUM
 }
 
-/* Returns how many columns it has done. It leaves the last ones to the tiles if they are too few. */
+/* Returns how many columns skip zeros. The last ones are left to the tiles if they are too few.
+ * So are all on a Zen 5, known by VP2INTERSECT, where multiplying a zero costs less than finding it. */
+static size_t skipping_columns(size_t width, bool mostly_zero)
+{
+    size_t rest = width % (2 * TILE_COLUMNS);
+    if (!mostly_zero || __builtin_cpu_supports("avx512vp2intersect"))
+        return 0;
+    return rest > 80 ? width : width - rest;
+}
+
+/* Returns how many columns it has done. */
 WITH_BF16 static size_t skipping_product(struct left left, const uint32_t *panels, size_t width, float *out, bool add,
                                          struct upcoming *next)
 {
-    size_t rest = width % (2 * TILE_COLUMNS), done = rest > 80 ? width : width - rest;
+    size_t done = skipping_columns(width, left.mostly_zero);
     uint32_t masks[TILED_BLOCK];
     for (size_t d = 0; done && d < left.depth; d += SKIPPING_DEPTH) {
         struct left some = left;

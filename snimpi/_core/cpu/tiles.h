@@ -26,20 +26,25 @@ static bool multiplies_words(enum simd_level level, bool bf16)
 /* Overwrites `panels` with so many rows as words: panels × depth × TILE_COLUMNS, padded by zeros. */
 WITH_BF16 static void lay_out(struct rows rows, int64_t first, int64_t count, uint32_t *panels)
 {
+    /* Word k of `low` picks value k of an even row and of the odd one, and `high` picks values 16 + k. */
+    const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+    const __m512i low = lanes | _mm512_slli_epi32(lanes, 16) | _mm512_set1_epi32(32 << 16);
+    const __m512i high = _mm512_add_epi16(low, _mm512_set1_epi16(16));
     size_t depth = pieces((size_t)count, rows.bf16 ? 2 : 1);
     for (size_t d = 0; d < depth; d++) {
         const void *row = row_of(rows, first + (int64_t)(rows.bf16 ? 2 * d : d));
-        for (size_t j = 0; j < rows.width; j += 16) {
-            __mmask16 used = (__mmask16)((1u << at_most(16, rows.width - j)) - 1);
-            __m512i words;
+        for (size_t j = 0; j < rows.width; j += 32) {
+            uint32_t used = ~0u >> (32 - at_most(32, rows.width - j));
+            uint32_t *words = panels + (j / TILE_COLUMNS * depth + d) * TILE_COLUMNS + j % TILE_COLUMNS;
             if (rows.bf16) {
-                const uint16_t *even = (const uint16_t *)row + j;
-                __m256i odd = _mm256_maskz_loadu_epi16(2 * d + 1 < (size_t)count ? used : 0, even + rows.stride);
-                words = _mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(used, even)) |
-                        _mm512_slli_epi32(_mm512_cvtepu16_epi32(odd), 16);
+                const uint16_t *halves = (const uint16_t *)row + j;
+                __m512i even = _mm512_maskz_loadu_epi16(used, halves);
+                __m512i odd = _mm512_maskz_loadu_epi16(2 * d + 1 < (size_t)count ? used : 0, halves + rows.stride);
+                _mm512_storeu_si512(words, _mm512_permutex2var_epi16(even, low, odd));
+                _mm512_storeu_si512(words + 16, _mm512_permutex2var_epi16(even, high, odd));
             } else
-                words = _mm512_maskz_loadu_epi32(used, (const float *)row + j);
-            _mm512_storeu_si512(panels + (j / TILE_COLUMNS * depth + d) * TILE_COLUMNS + j % TILE_COLUMNS, words);
+                for (size_t k = 0; k < 32; k += 16)
+                    _mm512_storeu_si512(words + k, _mm512_maskz_loadu_epi32((__mmask16)(used >> k), (const float *)row + j + k));
         }
     }
 }
@@ -86,15 +91,15 @@ WITH_BF16 ALWAYS_INLINE void tiles(int vectors, bool bf16, size_t span, struct l
 /* Returns how many times a product stops to prefetch some of the next block. */
 static size_t step_count(size_t rows, size_t depth, size_t width, bool mostly_zero)
 {
-    if (mostly_zero)
-        return rows * pieces(depth, SKIPPING_DEPTH) * (width / (2 * TILE_COLUMNS) + (width < 2 * TILE_COLUMNS));
-    return pieces(rows, TILE_ROWS) * pieces(depth, PANEL_DEPTH) * pieces(width, TILE_COLUMNS);
+    size_t skipping = skipping_columns(width, mostly_zero);
+    return rows * pieces(depth, SKIPPING_DEPTH) * pieces(skipping, 2 * TILE_COLUMNS) +
+           pieces(rows, TILE_ROWS) * pieces(depth, PANEL_DEPTH) * pieces(width - skipping, TILE_COLUMNS);
 }
 
 WITH_BF16 static void product(struct left left, const uint32_t *panels, size_t width, float *out, bool add,
                               struct upcoming *next)
 {
-    size_t done = left.mostly_zero ? skipping_product(left, panels, width, out, add, next) : 0;
+    size_t done = skipping_product(left, panels, width, out, add, next);
     for (size_t j = done; j < width; j += TILE_COLUMNS)
         for (size_t d = 0; d < left.depth; d += PANEL_DEPTH) {
             struct left some = left;
