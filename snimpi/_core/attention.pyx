@@ -6,6 +6,7 @@
 from cython.parallel cimport prange
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
+from snimpi._core.rows cimport Rows, as_rows
 from snimpi._core.simd cimport Level, simd_detect, threads_for
 
 
@@ -16,7 +17,7 @@ cdef extern from "cpu/attention.h" nogil:
         const float *values
         int64_t entries
         const uint8_t *present
-        const float *rows
+        Rows rows
         const float *scalars
         bint all_count
 
@@ -24,12 +25,11 @@ cdef extern from "cpu/attention.h" nogil:
         Neighbours near, far
         size_t heads, head_width
         bint add
-        const float *own_rows
+        Rows own_rows, out
         const float *own_scores
         const uint8_t *own_present
         float *softmax
         float *score_gradient
-        float *out
 
     enum Pass "pass":
         ATTEND, TARGETS_BACKWARD, SOURCES_BACKWARD
@@ -38,7 +38,7 @@ cdef extern from "cpu/attention.h" nogil:
 
 
 cdef enum:
-    BLOCK = 64
+    BLOCK = 256
 
 cdef Level level = simd_detect()
 cdef Job BLANK  # all zeros, being static: a pass also looks at fields that it does not set
@@ -59,14 +59,14 @@ cdef Neighbours neighbours(edges, present, rows, scalars) except *:
     cdef const int32_t[::1] columns = edges.columns
     cdef const float[::1] values = edges.values
     return Neighbours(
-        &starts[0], &columns[0], &values[0], columns.shape[0], mask(present), start_of(rows),
-        start_of(scalars), False,
+        &starts[0], &columns[0], &values[0], columns.shape[0], mask(present),
+        as_rows(rows, False), start_of(scalars), False,
     )
 
 
 cdef Neighbours as_neighbours(sources) except *:
     if sources is None:
-        return Neighbours(NULL, NULL, NULL, 0, NULL, NULL, NULL, False)
+        return BLANK.far
     return neighbours(sources.edges, sources.present, sources.rows, sources.scores)
 
 
@@ -82,14 +82,14 @@ cdef void run(Pass which, Job *job, sources, Py_ssize_t count, int threads) exce
 def attend(sources, softmax, out, bint add, int threads):
     cdef Job job = BLANK
     job.near, job.add = as_neighbours(sources), add
-    job.softmax, job.out = start_of(softmax), start_of(out)
+    job.softmax, job.out = start_of(softmax), as_rows(out, False)
     run(ATTEND, &job, sources, len(out), threads)
 
 
 def targets_backward(own, halo, gradient, softmax, score_gradient, int threads):
     cdef Job job = BLANK
     job.near, job.far = as_neighbours(own), as_neighbours(halo)
-    job.own_rows, job.softmax = start_of(gradient), start_of(softmax)
+    job.own_rows, job.softmax = as_rows(gradient, False), start_of(softmax)
     job.score_gradient = start_of(score_gradient)
     run(TARGETS_BACKWARD, &job, own, len(gradient), threads)
 
@@ -97,7 +97,7 @@ def targets_backward(own, halo, gradient, softmax, score_gradient, int threads):
 def sources_backward(sources, gradient, softmax, score_gradient, out, int threads):
     cdef Job job = BLANK
     job.near = neighbours(sources.transposed, None, gradient, softmax)
-    job.own_rows, job.own_scores = start_of(sources.rows), start_of(sources.scores)
+    job.own_rows, job.own_scores = as_rows(sources.rows, False), start_of(sources.scores)
     job.own_present = mask(sources.present)
-    job.score_gradient, job.out = start_of(score_gradient), start_of(out)
+    job.score_gradient, job.out = start_of(score_gradient), as_rows(out, False)
     run(SOURCES_BACKWARD, &job, sources, len(out), threads)

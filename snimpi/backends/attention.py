@@ -42,6 +42,8 @@ class Sources:
 
 
 class Attention(ABC):
+    takes_bf16 = False  # whether any of the rows, gradients and results may be bf16
+
     @abstractmethod
     def attend(self, sources: Sources, softmax: Array, out: Array, *, add: bool = False) -> None:
         """Overwrite `out` and `softmax` from the own rows, or `add` more sources to both."""

@@ -85,8 +85,8 @@ class _Rank:
 
     @property
     def value(self) -> int:
-        """Attention keeps its rows in float32, whatever the precision."""
-        return FLOAT if self.cost.attends else self.cost.value_bytes
+        """On a GPU, attention keeps its rows in float32, whatever the precision."""
+        return FLOAT if self.cost.attends and self.cost.options.gpu else self.cost.value_bytes
 
     def edges(self, *, on_gpu: bool) -> float:
         cost, graph, load = self.cost, self.cost.contents, self.load
@@ -110,7 +110,7 @@ class _Rank:
         sizes = (
             e.width * (1.5 * e.load.halo_rows + sent * e.load.sent_rows) for e in self._streams
         )
-        return self.value * max(sizes, default=0)
+        return (FLOAT if self.cost.attends else self.value) * max(sizes, default=0)
 
     def kept(self, choices: tuple[Choice, Choice]) -> float:
         """Return the size of the policies' copies."""
@@ -185,7 +185,7 @@ class _Rank:
         )
         size += lossy * self.value * options.hidden * load.rows
         saved = sum(cost.config.widths[index + 1] for index in cost.config.graph_layers)
-        size += cost.attends * FLOAT * saved * (load.rows + load.halo_rows)
+        size += cost.attends * saved * (self.value * load.rows + FLOAT * load.halo_rows)
         scored = cost.scored(load)
         size += options.links * self._pairs(scored.rows + scored.halo_rows, scored.edges)
         return size + (options.batches == "auto") * self._part

@@ -39,14 +39,16 @@ static void run(enum simd_level level, size_t width)
     for (size_t i = 0; i < COUNT; i++)
         for (size_t h = 0; h < heads; h++)
             softmax[i * SOFTMAX_FIELDS * heads + h] = b[(i * SCORE_FIELDS + AS_TARGET) * heads + h];
+    struct rows rows = {a, COUNT, width, width, false}, gradient = {c, COUNT, width, width, false};
     struct attention job = {
-        .near = {starts, columns, values, EDGES, NULL, a, b}, .heads = heads, .head_width = width / heads,
-        .own_rows = c, .own_scores = b, .softmax = softmax, .score_gradient = of_scores, .out = out,
+        .near = {starts, columns, values, EDGES, NULL, rows, b}, .heads = heads, .head_width = width / heads,
+        .own_rows = gradient, .own_scores = b, .softmax = softmax, .score_gradient = of_scores,
+        .out = {out, COUNT, width, width, false},
     };
     attention_rows(level, ATTEND, &job, 0, COUNT);
     show(out, COUNT * width);
     attention_rows(level, TARGETS_BACKWARD, &job, 0, COUNT);
-    job.near.rows = c, job.near.scalars = softmax, job.own_rows = a;
+    job.near.rows = gradient, job.near.scalars = softmax, job.own_rows = rows;
     attention_rows(level, SOURCES_BACKWARD, &job, 0, COUNT);
     show(out, COUNT * width);
     show(of_scores, COUNT * SCORE_FIELDS * heads);

@@ -1,11 +1,13 @@
 """A backend's attention beside a dense float64 version of its definition."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from snimpi.backends.attention import Sources, attention_of
+from snimpi.backends.base import BF16
+from tests.support.bf16 import narrowed, widened
 
 # Heads × head width: one of each way in which a head fills, overlaps or outgrows its tile.
 SHAPES = [(1, 1), (8, 2), (3, 5), (8, 8), (9, 16), (4, 32), (1, 47), (3, 60), (2, 130), (1, 300)]
@@ -61,31 +63,37 @@ def defined(problem):
     )
 
 
-def computed(backend, problem):
-    """The same from the backend, whose outputs and absent rows start as NaN."""
+def computed(backend, problem, own_type=np.float32):
+    """The same from the backend, whose outputs and absent rows start as NaN.
+
+    As in a layer, the halo is in float32 whatever the type of the own rows.
+    """
     attention, own = attention_of(backend), len(problem.edges)
 
-    def blank(*shape):
-        return backend.upload(np.full(shape, np.nan, np.float32))
+    def blank(*shape, dtype=np.float32):
+        return backend.cast(backend.upload(np.full(shape, np.nan, np.float32)), dtype)
 
-    def sources(run, present):
+    def sources(run, present, dtype):
         edges, hidden = csr_array(problem.edges[:, run]), ~problem.present[run, None]
         rows, scores = (np.where(hidden, np.nan, x[run]) for x in (problem.rows, problem.scores))
         matrices = backend.sparse(edges), backend.sparse(edges.T.tocsr())
-        return Sources(*matrices, backend.upload(rows), backend.upload(scores), present)
+        rows = backend.cast(backend.upload(rows), dtype)
+        return Sources(*matrices, rows, backend.upload(scores), present)
 
     mask = None if problem.present.all() else backend.upload(problem.present[own:].astype(np.uint8))
-    near, far = sources(slice(own), None), sources(slice(own, None), mask)
-    gradient = backend.upload(problem.gradient)
-    out, softmax = blank(*gradient.shape), blank(own, 4 * near.heads)
-    row_gradient, score_gradient = blank(*problem.rows.shape), blank(*problem.scores.shape)
+    near, far = sources(slice(own), None, own_type), sources(slice(own, None), mask, np.float32)
+    gradient = backend.cast(backend.upload(problem.gradient), own_type)
+    out, softmax = blank(*gradient.shape, dtype=own_type), blank(own, 4 * near.heads)
+    of_rows = [blank(*each.rows.shape, dtype=each.rows.dtype) for each in (near, far)]
+    score_gradient = blank(*problem.scores.shape)
     backend.clear(score_gradient[own:])
     attention.attend(near, softmax, out)
     attention.attend(far, softmax, out, add=True)
     attention.targets_backward(near, far, gradient, softmax, score_gradient[:own])
-    for each, run in [(near, slice(own)), (far, slice(own, None))]:
-        attention.sources_backward(each, gradient, softmax, score_gradient[run], row_gradient[run])
-    return [backend.download(each) for each in (out, row_gradient, score_gradient)]
+    attention.sources_backward(near, gradient, softmax, score_gradient[:own], of_rows[0])
+    attention.sources_backward(far, gradient, softmax, score_gradient[own:], of_rows[1])
+    out, *of_rows = (widened(backend.download(each)) for each in (out, *of_rows))
+    return out, np.vstack(of_rows), backend.download(score_gradient)
 
 
 def check(backend, problem):
@@ -93,9 +101,21 @@ def check(backend, problem):
         np.testing.assert_allclose(ours, expected, rtol=1e-4, atol=1e-4)
 
 
+def check_bf16(backend, problem):
+    """Sums are in float32, so only the rows that are written are rounded: `out` twice."""
+    rows, gradient = (widened(narrowed(each)) for each in (problem.rows, problem.gradient))
+    problem = replace(problem, rows=rows, gradient=gradient)
+    (out, of_rows, of_scores), expected = computed(backend, problem, BF16), defined(problem)
+    np.testing.assert_allclose(out, expected[0], rtol=0, atol=2**-7 * abs(rows).max())
+    np.testing.assert_allclose(of_rows, expected[1], rtol=2**-8, atol=1e-4)
+    np.testing.assert_allclose(of_scores, expected[2], rtol=1e-4, atol=1e-4)
+
+
 def check_all(backend):
     for shape in SHAPES:
         check(backend, Problem.draw(*shape))
+        if attention_of(backend).takes_bf16:
+            check_bf16(backend, Problem.draw(*shape, halo=200, absent=0.1))
     check_extremes(backend, hub=300)
 
 

@@ -6,6 +6,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 #include "simd/exp.h"
 
 #define NEGATIVE_SLOPE 0.2f
@@ -23,7 +27,7 @@ struct neighbours {
     const float *values;
     int64_t entries;
     const uint8_t *present; /* NULL if every neighbour is */
-    const float *rows;
+    struct rows rows;
     const float *scalars; /* the neighbours' scores or softmax */
     bool all_count;       /* whether every edge at hand is present and has a positive weight */
 };
@@ -32,18 +36,18 @@ struct attention {
     struct neighbours near, far; /* only `targets_backward` has two kinds */
     size_t heads, head_width;
     bool add;
-    const float *own_rows, *own_scores;
+    struct rows own_rows, out;
+    const float *own_scores;
     const uint8_t *own_present;
-    float *softmax, *score_gradient, *out;
+    float *softmax, *score_gradient;
 };
 
-/* Some edges of one row. `columns` may be read ahead up to index `readable`. */
+/* Some edges of one row. `columns` may be read PREFETCH_SCALARS further. */
 struct batch {
     const int32_t *columns;
     const float *values;
-    int64_t readable;
     int count;
-    int32_t present_columns[BATCH];
+    int32_t present_columns[BATCH + PREFETCH_SCALARS];
     float present_values[BATCH];
     float kept[MOST_HEADS], scale[MOST_HEADS];
     _Alignas(64) float exponents[BATCH * MOST_HEADS];
@@ -55,10 +59,9 @@ struct batch {
 ALWAYS_INLINE bool next_batch(struct batch *batch, const struct neighbours *from, int64_t *next, int64_t end)
 {
     int count = 0;
-    if (from->all_count) {
+    if (from->all_count && end + PREFETCH_SCALARS <= from->entries) {
         count = end - *next < BATCH ? (int)(end - *next) : BATCH;
         batch->columns = from->columns + *next, batch->values = from->values + *next;
-        batch->readable = from->entries - 1 - *next;
         *next += count;
     } else {
         for (; *next < end && count < BATCH; ++*next) {
@@ -67,23 +70,17 @@ ALWAYS_INLINE bool next_batch(struct batch *batch, const struct neighbours *from
             count += from->values[*next] > 0 && (!from->present || from->present[from->columns[*next]]);
         }
         batch->columns = batch->present_columns, batch->values = batch->present_values;
-        batch->readable = count - 1;
+        memset(batch->present_columns + count, 0, sizeof(int32_t) * PREFETCH_SCALARS);
     }
     return (batch->count = count) > 0;
 }
-
-ALWAYS_INLINE size_t coming(const struct batch *batch, int64_t e)
-{
-    return (size_t)batch->columns[e < batch->readable ? e : batch->readable];
-}
-
-ALWAYS_INLINE size_t early_bytes(size_t width) { return 2 * width / LINE_BYTES * LINE_BYTES; }
 
 /* One batch's sums over the neighbours' `rows`, by head:
  * `out = scale × (kept × out + Σ shares × row)`, or without the old `out` unless `add`. Backward, both factors are 1,
  * and also `along_sloped += own · Σ sloped × row`, and without an `out`, `along += own · Σ shares × row`. */
 struct sums {
-    const float *rows, *own;
+    struct rows rows;
+    const float *own;
     bool add;
     float *out, *along, *along_sloped;
     size_t heads, head_width;

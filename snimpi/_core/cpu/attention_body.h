@@ -17,7 +17,8 @@ static void LEVEL(attend)(const struct attention *job, int64_t row, struct batch
 {
     size_t heads = job->heads, width = heads * job->head_width;
     float *softmax = job->softmax + (size_t)row * SOFTMAX_FIELDS * heads;
-    struct sums sums = {.rows = job->near.rows, .add = job->add, .out = job->out + (size_t)row * width,
+    ROW_BUFFER(buffer, job->out);
+    struct sums sums = {.rows = job->near.rows, .add = job->add, .out = load(job->out, row, job->add * width, buffer),
                         .heads = heads, .head_width = job->head_width};
     for (size_t h = 0; h < heads && !job->add; h++) {
         const float *scores = job->near.scalars + (size_t)row * SCORE_FIELDS * heads;
@@ -26,14 +27,15 @@ static void LEVEL(attend)(const struct attention *job, int64_t row, struct batch
     }
     int64_t next = job->near.starts[row], end = job->near.starts[row + 1];
     while (next_batch(batch, &job->near, &next, end)) {
-        EACH_GROUP(raise_top, h, job, batch, softmax);
+        EACH_GROUP(raise_top, job->near.scalars, batch, softmax);
         LEVEL(exponentiate)(batch, heads, false);
-        EACH_GROUP(add_up, h, heads, batch, softmax);
+        EACH_GROUP(add_up, batch, softmax);
         LEVEL(sum_forward)(batch, sums);
         sums.add = true;
     }
     if (!sums.add)
         memset(sums.out, 0, sizeof(float) * width);
+    store(job->out, row, width, sums.out);
 }
 
 /* An edge's pull is gradient(target) · row(source). Its score's gradient is
@@ -42,8 +44,9 @@ static void LEVEL(targets_backward)(const struct attention *job, int64_t row, st
 {
     size_t heads = job->heads;
     float *softmax = job->softmax + (size_t)row * SOFTMAX_FIELDS * heads, mean_slope[MOST_HEADS];
+    ROW_BUFFER(buffer, job->own_rows);
     struct sums sums = {
-        .own = job->own_rows + (size_t)row * heads * job->head_width,
+        .own = load(job->own_rows, row, job->own_rows.width, buffer),
         .along = softmax + MEAN_PULL * heads,
         .along_sloped = job->score_gradient + ((size_t)row * SCORE_FIELDS + AS_TARGET) * heads,
         .heads = heads, .head_width = job->head_width};
@@ -53,9 +56,9 @@ static void LEVEL(targets_backward)(const struct attention *job, int64_t row, st
         const struct neighbours *from = kind ? &job->far : &job->near;
         int64_t next = from->starts[row], end = from->starts[row + 1];
         while (next_batch(batch, from, &next, end)) {
-            EACH_GROUP(reweigh, false, h, job, from, batch, softmax);
+            EACH_GROUP(reweigh, false, from->scalars, batch, softmax);
             LEVEL(exponentiate)(batch, heads, true);
-            EACH_GROUP(add_sloped, h, heads, batch, NULL, mean_slope);
+            EACH_GROUP(add_sloped, batch, NULL, mean_slope);
             sums.rows = from->rows;
             LEVEL(sum_backward)(batch, sums);
         }
@@ -69,8 +72,10 @@ static void LEVEL(sources_backward)(const struct attention *job, int64_t row, st
     size_t heads = job->heads, width = heads * job->head_width;
     size_t as_source = ((size_t)row * SCORE_FIELDS + AS_SOURCE) * heads;
     float sloped_mean[MOST_HEADS];
-    struct sums sums = {.rows = job->near.rows, .own = job->own_rows + (size_t)row * width,
-                        .out = job->out + (size_t)row * width,
+    ROW_BUFFER(own_buffer, job->own_rows);
+    ROW_BUFFER(buffer, job->out);
+    struct sums sums = {.rows = job->near.rows, .own = load(job->own_rows, row, width, own_buffer),
+                        .out = place_of(job->out, row, buffer),
                         .along_sloped = job->score_gradient + as_source,
                         .heads = heads, .head_width = job->head_width};
     for (size_t h = 0; h < heads; h++)
@@ -78,9 +83,9 @@ static void LEVEL(sources_backward)(const struct attention *job, int64_t row, st
     int64_t next = job->near.starts[row];
     int64_t end = job->own_present && !job->own_present[row] ? next : job->near.starts[row + 1];
     while (next_batch(batch, &job->near, &next, end)) {
-        EACH_GROUP(reweigh, true, h, job, &job->near, batch, job->own_scores + as_source);
+        EACH_GROUP(reweigh, true, job->near.scalars, batch, job->own_scores + as_source);
         LEVEL(exponentiate)(batch, heads, true);
-        EACH_GROUP(add_sloped, h, heads, batch, job->near.scalars, sloped_mean);
+        EACH_GROUP(add_sloped, batch, job->near.scalars, sloped_mean);
         LEVEL(sum_backward)(batch, sums);
         sums.add = true;
     }
@@ -88,6 +93,7 @@ static void LEVEL(sources_backward)(const struct attention *job, int64_t row, st
         sums.along_sloped[h] -= sloped_mean[h];
     if (!sums.add)
         memset(sums.out, 0, sizeof(float) * width);
+    store(job->out, row, width, sums.out);
 }
 
 static void LEVEL(attention_rows)(enum pass pass, const struct attention *given, int64_t first,
@@ -101,6 +107,10 @@ static void LEVEL(attention_rows)(enum pass pass, const struct attention *given,
     job.near.all_count = all_count(&job.near, first, last);
     job.far.all_count = all_count(&job.far, first, last);
     for (int64_t row = first; row < last; row++) {
+        if (pass != ATTEND)
+            fetch(row_of(job.own_rows, row + 2), job.own_rows.width * size_of(job.own_rows));
+        if (pass != TARGETS_BACKWARD)
+            fetch(row_of(job.out, row + 2), job.out.width * size_of(job.out));
         if (pass == ATTEND)
             LEVEL(attend)(&job, row, &batch);
         else if (pass == TARGETS_BACKWARD)

@@ -26,33 +26,43 @@ ALWAYS_INLINE void write_heads(int group, float *place, quad values) { memcpy(pl
 #define READ(place) read_heads(group, place)
 #define WRITE(place, values) write_heads(group, place, values)
 
-/* Memory would idle while edges are weighed, so that loop asks for half of each coming row. */
-ALWAYS_INLINE void fetch_coming(const struct batch *batch, int e, const struct neighbours *from, size_t width,
-                                size_t stride)
+/* What the loops over a batch read. Held apart from it, these stay in registers while they write to it. */
+struct walk {
+    const int32_t *columns;
+    const float *values, *scalars;
+    size_t stride;
+    int count;
+};
+
+ALWAYS_INLINE struct walk walk_over(const struct batch *batch, const float *scalars, size_t stride)
 {
-    fetch(from->scalars + coming(batch, e + PREFETCH_SCALARS) * stride, 4);
-    fetch(from->rows + coming(batch, e + PREFETCH_ROWS) * width, early_bytes(width));
+    return (struct walk){batch->columns, batch->values, scalars, stride, batch->count};
+}
+
+/* Returns the scalars at an edge's other end, and asks for those of a coming edge. */
+ALWAYS_INLINE const float *other_end(struct walk walk, int e)
+{
+    fetch(walk.scalars + (size_t)walk.columns[e + PREFETCH_SCALARS] * walk.stride, 4);
+    return walk.scalars + (size_t)walk.columns[e] * walk.stride;
 }
 
 /* Raises the top logits of the heads from `h` to the batch's. Sets its weights as shares, its exponents and `kept`. */
-ALWAYS_INLINE void raise_top(int group, size_t h, const struct attention *job, struct batch *restrict batch, float *softmax)
+ALWAYS_INLINE void raise_top(int group, size_t heads, size_t h, const float *scores, struct batch *restrict batch, float *softmax)
 {
-    size_t heads = job->heads, stride = SCORE_FIELDS * heads, end = (size_t)batch->count * heads;
+    struct walk walk = walk_over(batch, scores + h, SCORE_FIELDS * heads);
     quad target = READ(softmax + TARGET_SCORE * heads + h), old_top = READ(softmax + TOP * heads + h), top = old_top;
-    for (int e = 0; e < batch->count; e++) {
-        if (!h)
-            fetch_coming(batch, e, &job->near, heads * job->head_width, stride);
-        quad own = logit(target + READ(job->near.scalars + (size_t)batch->columns[e] * stride + h));
-        WRITE(AT(exponents), own), WRITE(AT(shares), FOUR(batch->values[e]));
+    for (int e = 0; e < walk.count; e++) {
+        quad own = logit(target + READ(other_end(walk, e)));
+        WRITE(AT(exponents), own), WRITE(AT(shares), FOUR(walk.values[e]));
         top = choose(own > top, own, top);
     }
-    for (size_t at = h; at < end; at += heads)
-        WRITE(batch->exponents + at, READ(batch->exponents + at) - top);
+    for (int e = 0; e < walk.count; e++)
+        WRITE(AT(exponents), READ(AT(exponents)) - top);
     WRITE(softmax + TOP * heads + h, top), WRITE(batch->kept + h, old_top - top);
 }
 
 /* Then adds the shares to those heads' totals, and sets the factors for `sums`. */
-ALWAYS_INLINE void add_up(int group, size_t h, size_t heads, struct batch *restrict batch, float *softmax)
+ALWAYS_INLINE void add_up(int group, size_t heads, size_t h, struct batch *restrict batch, float *softmax)
 {
     quad earlier = READ(softmax + TOTAL * heads + h), total = {0};
     for (int k = 0; k < group; k++)
@@ -69,25 +79,22 @@ ALWAYS_INLINE void add_up(int group, size_t h, size_t heads, struct batch *restr
  *
  * A slope common to a target's edges adds up to nothing. Taking the top edge's away makes that
  * exactly nothing, where Adam would blow rounding errors up into steps. */
-ALWAYS_INLINE void reweigh(int group, bool of_source, size_t h, const struct attention *job, const struct neighbours *from,
+ALWAYS_INLINE void reweigh(int group, size_t heads, size_t h, bool of_source, const float *scalars,
                            struct batch *restrict batch, const float *restrict own)
 {
-    size_t heads = job->heads, stride = (of_source ? SOFTMAX_FIELDS : SCORE_FIELDS) * heads;
+    struct walk walk = walk_over(batch, scalars + h, (of_source ? SOFTMAX_FIELDS : SCORE_FIELDS) * heads);
     quad base = of_source ? FOUR(0) : slope(READ(own + TOP * heads + h));
-    for (int e = 0; e < batch->count; e++) {
-        if (!h)
-            fetch_coming(batch, e, from, heads * job->head_width, stride);
-        const float *other = from->scalars + (size_t)batch->columns[e] * stride;
-        const float *softmax = (of_source ? other : own) + h;
-        quad score = READ(softmax + TARGET_SCORE * heads) + READ((of_source ? own : other) + h);
+    for (int e = 0; e < walk.count; e++) {
+        const float *other = other_end(walk, e), *softmax = of_source ? other : own + h;
+        quad score = READ(softmax + TARGET_SCORE * heads) + READ(of_source ? own + h : other);
         WRITE(AT(exponents), logit(score) - READ(softmax + TOP * heads));
-        WRITE(AT(shares), batch->values[e] / READ(softmax + TOTAL * heads));
+        WRITE(AT(shares), walk.values[e] / READ(softmax + TOTAL * heads));
         WRITE(AT(sloped), slope(score) - base);
     }
 }
 
 /* Adds the sloped attention to `sums`, each times its target's mean pull if there is a `softmax`. */
-ALWAYS_INLINE void add_sloped(int group, size_t h, size_t heads, const struct batch *batch, const float *softmax, float *sums)
+ALWAYS_INLINE void add_sloped(int group, size_t heads, size_t h, const struct batch *batch, const float *softmax, float *sums)
 {
     quad sum = READ(sums + h);
     for (int e = 0; e < batch->count; e++) {
@@ -103,6 +110,10 @@ ALWAYS_INLINE void add_sloped(int group, size_t h, size_t heads, const struct ba
 #undef READ
 #undef FOUR
 
+/* The usual numbers of heads are constants, which makes their loops shorter. */
 #define EACH_GROUP(function, ...)                             \
     for (size_t h = 0; h < heads; h += heads % 4 ? 1 : 4)     \
-        heads % 4 ? function(1, __VA_ARGS__) : function(4, __VA_ARGS__)
+        heads == 1   ? function(1, 1, 0, __VA_ARGS__)         \
+        : heads == 4 ? function(4, 4, 0, __VA_ARGS__)         \
+        : heads % 4  ? function(1, heads, h, __VA_ARGS__)     \
+                     : function(4, heads, h, __VA_ARGS__)

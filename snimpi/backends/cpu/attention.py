@@ -7,6 +7,8 @@ from snimpi.backends.cpu.device import CpuDevice
 
 
 class CpuAttention(Attention):
+    takes_bf16 = True
+
     def __init__(self, device: CpuDevice) -> None:
         self._device = device
 

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
+
 from snimpi.backends.attention import MOST_HEADS, SOFTMAX_FIELDS, Sources, attention_of
 from snimpi.backends.base import Array
 from snimpi.errors import InputError
@@ -29,6 +31,7 @@ class GatLayer(Layer):
         super().__init__(config, parameters, index)
         self._attention, self._stopwatch = attention_of(self._backend), self._backend.stopwatch
         self._scorer = Scorer(self._backend, parameters, index)
+        self._row_type = self._backend.row_type if self._attention.takes_bf16 else np.float32
 
     def open(self, block: Block) -> GatherHalo:
         return block.opened(
@@ -47,10 +50,10 @@ class GatLayer(Layer):
         gather, rows = self.open(block), self._weight(inputs, tape)
         local_edges, halo_edges = gather.edges()
         finish = gather.forward(rows, epoch, self._weight.pre_activation(inputs))
-        rows = self._backend.cast(rows)  # attention is in float32
+        rows = self._backend.cast(rows, self._row_type)
         self._scorer.refresh()
         own, halo = Sources(local_edges, None, rows, self._scorer.score(rows)), None
-        out = self._backend.empty((block.targets, self._out_width))
+        out = self._backend.empty((block.targets, self._out_width), self._row_type)
         softmax = self._backend.empty((block.targets, SOFTMAX_FIELDS * self._scorer.heads))
         with self._stopwatch("local_spmm"):  # hides the exchange and the forecast
             self._attention.attend(own, softmax, out)
@@ -59,7 +62,7 @@ class GatLayer(Layer):
             with self._stopwatch("halo_spmm"):
                 self._attention.attend(halo, softmax, out, add=True)
         tape.append(partial(self._rows_gradient, gather, own, halo, softmax, epoch))
-        tape.append(self._backend.cast)
+        tape.append(partial(self._backend.cast, dtype=self._row_type))
         return self._backend.cast(out, self._backend.row_type)
 
     def _rows_gradient(
@@ -93,7 +96,7 @@ class GatLayer(Layer):
     def _sources_gradient(
         self, sources: Sources, softmax: Array, gradient: Array, of_scores: Array, activity: str
     ) -> Array:
-        out = self._backend.empty(sources.rows.shape)
+        out = self._backend.empty(sources.rows.shape, sources.rows.dtype)
         with self._stopwatch(activity):
             self._attention.sources_backward(sources, gradient, softmax, of_scores, out)
         self._scorer.backward(sources.rows, of_scores, out)
