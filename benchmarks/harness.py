@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from multiprocessing.connection import Client
 from pathlib import Path
 
 import snimpi
@@ -131,8 +132,22 @@ def _summary(run):
     return json.loads((run / "summary.json").read_text()) | {"metrics": metrics}
 
 
+def _in_turn(address):
+    """Wait for the first turn, and return a callback that waits for each later one."""
+    connection = Client(address)
+    connection.recv()
+
+    def callback(line):
+        connection.send("done")
+        connection.recv()
+
+    return callback
+
+
 def _train_listed(path):
     for job in json.loads(Path(path).read_text()):
+        if address := job.pop("turns", None):
+            job["callback"] = _in_turn(address)
         try:
             snimpi.train(**job)
         except snimpi.RunError:

@@ -16,7 +16,16 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.floor import blas_flops, floor_seconds, memory_bandwidth
-from benchmarks.harness import OUT, generated, partitioned, public_graph, report, train_all
+from benchmarks.harness import (
+    OUT,
+    generated,
+    generated_graph,
+    partitioned,
+    public_graph,
+    report,
+    train_all,
+)
+from benchmarks.turns import in_turns, time_ratio
 from snimpi.graph import read_part
 
 DGL_PACKAGES = ["python=3.11", "dgl=2.3.0=py311h1772aec_0", "pytorch=2.3.1=*cpu*", "torchdata<0.10"]
@@ -107,6 +116,15 @@ def race(name, model, hidden, close, distant):
     ]
 
 
+def gat_beside_gcn():
+    job = {"graph": generated_graph("products-like", 1), "hidden": 128, "epochs": 22}
+    models, rows = {"gcn": {}, "gat": {"model": "gat", "heads": HEADS}}, []
+    for precision in ("float32", "bf16"):
+        runs = in_turns({n: job | {"precision": precision} | each for n, each in models.items()}, 1)
+        rows.append({"precision": precision, "GAT ÷ GCN": time_ratio(runs["gat"], runs["gcn"], 2)})
+    report("peers-gat-beside-gcn", rows)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=["gcn", "sage", "gat"])
@@ -114,6 +132,8 @@ def main():
     for name, model, *rest in CASES:
         if model in models:
             report(f"peers-{model}-{name}", race(name, model, *rest))
+    if "gat" in models:
+        gat_beside_gcn()
     print(f"BLAS {blas_flops() / 1e9:.0f} GFLOP/s, memory {memory_bandwidth() / 1e9:.1f} GB/s")
 
 

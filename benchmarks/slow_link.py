@@ -1,11 +1,11 @@
 """Every policy over a real slow link: 2 ranks of one thread, TCP between two namespaces."""
 
 import argparse
-import json
 import statistics
 
-from benchmarks.harness import OUT, PLAIN, generated_graph, public_graph, report, train_all
+from benchmarks.harness import PLAIN, generated_graph, public_graph, report, train_all
 from benchmarks.link import shaped_link
+from benchmarks.turns import in_turns
 from snimpi.halo.policies import POLICIES
 from snimpi.planning.options import PAYLOAD_SHARE, PlanOptions
 from snimpi.planning.projection import project
@@ -14,7 +14,6 @@ from snimpi.transport.counters import KINDS
 
 WARMUP, INTERVAL = 2, 5  # the warm-up's length does not change what a later epoch costs
 SHAPES = ("products-like", "reddit-like")
-ROUNDS = {0: 1, 1000: 3, 100: 1}  # by Mbit/s; on the slowest link the machine's noise hardly shows
 CASES = {halo: {"halo": halo} | ({} if halo == "auto" else PLAIN) for halo in POLICIES} | {
     "exact, cache 1": {"halo": "exact"} | PLAIN | {"cache": 1},
     "exact, placed": {"halo": "exact"},
@@ -25,13 +24,11 @@ CASES = {halo: {"halo": halo} | ({} if halo == "auto" else PLAIN) for halo in PO
 RACED = ("exact", "sampled", "sni", "quantized", "corrected")
 
 
-def timing_job(graph, case):
-    job = {"graph": graph} | CASES[case]
-    if "warmup" in POLICIES[job["halo"]].defaults:
-        return job | {"warmup": WARMUP, "epochs": WARMUP + job.get("interval", INTERVAL)}
-    if job["halo"] == "auto":  # in a shorter run, no cache would repay its set-up
+def timing_job(graph, case, epochs):
+    job = {"graph": graph, "epochs": WARMUP + epochs} | CASES[case]
+    if job["halo"] == "auto" or case == "exact, placed":  # a short run repays no cache
         return job | {"epochs": 30}
-    return job | {"epochs": WARMUP + 3}
+    return job | ({"warmup": WARMUP} if "warmup" in POLICIES[job["halo"]].defaults else {})
 
 
 def steady(run):
@@ -44,10 +41,6 @@ def seconds(run):
 
 def mean(run, group, *keys):
     return statistics.fmean(sum(record[group][key] for key in keys) for record in steady(run))
-
-
-def median_run(runs):
-    return sorted(runs, key=seconds)[len(runs) // 2]
 
 
 def row(link, case, run, shared, planned=None):
@@ -69,32 +62,29 @@ def row(link, case, run, shared, planned=None):
 
 
 def over_link(link, job):
-    before = link.bytes_sent()
-    (run,) = train_all([job], 2, link.launcher)
-    return run | {"counted": link.bytes_sent() - before}
+    """Return the job's run over the link, and that of `exact` in shared memory, in turns."""
+    before, shared = link.bytes_sent(), {key: job[key] for key in ("graph", "epochs")}
+    runs = in_turns({"link": job, "shared": shared | CASES["exact"]}, 2, {"link": link.launcher})
+    return runs["link"] | {"counted": link.bytes_sent() - before}, runs["shared"]
 
 
 def epochs(megabits, cases, shape):
-    """Each round runs exact in shared memory, then exact on the other graph for `plan`'s rates,
-    then every case over the link. A row is its case's median round."""
+    """`plan` takes its rates from `exact` on the other graph, in shared memory."""
     graph, other = (generated_graph(each, 2) for each in sorted(SHAPES, key=lambda s: s != shape))
+    count = INTERVAL * (1 if megabits == 100 else 2)
+    (calibration,) = train_all([timing_job(other, "exact", count)], 2)
     with shaped_link(megabits) as link:
-        rounds = [
-            train_all([timing_job(graph, "exact"), timing_job(other, "exact")], 2)
-            + [over_link(link, timing_job(graph, case)) for case in cases]
-            for _ in range(ROUNDS[megabits])
-        ]
-    (OUT / f"slow_link-{shape}-{megabits}-runs.json").write_text(json.dumps(rounds))
-    shared, calibration, *runs = map(median_run, zip(*rounds, strict=True))
+        pairs = {case: over_link(link, timing_job(graph, case, count)) for case in cases}
     rates = measured_rates(calibration, calibration["metrics"])
     machine = rates | {"link_gbps": megabits / 1e3, "cache": 0, "layout": "rows"}
     planned = project(graph, PlanOptions(**machine), 2) | {"auto": None} if megabits else {}
     name = f"{megabits} Mbit/s" if megabits else "unshaped"
+    shared = pairs[cases[0]][1]
     rows = [row("shared memory", "exact", shared, shared)]
-    rows += [row(name, c, run, shared, planned.get(c)) for c, run in zip(cases, runs, strict=True)]
+    rows += [row(name, case, *pair, planned.get(case)) for case, pair in pairs.items()]
     report(f"slow_link-{shape}-{megabits}", rows)
     if megabits == 1000 and "exact" in cases:  # at 100, the rate is too uncertain beside the SpMM
-        print(f"Local SpMM hidden: {hidden_share(runs[cases.index('exact')], megabits):.0%}\n")
+        print(f"Local SpMM hidden: {hidden_share(pairs['exact'][0], megabits):.0%}\n")
 
 
 def hidden_share(run, megabits):
