@@ -24,8 +24,15 @@ class Factored:
     def of(cls, edges: csr_array) -> "Factored":
         """Wrap the edges. If all their values are 1, the values take no memory."""
         if edges.nnz and cls(edges).weighted and edges.data.min() == edges.data.max() == 1:
-            edges = with_values(edges, np.broadcast_to(np.float32(1), edges.nnz))
+            edges = _pattern(edges)
         return cls(edges)
+
+    @classmethod
+    def under_scales(cls, matrix: csr_array, rows: Scale, columns: Scale) -> "Factored":
+        """Wrap the matrix as a pattern under these scales, if they give all its values."""
+        if matrix.nnz and np.array_equal(matrix.data, entry_scales(matrix, rows, columns)):
+            return cls(_pattern(matrix), False, rows, columns)
+        return cls(matrix)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -50,7 +57,9 @@ class Factored:
         return replace(self, row_scale=scales[0], column_scale=scales[1])
 
     def transposed(self) -> "Factored":
-        return Factored(self.edges.T.tocsr(), self.loops, self.column_scale, self.row_scale)
+        edges = self.edges.T.tocsr()
+        edges = edges if self.weighted else _pattern(edges)
+        return Factored(edges, self.loops, self.column_scale, self.row_scale)
 
     def row_sums(self) -> NDArray[Any]:
         if self.row_scale is not None or self.column_scale is not None:
@@ -89,6 +98,10 @@ def keep_entries(matrix: csr_array, kept: NDArray[Any]) -> csr_array:
     kept_before[1:] = kept
     starts = np.cumsum(kept_before, out=kept_before)[matrix.indptr]
     return csr_array((matrix.data[kept], matrix.indices[kept], starts), shape=matrix.shape)
+
+
+def _pattern(matrix: csr_array) -> csr_array:
+    return with_values(matrix, np.broadcast_to(np.float32(1), matrix.nnz))
 
 
 def _product(scale: Scale, other: Scale) -> Scale:

@@ -68,6 +68,9 @@ class Operator:
         forward, backward, comm = self.forward, self.backward, self.comm
         own_edges = replace(forward.local).whole  # of a copy, which does not keep the result
         local = Factored(csr_array(hstack([own_edges, forward.remote[:, cached]], "csr")))
+        if (scale := forward.local.column_scale) is not None:
+            scale = np.concatenate([scale, forward.spread(scale, comm)[cached]])
+            local = Factored.under_scales(local.edges, forward.local.row_scale, scale)
         taken = forward.tell_owners(cached, comm)
         sent = forward.keeping(~taken, ~cached)
         sent.pack.resize(sent.pack.shape[0], local.shape[1])

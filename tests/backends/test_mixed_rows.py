@@ -119,3 +119,14 @@ def test_spmm_skips_rows_that_are_scaled_by_zero_in_a_long_row_too(width):
     for add in (False, True):
         backend.spmm(matrix, rows, out, add=add)
         close(out, (1 + add) * expected)
+
+
+@pytest.mark.parametrize("weight", [1, 1.0001])
+def test_scales_replace_the_values_only_if_they_give_them_all(weight):
+    rows, columns = thinned(0, 1, 30), thinned(1, 1, 50)
+    dense = (thinned(2, 0.2, 30, 50) != 0) * rows[:, None] * columns
+    dense[tuple(np.argwhere(dense)[7])] *= weight
+    matrix = Factored.under_scales(sparse.csr_array(dense), rows, columns)
+    for each, expected in [(matrix, dense), (matrix.transposed(), dense.T)]:
+        assert each.weighted == (weight != 1)
+        np.testing.assert_array_equal(each.whole.toarray(), expected)
