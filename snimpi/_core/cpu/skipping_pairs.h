@@ -47,11 +47,11 @@ WITH_BF16 ALWAYS_INLINE void skipping_rows(int vectors, size_t span, struct left
 }
 
 /* Returns how many columns skip zeros. The last ones are left to the tiles if they are too few.
- * So are all on a Zen 5, known by VP2INTERSECT, where multiplying a zero costs less than finding it. */
+ * So are all on a Zen 5, where multiplying a zero costs less than finding it. */
 static size_t skipping_columns(size_t width, bool mostly_zero)
 {
     size_t rest = width % (2 * TILE_COLUMNS);
-    if (!mostly_zero || __builtin_cpu_supports("avx512vp2intersect"))
+    if (!mostly_zero || is_zen5())
         return 0;
     return rest > 80 ? width : width - rest;
 }

@@ -45,4 +45,14 @@ static inline const char *simd_name(enum simd_level level)
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
+/* Whether this is a Zen 5 or later. Hardly any other processor has VP2INTERSECT. */
+ALWAYS_INLINE int is_zen5(void)
+{
+#ifdef __x86_64__
+    return __builtin_cpu_supports("avx512vp2intersect");
+#else
+    return 0;
+#endif
+}
+
 #endif

@@ -47,11 +47,15 @@ ALWAYS_INLINE struct rows from_column(struct rows rows, size_t column)
 }
 
 /* Asks for the lines of so many bytes, which need not exist. They go to the L2 cache, which can keep
- * more misses in flight than L1. */
+ * more misses in flight than L1, except on a Zen 5. */
 ALWAYS_INLINE void fetch(const void *start, size_t bytes)
 {
-    for (size_t at = 0; at < bytes; at += LINE_BYTES)
-        __builtin_prefetch((const char *)start + at, 0, 2);
+    if (is_zen5())
+        for (size_t at = 0; at < bytes; at += LINE_BYTES)
+            __builtin_prefetch((const char *)start + at, 0, 3);
+    else
+        for (size_t at = 0; at < bytes; at += LINE_BYTES)
+            __builtin_prefetch((const char *)start + at, 0, 2);
 }
 
 /* Where to compute on the values from row `first` on: in place, or else in `buffer`. */
