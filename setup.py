@@ -27,6 +27,8 @@ os.environ["PKG_CONFIG_PATH"] = os.pathsep.join(
     filter(None, [os.environ.get("PKG_CONFIG_PATH"), *map(str, DOCA_FOLDERS)])
 )
 DAEMON = Path("snimpi/_core/snimpi-dpu")
+# Cython sees only the headers that a module names, and not what those include.
+INCLUDED = sorted(map(str, [*Path().glob("snimpi/_core/*/*.h"), *Path("dpu").rglob("*.[ch]")]))
 
 
 def is_buildable(source: Path) -> bool:
@@ -48,6 +50,7 @@ def extension(source: Path) -> Extension:
         f"snimpi._core.{source.stem}",
         [str(source)],
         include_dirs=["snimpi/_core", "dpu"],
+        depends=INCLUDED,
         extra_compile_args=COMPILE_FLAGS + STRICT_FLAGS + package_flags(source, "--cflags"),
         extra_link_args=["-fopenmp", *package_flags(source, "--libs")],
     )

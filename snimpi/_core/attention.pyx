@@ -1,5 +1,3 @@
-# distutils: depends = snimpi/_core/cpu/attention.h snimpi/_core/cpu/attention_body.h
-# distutils: depends = snimpi/_core/cpu/attention_shares.h snimpi/_core/cpu/attention_sums.h
 # distutils: extra_compile_args = -fno-trapping-math
 """Graph attention and its gradients. See snimpi.backends.attention for what each computes."""
 

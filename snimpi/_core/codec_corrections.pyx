@@ -1,7 +1,3 @@
-# distutils: depends = snimpi/_core/codec/corrections.h snimpi/_core/codec/format.h
-# distutils: depends = snimpi/_core/codec/rotation_body.h snimpi/_core/codec/choice_body.h
-# distutils: depends = snimpi/_core/codec/corrections_body.h snimpi/_core/codec/moves_body.h
-# distutils: depends = snimpi/_core/codec/lanes_body.h
 # distutils: extra_compile_args = -ffp-contract=off -fno-trapping-math
 """The codec of `corrected`. No multiply-add is fused, so that every CPU decodes the same bits."""
 

@@ -1,4 +1,3 @@
-# distutils: depends = snimpi/_core/codec/quantize.h snimpi/_core/codec/quantize_body.h
 # distutils: extra_compile_args = -ffp-contract=off -fno-trapping-math
 """What `quantized` and `sampled` do to rows."""
 

@@ -1,5 +1,4 @@
 # distutils: sources = dpu/doca/client.c dpu/doca/common.c
-# distutils: depends = dpu/doca/client.h dpu/doca/common.h dpu/protocol.h
 """The host's end of the DOCA link. Failures raise OSError."""
 
 from libc.stdint cimport uint8_t, uintptr_t

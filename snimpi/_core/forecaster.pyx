@@ -1,5 +1,4 @@
 # distutils: sources = dpu/history.c dpu/forecasters.c dpu/blend.c
-# distutils: depends = dpu/history.h dpu/forecasters.h dpu/state.h
 # distutils: extra_compile_args = -ffp-contract=off
 """The daemon's forecasters, run in this process and without the GIL."""
 

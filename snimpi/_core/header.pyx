@@ -1,5 +1,4 @@
 # distutils: sources = dpu/history.c dpu/forecasters.c
-# distutils: depends = dpu/history.h dpu/forecasters.h dpu/state.h dpu/blend.c
 # distutils: extra_compile_args = -ffp-contract=off
 """A history's header by itself, for blocks that live on a GPU.
 

@@ -1,4 +1,3 @@
-# distutils: depends = snimpi/_core/cpu/rows.h snimpi/_core/cpu/rows_body.h
 # distutils: extra_compile_args = -fno-trapping-math
 """Kernels that work row by row."""
 

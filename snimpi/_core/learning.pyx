@@ -1,4 +1,3 @@
-# distutils: depends = snimpi/_core/cpu/learning.h snimpi/_core/cpu/learning_body.h
 # distutils: extra_compile_args = -fno-trapping-math
 """Losses and the optimiser's step."""
 

@@ -1,4 +1,3 @@
-# distutils: depends = snimpi/_core/cpu/pairs.h snimpi/_core/cpu/pairs_body.h
 # distutils: extra_compile_args = -fno-trapping-math
 """Pairs of a query and a row, as a CSR pattern: their draws, scores, losses and ranks."""
 

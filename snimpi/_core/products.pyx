@@ -1,6 +1,3 @@
-# distutils: depends = snimpi/_core/cpu/spmm.h snimpi/_core/cpu/spmm_body.h
-# distutils: depends = snimpi/_core/cpu/panels.h snimpi/_core/cpu/panels_body.h
-# distutils: depends = snimpi/_core/cpu/byte_panels.h snimpi/_core/cpu/skipping_pairs.h
 """Sparse and dense matrix products."""
 
 from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer

@@ -1,4 +1,3 @@
-# distutils: depends = snimpi/_core/cpu/random.h
 """Draws batches and neighbours. A call costs what its own nodes' edges do, on any graph."""
 
 from cython.parallel cimport prange
