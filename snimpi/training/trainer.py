@@ -28,9 +28,9 @@ from snimpi.tasks.links.task import LinkTask
 from snimpi.tasks.table import TASKS
 from snimpi.training.batches import BATCHES
 from snimpi.training.batches.base import Batch
+from snimpi.training.batches.whole_graph import WholeGraph
 from snimpi.training.optimisers import OPTIMISERS, average
 from snimpi.training.options import TrainOptions
-from snimpi.training.whole_graph import WholeGraph
 
 Weights = dict[str, HostArray]
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from snimpi.graph.part import Manifest
 from snimpi.models.model import Step
 from snimpi.tasks.base import WHOLE, Examples, Task
+from snimpi.training.batches.whole_graph import WholeGraph
 from snimpi.training.options import TrainOptions
-from snimpi.training.whole_graph import WholeGraph
 
 
 class Batch(NamedTuple):
