@@ -31,7 +31,7 @@ from snimpi.graph import read_part
 DGL_PACKAGES = ["python=3.11", "dgl=2.3.0=py311h1772aec_0", "pytorch=2.3.1=*cpu*", "torchdata<0.10"]
 HEADS = 4  # as in peer.py
 ROUNDS, SECONDS = 3, itemgetter("seconds")
-# Torch emulates bf16 where the processor lacks it, and DGL's epoch then takes about a minute.
+# Without bf16 instructions, DGL takes many times as long in bf16 as in float32.
 HAS_BF16 = "bf16" in Path("/proc/cpuinfo").read_text()
 BEST = [("dgl", "best"), ("dgl", "bf16")] if HAS_BF16 else [("dgl", "best")]
 CASES = [  # graph, model, hidden width, the close peers, and those that are timed only once

@@ -47,7 +47,7 @@ ALWAYS_INLINE struct rows from_column(struct rows rows, size_t column)
 }
 
 /* Asks for the lines of so many bytes, which need not exist. They go to the L2 cache, which can keep
- * more misses in flight than L1, except on a Zen 5. */
+ * more misses in flight than L1. A Zen 5 is faster with prefetches to L1. */
 ALWAYS_INLINE void fetch(const void *start, size_t bytes)
 {
     if (is_zen5())

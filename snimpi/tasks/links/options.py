@@ -21,7 +21,7 @@ LIGHTGCN_DEFAULTS = {"hidden": 64, "lr": 0.2, "lr_schedule": "cosine"}
 
 def link_defaults(keywords: Mapping[str, Any]) -> dict[str, Any]:
     if keywords.get("model") != "lightgcn":
-        # On features a constant rate never settles, but learned rows need all of it.
+        # A model on features settles only if its rate falls. Learned rows need the full rate.
         return DEFAULTS | ({} if keywords.get("embedding") else {"lr_schedule": "cosine"})
     return LIGHTGCN_DEFAULTS | ({"lr": 0.01} if keywords.get("batches") == "neighbours" else {})
 

@@ -1,4 +1,4 @@
-"""The ways to divide an epoch into steps. Each is one file."""
+"""The ways to divide an epoch into steps."""
 
 from snimpi.training.batches.auto import AutoBatches
 from snimpi.training.batches.base import Batches
